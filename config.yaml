@@ -1,0 +1,52 @@
+# Every default. Override one with --config KEY=VALUE, or several with --configfile FILE.
+# A list may be typed a,b. docs/config.md has the details.
+
+# Which cells
+suite: torchbench # a built-in suite, or a suite file's path
+models: # names, globs, tags or all; by default the suite's quick tag if it has one, else all
+exclude: [] # the same, taken away
+backends: [eager, inductor, lazy, openxla] # or any backend that torch.compile knows
+precisions: [fp32, bf16] # also tf32, fp16, amp, default (the model's own), native (nothing touched)
+modes: [eval] # eval, train
+device: auto # auto, cpu, cuda, tpu
+variants: [base] # built in, or from define
+envs: [current] # Python environments: built in, or from define
+batch_sizes: # by default each model's own
+skip: [] # rules beside the suite's: any of a cell's fields, and a reason
+no_skip: false # true tries the cells that rules skip
+shard: # K/N runs every Nth model, from the Kth
+
+# How a cell is measured
+measure: time # counts (status and graphs), accuracy (also the answers), time (also the timing)
+replicates: 1 # processes per cell; two or more give intervals
+steps: 100 # timed steps at most
+budget: 3 # seconds of timed steps at most
+timeout: 1800 # seconds per process
+memory_limit_mb: # a process that grows past this ends as oom
+threads: # cores per cell; by default all that this process may use
+seed: 0 # of weights and inputs
+lock_clocks: false # true fixes GPU clocks and the CPU governor while timing; needs root
+profile: false # true adds a profiled pass that is not timed
+dump: [] # fx, inductor, hlo, stablehlo, outputs, or all
+
+# A cell's environment variables
+variables: [] # rules such as {when: {precision: bf16}, env: {NAME: value}}
+pass_env: [] # torch and XLA variables to pass on from your shell, which are otherwise dropped
+auto_env: true # false leaves PJRT_DEVICE and the thread counts for you to set
+
+# What is expected
+baseline: # a baseline file, a run's folder, or none; by default baselines/SUITE-DEVICE.csv if it exists
+gate: [status, accuracy, graph_breaks] # also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step
+flaky: [] # rules, like skip, for cells whose changes never fail the run
+retry: unexpected # failed also reruns the failures that the baseline expects
+accept_lost: false # true lets update_baseline accept a time-out or a lost job
+artifact: # the name of the CI artifact that holds the run, for the message on how to accept
+fetch_command: gh run download $GITHUB_RUN_ID --pattern '{artifact}*' --dir {folder} # for that message
+
+# Results
+speedup_over: # a backend; by default eager, and lazy on a TPU
+results: results # the run's folder is RESULTS/RUN
+run: # by default the suite's name
+
+# Your own variants, envs and backends
+define: {}

@@ -1,0 +1,43 @@
+# Outputs are stamps in a folder of this call's own. Records are not declared: Snakemake deletes a failed
+# job's outputs, and reads braces in a user's paths as wildcards.
+
+
+rule build_env:
+    """Build an env from its requirements, on the submitting host: nodes may have no network."""
+    localrule: True
+    output:
+        touch(sweep.work + "/{call}/env/{job}.done"),
+    log:
+        sweep.work + "/{call}/env/{job}.log",
+    params:
+        job=sweep.job_command,
+    shell:
+        "exec {params.job:q} env {output:q} 2> {log:q}"
+
+
+rule compute_reference:
+    """Eager's and fp64's answers, shared by a model's cells. A failure is noted for them, and ends well."""
+    input:
+        sweep.prerequisites,
+    output:
+        touch(sweep.work + "/{call}/reference/{job}.done"),
+    log:
+        sweep.work + "/{call}/reference/{job}.log",
+    params:
+        job=sweep.job_command,
+    shell:
+        "exec {params.job:q} reference {output:q} 2> {log:q}"
+
+
+rule measure_cell:
+    """One process for one cell. The cell's failure is the job's."""
+    input:
+        sweep.prerequisites,
+    output:
+        touch(sweep.work + "/{call}/cell/{job}.done"),
+    log:
+        sweep.work + "/{call}/cell/{job}.log",
+    params:
+        job=sweep.job_command,
+    shell:
+        "exec {params.job:q} cell {output:q} 2> {log:q}"

@@ -1,0 +1,1 @@
+"""Proven benchmarks of PyTorch models across backends, precisions and devices."""

@@ -1,0 +1,85 @@
+"""What else changed beside a gated number: the explanation that a verdict comes with."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchgrid.analysis.results import Result
+from benchgrid.core.text import digest
+
+NUMBERS = {
+    "graphs": "graphs",
+    "calls_captured": "calls captured",
+    "recompiles": "recompiles",
+    "transfers_per_step": "host transfers per step",
+    "executions_per_step": "executions per step",
+}
+SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|KEY$")
+Context = dict[str, Any]
+
+
+def portable(file: str, folder: str) -> str:
+    """A source file's name as it reads on any machine."""
+    inside = re.split(r"(?:site|dist)-packages/", file)
+    if len(inside) > 1:
+        return inside[-1]
+    return str(Path(file).relative_to(folder)) if Path(file).is_relative_to(folder) else Path(file).name
+
+
+def context_of(result: Result) -> Context:
+    record = result.record
+    if "spec" not in record:
+        return {}
+    folder = record["spec"]["model"]["folder"]
+    found = {
+        **{name: result.row.get(name) for name in (*NUMBERS, "graph_hash", "dtype_seen")},
+        "breaks": [
+            [portable(at["file"], folder), at["line"], at["reason"]] for at in record.get("graph_breaks", [])
+        ],
+        "fallbacks": sorted(record.get("fallbacks", {})),
+        "versions": record.get("versions"),
+        "variables": {
+            name: digest(v) if SECRET.search(name) else v for name, v in record["variables"].items()
+        },
+    }
+    return {name: value for name, value in found.items() if value not in (None, [], {})}
+
+
+def only_in(breaks: list[list[Any]], others: list[list[Any]]) -> list[str]:
+    """An edit above a break moves it without making it new, so one of the same file and reason pairs off."""
+    unmatched = Counter((file, reason) for file, line, reason in others if [file, line, reason] not in breaks)
+    left = []
+    for file, line, reason in (site for site in breaks if site not in others):
+        unmatched[file, reason] -= 1
+        if unmatched[file, reason] < 0:
+            left.append(f"{file}:{line} ({reason})")
+    return left
+
+
+def changes(before: Context | None, now: Context, finished: bool = True) -> Iterator[str]:
+    if before is None:
+        yield from (f"graph break at {site}" for site in only_in(now.get("breaks", []), []))
+        yield from (f"fallback {operator}" for operator in now.get("fallbacks", []))
+        return
+    if finished:
+        old, new = before.get("breaks", []), now.get("breaks", [])
+        yield from (f"new graph break at {site}" for site in only_in(new, old))
+        yield from (f"no more graph break at {site}" for site in only_in(old, new))
+        old, new = before.get("fallbacks", []), now.get("fallbacks", [])
+        yield from (f"new fallback {operator}" for operator in new if operator not in old)
+        yield from (f"no more fallback {operator}" for operator in old if operator not in new)
+    for name, words in {**NUMBERS, "dtype_seen": "dtype seen", "graph_hash": "graph hash"}.items():
+        if name in before and name in now and before[name] != now[name]:
+            yield f"{words} {show(before[name])} -> {show(now[name])}"
+    old, new = before.get("versions", {}), now.get("versions", {})
+    yield from (f"{name} {old[name]} -> {new[name]}" for name in new if old.get(name, new[name]) != new[name])
+    old, new = before.get("variables", {}), now.get("variables", {})
+    for name in sorted({*old, *new}):
+        if old.get(name) != new.get(name):
+            yield f"{name} {old.get(name, 'unset')} -> {new.get(name, 'unset')}"
+
+
+def show(value: Any) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

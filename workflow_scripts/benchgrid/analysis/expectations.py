@@ -1,0 +1,57 @@
+"""Results as a baseline: for accepting them, and for judging one run by another."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from benchgrid.analysis.context import context_of
+from benchgrid.analysis.results import Result, collect
+from benchgrid.baselines.csvfile import read_baseline
+from benchgrid.baselines.locate import Location
+from benchgrid.baselines.table import ENV, Baseline, Values, folded, keys_for
+from benchgrid.baselines.update import Change, accept
+from benchgrid.core.record import DEFAULT_GATE, GATEABLE
+from benchgrid.core.run import Run
+
+# More often the machine's doing than the model's.
+LOST = ("timeout", "missing")
+
+
+@dataclass
+class Acceptance:
+    changes: list[Change]
+    declined: list[Result]
+
+
+def observed(result: Result, metrics: Iterable[str]) -> Values:
+    return {name: result.row[name] for name in metrics if result.row.get(name) is not None}
+
+
+def accept_results(
+    baseline: Baseline, results: list[Result], gate: Iterable[str], lost_too: bool
+) -> Acceptance:
+    # A column that the file already has is kept true, whatever this run gates.
+    wanted = {*DEFAULT_GATE, *gate, *(name for row in baseline.rows.values() for name in row.values)}
+    metrics = [name for name in GATEABLE if name in wanted]
+    accepted, declined = [], []
+    for result in results:
+        expected = baseline.expects(result.cell)
+        is_flaky = result.planned.flaky or baseline.flaky(result.cell)
+        if not result.planned.spec or (is_flaky and expected):
+            continue
+        if result.row["status"] not in LOST or lost_too:
+            accepted.append(result)
+        elif result.row["status"] != (expected or {}).get("status"):
+            declined.append(result)
+    changes = accept(baseline, {result.cell: observed(result, metrics) for result in accepted})
+    for result in reversed(accepted):
+        baseline.context[folded(keys_for(result.cell)[0][:ENV])] = context_of(result)
+    return Acceptance(changes, declined)
+
+
+def load_expectations(location: Location) -> Baseline:
+    if not location.path.is_dir():
+        return read_baseline(location.path)
+    baseline = Baseline()
+    results = [result for result in collect(Run.open(location.path)) if result.row["status"] != "missing"]
+    accept_results(baseline, results, GATEABLE, lost_too=True)
+    return baseline

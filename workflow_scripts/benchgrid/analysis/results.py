@@ -1,0 +1,152 @@
+"""One row for each cell of the plan, whatever became of it."""
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core import stats
+from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
+from benchgrid.core.files import write_csv
+from benchgrid.core.record import ACCURACIES, COUNTS, FINISHED, Record
+from benchgrid.core.run import PlannedCell, Run, Slot
+from benchgrid.core.spec import includes
+from benchgrid.core.text import count
+
+MEASURED = ("compile_s", "peak_mem_mb", "startup_s", "xla_compile_s", "xla_execute_ms")
+PROFILED = ("cpu_total_s", "cpu_per_step_s", "device_total_s", "device_per_step_s")
+ERRORS = ("error", "eager_error", "error_vs_eager")
+COLUMNS = (
+    *KEY_COLUMNS,
+    *("status", "reason", "accuracy", "step_ms", "step_ms_low", "step_ms_high"),
+    *("speedup", "speedup_low", "speedup_high", "samples", "step_spread", *MEASURED),
+    *(*COUNTS, "calls_captured", "graph_hash", "dtype_seen", *ERRORS, "reference", *PROFILED),
+    *("hardware", "threads", "notes", "log"),
+)
+TERMS = {"hardware": "hardware", "threads": "thread counts", "checksum": "weights or inputs"}
+Row = dict[str, Any]
+
+
+@dataclass
+class Result:
+    planned: PlannedCell
+    row: Row
+    record: Record = field(default_factory=dict)
+    """The replicate that decided the status."""
+    replicates: list[Record] = field(default_factory=list)
+    """Those whose times count."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def cell(self) -> Cell:
+        return self.planned.cell
+
+    @property
+    def sound(self) -> bool:
+        return self.row["status"] == "ok" and self.row.get("accuracy") in (None, "pass")
+
+    @property
+    def outcome(self) -> str:
+        """One word for it."""
+        accuracy = self.row.get("accuracy")
+        if self.row["status"] != "ok" or self.sound:
+            return self.row["status"]
+        return "inaccurate" if accuracy == "fail" else str(accuracy)
+
+    def values(self, metric: str) -> list[float]:
+        """One for each process."""
+        if metric == "step_ms":
+            return [statistics.median(each["samples_ms"]) for each in self.replicates]
+        return [value for each in self.replicates if (value := each["metrics"].get(metric))]
+
+
+def severity(record: Record) -> tuple[int, int, int]:
+    order = ("ok", "invalid", "missing")
+    status = order.index(record["status"]) if record["status"] in order else len(order)
+    accuracy = ACCURACIES.index(record.get("accuracy", {}).get("verdict", "pass"))
+    return status, accuracy, record.get("metrics", {}).get("graph_breaks") or 0
+
+
+def unequal_terms(one: Record, other: Record) -> str | None:
+    differing = (
+        f"{words} differ ({one[name]} and {other[name]})"
+        for name, words in TERMS.items()
+        if one[name] != other[name]
+    )
+    return next(differing, None)
+
+
+def add_times(result: Result, records: list[Record]) -> None:
+    timed = [each for each in records if each["samples_ms"]]
+    result.replicates = [each for each in timed if not unequal_terms(each, timed[0])]
+    if len(result.replicates) < len(timed):
+        left_out = count(len(timed) - len(result.replicates), "replicate")
+        result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
+    if not result.replicates:
+        return
+    row = result.row
+    row["step_ms"], row["step_ms_low"], row["step_ms_high"] = stats.typical(result.values("step_ms"))
+    row["samples"] = sum(len(each["samples_ms"]) for each in result.replicates)
+    row["step_spread"] = stats.spread(timed[0]["samples_ms"])
+    row.update({name: statistics.median(values) for name in MEASURED if (values := result.values(name))})
+
+
+def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> Result:
+    row: Row = {**planned.cell._asdict(), "status": "skipped", "reason": planned.reason}
+    if not planned.spec:
+        return Result(planned, row)
+    records = [slot.outcome_or_missing() for slot in slots]
+    slot, record = max(zip(slots, records, strict=True), key=lambda pair: severity(pair[1]))
+    row.update(status=record["status"], reason=record["reason"])
+    row["log"] = slot.relative(".log") if slot.log.exists() else None
+    result = Result(planned, row, record)
+    if absent:
+        row["reason"] = f"shard {planned.shard} is absent"
+    if record["status"] not in FINISHED:
+        return result
+    # A reused record may hold more than this run asks for. The row must not depend on that.
+    level, metrics = planned.spec.measure, record["metrics"]
+    accuracy = record.get("accuracy", {}) if includes(level, "accuracy") else {}
+    row.update({name: metrics.get(name) for name in (*COUNTS, "calls_captured", "graph_hash", "dtype_seen")})
+    row.update({name: metrics.get(name) for name in PROFILED if "profile" in planned.spec.extras})
+    row.update({name: accuracy.get(name) for name in (*ERRORS, "reference")})
+    row.update(accuracy=accuracy.get("verdict"), hardware=record["hardware"], threads=record["threads"])
+    row["reason"] = "; ".join(filter(None, [record["reason"], accuracy.get("reason")]))
+    result.notes = list(dict.fromkeys(note for each in records for note in each["notes"]))
+    if level == "time" and record["status"] == "ok" and row["accuracy"] != "fail" and not accuracy.get("nan"):
+        add_times(result, records)
+    return result
+
+
+def add_speedups(results: list[Result], over: str) -> None:
+    timed = {result.cell: result for result in results if result.replicates}
+    planned = {result.cell for result in results if result.planned.spec}
+    for cell, result in timed.items():
+        twin = cell._replace(backend=over)
+        base = timed.get(twin if twin in planned else twin._replace(variant=BASE_VARIANT))
+        if base is None:
+            continue
+        if difference := unequal_terms(result.replicates[0], base.replicates[0]):
+            result.notes.append(f"no speed-up over {over}: {difference}")
+            continue
+        ratio = (
+            stats.Estimate(1.0)
+            if base is result
+            else stats.ratio(base.values("step_ms"), result.values("step_ms"))
+        )
+        result.row["speedup"], result.row["speedup_low"], result.row["speedup_high"] = ratio
+
+
+def collect(run: Run) -> list[Result]:
+    results = [
+        result_of(
+            planned, run.slots(planned.spec) if planned.spec else [], planned.shard in run.plan.absent_shards
+        )
+        for planned in run.plan.cells
+    ]
+    add_speedups(results, run.plan.settings["speedup_over"])
+    return results
+
+
+def write_results(path: Path, results: list[Result]) -> None:
+    write_csv(path, COLUMNS, ({**result.row, "notes": " | ".join(result.notes)} for result in results))

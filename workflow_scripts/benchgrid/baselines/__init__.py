@@ -1,0 +1,1 @@
+"""Reading, matching and updating what a run is expected to show."""

@@ -1,0 +1,50 @@
+"""Which baseline a run is judged by, and where an update goes."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchgrid.core.errors import UsageError
+from benchgrid.core.packaged import INSTALLED, PACKAGE, WORKFLOW, built_in_suites
+from benchgrid.core.text import slug
+
+
+class Location(NamedTuple):
+    path: Path
+    shipped: bool = False
+    """Ours, made on another machine: what is better than it, or new to it, is only a notice."""
+
+
+def default_path(settings: dict[str, Any]) -> Path:
+    return Path("baselines") / f"{slug(settings['suite'])}-{settings['device']}.csv"
+
+
+def at(path: Path) -> Location:
+    ours = (
+        path.resolve().parent == WORKFLOW / "baselines" and path.stem.rpartition("-")[0] in built_in_suites()
+    )
+    return Location(path, ours)
+
+
+def to_read(settings: dict[str, Any]) -> Location | None:
+    given = settings["baseline"]
+    if given is None:
+        candidates = (default_path(settings), WORKFLOW / default_path(settings))
+        return next((at(path) for path in candidates if path.is_file()), None)
+    if given.casefold() == "none":
+        return None
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise UsageError(
+            f"baseline: there is no {path}. Correct the path, or create it with update_baseline."
+        )
+    return at(path)
+
+
+def to_write(settings: dict[str, Any]) -> Path:
+    given = settings["baseline"]
+    path = default_path(settings) if given is None else Path(given).expanduser()
+    if str(given).casefold() == "none" or path.is_dir():
+        raise UsageError(f"baseline: '{given}' cannot be updated. Name a file, as in baseline=expected.csv.")
+    if INSTALLED and path.resolve().is_relative_to(PACKAGE):
+        raise UsageError(f"baseline: {path} is part of the installed package. Name a file of your own.")
+    return path

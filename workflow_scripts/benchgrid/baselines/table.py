@@ -1,0 +1,58 @@
+"""A baseline in memory, and which of its rows speak of a cell."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchgrid.core.cell import BASE_VARIANT, Cell
+
+Key = tuple[str, ...]
+Values = dict[str, Any]
+VARIANT, ENV, BATCH_SIZE = (Cell._fields.index(name) for name in ("variant", "env", "batch_size"))
+
+
+@dataclass
+class Row:
+    key: Key
+    """The key columns as written. An empty env or batch size stands for all."""
+    values: Values
+    flaky: str = ""
+    notes: dict[str, str] = field(default_factory=dict)
+    """The user's own columns, and below the comments above the row. Both survive an update."""
+    comments: list[str] = field(default_factory=list)
+    line: int = 0
+
+
+def folded(key: Key) -> Key:
+    return tuple(part.casefold() for part in key)
+
+
+def keys_for(cell: Cell) -> list[Key]:
+    """The keys of the rows that may speak of a cell, the most specific first."""
+    scopes = [(cell.env, str(cell.batch_size)), (cell.env, ""), ("", str(cell.batch_size)), ("", "")]
+    variants = dict.fromkeys([cell.variant, BASE_VARIANT])
+    return [(*map(str, cell[:VARIANT]), variant, *scope) for variant in variants for scope in scopes]
+
+
+@dataclass
+class Baseline:
+    rows: dict[Key, Row] = field(default_factory=dict)
+    """By folded key."""
+    context: dict[Key, Values] = field(default_factory=dict)
+    """What else was seen when a row was accepted, by folded key up to the variant. It gates nothing."""
+    preamble: list[str] = field(default_factory=list)
+    closing: list[str] = field(default_factory=list)
+
+    def rows_for(self, cell: Cell) -> list[Row]:
+        return [self.rows[key] for key in map(folded, keys_for(cell)) if key in self.rows]
+
+    def expects(self, cell: Cell) -> Values | None:
+        """What a row leaves empty, it inherits."""
+        rows = self.rows_for(cell)
+        return {name: value for row in reversed(rows) for name, value in row.values.items()} if rows else None
+
+    def flaky(self, cell: Cell) -> str:
+        return next((row.flaky for row in self.rows_for(cell) if row.flaky), "")
+
+    def context_of(self, cell: Cell) -> Values | None:
+        keys = (folded(key[:ENV]) for key in keys_for(cell))
+        return next((self.context[key] for key in keys if key in self.context), None)

@@ -1,0 +1,149 @@
+"""The `benchgrid` command."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchgrid import conclude
+from benchgrid.analysis.merge import gather, merge
+from benchgrid.analysis.results import collect
+from benchgrid.baselines import locate
+from benchgrid.core.errors import UsageError, choose
+from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.record import GATEABLE
+from benchgrid.core.run import Run
+from benchgrid.report import terminal
+from benchgrid.report.wording import how_to_accept
+
+
+def absent_lines(run: Run) -> list[str]:
+    return [f"Shard {shard} is absent, so its cells are missing." for shard in run.plan.absent_shards]
+
+
+def apply_options(run: Run, options: argparse.Namespace) -> None:
+    settings = run.plan.settings
+    if options.baseline not in (None, settings["baseline"]):
+        settings["baseline"] = options.baseline
+        run.plan.command = []  # it would accept into another file
+    if options.gate:
+        try:
+            settings["gate"] = [choose(word, GATEABLE, "metric") for word in options.gate.split(",")]
+        except ValueError as problem:
+            raise UsageError(f"--gate: {problem}") from None
+
+
+def report_on(run: Run, location: locate.Location | None) -> int:
+    results = collect(run)
+    diff = conclude.judge_run(run, results, location)
+    conclude.aggregate(run, results)
+    conclude.write_diff(run, diff)
+    conclude.plot(run)
+    print(*absent_lines(run), *conclude.closing_lines(run, diff), sep="\n")
+    return int(diff.fails)
+
+
+def baseline_here(run: Run, options: argparse.Namespace) -> locate.Location | None:
+    """The run's own baseline may be on another machine."""
+    try:
+        return locate.to_read(run.plan.settings)
+    except UsageError:
+        if options.baseline:
+            raise
+        print(
+            f"Note: the run's baseline {run.plan.settings['baseline']} is not here. Name one with --baseline."
+        )
+        return None
+
+
+def report_command(options: argparse.Namespace) -> int:
+    run = Run.open(options.run)
+    apply_options(run, options)
+    return report_on(run, baseline_here(run, options))
+
+
+def merge_command(options: argparse.Namespace) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        run = merge(gather(options.runs, Path(scratch)), options.to)
+    apply_options(run, options)
+    return report_on(run, baseline_here(run, options))
+
+
+def diff_command(options: argparse.Namespace) -> int:
+    run = Run.open(options.run)
+    apply_options(run, options)
+    diff = conclude.judge_run(run, collect(run), locate.to_read(run.plan.settings))
+    conclude.write_diff(run, diff, options.to)
+    advice = how_to_accept(diff, run.plan, str(run.root))
+    lines = [*absent_lines(run), *terminal.diff_lines(diff, run.root), *advice[:1]]
+    print(*lines, *(f"  {command}" for command in advice[1:]), sep="\n")
+    return int(diff.fails)
+
+
+def accept_command(options: argparse.Namespace) -> int:
+    with tempfile.TemporaryDirectory() as sources, tempfile.TemporaryDirectory() as joined:
+        run = merge(gather(options.runs, Path(sources)), Path(joined))
+        apply_options(run, options)
+        path = locate.to_write(run.plan.settings)
+        acceptance = conclude.update_baseline(run, collect(run), path, options.accept_lost)
+    print(*absent_lines(run), *terminal.acceptance_lines(acceptance, path, "--accept-lost"), sep="\n")
+    return 0
+
+
+def repro_command(options: argparse.Namespace) -> int:
+    from benchgrid.launch.repro import repro_script
+
+    print(repro_script(Run.open(options.run), " ".join(options.cell)))
+    return 0
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="benchgrid", description="Proven benchmarks of PyTorch models.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, gates: bool = True) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(command=globals().get(f"{name}_command"))
+        if gates:
+            command.add_argument(
+                "--gate", metavar="METRICS", help="the gated metrics, as a,b (default: the run's)"
+            )
+        return command
+
+    add("run", "Snakemake on the packaged workflow, in this folder; takes Snakemake's arguments", gates=False)
+    report = add("report", "rebuild a run's tables and plots from its records")
+    diff = add("diff", "judge a run by a baseline file or by another run")
+    diff.add_argument("baseline", metavar="BASELINE")
+    diff.add_argument("--to", type=Path, metavar="DIR", help="where the diff's files go (default: RUN)")
+    repro = add("repro", "print the command that runs one cell by hand", gates=False)
+    for command in (report, diff, repro):
+        command.add_argument("run", type=Path, metavar="RUN")
+    repro.add_argument("cell", nargs="+", metavar="CELL", help="enough of its fields, or the path of its log")
+    joining = add("merge", "join shards into one run")
+    joining.add_argument("--to", type=Path, required=True, metavar="DIR")
+    accept = add("accept", "write runs' results to a baseline")
+    accept.add_argument("--accept-lost", action="store_true", help="also expect time-outs and lost jobs")
+    for command in (joining, accept):
+        command.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
+    for command in (report, joining, accept):
+        command.add_argument("--baseline", metavar="FILE", help="default: the run's")
+    return parser
+
+
+def main() -> int:
+    if sys.argv[1:2] == ["run"]:
+        snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
+        os.execve(sys.executable, [*snakemake, *sys.argv[2:]], {**os.environ, "BENCHGRID_PACKAGED": "1"})
+    options = make_parser().parse_args()
+    try:
+        return options.command(options)
+    except UsageError as error:
+        print(f"benchgrid: {error}", file=sys.stderr)
+    except OSError as error:
+        print(f"benchgrid: {error.filename}: {error.strerror}.", file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""What every other part shares. Needs only the standard library."""

@@ -1,0 +1,79 @@
+"""The table of devices, and how to find them without importing torch."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+GOOGLE_VENDOR = "0x1ae0"
+TPU_PCI_IDS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0056", "0x0076"}
+
+
+def query_gpus(fields: str, gpu: str | None = None) -> list[list[str]]:
+    """One row of nvidia-smi's fields for each GPU; none where the tool or a field is missing."""
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    try:
+        done = subprocess.run(
+            command + ([f"--id={gpu}"] if gpu else []), capture_output=True, text=True, timeout=30, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [[value.strip() for value in line.split(",")] for line in done.stdout.splitlines() if line]
+
+
+def visible_gpus() -> list[str]:
+    """Names for CUDA_VISIBLE_DEVICES. A scheduler's or user's choice is only ever narrowed."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    present = [uuid for (uuid,) in query_gpus("uuid")]
+    if chosen is None or not present:
+        return present
+    return [name.strip() for name in chosen.split(",") if name.strip() not in ("", "-1")]
+
+
+def visible_tpu_chips() -> list[str]:
+    """From sysfs, because torch_xla's own discovery asks a metadata server, with no time limit."""
+    chips = [
+        vendor
+        for vendor in PCI_DEVICES.glob("*/vendor")
+        if vendor.read_text().strip() == GOOGLE_VENDOR
+        and vendor.with_name("device").read_text().strip() in TPU_PCI_IDS
+    ]
+    chosen = os.environ.get("TPU_VISIBLE_CHIPS")
+    return chosen.split(",") if chosen and chips else [str(index) for index in range(len(chips))]
+
+
+@dataclass(frozen=True)
+class Device:
+    pjrt: str
+    """torch_xla's name for it."""
+    units: Callable[[], list[str]] | None = None
+    """Lists this host's units, of which a cell gets one to itself."""
+    select: Callable[[str], dict[str, str]] | None = None
+    """The variables that confine a process to one unit."""
+    xla_only: bool = False
+
+
+def one_tpu_chip(chip: str) -> dict[str, str]:
+    return {"TPU_VISIBLE_CHIPS": chip, "TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1"}
+
+
+DEVICES = {
+    "cpu": Device("CPU"),
+    "cuda": Device("CUDA", visible_gpus, lambda gpu: {"CUDA_VISIBLE_DEVICES": gpu}),
+    "tpu": Device("TPU", visible_tpu_chips, one_tpu_chip, xla_only=True),
+}
+DEVICE_ALIASES = {"gpu": "cuda"}
+
+
+def detect_device() -> str:
+    return next((name for name, device in DEVICES.items() if device.units and device.units()), "cpu")
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))

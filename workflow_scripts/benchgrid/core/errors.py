@@ -1,0 +1,36 @@
+"""Mistakes in what a user typed or saved, and the words that point to the fix."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+LISTED_AT_MOST = 12
+
+
+class UsageError(Exception):
+    """Bad input. Its message is shown alone, without a traceback."""
+
+
+def suggest(word: object, valid: Iterable[str]) -> str:
+    """A sentence that names the nearest valid word, or else the choices."""
+    by_folded = {name.casefold(): name for name in valid}
+    folded = str(word).casefold()
+    close = difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.6)
+    close = close or [name for name in by_folded if len(folded) > 2 and folded in name]
+    if close:
+        return f"Did you mean '{by_folded[close[0]]}'?"
+    names = list(by_folded.values())
+    more = f" and {len(names) - LISTED_AT_MOST} more" if len(names) > LISTED_AT_MOST else ""
+    return f"Choose from: {', '.join(names[:LISTED_AT_MOST])}{more}."
+
+
+def choose(word: object, valid: Iterable[str], kind: str, aliases: dict[str, str] | None = None) -> str:
+    """The valid name that `word` spells, in any letter case. Raises ValueError with a suggestion."""
+    names, text = list(valid), str(word).strip()
+    if text in names:
+        return text
+    by_folded = {**(aliases or {}), **{name.casefold(): name for name in names}}
+    if text.casefold() in by_folded:
+        return by_folded[text.casefold()]
+    raise ValueError(f"unknown {kind} '{text}'. {suggest(text, names)}")

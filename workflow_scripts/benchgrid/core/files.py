@@ -1,0 +1,66 @@
+"""Files that are whole or absent, and tables that are safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.errors import UsageError
+
+# A spreadsheet would run these as formulas, and a leading # is a comment in a baseline.
+NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    path = Path(os.path.realpath(path))  # through a symlink, not over it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_atomically(path, json.dumps(value, indent=indent) + "\n")
+
+
+def read_text(path: Path) -> str:
+    """A file that a person saved, with or without a byte order mark."""
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def guard(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "'" + value if isinstance(value, str) and NEEDS_GUARD.match(value) else value
+
+
+def unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and NEEDS_GUARD.match(text) else text
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([guard(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue())

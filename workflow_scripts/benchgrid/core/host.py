@@ -1,0 +1,44 @@
+"""Facts about the machine that a cell runs on."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import tempfile
+from functools import cache
+from pathlib import Path
+
+GOVERNOR = "/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"
+
+
+def read_system_file(path: str | Path) -> str:
+    """Empty where this system has no such file."""
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
+
+
+@cache
+def cpu_field(*names: str) -> str:
+    found = re.search(rf"^(?:{'|'.join(names)})\s*: (.*)$", read_system_file("/proc/cpuinfo"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def cpu_name() -> str:
+    name = cpu_field("model name") or platform.processor() or platform.machine()
+    # Virtual machines give several generations one name.
+    family, model = cpu_field("cpu family"), cpu_field("model")
+    return f"{name} ({family}/{model})" if family else name
+
+
+def cpu_flags() -> set[str]:
+    return set(cpu_field("flags", "Features").split())
+
+
+def host_folder() -> Path:
+    """On the host's own disk, and shared by all of this user's runs: locks and toolchain facts."""
+    folder = Path(tempfile.gettempdir()) / f"benchgrid-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder

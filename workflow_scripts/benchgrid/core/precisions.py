@@ -1,0 +1,44 @@
+"""The table of precisions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str | None
+    """What floating-point weights and inputs are cast to. None touches nothing."""
+    expect: str | None
+    """The `dtype_seen` that proves it. None is reported and not judged."""
+    tolerance: float
+    """Relative error allowed on top of eager's own: a few rounding steps of a 16-bit type."""
+    eager_multiple: float = 3
+    """How many times eager's own error is allowed."""
+    autocast: str | None = None
+    devices: tuple[str, ...] | None = None
+
+
+PRECISIONS = {
+    "fp32": Precision("float32", "fp32", 1e-4, eager_multiple=2),
+    "tf32": Precision("float32", "tf32", 2e-3, devices=("cuda",)),
+    "bf16": Precision("bfloat16", "bf16", 1e-2),
+    "fp16": Precision("float16", "fp16", 2e-3),
+    "amp": Precision("float32", "bf16", 1e-2, autocast="bfloat16"),
+    "native": Precision(None, None, 1e-4, eager_multiple=2),
+}
+FP64 = Precision("float64", "fp64", 0)
+MODEL_DEFAULT = "default"
+PRECISION_NAMES = (*PRECISIONS, MODEL_DEFAULT)
+PRECISION_ALIASES = {
+    "float32": "fp32",
+    "f32": "fp32",
+    "float": "fp32",
+    "tensorfloat32": "tf32",
+    "bfloat16": "bf16",
+    "float16": "fp16",
+    "f16": "fp16",
+    "half": "fp16",
+    "autocast": "amp",
+    "amp_bf16": "amp",
+}

@@ -1,0 +1,51 @@
+"""The record: what one process leaves. docs/results.md describes its fields."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.errors import UsageError
+
+Record = dict[str, Any]
+
+FORMAT = 1
+FINISHED = ("ok", "invalid")
+FAILURES = ("error", "crash", "timeout", "oom", "missing")
+STATUSES = (*FINISHED, "skipped", *FAILURES)
+ACCURACIES = ("pass", "nondeterministic", "eager_failed", "fail")
+# Numbers that a baseline can hold. For each, fewer is better.
+COUNTS = ("graph_breaks", "graphs", "recompiles", "fallbacks", "transfers_per_step", "executions_per_step")
+DEFAULT_GATE = ("status", "accuracy", "graph_breaks")
+GATEABLE = ("status", "accuracy", *COUNTS)
+
+# By text, since torch_xla reports these as ValueError or RuntimeError, without a status code.
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOfMemoryError|\bMemoryError|can(no|')t allocate memory|std::bad_alloc"
+    r"|Error allocating device buffer|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED|Unable to allocate \d",
+    re.IGNORECASE,
+)
+
+
+class DamagedRecordError(Exception):
+    pass
+
+
+def check_format(data: dict[str, Any], path: Path) -> None:
+    if data["format"] > FORMAT:
+        raise UsageError(f"{path} has format {data['format']}, newer than this benchgrid. Upgrade benchgrid.")
+
+
+def read_record(path: Path) -> Record | None:
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record, path)
+        if record["status"] not in STATUSES or not {"cell", "reason", "measure", "extras"} <= set(record):
+            raise DamagedRecordError(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise DamagedRecordError(path) from None
+    return record

@@ -1,0 +1,136 @@
+"""A run's folder: its stored plan, and where each process's files lie."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchgrid.core.cell import KEY_COLUMNS, Cell
+from benchgrid.core.errors import UsageError
+from benchgrid.core.files import write_csv, write_json
+from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format, read_record
+from benchgrid.core.spec import Spec, includes
+
+
+@dataclass
+class PlannedCell:
+    cell: Cell
+    spec: Spec | None
+    """None if the cell is skipped."""
+    reason: str = ""
+    flaky: str = ""
+    shard: int = 1
+
+
+@dataclass
+class Plan:
+    grid: list[PlannedCell]
+    """All shards' cells, so that a merge can name what an absent shard held."""
+    settings: dict[str, Any]
+    """The config, with paths and the device resolved."""
+    shard: tuple[int, int] | None = None
+    command: list[str] = field(default_factory=list)
+    absent_shards: list[int] = field(default_factory=list)
+
+    @cached_property
+    def cells(self) -> list[PlannedCell]:
+        return [planned for planned in self.grid if not self.shard or planned.shard == self.shard[0]]
+
+    @property
+    def replicates(self) -> range:
+        return range(1, self.settings["replicates"] + 1)
+
+
+class Slot(NamedTuple):
+    """The files of one process. The fingerprint is in their names, so undoing a setting costs nothing."""
+
+    root: Path
+    spec: Spec
+    replicate: int
+
+    def relative(self, suffix: str) -> str:
+        return f"{self.spec.cell.folder}/{self.spec.fingerprint}.r{self.replicate}{suffix}"
+
+    @property
+    def record(self) -> Path:
+        return self.root / self.relative(".json")
+
+    @property
+    def failure(self) -> Path:
+        return self.root / self.relative(".failed.json")
+
+    @property
+    def log(self) -> Path:
+        return self.root / self.relative(".log")
+
+    @property
+    def dumps(self) -> Path:
+        return self.root / self.relative("")
+
+    def outcome(self) -> Record | None:
+        """The record if it holds all that is asked for, else the note of a failure, else nothing."""
+        record = read_record(self.record)
+        if (
+            record
+            and includes(record["measure"], self.spec.measure)
+            and set(self.spec.extras) <= set(record["extras"])
+        ):
+            return record
+        return read_record(self.failure)
+
+    def outcome_or_missing(self) -> Record:
+        try:
+            return self.outcome() or {"status": "missing", "reason": "it never ran, or left no record"}
+        except DamagedRecordError as damaged:
+            return {"status": "missing", "reason": f"its record {Path(str(damaged)).name} is damaged"}
+
+
+@dataclass
+class Run:
+    root: Path
+    plan: Plan
+
+    def slots(self, spec: Spec) -> list[Slot]:
+        return [Slot(self.root, spec, replicate) for replicate in self.plan.replicates]
+
+    def write_plan_table(self) -> None:
+        rows = (
+            {**each.cell._asdict(), "status": "planned" if each.spec else "skipped", "reason": each.reason}
+            for each in self.plan.cells
+        )
+        write_csv(self.root / "plan.csv", [*KEY_COLUMNS, "status", "reason"], rows)
+
+    def save(self) -> None:
+        plan = self.plan
+        grid = [
+            {**vars(each), "cell": each.cell._asdict(), "spec": each.spec and each.spec.to_json()}
+            for each in plan.grid
+        ]
+        stored = {name: getattr(plan, name) for name in ("settings", "shard", "command", "absent_shards")}
+        write_json(self.root / "plan.json", {"format": FORMAT, **stored, "grid": grid}, indent=None)
+        self.write_plan_table()
+
+    @classmethod
+    def open(cls, root: Path) -> Run:
+        path = root / "plan.json"
+        try:
+            data = json.loads(path.read_bytes())
+            check_format(data, path)
+            grid = [
+                PlannedCell(
+                    Cell.of(each["cell"]),
+                    each["spec"] and Spec.from_json(each["spec"]),
+                    *(each[name] for name in ("reason", "flaky", "shard")),
+                )
+                for each in data["grid"]
+            ]
+            shard = data["shard"] and tuple(data["shard"])
+            return cls(root, Plan(grid, data["settings"], shard, data["command"], data["absent_shards"]))
+        except OSError:
+            hint = "Name a run's folder, such as results/torchbench."
+            raise UsageError(f"{root} is not a run: it has no plan.json. {hint}") from None
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(f"{path} is damaged. Type the run's command again to rewrite it.") from None

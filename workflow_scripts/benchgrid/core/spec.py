@@ -1,0 +1,57 @@
+"""The spec: all that a process needs to know to measure one cell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from benchgrid.core.backends import Backend
+from benchgrid.core.cell import Cell
+from benchgrid.core.variants import Variant
+
+# Raise this when a change to the worker would change its numbers: all records are then measured anew.
+METHOD_VERSION = 1
+# Each level does the work of those before it.
+LEVELS = ("counts", "accuracy", "time")
+
+
+def includes(level: str, wanted: str) -> bool:
+    return LEVELS.index(level) >= LEVELS.index(wanted)
+
+
+@dataclass
+class Spec:
+    cell: Cell
+    fingerprint: str
+    model: dict[str, Any]
+    """The suite's entry, with its choices for this device and mode made."""
+    precision: str
+    """As the cell's, but with `default` resolved."""
+    backend: Backend
+    variant: Variant
+    python: str
+    variables: dict[str, str]
+    """From the config. The launcher adds the automatic ones on the host that runs the cell."""
+    reference: str
+    """The folder, within the run's, of the answers that the cell is checked against."""
+    reference_variables: dict[str, str]
+    auto_env: bool
+    threads: int | None
+    seed: int
+    steps: int
+    budget_s: float
+    measure: str
+    extras: list[str] = field(default_factory=list)
+    """`profile`, and the kinds of dump."""
+
+    def to_json(self) -> dict[str, Any]:
+        parts = {"cell": self.cell._asdict(), "backend": vars(self.backend), "variant": vars(self.variant)}
+        return {**vars(self), **parts}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Spec:
+        known = {item.name: data[item.name] for item in fields(cls) if item.name in data}
+        known.update(
+            cell=Cell.of(data["cell"]), backend=Backend(**data["backend"]), variant=Variant(**data["variant"])
+        )
+        return cls(**known)

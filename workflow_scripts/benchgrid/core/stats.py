@@ -1,0 +1,74 @@
+"""Statistics over processes. One process's samples share its luck, so they never make an interval."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def t_coverage(t: float, freedom: int) -> float:
+    """P(|T| < t) for Student's T, by the finite series that whole degrees of freedom allow."""
+    angle = math.atan(t / math.sqrt(freedom))
+    odd = freedom % 2
+    term, total = math.cos(angle) ** odd, 0.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    series = math.sin(angle) * total
+    return 2 / math.pi * (angle + series) if odd else series
+
+
+@cache
+def t_critical(confidence: float, freedom: int) -> float:
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        middle = (low + high) / 2
+        if t_coverage(math.tan(middle), freedom) < confidence:
+            low = middle
+        else:
+            high = middle
+    return math.tan(high)
+
+
+def around(log_value: float, half_width: float) -> Estimate:
+    half_width = min(half_width, 100.0)  # very little evidence must not overflow
+    return Estimate(*(math.exp(log_value + shift) for shift in (0, -half_width, half_width)))
+
+
+def typical(values: Sequence[float], confidence: float = 0.95) -> Estimate:
+    """The geometric mean of one value per process, with an interval if there are several."""
+    if len(values) == 1:
+        return Estimate(values[0])
+    logs = [math.log(value) for value in values]
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    return around(statistics.fmean(logs), t_critical(confidence, len(logs) - 1) * error)
+
+
+def ratio(above: Sequence[float], below: Sequence[float], confidence: float = 0.95) -> Estimate:
+    """Of two sets of separate processes, with Welch's interval if both have several."""
+    groups = [[math.log(value) for value in values] for values in (above, below)]
+    difference = statistics.fmean(groups[0]) - statistics.fmean(groups[1])
+    if min(len(above), len(below)) < 2:
+        return Estimate(math.exp(difference))
+    variances = [statistics.variance(logs) / len(logs) for logs in groups]
+    if sum(variances) < 1e-24:
+        return around(difference, 0)
+    freedom = sum(variances) ** 2 / sum(v**2 / (len(logs) - 1) for v, logs in zip(variances, groups))
+    return around(difference, t_critical(confidence, max(1, int(freedom))) * math.sqrt(sum(variances)))
+
+
+def spread(samples: Sequence[float]) -> float | None:
+    """The interquartile range over the median: how steady one process's steps were."""
+    if len(samples) < 4:
+        return None
+    first, middle, third = statistics.quantiles(samples, n=4, method="inclusive")
+    return (third - first) / middle

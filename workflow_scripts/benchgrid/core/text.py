@@ -1,0 +1,30 @@
+"""Small helpers for messages and file names."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any
+
+ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def one_line(text: object, limit: int = 300) -> str:
+    """Text that is safe in a terminal or a table cell, whatever a model put in it."""
+    line = " ".join(ESCAPES.sub("", str(text)).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def slug(name: str) -> str:
+    """One plain path component. A name that had to change gets a hash, so it stays distinct."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lstrip(".-")[:48]
+    return plain if plain == name and plain else f"{plain}_{digest(name)[:6]}"

@@ -1,0 +1,43 @@
+"""The table of built-in variants. worker/evidence.py holds the check that each took effect."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchgrid.core.cell import BASE_VARIANT
+
+
+@dataclass(frozen=True)
+class Variant:
+    env: dict[str, str] = field(default_factory=dict)
+    compile: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments of torch.compile."""
+    channels_last: bool = False
+    dynamic_batch: bool = False
+    counter: str | None = None
+    """An XLA counter, or `group.name` of a Dynamo counter, that must fire."""
+    evidence: str | None = None
+    when: dict[str, list[str]] = field(default_factory=dict)
+    xla: bool | None = None
+    """True for XLA backends alone, False for all others."""
+
+
+INDUCTOR = {"backend": ["inductor"]}
+VARIANTS = {
+    BASE_VARIANT: Variant(),
+    "stablehlo": Variant({"XLA_STABLEHLO_COMPILE": "1"}, counter="StableHloCompile", xla=True),
+    "no_special_scalars": Variant({"XLA_NO_SPECIAL_SCALARS": "1"}, evidence="no_special_scalars", xla=True),
+    "no_functionalization": Variant(
+        {"XLA_DISABLE_FUNCTIONALIZATION": "1"}, evidence="no_functionalization", xla=True
+    ),
+    "dynamic": Variant(dynamic_batch=True, evidence="dynamic", xla=False),
+    "fullgraph": Variant(compile={"fullgraph": True}, evidence="fullgraph"),
+    "cudagraphs": Variant(
+        compile={"mode": "reduce-overhead"}, evidence="cudagraphs", when={**INDUCTOR, "device": ["cuda"]}
+    ),
+    "max_autotune": Variant(
+        compile={"mode": "max-autotune-no-cudagraphs"}, evidence="max_autotune", when=INDUCTOR
+    ),
+    "channels_last": Variant(channels_last=True, evidence="channels_last", xla=False),
+}

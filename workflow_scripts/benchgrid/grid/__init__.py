@@ -1,0 +1,1 @@
+"""From config, suite and skip rules to the plan of cells."""

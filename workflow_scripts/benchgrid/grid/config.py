@@ -1,0 +1,182 @@
+"""The config's keys and their types. The defaults are in config.yaml alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
+
+from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
+from benchgrid.core.errors import UsageError
+from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.record import GATEABLE
+from benchgrid.core.spec import LEVELS
+from benchgrid.grid.schema import (
+    Listed,
+    Mode,
+    PrecisionName,
+    Rule,
+    Rules,
+    Selector,
+    Strict,
+    Text,
+    Variables,
+    as_list,
+    one_of,
+    validate,
+)
+from benchgrid.grid.yamlfile import load_mapping
+
+DUMPS = ("fx", "inductor", "hlo", "stablehlo", "outputs")
+COMMAND_LINE = "--config"
+# Snakemake reads these as YAML, which turns 2.10 into 2.1 and [a-c] into a list.
+TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
+TYPED_AS_TEXT |= {"fetch_command"}
+NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def as_shard(value: Any) -> Any:
+    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"'{value}' is not a shard. Write K/N with K from 1 to N, such as 1/3.")
+    return int(found[1]), int(found[2])
+
+
+def as_patterns(value: Any) -> Any:
+    """Left whole until the suite is known, since a model's name may hold a comma."""
+    return (
+        [str(item) for item in (value if isinstance(value, list) else [value])] if value is not None else []
+    )
+
+
+class VariantDefinition(Strict):
+    env: Variables = {}
+    xla_flags: Text | list[str] = []
+    options: dict[str, Any] = {}
+    mode: Text | None = None
+    fullgraph: bool | None = None
+    dynamic: bool | None = None
+    counter: Text | None = None
+    when: Selector | None = None
+
+
+class EnvDefinition(Strict):
+    python: Text | None = None
+    requirements: Text | None = None
+
+    @model_validator(mode="after")
+    def one_source(self) -> Self:
+        if bool(self.python) == bool(self.requirements):
+            raise ValueError("give either `python: PATH` or `requirements: FILE`.")
+        return self
+
+
+class BackendDefinition(Strict):
+    compiler: Text | None = None
+    module: Text | None = None
+    options: dict[str, Any] = {}
+    xla: bool = False
+
+
+class Definitions(Strict):
+    variants: dict[Text, VariantDefinition] = {}
+    envs: dict[Text, EnvDefinition] = {}
+    backends: dict[Text, BackendDefinition] = {}
+
+
+class VariableRule(Strict):
+    env: Variables
+    when: Selector | None = None
+
+
+class Config(Strict):
+    suite: Text
+    models: Annotated[list[str], BeforeValidator(as_patterns)]
+    exclude: Annotated[list[str], BeforeValidator(as_patterns)]
+    backends: Listed[str]
+    precisions: Listed[PrecisionName]
+    modes: Listed[Mode]
+    device: Annotated[str, one_of(["auto", *DEVICES], "device", DEVICE_ALIASES)]
+    variants: Listed[str]
+    envs: Listed[str]
+    batch_sizes: Listed[PositiveInt]
+    skip: Rules[Rule]
+    no_skip: bool
+    shard: Annotated[tuple[int, int], BeforeValidator(as_shard)] | None
+
+    measure: Annotated[str, one_of(LEVELS, "level")]
+    replicates: PositiveInt
+    steps: PositiveInt
+    budget: Seconds
+    timeout: Seconds
+    memory_limit_mb: PositiveInt | None
+    threads: PositiveInt | None
+    seed: Annotated[NonNegativeInt, Field(lt=2**31)]
+    lock_clocks: bool
+    profile: bool
+    dump: Listed[Annotated[str, one_of([*DUMPS, "all"], "dump")]]
+
+    variables: Rules[VariableRule]
+    pass_env: Listed[str]
+    auto_env: bool
+
+    baseline: Text | None
+    gate: Listed[Annotated[str, one_of(GATEABLE, "metric")]]
+    flaky: Rules[Rule]
+    retry: Annotated[str, one_of(["unexpected", "failed"], "choice")]
+    accept_lost: bool
+    artifact: Text | None
+    fetch_command: Text
+
+    speedup_over: Text | None
+    results: Text
+    run: Text | None
+    define: Definitions
+
+    _origins: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def refuse(self, key: str, problem: object) -> UsageError:
+        return UsageError(f"{self._origins.get(key.split('.')[0], 'config')}: {key}: {problem}")
+
+    @property
+    def extras(self) -> list[str]:
+        return [kind for kind in DUMPS if {kind, "all"} & set(self.dump)] + ["profile"] * self.profile
+
+
+def typed_entries(argv: Sequence[str]) -> dict[str, str]:
+    """The KEY=VALUE words after the last --config, as they were typed."""
+    entries: dict[str, str] = {}
+    inside = False
+    for word in argv:
+        if word.startswith("-"):
+            inside = word in ("--config", "-C")
+            entries = {} if inside else entries
+        elif inside and "=" in word:
+            key, _, value = word.partition("=")
+            entries[key] = value
+    return entries
+
+
+def load_config(given: Mapping[str, Any], files: Sequence[Path] = (), argv: Sequence[str] = ()) -> Config:
+    """`given` is Snakemake's merge of all sources. `files` and `argv` tell where each key came from."""
+    defaults = load_mapping(WORKFLOW / "config.yaml")
+    values, origins, typed = {**defaults, **given}, {}, typed_entries(argv)
+    for path in files:
+        for key, value in load_mapping(path).items():
+            origins[key] = str(path)
+            if key in TYPED_AS_TEXT and key not in typed:
+                values[key] = value
+    for key, text in typed.items():
+        origins[key] = COMMAND_LINE
+        if key in TYPED_AS_TEXT and text:
+            values[key] = text
+    for key in ("models", *NEVER_EMPTY):
+        if key in origins and not as_list(values[key]) and (key in typed or values[key] is not None):
+            raise UsageError(f"{origins[key]}: {key}: this selects nothing. Name one, or leave the key out.")
+    values = {key: defaults.get(key) if value is None else value for key, value in values.items()}
+    config = validate(Config, values, lambda key: origins.get(key, "config"))
+    config._origins = origins
+    return config

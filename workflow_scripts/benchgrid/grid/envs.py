@@ -1,0 +1,92 @@
+"""The Python environments that cells run in, known without importing anything from them."""
+
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchgrid.core.cell import CURRENT_ENV
+from benchgrid.core.files import read_text
+from benchgrid.core.host import host_folder
+from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.text import digest, one_line
+from benchgrid.grid.config import Config, EnvDefinition
+
+BUILT_IN_ENVS = {CURRENT_ENV: EnvDefinition.model_construct(python=sys.executable)}
+PIN = re.compile(r"^([A-Za-z][\w.-]*)(?:\[.*?\])?\s*(?:==\s*([^\s;]+))?", re.MULTILINE)
+# All of a requirements file counts for every cell, because what it resolves to is unknown until it is built.
+REQUIREMENTS = "requirements"
+
+
+@dataclass
+class Env:
+    python: str
+    versions: dict[str, str]
+    providers: dict[str, list[str]] = field(default_factory=dict)
+    backends: list[str] = field(default_factory=list)
+    path: list[str] = field(default_factory=list)
+    requirements: Path | None = None
+
+    def versions_of(self, modules: set[str]) -> dict[str, str]:
+        names = {name for module in modules for name in self.providers.get(module, [module])}
+        return {name: self.versions[name] for name in sorted(names | {REQUIREMENTS}) if name in self.versions}
+
+    def lacks_xla(self, device: str) -> str | None:
+        """Why XLA cannot run on that device here, if it cannot."""
+        version = self.versions.get("torch_xla")
+        if version is None and not has_xla_wheel():
+            return f"torch_xla has no wheel for {platform.system()} on {platform.machine()}"
+        if version is None:
+            return "torch_xla is not installed in this env"
+        release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+        from_source = "+" in version
+        if device == "cuda" and (not release or release >= ((2, 9) if from_source else (2, 8))):
+            return f"torch_xla {version} has no CUDA device (2.7 is the last release with one)"
+        return None
+
+
+def has_xla_wheel() -> bool:
+    return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
+def probe(python: str) -> Env:
+    script = Path(__file__).with_name("probe.py")
+    done = subprocess.run([python, script, host_folder()], capture_output=True, text=True, check=True)
+    return Env(python, **json.loads(done.stdout.splitlines()[-1]))
+
+
+def from_requirements(path: Path) -> Env:
+    text = read_text(path)
+    versions = {re.sub(r"[-.]", "_", name.lower()): version for name, version in PIN.findall(text)}
+    if not has_xla_wheel():
+        versions.pop("torch_xla", None)
+    lines = sorted(filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())))
+    versions[REQUIREMENTS] = digest([lines, sys.version_info[:2]])
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    python = cache / "benchgrid" / "envs" / versions[REQUIREMENTS] / "bin" / "python"
+    return Env(str(python), versions, requirements=path.absolute())
+
+
+def open_env(name: str, config: Config) -> Env:
+    definition, key = {**BUILT_IN_ENVS, **config.define.envs}[name], f"define.envs.{name}"
+    if definition.requirements:
+        for folder in (Path(), WORKFLOW):
+            if (path := folder / Path(definition.requirements).expanduser()).is_file():
+                return from_requirements(path)
+        raise config.refuse(key, f"there is no file {definition.requirements}. Correct the path.")
+    given = Path(definition.python or "").expanduser()
+    # Not resolved: a virtual environment's python is a link to another.
+    python = shutil.which(str(given / "bin" / "python" if given.is_dir() else given.absolute()))
+    python = python or shutil.which(str(given))
+    if not python:
+        raise config.refuse(key, f"{given} is not a Python. Name one, such as .venv/bin/python.")
+    try:
+        return probe(os.path.abspath(python))
+    except (OSError, ValueError, IndexError, subprocess.CalledProcessError) as error:
+        said = (getattr(error, "stderr", "") or str(error)).strip().splitlines()[-1]
+        raise config.refuse(key, f"{given} does not run as Python 3.9 or newer: {one_line(said)}") from None

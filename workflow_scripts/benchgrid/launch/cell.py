@@ -1,0 +1,145 @@
+"""Measures one cell, and leaves its record or the note of its failure."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from datetime import UTC, datetime
+from typing import Any
+
+from benchgrid.core.files import write_json
+from benchgrid.core.host import cpu_name
+from benchgrid.core.record import FINISHED, FORMAT, Record
+from benchgrid.core.run import Slot
+from benchgrid.launch.clocks import locked_clocks
+from benchgrid.launch.conditions import HIGH_LOAD, Conditions, Watch, advice, gpu_state
+from benchgrid.launch.environment import cores_for, own_variables
+from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.log import Log
+from benchgrid.launch.process import Event, Worker
+from benchgrid.launch.turns import Turns
+
+Settings = dict[str, Any]
+
+
+def worker_job(slot: Slot) -> dict[str, Any]:
+    return {
+        "spec": slot.spec.to_json(),
+        "cores": cores_for(slot.spec),
+        "reference": str((slot.root / slot.spec.reference).absolute()),
+        "dumps": str(slot.dumps.absolute()),
+    }
+
+
+def publish(slot: Slot, result: Record, settings: Settings) -> Record:
+    spec = slot.spec
+    record = {
+        "format": FORMAT,
+        "cell": spec.cell._asdict(),
+        "fingerprint": spec.fingerprint,
+        "replicate": slot.replicate,
+        "measure": spec.measure,
+        "extras": spec.extras,
+        "ended": datetime.now(UTC).isoformat(timespec="seconds"),
+        "host": {"name": os.uname().nodename, "cpu": cpu_name(), "system": platform.platform()},
+        "limits": {name: settings[name] for name in ("timeout", "memory_limit_mb")},
+        "variables": spec.variables,
+        **result,
+        "spec": spec.to_json(),
+    }
+    finished = record["status"] in FINISHED
+    write_json(slot.record if finished else slot.failure, record)
+    # A record of a lower level stays, but none may stand in for this failure.
+    if finished:
+        slot.failure.unlink(missing_ok=True)
+    elif slot.outcome_or_missing()["status"] != record["status"]:
+        slot.record.unlink(missing_ok=True)
+    return record
+
+
+class CellProcess:
+    """A cell's worker, with what the launcher adds to its record."""
+
+    def __init__(self, slot: Slot, settings: Settings, turns: Turns, unit: str | None) -> None:
+        self.slot, self.settings, self.unit = slot, settings, unit
+        self.cores = cores_for(slot.spec)
+        self.gpu = unit if slot.spec.cell.device == "cuda" else None
+        self.conditions: Conditions = {}
+        self.notes: list[str] = []
+        self.log = Log(slot.log)
+        self.worker = Worker(self.log, turns, settings["timeout"], settings["memory_limit_mb"])
+
+    @contextmanager
+    def alive(self) -> Iterator[None]:
+        spec = self.slot.spec
+        if spec.extras:
+            shutil.rmtree(self.slot.dumps, ignore_errors=True)
+            self.slot.dumps.mkdir(parents=True)
+        if self.gpu:
+            # Before we start, any use is another's. In a container, process ids would not tell.
+            self.conditions["gpu_shared"] = gpu_state(self.gpu).get("utilization", "0") not in ("0", "[N/A]")
+        with closing(self.log), self.worker:
+            self.variables = own_variables(spec, self.worker.scratch, self.unit)
+            self.worker.start(spec.python, worker_job(self.slot), self.variables)
+            yield
+
+    def prepare(self) -> Event | None:
+        """Waits until the worker is ready to be timed. None means that it has ended."""
+        watch = Watch(self.cores, self.worker.cpu_seconds)
+        ready = self.worker.next_event()
+        if ready:
+            self.conditions["load_while_compiling"] = watch.other_load()
+            self.worker.phase = "being timed"
+        return ready
+
+    def time(self, **limits: float) -> list[float] | None:
+        self.worker.order(go=True, **limits)
+        answer = self.worker.next_event()
+        return answer and answer["samples_ms"]
+
+    @contextmanager
+    def steady_host(self) -> Iterator[None]:
+        locked = locked_clocks(self.cores, self.gpu) if self.settings["lock_clocks"] else nullcontext([])
+        with self.worker.turns.alone(), locked as problems:
+            self.notes += problems
+            yield
+
+    def finish(self) -> Record:
+        self.worker.order(stop=True)
+        result = self.worker.result()
+        if result["status"] in FINISHED and result["samples_ms"]:
+            result["notes"] += [*self.notes, *advice(self.conditions, result["samples_ms"], self.slot.spec)]
+            if (
+                result["metrics"].get("compile_s")
+                and (self.conditions["load_while_compiling"] or 0) > HIGH_LOAD
+            ):
+                result["notes"].append("compile_s was taken beside other work: use --cores 1 on an idle host")
+        extra = {
+            "conditions": self.conditions,
+            "wall_s": round(self.worker.working_s, 2),
+            "cores": self.cores,
+        }
+        return {**result, **extra, "environment": self.variables}
+
+
+def failure_to_start(slot: Slot, error: Exception) -> Record:
+    with closing(Log(slot.log)) as log:
+        log.say(str(error))
+    return {"status": "error", "reason": str(error)}
+
+
+def measure_cell(slot: Slot, settings: Settings) -> Record:
+    with ExitStack() as stack:
+        try:
+            unit = stack.enter_context(claim(slot.spec.cell.device))
+            process = CellProcess(slot, settings, Turns(), unit)
+            stack.enter_context(process.alive())
+        except (NoDeviceError, OSError) as error:
+            return publish(slot, failure_to_start(slot, error), settings)
+        if process.prepare():
+            with process.steady_host():
+                watch = Watch(process.cores, process.worker.cpu_seconds, process.gpu)
+                process.time()
+                process.conditions |= watch.read()
+        return publish(slot, process.finish(), settings)

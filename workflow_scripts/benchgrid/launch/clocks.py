@@ -1,0 +1,45 @@
+"""lock_clocks=true: steady clocks while a cell is timed, and the old ones back whatever happens."""
+
+import shlex
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchgrid.core import host
+from benchgrid.core.devices import query_gpus
+from benchgrid.launch.guardian import finally_run
+
+
+def steady_gpu_clock(gpu: str) -> str | None:
+    """The default application clock, which a GPU is specified to hold; its maximum would throttle."""
+    for field in ("clocks.default_applications.graphics", "clocks.max.sm"):
+        for (clock,) in query_gpus(field, gpu):
+            if clock.isdigit():
+                return clock
+    return None
+
+
+@contextmanager
+def locked_clocks(cores: list[int], gpu: str | None) -> Iterator[list[str]]:
+    """Gives what could not be locked."""
+    files = [Path(host.GOVERNOR.format(core=core)) for core in cores]
+    governors = {file: name for file in files if (name := host.read_system_file(file))}
+    restore = [
+        f"printf %s {shlex.quote(name)} > {shlex.quote(str(file))}" for file, name in governors.items()
+    ]
+    if gpu:
+        restore.append(shlex.join(["nvidia-smi", f"--id={gpu}", "--reset-gpu-clocks"]))
+    problems = [] if governors else ["lock_clocks: this host has no CPU governor to set"]
+    with finally_run("; ".join(restore) or "true"):
+        try:
+            for file in governors:
+                file.write_text("performance")
+        except OSError:
+            problems.append("lock_clocks: the CPU governor could not be set; that needs root")
+        if gpu:
+            clock = steady_gpu_clock(gpu)
+            lock = ["nvidia-smi", f"--id={gpu}", f"--lock-gpu-clocks={clock},{clock}"]
+            if not clock or subprocess.run(lock, capture_output=True).returncode:
+                problems.append("lock_clocks: the GPU's clocks could not be locked; that needs root")
+        yield problems

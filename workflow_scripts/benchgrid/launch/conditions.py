@@ -1,0 +1,94 @@
+"""What else the host did while a cell was timed, and whether that makes the number unsafe."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchgrid.core.devices import query_gpus
+from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
+from benchgrid.core.precisions import PRECISIONS
+from benchgrid.core.spec import Spec
+from benchgrid.core.stats import spread
+
+CPU = "/sys/devices/system/cpu/cpu{core}/"
+# Idle, application clocks and sync boost are reasons too, but not throttling.
+THROTTLE_BITS = {0x4: "its power cap", 0x8: "a hardware slowdown", 0x60: "heat", 0x80: "a power brake"}
+NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16"}, "fp16": {"avx512_fp16", "amx_fp16"}}
+HIGH_LOAD, WIDE_SPREAD, FEW_SAMPLES = 0.15, 0.15, 3
+# The kernel counts in hundredths of a second, so a shorter stretch says nothing about load.
+SHORTEST_S = 0.5
+Conditions = dict[str, Any]
+
+
+def busy_seconds(cores: list[int]) -> float | None:
+    """Time that a hypervisor gave to others counts as busy."""
+    rows = re.findall(r"^cpu(\d+) (.*)$", read_system_file("/proc/stat"), re.MULTILINE)
+    ticks = [[int(n) for n in fields.split()] for core, fields in rows if int(core) in cores]
+    return sum(sum(row[:3]) + sum(row[5:8]) for row in ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
+
+
+def throttle_count(cores: list[int]) -> int:
+    files = (CPU.format(core=core) + "thermal_throttle/core_throttle_count" for core in cores)
+    return sum(int(read_system_file(file) or 0) for file in files)
+
+
+def gpu_state(gpu: str) -> Conditions:
+    names = ("clock_mhz", "max_clock_mhz", "temperature_c", "utilization", "throttle_mask")
+    for reasons in ("clocks_event_reasons.active", "clocks_throttle_reasons.active"):
+        for row in query_gpus(f"clocks.sm,clocks.max.sm,temperature.gpu,utilization.gpu,{reasons}", gpu):
+            return dict(zip(names, row, strict=False))
+    return {}
+
+
+class Watch:
+    """From its creation to `read`."""
+
+    def __init__(
+        self, cores: list[int], own_seconds: Callable[[], float | None], gpu: str | None = None
+    ) -> None:
+        self.cores, self.own_seconds, self.gpu = cores, own_seconds, gpu
+        self.throttles = throttle_count(cores)
+        self.start, self.busy, self.own = time.monotonic(), busy_seconds(cores), own_seconds()
+
+    def other_load(self) -> float | None:
+        """The share of the cell's cores that other work took."""
+        elapsed, busy, own = time.monotonic() - self.start, busy_seconds(self.cores), self.own_seconds()
+        if elapsed < SHORTEST_S or busy is None or own is None or self.busy is None or self.own is None:
+            return None
+        return round(max(0, (busy - self.busy) - (own - self.own)) / elapsed / len(self.cores), 3)
+
+    def read(self) -> Conditions:
+        frequency = read_system_file(CPU.format(core=self.cores[0]) + "cpufreq/scaling_cur_freq")
+        return {
+            "other_load": self.other_load(),
+            "governor": read_system_file(GOVERNOR.format(core=self.cores[0])) or None,
+            "cpu_mhz": int(frequency) // 1000 if frequency.isdigit() else None,
+            "cpu_throttled": throttle_count(self.cores) > self.throttles,
+            "gpu": gpu_state(self.gpu) if self.gpu else None,
+        }
+
+
+def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Iterator[str]:
+    if (conditions.get("other_load") or 0) > HIGH_LOAD:
+        yield "other work used the cell's cores while it was timed: stop that work, and measure again"
+    if conditions.get("governor") not in (None, "performance"):
+        yield f"the CPU governor is {conditions['governor']}, so clocks vary: set lock_clocks=true"
+    if conditions.get("cpu_throttled"):
+        yield "the CPU throttled for heat while the cell was timed: improve the cooling, or use fewer threads"
+    mask = (conditions.get("gpu") or {}).get("throttle_mask", "")
+    for bits, cause in THROTTLE_BITS.items():
+        if mask.startswith("0x") and int(mask, 16) & bits:
+            yield f"the GPU was slowed by {cause}: set lock_clocks=true"
+    if conditions.get("gpu_shared"):
+        yield "another process was using the GPU: give the cell a GPU of its own"
+    if 0 < len(samples_ms) < min(FEW_SAMPLES, spec.steps):
+        yield f"fewer than {FEW_SAMPLES} steps fit in the timing budget: raise budget"
+    if (spread(samples_ms) or 0) > WIDE_SPREAD:
+        yield f"step times spread by over {WIDE_SPREAD:.0%}: use replicates=3, or a quieter host"
+    dtype = PRECISIONS[spec.precision].expect or ""
+    on_x86 = spec.cell.device == "cpu" and platform.machine() == "x86_64" and cpu_flags()
+    if on_x86 and dtype in NATIVE_FLAGS and not NATIVE_FLAGS[dtype] & cpu_flags():
+        yield f"this CPU emulates {dtype}, which is very slow in eager: speed-ups over it will not carry over"

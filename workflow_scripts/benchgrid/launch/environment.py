@@ -1,0 +1,40 @@
+"""A cell's environment variables and cores, worked out on the host that runs it."""
+
+import os
+from pathlib import Path
+
+from benchgrid.core.devices import DEVICES, usable_cores
+from benchgrid.core.spec import Spec
+from benchgrid.core.variables import changes_a_cell
+
+
+def cores_for(spec: Spec) -> list[int]:
+    """From the affinity mask, which --cores leaves whole. The last ones: core 0 serves more interrupts."""
+    return usable_cores()[-(spec.threads or 0) :]
+
+
+def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bool = False) -> dict[str, str]:
+    """What we set for this process, the config's own variables last."""
+    device, on_xla = DEVICES[spec.cell.device], spec.backend.xla and not for_reference
+    threads = str(len(cores_for(spec)))
+    variables = {"PYTHONHASHSEED": "0", "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
+    if spec.auto_env:
+        variables |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+        if on_xla:
+            variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}
+    if unit is not None and device.select:
+        variables |= device.select(unit)
+    variables |= spec.reference_variables if for_reference else spec.variables
+    if on_xla:
+        # The proof of precision reads this dump. XLA's own parser takes the quotes off.
+        dump = f'--xla_dump_to="{scratch / "hlo"}" --xla_dump_hlo_as_text'
+        variables["XLA_FLAGS"] = f"{dump} {variables.get('XLA_FLAGS', '')}".strip()
+    return variables
+
+
+def inherited_variables() -> dict[str, str]:
+    # Snakemake sets the last three from the rule's threads.
+    also = ("GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    return {
+        name: value for name, value in os.environ.items() if not changes_a_cell(name) and name not in also
+    }

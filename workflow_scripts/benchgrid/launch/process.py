@@ -1,0 +1,184 @@
+"""Starts a worker, watches it, and leaves nothing of it behind."""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from benchgrid.core.packaged import PACKAGE
+from benchgrid.core.record import Record
+from benchgrid.launch.cause import cause_of_death, oom_kills
+from benchgrid.launch.environment import inherited_variables
+from benchgrid.launch.guardian import check_parent, finally_run
+from benchgrid.launch.log import Log
+from benchgrid.launch.turns import Turns
+
+WORKER = PACKAGE / "worker" / "start.py"
+PR_SET_CHILD_SUBREAPER = 36
+Event = dict[str, Any]
+
+
+def adopt_orphans() -> None:
+    """A model's daemons then stay our descendants, where we can find them."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class Worker:
+    def __init__(self, log: Log, turns: Turns, timeout_s: float, memory_limit_mb: int | None) -> None:
+        self.log, self.turns = log, turns
+        self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
+        self.phase = "starting"
+        self.working_s = self.paused_s = 0.0
+        self._stopped_for: Record | None = None
+        self._events = b""
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        self.scratch = Path(tempfile.mkdtemp(prefix="benchgrid-cell-"))
+        self._cleanup.enter_context(finally_run(f"sleep 0.01; rm -rf {shlex.quote(str(self.scratch))}"))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def start(self, python: str, job: dict[str, Any], variables: dict[str, str]) -> None:
+        (self.scratch / "job.json").write_text(json.dumps({**job, "scratch": str(self.scratch)}))
+        self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
+        self._line, theirs = socket.socketpair()
+        self._oom_kills = oom_kills()
+        adopt_orphans()
+        with theirs:
+            self.process = subprocess.Popen(
+                [python, "-u", str(WORKER), str(self.scratch / "job.json")],
+                env={**inherited_variables(), **variables, "BENCHGRID_CHANNEL": str(theirs.fileno())},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # no terminal to ask for input on, and one group to signal
+            )
+        assert self.process.stdout
+        self._output = self.process.stdout
+        self._open = [self._output.fileno(), self._line.fileno()]
+        for resource in (self._line, self._output, finally_run(f"kill -9 -{self.process.pid}")):
+            self._cleanup.enter_context(resource)
+        self._cleanup.callback(self._kill)
+
+    def _family(self) -> list[psutil.Process]:
+        """The worker's descendants, and orphans of it that we adopted."""
+        family = []
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.Error):
+                if child.pid == self.process.pid or str(self.scratch) in " ".join(child.environ().values()):
+                    family += [child, *child.children(recursive=True)]
+        return family
+
+    def _signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def _kill(self) -> None:
+        for member in self._family():
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+        self._signal_group(signal.SIGKILL)
+        self.process.wait()
+
+    def _stop(self, status: str, reason: str) -> None:
+        self._stopped_for = {"status": status, "reason": f"{reason} while {self.phase}"}
+        self.log.say(f"ending it: {self._stopped_for['reason']}")
+        if self.phase != "starting":
+            self.process.send_signal(signal.SIGUSR1)  # it prints its stack
+            deadline = time.monotonic() + 0.3
+            while time.monotonic() < deadline:
+                self._read(0.05)
+        self._kill()
+
+    def _read(self, wait_s: float) -> bool:
+        ready = select.select(self._open, [], [], wait_s)[0]
+        for descriptor in ready:
+            try:
+                data = os.read(descriptor, 2**16)
+            except ConnectionError:
+                data = b""
+            if not data:
+                self._open.remove(descriptor)
+            elif descriptor == self._line.fileno():
+                self._events += data
+            else:
+                self.log.write(data)
+        return bool(ready)
+
+    def _pause_for_others(self) -> None:
+        self._signal_group(signal.SIGSTOP)
+        start = time.perf_counter()
+        self.turns.give_way()
+        self.paused_s += time.perf_counter() - start
+        (self.scratch / "paused_s").write_text(str(self.paused_s))
+        self._signal_group(signal.SIGCONT)
+
+    def _memory_mb(self) -> float:
+        with contextlib.suppress(psutil.Error):
+            return sum(member.memory_info().rss for member in self._family()) / 2**20
+        return 0
+
+    def next_event(self) -> Event | None:
+        """Waits for the worker to ask something. None means that it has ended."""
+        while True:
+            while b"\n" in self._events:
+                line, _, self._events = self._events.partition(b"\n")
+                event = json.loads(line)
+                if event["event"] != "phase":
+                    return event
+                self.phase = event["name"]
+                self.log.say(self.phase)
+            if self.process.returncode is not None:
+                return None
+            check_parent()
+            if self.turns.someone_else_is_timing():
+                self._pause_for_others()
+            start = time.monotonic()
+            # Every time that we wake during a timed stretch, we take a core from it.
+            self._read((0.5 if self.turns.timing else 0.05) if self._open else 0.005)
+            self.working_s += time.monotonic() - start
+            if self.process.poll() is not None:
+                self._kill()
+                while self._read(0):
+                    pass
+            elif self.working_s > self.timeout_s:
+                self._stop("timeout", f"no result after {self.timeout_s:g} s")
+            elif self.memory_limit_mb and self._memory_mb() > self.memory_limit_mb:
+                self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
+
+    def order(self, **order: Any) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._line.sendall(json.dumps(order).encode() + b"\n")
+
+    def cpu_seconds(self) -> float | None:
+        with contextlib.suppress(psutil.Error):
+            return sum(psutil.Process(self.process.pid).cpu_times()[:4])
+        return None
+
+    def result(self) -> Record:
+        """Waits for the end."""
+        while self.next_event():
+            self.order(stop=True)
+        if self._stopped_for:
+            return self._stopped_for
+        with contextlib.suppress(FileNotFoundError):
+            return json.loads((self.scratch / "result.json").read_bytes())
+        killed = oom_kills() > self._oom_kills
+        return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)

@@ -1,0 +1,53 @@
+"""Computes a reference's missing parts. Whatever happens, each ends with answers or a reason."""
+
+from contextlib import closing
+from pathlib import Path
+
+from benchgrid.core.devices import DEVICES
+from benchgrid.core.record import Record
+from benchgrid.core.reference import parts_to_compute, read_note, write_note
+from benchgrid.core.spec import Spec
+from benchgrid.launch.cell import Settings
+from benchgrid.launch.environment import cores_for, own_variables
+from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.log import Log
+from benchgrid.launch.process import Worker
+from benchgrid.launch.turns import Turns
+
+
+def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log: Log) -> tuple[Record, str]:
+    """The process's result, and the part that it was last at."""
+    job = {
+        "spec": spec.to_json(),
+        "cores": cores_for(spec),
+        "reference": str(folder.absolute()),
+        "parts": parts,
+    }
+    try:
+        with (
+            claim("cpu" if DEVICES[spec.cell.device].xla_only else spec.cell.device) as unit,
+            Worker(log, Turns(), settings["timeout"], settings["memory_limit_mb"]) as worker,
+        ):
+            worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))
+            return worker.result(), worker.phase.removeprefix("computing ")
+    except (NoDeviceError, OSError) as error:
+        return {"status": "error", "reason": str(error)}, ""
+
+
+def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
+    folder = root / spec.reference
+    parts = parts_to_compute(folder, precisions)
+    for part in parts:
+        (folder / f"{part}.json").unlink(missing_ok=True)
+    with closing(Log(folder / "reference.log", append=True)) as log:
+        while parts:
+            result, culprit = attempt(spec, folder, parts, settings, log)
+            left = [part for part in parts if read_note(folder, part) is None]
+            # If the model ran at some precision, one part's crash need not cost the others.
+            worked = any(
+                "failure" not in (read_note(folder, part) or {"failure": ""}) for part in ("fp32", *parts)
+            )
+            lost = [culprit] if worked and culprit in left else left
+            for part in lost:
+                write_note(folder, part, {"failure": result["reason"]})
+            parts = [part for part in left if part not in lost]

@@ -1,0 +1,69 @@
+"""The command that runs one cell's worker by hand."""
+
+import os
+import re
+import shlex
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from benchgrid.core.devices import DEVICES
+from benchgrid.core.errors import UsageError, suggest
+from benchgrid.core.files import write_json
+from benchgrid.core.run import PlannedCell, Run, Slot
+from benchgrid.core.variables import changes_a_cell
+from benchgrid.launch.cell import worker_job
+from benchgrid.launch.environment import own_variables
+from benchgrid.launch.process import WORKER
+
+
+def names(planned: PlannedCell, text: str) -> bool:
+    """By its label, its folder or log, or any of its fields in any order."""
+    cell = planned.cell
+    if f"{cell.folder}/" in f"{text}/":
+        return True
+    text = text.casefold()
+    for field in sorted({*map(str, cell), f"b{cell.batch_size}"}, key=len, reverse=True):
+        text = re.sub(rf"(?<![^\s,/:]){re.escape(field.casefold())}(?![^\s,/:])", " ", text)
+    return not text.strip(" ,/:")
+
+
+def find_cell(run: Run, text: str) -> PlannedCell:
+    found = [planned for planned in run.plan.cells if names(planned, text)]
+    found = [planned for planned in found if planned.cell.label == text] or found
+    if not found:
+        labels = [planned.cell.label for planned in run.plan.cells]
+        raise UsageError(f"{run.root} has no cell '{text}'. {suggest(text, labels)}")
+    if len(found) > 1:
+        listed = "".join(f"\n  {shlex.quote(planned.cell.label)}" for planned in found[:20])
+        raise UsageError(f"'{text}' matches {len(found)} cells of {run.root}. Name one:{listed}")
+    return found[0]
+
+
+def repro_script(run: Run, text: str) -> str:
+    planned = find_cell(run, text)
+    if not planned.spec:
+        raise UsageError(
+            f"{planned.cell.label} was skipped: {planned.reason}. A rule yields to no_skip=true."
+        )
+    spec = (
+        planned.spec if Path(planned.spec.python).exists() else replace(planned.spec, python=sys.executable)
+    )
+    scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
+    job = {**worker_job(Slot(run.root, spec, 1)), "scratch": str(scratch), "dumps": str(scratch)}
+    write_json(scratch / "job.json", job)
+    list_units = DEVICES[spec.cell.device].units
+    variables = own_variables(spec, scratch, next(iter(list_units()), None) if list_units else None)
+    caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
+    words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]
+    words += [shlex.quote(f"{name}={value}") for name, value in variables.items()]
+    words.append(shlex.join([spec.python, str(WORKER), str(scratch / "job.json")]))
+    return "\n".join(
+        [
+            f"# {spec.cell.label}. It prints its record, and leaves the run as it is.",
+            "# For a debugger, add -m pdb after python, or gdb --args before it.",
+            f"rm -rf {caches}",
+            " \\\n  ".join(["env", *words]),
+        ]
+    )

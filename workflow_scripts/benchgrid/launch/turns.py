@@ -1,0 +1,87 @@
+"""Keeps a timed stretch undisturbed by this user's other cells on the host, from any run.
+
+A launcher holds `busy`, shared, while its process works. One that wants to time takes `turn`. The others see
+that, stop their processes and let go of `busy`, which it then takes for itself.
+"""
+
+import fcntl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+from benchgrid.core.host import host_folder
+from benchgrid.core.text import slug
+from benchgrid.launch.guardian import check_parent
+
+POLL_S = 0.02
+# A launcher that is itself suspended never lets go.
+PATIENCE_S = 30
+
+
+def try_lock(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def wait_until(ready: Callable[[], bool], patience_s: float = float("inf")) -> bool:
+    deadline = time.monotonic() + patience_s
+    while not ready():
+        check_parent()
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(POLL_S)
+    return True
+
+
+def open_lock(name: str) -> IO[str]:
+    return open(host_folder() / f"{slug(name)}.lock", "a")
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._turn, self._busy = open_lock("turn"), open_lock("busy")
+        self.timing = False
+        self.give_way()
+
+    def someone_else_is_timing(self) -> bool:
+        if self.timing:
+            return False
+        free = try_lock(self._turn, fcntl.LOCK_SH)
+        fcntl.flock(self._turn, fcntl.LOCK_UN)
+        return not free
+
+    def give_way(self) -> None:
+        """Returns when nobody is timing. Our processes must be stopped or idle."""
+        fcntl.flock(self._busy, fcntl.LOCK_UN)
+        wait_until(lambda: not self.someone_else_is_timing() and try_lock(self._busy, fcntl.LOCK_SH))
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        fcntl.flock(self._busy, fcntl.LOCK_UN)
+        wait_until(lambda: try_lock(self._turn, fcntl.LOCK_EX))
+        wait_until(lambda: try_lock(self._busy, fcntl.LOCK_EX), PATIENCE_S)
+        self.timing = True
+        try:
+            yield
+        finally:
+            self.timing = False
+            try_lock(self._busy, fcntl.LOCK_SH)
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
+
+
+@contextmanager
+def one_of(units: list[str], device: str) -> Iterator[str]:
+    """A GPU or TPU chip that no other cell has, for as long as ours lives."""
+    with ExitStack() as stack:
+        locks = {unit: stack.enter_context(open_lock(f"{device}-{unit}")) for unit in units}
+        while True:
+            for unit, lock in locks.items():
+                if try_lock(lock, fcntl.LOCK_EX):
+                    yield unit
+                    return
+            check_parent()
+            time.sleep(POLL_S)

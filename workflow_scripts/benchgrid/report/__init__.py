@@ -1,0 +1,1 @@
+"""From tables to plots, Markdown and terminal text."""

@@ -1,0 +1,31 @@
+"""junit.xml: a test case for each cell."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from benchgrid.analysis.diff import Diff
+from benchgrid.core.text import one_line
+from benchgrid.report.wording import heading, reasons, what_changed
+
+
+def junit_xml(diff: Diff, name: str) -> bytes:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=one_line(f"benchgrid {name}"))
+    for judged in diff.cells:
+        cell, row = judged.result.cell, judged.result.row
+        case = SubElement(
+            suite, "testcase", classname=one_line(f"{cell.suite}.{cell.device}"), name=one_line(cell.label)
+        )
+        if seconds := judged.result.record.get("wall_s"):
+            case.set("time", str(seconds))
+        details = [one_line(line) for line in [what_changed(judged), *reasons(judged)] if line]
+        if judged.fails:
+            failure = SubElement(case, "failure", type=heading(judged), message=": ".join(details[:2]))
+            failure.text = "\n".join(details + [f"log: {row['log']}"] * bool(row.get("log")))
+        elif not judged.result.sound:
+            excuse = "" if row["status"] == "skipped" else "flaky: " if judged.flaky else "expected: "
+            SubElement(case, "skipped", message=one_line(excuse + row["reason"]))
+    for attribute, path in (("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped")):
+        suite.set(attribute, str(len(suite.findall(path))))
+    suite.set("errors", "0")
+    indent(root)
+    return tostring(root, encoding="utf-8", xml_declaration=True)

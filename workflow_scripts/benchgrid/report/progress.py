@@ -1,0 +1,61 @@
+"""A line for each finished cell, with the time left."""
+
+import sys
+import threading
+import time
+from pathlib import Path
+
+from benchgrid.core.record import Record
+from benchgrid.core.text import one_line
+
+POLL_S = 0.25
+
+
+def announce(feed: Path, label: str, record: Record, detail: str) -> None:
+    """Called by a job, on whichever host it ran."""
+    accuracy = record.get("accuracy", {})
+    word = record["status"]
+    if word == "ok" and accuracy.get("verdict", "pass") != "pass":
+        word = "inaccurate" if accuracy["verdict"] == "fail" else accuracy["verdict"]
+    with open(feed, "a", encoding="utf-8") as file:
+        file.write(
+            f"{word}\t{label}\t{one_line(record['reason'] or accuracy.get('reason') or detail, 110)}\n"
+        )
+
+
+def time_left(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds, -1), 10):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Progress(threading.Thread):
+    def __init__(self, feed: Path, labels: list[str]) -> None:
+        super().__init__(daemon=True)
+        self.feed, self.total, self.width = feed, len(labels), max(map(len, labels), default=0)
+        self.finished = 0
+        self._started_at = time.monotonic()
+        self._ending = threading.Event()
+        feed.touch()
+
+    def run(self) -> None:
+        with open(self.feed, encoding="utf-8", errors="replace") as file:
+            text, last = "", False
+            while not last:
+                last = self._ending.wait(POLL_S)
+                *lines, text = (text + file.read()).split("\n")
+                for line in lines:
+                    self.show(*line.split("\t", 2))
+
+    def show(self, word: str, label: str = "", detail: str = "") -> None:
+        self.finished += 1
+        remaining = (time.monotonic() - self._started_at) / self.finished * (self.total - self.finished)
+        left = f"  (about {time_left(remaining)} left)" if self.finished < self.total else ""
+        counter = f"[{self.finished:>{len(str(self.total))}}/{self.total}]"
+        print(
+            f"{counter} {word:<7} {label:<{self.width}}  {detail}{left}".rstrip(), file=sys.stderr, flush=True
+        )
+
+    def end(self) -> None:
+        self._ending.set()
+        self.join()

@@ -1,0 +1,105 @@
+"""What a person reads in the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchgrid.analysis.context import show
+from benchgrid.analysis.diff import Diff
+from benchgrid.analysis.expectations import Acceptance
+from benchgrid.analysis.results import Result, Row
+from benchgrid.core.run import Plan
+from benchgrid.core.text import count
+from benchgrid.report.wording import heading, reasons, tally, what_changed
+
+LISTED_AT_MOST = 60
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip() for row in rows
+    ]
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def plan_lines(plan: Plan, root: Path) -> Iterator[str]:
+    rows = [(each.cell.label, "planned" if each.spec else "skipped", each.reason) for each in plan.cells]
+    yield from aligned(rows[:LISTED_AT_MOST])
+    if len(rows) > LISTED_AT_MOST:
+        yield f"... and {len(rows) - LISTED_AT_MOST} more"
+    yield f"The plan is in {root / 'plan.csv'}."
+
+
+def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
+    shown = [row for row in summary if row["cells"] > row["skipped"]]
+    names = ["mode", "precision", "backend"] + [
+        name
+        for name, usual in (("variant", "base"), ("env", "current"))
+        if any(row[name] != usual for row in shown)
+    ]
+    timed = plan.settings["measure"] == "time"
+    rows = [[*names, "passed"] + [f"speed-up over {plan.settings['speedup_over']}", "compile"] * timed]
+    for row in shown:
+        speedup = (
+            row["geomean_speedup"] and f"{row['geomean_speedup']:.2f}x on {count(row['models'], 'model')}"
+        )
+        compile_s = row["compile_s"] and f"{figure(row['compile_s'])} s"
+        passed = f"{row['passed']}/{row['cells'] - row['skipped']}"
+        rows.append([*(row[name] for name in names), passed] + [speedup or "-", compile_s or "-"] * timed)
+    return aligned(rows) if shown else []
+
+
+def note_lines(results: list[Result]) -> Iterator[str]:
+    notes = Counter(note for result in results for note in result.notes)
+    hardware = sorted({result.row["hardware"] for result in results if result.replicates})
+    if len(hardware) > 1:
+        yield f"Note: these times come from different hardware: {', '.join(hardware)}."
+    for reason, cells in Counter(
+        r.row["reason"] for r in results if r.row["status"] == "skipped"
+    ).most_common(4):
+        yield f"Skipped ({count(cells, 'cell')}): {reason}."
+    for note, cells in notes.most_common(6):
+        yield f"Note ({count(cells, 'cell')}): {note}."
+    if len(notes) > 6:
+        yield "More notes are in results.csv."
+
+
+def diff_lines(diff: Diff, root: Path) -> Iterator[str]:
+    noteworthy = diff.noteworthy()
+    # Cells that our own baseline does not know are usual, and not worth a line each.
+    listed = [each for each in noteworthy if each.fails or each.verdict != "new"]
+    for judged in listed[:LISTED_AT_MOST]:
+        word = heading(judged).upper() if judged.fails else f"notice: {heading(judged)}"
+        yield ": ".join(filter(None, [f"{word}  {judged.result.cell.label}", what_changed(judged)]))
+        yield from (f"    {reason}" for reason in reasons(judged))
+        if judged.result.row.get("log") and not judged.result.sound:
+            yield f"    log: {root / judged.result.row['log']}"
+    if len(listed) > LISTED_AT_MOST:
+        yield f"... and {len(listed) - LISTED_AT_MOST} more, in results.csv and diff.csv"
+    for judged in diff.cells:
+        if not (judged.fails or judged.changes or judged.result.sound) and judged.result.planned.spec:
+            excuse = "flaky" if judged.flaky else "expected"
+            yield f"{excuse} {judged.result.outcome}  {judged.result.cell.label}: {judged.result.row['reason']}"
+    against = f"against {diff.location.path.name}" if diff.location else "with no baseline"
+    yield f"{'Failed' if diff.fails else 'Passed'} {against}: {tally(diff)}."
+
+
+def acceptance_lines(acceptance: Acceptance, path: Path, how_to_insist: str) -> Iterator[str]:
+    for cell, before, after in acceptance.changes:
+        if before is None:
+            yield f"added    {cell.label}: " + ", ".join(
+                f"{name} {show(value)}" for name, value in after.items()
+            )
+        else:
+            moved = [name for name, value in after.items() if before.get(name) != value]
+            changes = (f"{name} {show(before.get(name)) or 'empty'} -> {show(after[name])}" for name in moved)
+            yield f"changed  {cell.label}: {', '.join(changes)}"
+    for result in acceptance.declined:
+        yield f"not accepted  {result.cell.label}: {result.row['status']} ({result.row['reason']})"
+    if acceptance.declined:
+        yield f"Their rows are as they were. To expect a time-out or a lost job, add {how_to_insist}."
+    yield f"Wrote {path}: {count(len(acceptance.changes), 'cell')} changed."

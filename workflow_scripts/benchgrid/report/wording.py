@@ -1,0 +1,84 @@
+"""The sentences about a diff that the terminal, Markdown and JUnit share."""
+
+import os
+import shlex
+from collections import Counter
+
+from benchgrid.analysis.context import show
+from benchgrid.analysis.diff import Diff, Judged
+from benchgrid.analysis.expectations import LOST
+from benchgrid.baselines.locate import default_path
+from benchgrid.core.run import Plan
+from benchgrid.core.text import count
+
+TARGETS = ("all", "report", "plan", "update_baseline")
+ARTIFACT_FOLDER = "artifacts"
+
+
+def heading(judged: Judged) -> str:
+    """What happened to the cell, in a word."""
+    if judged.verdict == "regressed" or not judged.unexpected:
+        return judged.verdict
+    return judged.result.outcome
+
+
+def what_changed(judged: Judged) -> str:
+    if judged.result.row["status"] == "missing":
+        return ""
+    return ", ".join(
+        f"{each.metric} {show(each.current)}"
+        if each.baseline is None
+        else f"{each.metric} {show(each.baseline)} -> {show(each.current)}"
+        for each in judged.changes
+        if each.current is not None
+    )
+
+
+def reasons(judged: Judged) -> list[str]:
+    texts = [judged.result.row["reason"], *(each.why for each in judged.changes)]
+    return list(dict.fromkeys(part for text in texts for part in text.split("; ") if part))
+
+
+def tally(diff: Diff) -> str:
+    counted = Counter(heading(judged) for judged in diff.noteworthy())
+    skipped = sum(judged.result.row["status"] == "skipped" for judged in diff.cells)
+    quiet = len(diff.cells) - sum(counted.values()) - skipped
+    counted.update({"unchanged" if diff.location else "ok": quiet, "skipped": skipped})
+    return ", ".join(f"{number} {word}" for word, number in counted.items() if number) or count(0, "cell")
+
+
+def typed(plan: Plan, target: str | None = None) -> str:
+    """The run's own command, for another target. The target goes first: --config takes all that follows."""
+    words = plan.command
+    start = words.index("snakemake") + 1 if "snakemake" in words[:2] else words.index("benchgrid") + 2
+    rest = [
+        word
+        for before, word in zip(words[start - 1 :], words[start:], strict=False)
+        if word not in TARGETS or before in ("--cores", "-c", "--jobs", "-j", "--quiet", "-q")
+    ]
+    return shlex.join([*words[:start], *filter(None, [target]), *rest])
+
+
+def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
+    """A sentence, and then its commands."""
+    acceptable = [each for each in diff.cells if each.fails and each.result.row["status"] not in LOST]
+    if not acceptable or not diff.location or diff.location.path.is_dir():
+        return []
+    path = default_path(plan.settings) if diff.location.shipped else diff.location.path
+    inside = path.is_absolute() and path.is_relative_to(os.getcwd())
+    accept = f"benchgrid accept {{}} --baseline {shlex.quote(os.path.relpath(path) if inside else str(path))}"
+    if artifact := plan.settings["artifact"]:
+        fetch = (
+            plan.settings["fetch_command"]
+            .replace("{artifact}", artifact)
+            .replace("{folder}", ARTIFACT_FOLDER)
+        )
+        sentence = f"If this is intended, accept it from the artifact '{artifact}', and commit the baseline:"
+        return [sentence, fetch, accept.replace("{}", ARTIFACT_FOLDER, 1)]
+    launcher = "".join(f"{shlex.quote(word)} " for word in filter(None, [os.environ.get("BENCHGRID_RUN")]))
+    command = (
+        typed(plan, "update_baseline")
+        if plan.command
+        else launcher + accept.replace("{}", shlex.quote(root), 1)
+    )
+    return ["If this is intended, accept it, and commit the baseline:", command]

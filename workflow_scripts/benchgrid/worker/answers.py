@@ -1,0 +1,70 @@
+"""What one step from the initial state gives: outputs in eval; loss, gradients and updates in train."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchgrid.core.files import write_atomically
+from benchgrid.core.reference import answers_path, read_note, write_note
+from benchgrid.worker.sketch import Sketch, sketch_all
+from benchgrid.worker.workload import Workload
+
+Answers = dict[str, Sketch]
+
+
+def take_answers(workload: Workload, step: Callable[[], Any]) -> Answers:
+    if not workload.training:
+        return sketch_all(step(), "output")
+    weights = {name: weight for name, weight in workload.module.named_parameters() if weight.requires_grad}
+    before = sketch_all(weights, "update")
+    answers = sketch_all(step(), "loss")
+    # Compilers differ on whether an unused weight's gradient is absent or zero.
+    gradients = {
+        name: weight.grad if weight.grad is not None else np.zeros(weight.shape, dtype=np.float32)
+        for name, weight in weights.items()
+    }
+    answers.update(sketch_all(gradients, "gradient"))
+    # The change, not the new weight, in which a wrong or missing update would drown.
+    for name, after in sketch_all(weights, "update").items():
+        answers[name] = after._replace(values=after.values - before[name].values) if name in before else after
+    return answers
+
+
+class Part(NamedTuple):
+    """Eager's answers at one precision, or why there are none."""
+
+    answers: Answers
+    note: dict[str, Any]
+
+    @property
+    def failure(self) -> str | None:
+        return self.note.get("failure")
+
+
+def save_part(folder: Path, name: str, answers: Answers, note: dict[str, Any]) -> None:
+    packed = io.BytesIO()
+    np.savez(packed, values=np.concatenate([np.zeros(0), *(sketch.values for sketch in answers.values())]))
+    write_atomically(answers_path(folder, name), packed.getvalue())
+    index = [[path, sketch.shape, len(sketch.values), sketch.exact] for path, sketch in answers.items()]
+    write_note(folder, name, {**note, "index": index})
+
+
+def load_part(folder: Path, name: str) -> Part:
+    note = read_note(folder, name) or {"failure": "it was not computed"}
+    if "failure" in note:
+        return Part({}, note)
+    try:
+        values = np.load(answers_path(folder, name))["values"]
+    except Exception:
+        answers_path(folder, name).unlink()  # so that the next call computes it again
+        return Part({}, {"failure": "its file was damaged"})
+    answers, start = {}, 0
+    for path, shape, length, exact in note["index"]:
+        answers[path] = Sketch(tuple(shape), values[start : start + length], exact)
+        start += length
+    return Part(answers, note)

@@ -1,0 +1,119 @@
+"""What differs between devices: waiting, memory, fp32 arithmetic, and saying where we are."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import resource
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchgrid.core.devices import DEVICES
+from benchgrid.core.host import cpu_name, read_system_file
+from benchgrid.worker.internals import xla
+from benchgrid.worker.trees import tensors_in
+
+MB = 2**20
+
+
+class Device:
+    """The CPU, and the base of the others."""
+
+    handle = torch.device("cpu")
+
+    def begin_step(self) -> None:
+        pass
+
+    def finish_step(self) -> None:
+        pass
+
+    def is_idle(self, result: Any) -> bool | None:
+        return True
+
+    def use_arithmetic(self, precision: str) -> None:
+        """Makes fp32 mean fp32. `native` never gets here."""
+
+    def kind(self) -> str:
+        """What we are really on, as the config names devices."""
+        return self.handle.type
+
+    def name(self) -> str:
+        return cpu_name()
+
+    def reset_peak_memory(self) -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def peak_memory_mb(self) -> float | None:
+        if found := re.search(r"VmHWM:\s*(\d+)", read_system_file("/proc/self/status")):
+            return int(found[1]) / 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MB if sys.platform == "darwin" else 1024)
+
+
+class Cuda(Device):
+    def __init__(self, cuda_graphs: bool) -> None:
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
+        self.handle = torch.device("cuda", 0)
+        self._cuda_graphs = cuda_graphs
+
+    def begin_step(self) -> None:
+        if self._cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+
+    def finish_step(self) -> None:
+        torch.cuda.synchronize()
+
+    def is_idle(self, result: Any) -> bool | None:
+        return torch.cuda.current_stream().query()
+
+    def use_arithmetic(self, precision: str) -> None:
+        # The old switches alone: Inductor reads them, and raises if the new ones disagree.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.handle)
+
+    def reset_peak_memory(self) -> None:
+        torch.cuda.reset_peak_memory_stats()
+
+    def peak_memory_mb(self) -> float | None:
+        return torch.cuda.max_memory_allocated() / MB
+
+
+class Xla(Device):
+    def __init__(self) -> None:
+        self._torch_xla = xla.load()
+        self._model = self._torch_xla.core.xla_model
+        self.handle = self._torch_xla.device()
+
+    def finish_step(self) -> None:
+        # sync(wait=True) waits for the launch, not for the device.
+        self._torch_xla.sync()
+        self._model.wait_device_ops()
+
+    def is_idle(self, result: Any) -> bool | None:
+        return xla.is_computed([tensor for tensor in tensors_in(result) if tensor.device.type == "xla"])
+
+    def use_arithmetic(self, precision: str) -> None:
+        if self.kind() != "cpu":
+            xla.set_matmul_precision({"fp32": "highest", "tf32": "high"}.get(precision))
+
+    def kind(self) -> str:
+        real = self._torch_xla.real_devices()[0].split(":")[0]
+        return next((name for name, device in DEVICES.items() if device.pjrt == real), real)
+
+    def name(self) -> str:
+        return cpu_name() if self.kind() == "cpu" else self._model.xla_device_kind()
+
+    def peak_memory_mb(self) -> float | None:
+        return super().peak_memory_mb() if self.kind() == "cpu" else xla.peak_memory_mb()
+
+
+def open_device(name: str, on_xla: bool = False, cuda_graphs: bool = False) -> Device:
+    if on_xla:
+        return Xla()
+    return Cuda(cuda_graphs) if name == "cuda" else Device()

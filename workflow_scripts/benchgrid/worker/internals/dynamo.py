@@ -1,0 +1,115 @@
+"""What Dynamo captured, where it broke, and what it gave up on."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from benchgrid.core.text import one_line
+from benchgrid.worker.internals import optional
+
+BREAK_MESSAGE = re.compile(r"in user code at (.+):(\d+)\nGraph Break Reason: (.*)")
+# A frame that is skipped for one of these has a graph break; anything else is a fault, hidden.
+BREAK_ERRORS = re.compile(r"Unsupported|UserError|SkipFrame|Observed|UncapturedHigherOrderOp")
+
+
+@optional
+def counters() -> dict[str, int]:
+    from torch._dynamo.utils import counters
+
+    return {f"{group}.{name}": value for group, values in counters.items() for name, value in values.items()}
+
+
+@optional
+def compile_activity() -> int:
+    """Grows whenever a frame, or the backward graph of one, is compiled."""
+    from torch._dynamo.utils import counters, get_compilation_metrics
+
+    return counters["frames"]["total"] + len(get_compilation_metrics())
+
+
+@optional
+def clear() -> None:
+    from torch._dynamo import utils
+
+    utils.counters.clear()
+    utils.graph_break_reasons.clear()
+    utils.clear_compilation_metrics()
+    utils.set_compilation_metrics_limit(100_000)
+
+
+@optional
+def recompiles() -> int:
+    from torch._dynamo.utils import get_compilation_metrics
+
+    attempts = {str(entry.compile_id) for entry in get_compilation_metrics()}
+    return sum(bool(re.search(r"/[1-9]\d*$", attempt)) for attempt in attempts)
+
+
+@optional
+def abandoned() -> list[str]:
+    """Why frames that should have compiled run in eager."""
+    from torch._dynamo.utils import get_compilation_metrics
+
+    causes = []
+    for entry in get_compilation_metrics():
+        failure = f"{entry.fail_type}: {entry.fail_reason}"
+        if re.search(r"RecompileLimit|CacheLimit|(recompile|cache_size)_limit", failure):
+            why = one_line(getattr(entry, "recompile_reason", None) or "", 120)
+            causes.append(f"{entry.co_name} hit the recompile limit and ran in eager ({why})")
+        elif entry.fail_type and not BREAK_ERRORS.search(str(entry.fail_type)):
+            causes.append(f"a compiler error was suppressed, and {entry.co_name} ran in eager ({failure})")
+    return [one_line(cause) for cause in causes]
+
+
+class BreakLog(logging.Handler):
+    """Dynamo's counters miss data-dependent branches and breaks in loops; its log has both."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.logged: dict[tuple[str, int], str] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if found := BREAK_MESSAGE.search(record.getMessage()):
+            self.logged.setdefault((found[1], int(found[2])), found[3])
+
+    @optional
+    def listen(self) -> None:
+        torch._logging.set_logs(graph_breaks=True)
+        logging.getLogger("torch._dynamo.symbolic_convert.__graph_breaks").addHandler(self)
+
+    @optional
+    def sites(self) -> list[dict[str, Any]]:
+        """One entry for each source line, however many callers and recompiles met it."""
+        from torch._dynamo.utils import graph_break_reasons
+
+        found = dict(self.logged)
+        for entry in graph_break_reasons:
+            if entry.user_stack:
+                frame = entry.user_stack[-1]
+                found.setdefault((frame.filename, frame.lineno), entry.reason.splitlines()[0])
+        return [{"file": file, "line": line, "reason": one_line(why)} for (file, line), why in found.items()]
+
+
+@optional
+def on_captured_graph(keep: Callable[[torch.fx.GraphModule], None]) -> None:
+    from torch._dynamo.output_graph import OutputGraph
+
+    original = OutputGraph.call_user_compiler
+
+    def call_user_compiler(self: Any, graph: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        keep(graph)
+        return original(self, graph, *args, **kwargs)
+
+    OutputGraph.call_user_compiler = call_user_compiler
+
+
+@optional
+def mark_batch_dynamic(tensors: list[torch.Tensor], batch_size: int) -> None:
+    for tensor in tensors:
+        if batch_size in tensor.shape:
+            torch._dynamo.maybe_mark_dynamic(tensor, list(tensor.shape).index(batch_size))

@@ -1,0 +1,71 @@
+"""Inductor's graphs, and its probes of the host."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchgrid.core.host import cpu_flags, host_folder
+from benchgrid.core.text import digest
+from benchgrid.worker.internals import optional
+
+
+@optional
+def on_lowered_graph(keep: Callable[[torch.fx.GraphModule, bool], None]) -> None:
+    """`keep` gets each graph as it is lowered, after every pass, and whether autotuning is on."""
+    from torch._inductor import config
+    from torch._inductor.graph import GraphLowering
+
+    original = GraphLowering.run
+
+    def run(self: Any, *args: Any) -> Any:
+        keep(self.module, bool(config.max_autotune))
+        return original(self, *args)
+
+    GraphLowering.run = run
+
+
+@optional
+def remember_instruction_sets() -> None:
+    """Each probe compiles a file and imports torch again. What passed once on this host need not."""
+    from torch._inductor.cpu_vec_isa import VecISA
+
+    original = VecISA.check_build
+    compiler = shutil.which(os.environ.get("CXX", "g++"))
+    toolchain = [sys.executable, torch.__file__, torch.__version__, compiler and os.stat(compiler).st_mtime]
+
+    def check_build(self: Any, code: str) -> bool:
+        key = digest([toolchain, sorted(cpu_flags()), self.build_arch_flags(), code])
+        passed = host_folder() / f"isa-{key}"
+        if not passed.exists() and original(self, code):
+            passed.touch()
+        return passed.exists()
+
+    VecISA.check_build = check_build
+
+
+@optional
+def generated_files() -> list[Path]:
+    from torch._inductor.runtime.runtime_utils import cache_dir
+
+    files = sorted(Path(cache_dir()).glob("??/*.py"), key=os.path.getmtime)
+    return [path for path in files if "def call(" in path.read_text()]
+
+
+@optional
+def recorded_cuda_graphs() -> int:
+    from torch._inductor.cudagraph_trees import get_manager
+
+    manager = get_manager(0, create_if_none_exists=False)
+    return sum(len(nodes) for nodes in manager.roots.values()) if manager else 0
+
+
+def static_size(size: Any) -> int:
+    """A symbolic size's present value, read without adding a guard."""
+    return size if isinstance(size, int) else int(size.node.hint or 1)

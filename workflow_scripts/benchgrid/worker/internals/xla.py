@@ -1,0 +1,120 @@
+"""torch_xla's counters and switches."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from benchgrid.worker.internals import optional
+
+
+def load() -> Any:
+    # The extension links to libpython, which uv's and conda's Pythons keep off the loader's path.
+    library = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    for folder in (sysconfig.get_config_var("LIBDIR") or "", os.path.join(sys.base_prefix, "lib")):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(os.path.join(folder, library))
+            break
+    import torch_xla
+    import torch_xla.core.xla_model
+    import torch_xla.debug.metrics
+
+    return torch_xla
+
+
+def metrics() -> Any:
+    return sys.modules["torch_xla.debug.metrics"]
+
+
+def native() -> Any:
+    return sys.modules["torch_xla"]._XLAC
+
+
+@optional
+def metric(name: str) -> tuple[int, float]:
+    """How often it happened, and the seconds that took."""
+    data = metrics().metric_data(name)
+    return (data[0], data[1] / 1e9) if data else (0, 0.0)
+
+
+@optional
+def counters() -> dict[str, int]:
+    return {name: metrics().counter_value(name) or 0 for name in metrics().counter_names()}
+
+
+@optional
+def clear() -> None:
+    metrics().clear_all()
+
+
+@optional
+def is_computed(tensors: list[torch.Tensor]) -> bool:
+    return not any(native()._check_tensor_need_materialization(tensors))
+
+
+@optional
+def set_matmul_precision(level: str | None) -> None:
+    if level:
+        import torch_xla.backends
+
+        torch_xla.backends.set_mat_mul_precision(level)
+
+
+@optional
+def peak_memory_mb() -> float:
+    return sys.modules["torch_xla.core.xla_model"].get_memory_info()["peak_bytes_used"] / 2**20
+
+
+@optional
+def hlo_of(tensors: list[torch.Tensor]) -> str:
+    return native()._get_xla_tensors_hlo(tensors)
+
+
+@optional
+def is_functionalized(tensor: torch.Tensor) -> bool:
+    return torch._is_functional_tensor(tensor)
+
+
+@optional
+def mend_dropout(device: torch.device, on_use: Callable[[], None]) -> Any:
+    """torch_xla 2.9 scales native_dropout by 1/p, not 1/(1 - p), which at our tiny p is infinite.
+
+    Where it does, the same arithmetic with the right scale takes its place, while the result is kept.
+    """
+    kept = torch.native_dropout(torch.ones(64).to(device), 0.25, True)[0].cpu().max().item()
+    if abs(kept - 4 / 3) < 0.01:
+        return None
+
+    def native_dropout(
+        input: torch.Tensor, p: float, train: bool | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        on_use()
+        keep = 1.0 if train is False else 1 - p
+        mask = torch.bernoulli(torch.full_like(input, keep))
+        return input * mask / keep, mask.bool()
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("native_dropout", native_dropout, "AutogradXLA")
+    return library
+
+
+@optional
+def on_stablehlo(keep: Callable[[str], None], through_dynamo: bool) -> None:
+    """`keep` gets each graph that Dynamo's bridge compiles, or else the first step's lazy graph."""
+    name = "_xla_warm_up_cache" if through_dynamo else "_xla_step_marker"
+    original, model = getattr(native(), name), sys.modules["torch_xla.core.xla_model"]
+
+    def convert_first(*args: Any, **kwargs: Any) -> Any:
+        keep(optional(model.get_stablehlo)(args[0] if through_dynamo else None) or "")
+        if not through_dynamo:
+            setattr(native(), name, original)
+        return original(*args, **kwargs)
+
+    setattr(native(), name, convert_first)

@@ -1,0 +1,228 @@
+"""One cell, from building its model to its record."""
+
+from __future__ import annotations
+
+import gc
+import importlib.metadata
+import platform
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchgrid.core.precisions import PRECISIONS
+from benchgrid.core.record import Record
+from benchgrid.core.reference import parts_for
+from benchgrid.core.spec import Spec, includes
+from benchgrid.worker import closer_look, hlo, internals, proofs, timing
+from benchgrid.worker.accuracy import judge
+from benchgrid.worker.answers import Answers, load_part, take_answers
+from benchgrid.worker.channel import Channel
+from benchgrid.worker.compilers import Compiler
+from benchgrid.worker.devices import open_device
+from benchgrid.worker.evidence import variant_proof
+from benchgrid.worker.internals.profiler import Event, events_of
+from benchgrid.worker.models import build_model, checksum, seed_everything
+from benchgrid.worker.work import Work, dispatched_work, fp32_arithmetic
+from benchgrid.worker.workload import Workload
+
+LIBRARIES = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
+
+
+def loaded_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in filter(sys.modules.__contains__, LIBRARIES):
+        versions[name] = str(
+            getattr(sys.modules[name], "__version__", "") or importlib.metadata.version(name)
+        )
+    return versions
+
+
+class Measurement:
+    def __init__(self, spec: Spec, job: dict[str, Any], channel: Channel) -> None:
+        self.spec, self.job, self.channel = spec, job, channel
+        self.precision = PRECISIONS[spec.precision]
+        self.checks_accuracy = includes(spec.measure, "accuracy")
+        self.state = channel.scratch / "state.pt"
+        self.metrics: dict[str, Any] = {}
+        self.record: Record = {"metrics": self.metrics, "samples_ms": [], "notes": []}
+        self.events: list[Event] | None = None
+        self.result: Any = None
+        self.idle: bool | None = None
+
+        cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
+        self.device = open_device(spec.cell.device, spec.backend.xla, cuda_graphs)
+        if self.precision.dtype:
+            self.device.use_arithmetic(spec.precision)
+        channel.enter("building the model")
+        built = build_model(spec)
+        self.record["checksum"] = checksum(built)
+        self.workload = Workload(spec, built, self.precision, self.device)
+        self.compiler = Compiler(spec, channel.scratch)
+
+    def run(self) -> Record:
+        if self.checks_accuracy:
+            self.workload.save_state(self.state)
+        self.warm_up()
+        compiles, tally = self.compiler.activity(), self.compiler.tally()
+        if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
+            self.time()
+        elif self.compiler.uses_xla:
+            self.workload.step()
+        compiles = self.compiler.activity() - compiles
+        steps = len(self.record["samples_ms"]) or 1
+        per_step = {name: (n - tally.get(name, 0)) / steps for name, n in self.compiler.tally().items()}
+        details = self.compiler.describe(per_step)
+        self.metrics.update(details.pop("metrics"))
+        self.record.update(details)
+
+        self.channel.enter("checking")
+        answers = self.check_step()
+        found = self.prove(compiles, self.judge(answers))
+        self.look_closer()
+        return self.conclude(found)
+
+    def warm_up(self) -> None:
+        self.channel.enter("starting the toolchain")
+        start = self.channel.clock()
+        self.compiler.start_toolchain(self.device)
+        self.compiler.attach(self.workload)
+        self.metrics["startup_s"] = self.channel.clock() - start
+        self.channel.enter("warming up")
+        self.warm_up_steps = timing.warm_up(self.workload.step, self.compiler.activity, self.channel.clock)
+        self.record["warm_up"] = [step._asdict() for step in self.warm_up_steps]
+
+    def time(self) -> None:
+        """The launcher says when the host is quiet, and in a comparison whose turn it is."""
+        samples = self.record["samples_ms"]
+        gc.collect()
+        gc.freeze()  # a collection inside a step would walk all that the compiler left behind
+        self.device.reset_peak_memory()
+        order = self.channel.ask("ready", step_ms=self.warm_up_steps[-1].seconds * 1000)
+        while not order.get("stop"):
+            limits = order.get("steps", self.spec.steps), order.get("budget_s", self.spec.budget_s)
+            taken = timing.time_steps(self.workload.step, *limits)
+            samples += taken
+            order = self.channel.ask("timed", samples_ms=taken) or {"stop": True}
+        self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
+        self.metrics["compile_s"] = timing.compile_seconds(self.warm_up_steps, samples)
+
+    def observed_step(self) -> Any:
+        if self.compiler.uses_xla and not self.compiler.uses_dynamo:
+            self.result = self.workload.step()
+            self.idle = self.device.is_idle(self.result)
+            return self.result
+        with torch.autograd.profiler.profile(record_shapes=not self.compiler.uses_xla) as profile:
+            self.result = self.workload.step()
+            self.idle = self.device.is_idle(self.result)
+        self.events = events_of(profile)
+        return self.result
+
+    def check_step(self) -> Answers:
+        """One more step of the code that was timed, from the initial state, with every proof watching."""
+        if not self.checks_accuracy:
+            self.observed_step()
+            return {}
+        self.workload.restore_state(self.state)
+        seed_everything(self.spec.seed)
+        return take_answers(self.workload, self.observed_step)
+
+    def judge(self, answers: Answers) -> str | None:
+        """Adds the accuracy to the record, and returns the checksum of the reference's weights."""
+        if not self.checks_accuracy:
+            return None
+        name = self.spec.precision
+        parts = {part: load_part(Path(self.job["reference"]), part) for part in parts_for([name])}
+        rule = self.precision
+        if name == "native":  # allowed what the arithmetic that it chose for itself is allowed
+            rule = PRECISIONS.get(next(iter(self.work_shares() or {}), name), rule)
+        if (tolerance := self.spec.model["tolerance"]) is not None:
+            rule = replace(rule, tolerance=tolerance)
+        accuracy = self.record["accuracy"] = judge(answers, parts, name, rule)
+        self.record["notes"] += accuracy.pop("notes")
+        return parts[name].note.get("checksum")
+
+    def work_shares(self) -> dict[str, float] | None:
+        if "dtype_shares" not in self.record:
+            work = self.xla_work() if self.compiler.uses_xla else self.torch_work()
+            self.record["dtype_shares"] = work and work.shares()
+        return self.record["dtype_shares"]
+
+    def xla_work(self) -> Work | None:
+        work = self.compiler.hlo_work(self.device.kind()) if self.compiler.hlo_files else None
+        if work and (share := hlo.settle_rounded(work)):
+            self.record["notes"].append(
+                f"{share:.0%} of the work is in operators that a TPU cannot raise to true fp32 "
+                "(einsum, convolution backward); they round their inputs to bf16"
+            )
+        return work
+
+    def torch_work(self) -> Work | None:
+        work = self.events and dispatched_work(self.events, skip_inductor=bool(self.compiler.lowered))
+        if not work:
+            return None
+        work.add(self.compiler.lowered_work)
+        if work.matmul["fp32"] or work.convolution["fp32"]:
+            for kind, real in fp32_arithmetic(self.device.handle).items():
+                counted: Counter[str] = getattr(work, kind)
+                amount = counted.pop("fp32", 0)
+                counted[real] += amount
+        return work
+
+    def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, proofs.Proof]:
+        counters, shares = self.compiler.counters(), self.work_shares()
+        self.metrics["dtype_seen"] = next(iter(shares or {}), None)
+        threads_are_ours = self.spec.auto_env and not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(
+            self.spec.variables
+        )
+        found = {
+            "backend": proofs.backend_proof(self.compiler, self.metrics, self.events),
+            "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
+            "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
+            "precision": proofs.precision_proof(shares, self.precision.expect),
+            "cores": proofs.cores_proof(self.job["cores"], threads_are_ours),
+            "weights": proofs.weights_proof(self.record["checksum"], reference_checksum),
+        }
+        if "outputs" in self.spec.extras:  # before another step can overwrite them
+            closer_look.dump(["outputs"], self.compiler, self.result, Path(self.job["dumps"]))
+        if evidence := variant_proof(self.workload, self.compiler, self.metrics, counters):
+            found["variant"] = evidence._replace(seen=f"{self.spec.cell.variant}: {evidence.seen}")
+        return found
+
+    def look_closer(self) -> None:
+        folder = Path(self.job["dumps"])
+        closer_look.dump(
+            [kind for kind in self.spec.extras if kind != "outputs"], self.compiler, None, folder
+        )
+        if "profile" in self.spec.extras:
+            self.channel.enter("profiling")
+            profile = closer_look.profile(
+                self.workload, self.compiler, self.warm_up_steps[-1].seconds, folder
+            )
+            self.metrics.update(profile.pop("metrics"))
+            self.record["profile"] = profile
+
+    def conclude(self, found: dict[str, proofs.Proof]) -> Record:
+        broken = [proof.seen for proof in found.values() if proof.holds is False]
+        self.record["notes"] += [
+            f"not proven: {proof.seen}" for proof in found.values() if proof.holds is None
+        ]
+        self.record["notes"] += self.compiler.notes
+        if internals.unavailable:
+            self.record["notes"].append(
+                f"this torch lacks what {', '.join(sorted(internals.unavailable))} reads"
+            )
+        if not found["weights"].holds:
+            self.record.pop("accuracy", None)  # the answers were to another question
+        return {
+            **self.record,
+            "status": "invalid" if broken else "ok",
+            "reason": "; ".join(broken),
+            "proofs": {name: proof._asdict() for name, proof in found.items()},
+            "hardware": self.device.name(),
+            "threads": torch.get_num_threads(),
+            "versions": loaded_versions(),
+        }

@@ -1,0 +1,66 @@
+"""Runs one job to its end, and turns an exception into a result."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.files import write_json
+from benchgrid.core.record import OUT_OF_MEMORY, Record
+from benchgrid.core.spec import Spec
+from benchgrid.core.text import one_line
+from benchgrid.worker.channel import Channel
+
+
+def describe_failure(error: BaseException) -> Record:
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    # Compilers put the cause on the line after "backend='inductor' raised:".
+    headline = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
+    reason = one_line(f"{type(error).__name__}: {headline}".rstrip(": "))
+    if isinstance(error, EOFError) and "reading a line" in headline:
+        reason += " (the model asked for input, and a cell has no terminal)"
+    if isinstance(error, ModuleNotFoundError):
+        reason += " (install it in the cell's env)"
+    out_of_memory = isinstance(error, MemoryError) or OUT_OF_MEMORY.search(f"{reason} {error}")
+    return {"status": "oom" if out_of_memory else "error", "reason": reason}
+
+
+def carry_out(job: dict[str, Any], channel: Channel) -> Record:
+    spec = Spec.from_json(job["spec"])
+    channel.enter("importing")
+    if "parts" in job:
+        from benchgrid.worker.reference import compute_reference
+
+        return compute_reference(spec, Path(job["reference"]), job["parts"], channel)
+    from benchgrid.worker.measure import Measurement
+
+    return Measurement(spec, job, channel).run()
+
+
+def serve(job: dict[str, Any]) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # at a time-out the launcher asks where we are
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # the kernel should end us, not the sweep
+    channel = Channel(Path(job["scratch"]))
+    if not channel.connected:
+        # Started by hand: an exception is left to the debugger.
+        print(json.dumps(carry_out(job, channel), indent=1))
+        return
+    try:
+        result = carry_out(job, channel)
+    except Exception as error:
+        traceback.print_exc()
+        result = describe_failure(error)
+    write_json(Path(job["scratch"]) / "result.json", result)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(0)  # tearing torch down takes seconds, and a model's threads could block it

@@ -1,0 +1,66 @@
+"""Shrinks a tensor of any size to a vector that keeps distances.
+
+Each element is added, with a random sign, to one of SIZE sums (a count sketch). The distance between two
+sketches is then that between their tensors, to within a few percent, and unlike a sample it misses no element.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from benchgrid.core.text import digest
+from benchgrid.worker.models import dense
+from benchgrid.worker.trees import named_leaves
+
+SIZE = 1024
+CHUNK = 256 * SIZE
+# Masks use the type's lowest value, whose square would overflow.
+LARGEST = 1e30
+
+
+class Sketch(NamedTuple):
+    shape: tuple[int, ...]
+    values: np.ndarray
+    exact: bool = False
+    """Integers and text have no rounding error to allow for."""
+
+
+@functools.cache
+def signs() -> torch.Tensor:
+    # RandomState's stream is frozen across numpy versions.
+    return torch.from_numpy(np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2.0 - 1)
+
+
+def fold(flat: torch.Tensor) -> np.ndarray:
+    if len(flat) <= SIZE:
+        return flat.double().clamp(-LARGEST, LARGEST).numpy()
+    sums, offsets = torch.zeros(SIZE, dtype=torch.float64), np.random.RandomState(1)
+    for chunk in flat.split(CHUNK):
+        offset = offsets.randint(CHUNK)
+        signed = chunk.double().clamp(-LARGEST, LARGEST) * signs()[offset : offset + len(chunk)]
+        sums += torch.nn.functional.pad(signed, (0, -len(chunk) % SIZE)).view(-1, SIZE).sum(0)
+    return sums.numpy()
+
+
+def as_tensor(leaf: Any) -> torch.Tensor:
+    if isinstance(leaf, str):
+        return torch.tensor(list(bytes.fromhex(digest(leaf))))
+    tensor = dense(leaf if isinstance(leaf, torch.Tensor) else torch.from_numpy(np.array(leaf)))
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def sketch_all(value: Any, name: str) -> dict[str, Sketch]:
+    sketches = {}
+    for path, leaf in named_leaves(value, name):
+        tensor = as_tensor(leaf)
+        flat, shape = tensor.reshape(-1), tuple(tensor.shape)
+        if flat.is_floating_point() and (infinite := flat.isinf()).any():
+            # A masked logit is rightly infinite, so infinities must match, and the rest be close.
+            sketches[f"infinities in {path}"] = Sketch(shape, fold(flat.sign() * infinite), exact=True)
+            flat = flat.masked_fill(infinite, 0)
+        sketches[path] = Sketch(shape, fold(flat), exact=not flat.is_floating_point())
+    return sketches

@@ -1,0 +1,128 @@
+"""Counts arithmetic by type, in dispatched operators and in Inductor's graphs."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from benchgrid.worker.internals import optional
+from benchgrid.worker.internals.inductor import static_size
+from benchgrid.worker.internals.profiler import Event
+
+DTYPES = {torch.float32: "fp32", torch.float64: "fp64", torch.bfloat16: "bf16", torch.float16: "fp16"}
+# The position of the left operand. The right one follows it.
+PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "addmv": 1}
+PRODUCTS |= {"_addmm_activation": 1, "addmm_": 1, "baddbmm_": 1}
+# These take (input, weight), with the weight's rows as outputs.
+LAYERS = re.compile(r"_linear_pointwise|_mkl_linear|mkldnn_linear|mkldnn_rnn_layer")
+ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn|fused)")
+MOVES_DATA = re.compile(
+    r"^_?(to|copy|convert|clone|view|unsafe_view|reshape|expand|permute|transpose|t$|slice|select|narrow|alias"
+    r"|as_strided|squeeze|unsqueeze|flatten|detach|contiguous|empty|resolve|result_type|item|local_scalar"
+    r"|lift|getitem|fill|zero|ones|full|type_as)"
+)
+IN_INDUCTOR = "## Call CompiledFxGraph"
+
+
+@dataclass
+class Work:
+    """Multiply-adds of matmuls and of convolutions, and elements of all other operators, by type."""
+
+    matmul: Counter[str] = field(default_factory=Counter)
+    convolution: Counter[str] = field(default_factory=Counter)
+    other: Counter[str] = field(default_factory=Counter)
+
+    def add(self, more: Work) -> None:
+        for name, counted in vars(more).items():
+            getattr(self, name).update(counted)
+
+    def shares(self) -> dict[str, float]:
+        counted = (self.matmul + self.convolution) or +self.other
+        total = sum(counted.values())
+        return {dtype: round(amount / total, 4) for dtype, amount in counted.most_common()}
+
+    def count(self, operator: str, shapes: list[Any], dtypes: list[str | None], constants: list[Any]) -> bool:
+        """Adds one operator, and says whether it was a matmul or a convolution."""
+        sizes = [math.prod(shape) if all(type(n) is int for n in shape) else 0 for shape in shapes]
+        if operator in PRODUCTS:
+            left = PRODUCTS[operator]
+            columns = shapes[left + 1][-1] if len(shapes[left + 1]) > 1 else 1
+            kind, dtype, amount = self.matmul, dtypes[left], sizes[left] * columns
+        elif operator == "convolution" or operator.startswith("_convolution_"):
+            strides = constants[3] if operator == "convolution" and len(constants) > 3 else None
+            positions = sizes[0] // max(shapes[0][1] * math.prod(strides or [1]), 1)
+            kind, dtype, amount = self.convolution, dtypes[0], positions * max(sizes[1], 1)
+        elif operator == "convolution_backward":
+            kind, dtype, amount = self.convolution, dtypes[0], 2 * sizes[0] // shapes[0][1] * sizes[2]
+        elif ATTENTION.match(operator):
+            passes, keys = (4, shapes[2]) if "backward" in operator else (2, shapes[1])
+            kind, dtype, amount = self.matmul, dtypes[0], passes * sizes[0] * keys[-2]
+        elif LAYERS.match(operator):
+            kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(sizes[1], 1)
+        elif operator == "_cudnn_rnn":
+            kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(sizes[3], 1)
+        else:
+            operands = [(size, dtype) for size, dtype in zip(sizes, dtypes) if dtype]
+            if operands and not MOVES_DATA.match(operator):
+                self.other[max(operands)[1]] += max(operands)[0]
+            return False
+        if dtype:
+            kind[dtype] += amount
+        return True
+
+
+@optional
+def dispatched_work(events: list[Event], skip_inductor: bool) -> Work:
+    work, counted_until = Work(), 0
+    for index, event in enumerate(events):
+        if event.start < counted_until:
+            continue
+        # Autocast calls the same operator again, and the inner call has the types that ran.
+        inner = next((later for later in events[index + 1 : index + 64] if later.name == event.name), None)
+        if "::" not in event.name.split(" ")[0] or (inner and inner.start < event.end):
+            if skip_inductor and event.name.startswith(IN_INDUCTOR):
+                counted_until = event.end
+        elif work.count(event.name.rpartition("::")[2], event.shapes, event.dtypes, event.constants):
+            counted_until = event.end
+    return work
+
+
+@optional
+def graph_work(graph: torch.fx.GraphModule) -> Work:
+    work = Work()
+    for node in graph.graph.nodes:
+        if node.op != "call_function":
+            continue
+        values = [arg.meta.get("val") if isinstance(arg, torch.fx.Node) else None for arg in node.args]
+        tensors = [value if isinstance(value, torch.Tensor) else None for value in values]
+        work.count(
+            getattr(node.target, "__name__", "").split(".")[0],
+            [[] if tensor is None else [static_size(size) for size in tensor.shape] for tensor in tensors],
+            [None if tensor is None else DTYPES.get(tensor.dtype) for tensor in tensors],
+            list(node.args),
+        )
+    return work
+
+
+def fp32_arithmetic(device: torch.device) -> dict[str, str]:
+    """How many bits fp32 matmuls and convolutions really keep here. Their operands' types do not say."""
+    # The identity passes each value through. tf32 keeps 10 bits of the fraction, and bf16 keeps 7.
+    value, size = 1 + 2**-9 + 2**-16, 256 if device.type == "cuda" else 64
+    options = {"device": device, "dtype": torch.float32}
+    identity = torch.eye(size, **options)
+    kernel = torch.nn.functional.pad(identity[:, :, None, None], (1, 1, 1, 1))
+    images = torch.full((8 if device.type == "cuda" else 2, size, 32, 32), value, **options)
+    results = {
+        "matmul": torch.full((size, size), value, **options) @ identity,
+        "convolution": torch.nn.functional.conv2d(images, kernel, padding=1),
+    }
+    errors = {kind: abs(result.double().mean().item() - value) for kind, result in results.items()}
+    return {
+        kind: "fp32" if error < 2**-17 else "tf32" if error < 2**-10 else "bf16"
+        for kind, error in errors.items()
+    }
