@@ -6,9 +6,11 @@ rule aggregate_records:
     input:
         sweep.measurements,
     output:
-        touch(sweep.work + "/{call}/aggregate.done"),
+        touch(sweep.pattern("aggregate.done")),
     log:
-        sweep.work + "/{call}/aggregate.log",
+        sweep.pattern("aggregate.log"),
+    conda:
+        sweep.active_env
     params:
         job=sweep.job_command,
     shell:
@@ -20,9 +22,11 @@ rule diff_baseline:
     input:
         rules.aggregate_records.output,
     output:
-        touch(sweep.work + "/{call}/diff.done"),
+        touch(sweep.pattern("diff.done")),
     log:
-        sweep.work + "/{call}/diff.log",
+        sweep.pattern("diff.log"),
+    conda:
+        sweep.active_env
     params:
         job=sweep.job_command,
     shell:
@@ -34,9 +38,11 @@ rule plot_results:
     input:
         rules.diff_baseline.output,
     output:
-        touch(sweep.work + "/{call}/plot.done"),
+        touch(sweep.pattern("plot.done")),
     log:
-        sweep.work + "/{call}/plot.log",
+        sweep.pattern("plot.log"),
+    conda:
+        sweep.active_env
     params:
         job=sweep.job_command,
     shell:

@@ -3,12 +3,15 @@
 
 
 rule build_env:
+    output:
+        touch(sweep.pattern("env/{job}.done")),
+    log:
+        sweep.pattern("env/{job}.log"),
+    priority: sweep.priority
     """Build an env from its requirements, on the submitting host: nodes may have no network."""
     localrule: True
-    output:
-        touch(sweep.work + "/{call}/env/{job}.done"),
-    log:
-        sweep.work + "/{call}/env/{job}.log",
+    conda:
+        sweep.active_env
     params:
         job=sweep.job_command,
     shell:
@@ -20,9 +23,12 @@ rule compute_reference:
     input:
         sweep.prerequisites,
     output:
-        touch(sweep.work + "/{call}/reference/{job}.done"),
+        touch(sweep.pattern("reference/{job}.done")),
     log:
-        sweep.work + "/{call}/reference/{job}.log",
+        sweep.pattern("reference/{job}.log"),
+    priority: sweep.priority
+    conda:
+        sweep.active_env
     params:
         job=sweep.job_command,
     shell:
@@ -34,9 +40,12 @@ rule measure_cell:
     input:
         sweep.prerequisites,
     output:
-        touch(sweep.work + "/{call}/cell/{job}.done"),
+        touch(sweep.pattern("cell/{job}.done")),
     log:
-        sweep.work + "/{call}/cell/{job}.log",
+        sweep.pattern("cell/{job}.log"),
+    priority: sweep.priority
+    conda:
+        sweep.active_env
     params:
         job=sweep.job_command,
     shell:

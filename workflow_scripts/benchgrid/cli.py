@@ -10,7 +10,7 @@ from benchgrid import conclude
 from benchgrid.analysis.merge import gather, merge
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
-from benchgrid.core.errors import UsageError, choose
+from benchgrid.core.errors import UsageError, choose, describe
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import GATEABLE
 from benchgrid.core.run import Run
@@ -138,11 +138,9 @@ def main() -> int:
     options = make_parser().parse_args()
     try:
         return options.command(options)
-    except UsageError as error:
-        print(f"benchgrid: {error}", file=sys.stderr)
-    except OSError as error:
-        print(f"benchgrid: {error.filename}: {error.strerror}.", file=sys.stderr)
-    return 2
+    except (UsageError, OSError) as error:
+        print(f"benchgrid: {describe(error)}", file=sys.stderr)
+        return 2
 
 
 if __name__ == "__main__":

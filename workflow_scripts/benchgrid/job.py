@@ -10,24 +10,24 @@ from typing import Any
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from benchgrid.core.errors import UsageError
+from benchgrid.core.errors import UsageError, describe
 from benchgrid.core.record import FINISHED
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.launch.guardian import AbandonedError
+from benchgrid.report.progress import REFERENCE, announce, post
 
 FEED = "finished"
 
 
 def measure(task: dict[str, Any], feed: Path) -> bool:
     from benchgrid.launch.cell import measure_cell
-    from benchgrid.report.progress import announce
 
     record = measure_cell(
         Slot(Path(task["root"]), Spec.from_json(task["spec"]), task["replicate"]), task["settings"]
     )
     samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
-    detail = f"{statistics.median(samples):9.3f} ms" if samples else ""
+    detail = f"{statistics.median(samples):.4g} ms" if samples else ""
     announce(feed, task["label"], record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
     return record["status"] in FINISHED
 
@@ -47,14 +47,15 @@ def conclude(stage: str, run: Run) -> None:
 
 def main(kind: str, stamp: Path) -> bool:
     task = json.loads(stamp.with_suffix(".json").read_bytes())
+    feed = stamp.parent.parent / FEED
     if kind == "cell":
-        return measure(task, stamp.parent.parent / FEED)
+        return measure(task, feed)
     if kind == "reference":
         from benchgrid.launch.reference import compute_reference
 
-        compute_reference(
-            Path(task["root"]), Spec.from_json(task["spec"]), task["precisions"], task["settings"]
-        )
+        spec = Spec.from_json(task["spec"])
+        compute_reference(Path(task["root"]), spec, task["precisions"], task["settings"])
+        post(feed, REFERENCE, f"{spec.cell.model} {spec.cell.mode} b{spec.cell.batch_size}")
     elif kind == "env":
         from benchgrid.launch.build_env import build_env
 
@@ -72,4 +73,4 @@ if __name__ == "__main__":
     except (KeyboardInterrupt, AbandonedError):
         sys.exit(130)
     except (UsageError, OSError) as error:
-        sys.exit(str(error))
+        sys.exit(describe(error))

@@ -1,6 +1,7 @@
 """Which jobs a call of the workflow needs: only those for cells with no good record."""
 
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,8 @@ class Job:
     """All that the job's process is told."""
     after: list[str] = field(default_factory=list)
     label: str = ""
+    position: int = 0
+    """Earlier ones start first."""
 
 
 @dataclass
@@ -33,6 +36,11 @@ class Jobs:
     @property
     def cells(self) -> dict[str, Job]:
         return {name: job for name, job in self.by_name.items() if name.startswith("cell/")}
+
+    def notices(self) -> Iterator[str]:
+        yield from (f"{path} is damaged, so its cell is measured again." for path in self.damaged)
+        if envs := [job.label for name, job in self.by_name.items() if name.startswith("env/")]:
+            yield f"Building the env {', '.join(envs)} takes some minutes, once."
 
 
 def is_failure(record: Record, slot: Slot) -> bool:
@@ -95,9 +103,11 @@ def needed_jobs(run: Run, envs: dict[str, Env], baseline: Baseline | None, every
             )
         if spec.reference in lacking:
             name = f"reference/{slug(spec.cell.model)}-{spec.reference.rpartition('/')[2]}"
-            jobs.by_name.setdefault(name, Job({**task, "precisions": lacking[spec.reference]}, after))
+            jobs.by_name.setdefault(
+                name, Job({**task, "precisions": lacking[spec.reference]}, after, position=index)
+            )
             after = [name]
         label = spec.cell.label + (f" #{slot.replicate}" if len(run.plan.replicates) > 1 else "")
         name = f"cell/{index}-{slug(spec.cell.model)}-{slug(spec.cell.backend)}-{spec.cell.precision}"
-        jobs.by_name[name] = Job({**task, "replicate": slot.replicate, "label": label}, after, label)
+        jobs.by_name[name] = Job({**task, "replicate": slot.replicate, "label": label}, after, label, index)
     return jobs

@@ -9,6 +9,7 @@ import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,18 @@ from benchgrid import conclude
 from benchgrid.analysis.expectations import load_expectations
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
-from benchgrid.core.errors import UsageError
+from benchgrid.baselines.table import Baseline
+from benchgrid.core.errors import UsageError, describe
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import FAILURES
 from benchgrid.core.text import count, digest
 from benchgrid.job import FEED
-from benchgrid.jobs import Jobs, needed_jobs
+from benchgrid.jobs import Job, Jobs, needed_jobs
 from benchgrid.report import terminal
 from benchgrid.report.progress import Progress
 from benchgrid.report.wording import typed
 
+WORK = Path(".snakemake/benchgrid")
 STAGES = ("aggregate", "diff", "plot")
 JOB_EVENTS = {
     "workflow_started",
@@ -35,28 +38,11 @@ JOB_EVENTS = {
     "job_error",
     "progress",
     "run_info",
-    "shellcmd",
 }
 CHATTER = (
-    *(
-        "Assuming unrestricted",
-        "Building DAG",
-        "Using shell",
-        "Provided ",
-        "Rules claiming",
-        "Select jobs",
-        "Execute ",
-        "Touching output",
-        "Waiting for",
-    ),
-    *(
-        "Conda environments",
-        "Singularity containers",
-        "RuleException",
-        "Exiting because a job",
-        "Shutting down",
-    ),
-    *("At least one job", "Complete log", "Removing output", "Will exit after", "Excluding", "Unlimited"),
+    *("Assuming unrestricted", "Building DAG", "Using shell", "Provided ", "Rules claiming", "Select jobs"),
+    *("Execute ", "Touching output", "Conda environments", "Singularity containers", "RuleException"),
+    *("Exiting because a job", "Shutting down", "At least one job", "Complete log", "Removing output"),
 )
 
 
@@ -69,19 +55,8 @@ def plain_errors() -> Iterator[None]:
     """sys.exit prints a message alone, where Snakemake would add a stack to an exception."""
     try:
         yield
-    except UsageError as error:
-        sys.exit(f"benchgrid: {error}")
-    except OSError as error:
-        sys.exit(
-            f"benchgrid: {error.filename or 'cannot go on'}: {error.strerror}. Mend that, and type the command again."
-        )
-
-
-def is_news(record: logging.LogRecord) -> bool:
-    """Our line for each cell takes the place of Snakemake's blocks."""
-    return getattr(record, "event", None) not in JOB_EVENTS and not str(record.msg).lstrip().startswith(
-        CHATTER
-    )
+    except (UsageError, OSError) as error:
+        sys.exit(f"benchgrid: {describe(error)}")
 
 
 def typed_command() -> list[str]:
@@ -92,101 +67,136 @@ def typed_command() -> list[str]:
 
 
 class Workflow:
-    work = ".snakemake/benchgrid"
-
     def __init__(self, snakemake: Any, config: Mapping[str, Any]) -> None:
-        self.jobs, self.call = Jobs(), "node"
+        self.snakemake, self.call = snakemake, "node"
         # A cluster's job parses the Snakefile again, and needs only its task file.
-        if snakemake.is_main_process:
-            self.targets = set(getattr(snakemake.dag_settings, "targets", ())) or {"all"}
-            with plain_errors():
-                self._plan(snakemake, config)
-
-    def _plan(self, snakemake: Any, given: Mapping[str, Any]) -> None:
+        if not snakemake.is_main_process:
+            return
         from benchgrid.grid.config import load_config
         from benchgrid.grid.plan import make_plan
 
-        config = load_config(given, [Path(path) for path in snakemake.overwrite_configfiles], sys.argv)
-        planning = make_plan(config, typed_command())
-        self.run = planning.run
-        if not (
-            snakemake.output_settings.verbose or snakemake.dryrun or snakemake.output_settings.printshellcmds
-        ):
-            logging.getLogger("snakemake.logging").addFilter(is_news)
-        settings = self.run.plan.settings
-        self.updating = locate.to_write(settings) if "update_baseline" in self.targets else None
-        is_new = self.updating and not self.updating.exists() and settings["baseline"] is not None
-        location = None if is_new else locate.to_read(settings)
-        if location and location.path.resolve() == self.run.root.resolve():
-            raise config.refuse(
-                "baseline", "a run cannot be its own baseline. Give this one another name: run=NAME."
-            )
-        baseline = load_expectations(location) if location else None
+        with plain_errors():
+            self.config = load_config(config, list(map(Path, snakemake.overwrite_configfiles)), sys.argv)
+            self.planning = make_plan(self.config, typed_command())
+        self.run = self.planning.run
         self.run_key = digest(str(self.run.root.resolve()))
         self.call = f"{self.run_key}-{uuid.uuid4().hex[:8]}"
-        if not self.targets <= {"plan", "report"}:
-            forced = getattr(snakemake.dag_settings, "forceall", False)
-            self.jobs = needed_jobs(
-                self.run, planning.axes.envs, None if config.retry == "failed" else baseline, forced
-            )
-        say(*self._opening(), *(f"Note: {notice}" for notice in planning.notices))
+        logging.getLogger("snakemake.logging").addFilter(self._is_news)
 
-    def _opening(self) -> Iterator[str]:
-        plan, jobs = self.run.plan, self.jobs
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        """Our line for each cell takes the place of Snakemake's blocks."""
+        output = self.snakemake.output_settings
+        if output.verbose or output.printshellcmds or self.snakemake.dryrun:
+            return True
+        return getattr(record, "event", None) not in JOB_EVENTS and not str(record.msg).lstrip().startswith(
+            CHATTER
+        )
+
+    # Snakemake knows its targets only after parsing, so all that depends on them is worked out on first use.
+
+    @property
+    def targets(self) -> set[str]:
+        return set(self.snakemake.dag_settings.targets) or {"all"}
+
+    @cached_property
+    def updating(self) -> Path | None:
+        return locate.to_write(self.run.plan.settings) if "update_baseline" in self.targets else None
+
+    def _baseline(self) -> Baseline | None:
+        if self.updating and self.config.baseline and not self.updating.exists():
+            return None
+        location = locate.to_read(self.run.plan.settings)
+        if location and location.path.resolve() == self.run.root.resolve():
+            raise self.config.refuse(
+                "baseline", "a run cannot be its own baseline. Rename this one: run=NAME."
+            )
+        return load_expectations(location) if location else None
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        jobs = Jobs()
+        if not self.snakemake.is_main_process or self.snakemake.dag_settings is None:
+            return jobs
+        with plain_errors():
+            baseline = self._baseline()
+            if not self.targets <= {"plan", "report"}:
+                expected = None if self.config.retry == "failed" else baseline
+                jobs = needed_jobs(
+                    self.run, self.planning.axes.envs, expected, self.snakemake.dag_settings.forceall
+                )
+        notes = [*self.planning.notices, *jobs.notices()]
+        say(self._opening(jobs), *(f"Note: {note}" for note in notes))
+        return jobs
+
+    def _opening(self, jobs: Jobs) -> str:
+        plan = self.run.plan
         parts = {
             "to measure": len(jobs.cells),
             "already measured": jobs.reused,
             "failed as expected (retry=failed runs them again)": jobs.expected,
             "skipped": sum(not planned.spec for planned in plan.cells),
         }
-        shard = " (shard {}/{})".format(*plan.shard) if plan.shard else ""
-        each = f", {len(plan.replicates)} processes each" if len(plan.replicates) > 1 else ""
-        head = f"benchgrid: {count(len(plan.cells), 'cell')} of {plan.settings['suite']} on {plan.settings['device']}"
-        yield ": ".join(
-            filter(None, [head + shard + each, ", ".join(f"{n} {words}" for words, n in parts.items() if n)])
-        )
-        yield from (f"Note: {path} is damaged, so its cell is measured again." for path in jobs.damaged)
-        if envs := [job.label for name, job in jobs.by_name.items() if name.startswith("env/")]:
-            yield f"Note: building the env {', '.join(envs)} first takes some minutes, once."
+        head = f"{count(len(plan.cells), 'cell')} of {plan.settings['suite']} on {plan.settings['device']}"
+        head += " (shard {}/{})".format(*plan.shard) if plan.shard else ""
+        head += f", {len(plan.replicates)} processes each" if len(plan.replicates) > 1 else ""
+        work = ", ".join(f"{number} {words}" for words, number in parts.items() if number)
+        return ": ".join(filter(None, ["benchgrid", head, work]))
 
     def stamps(self, *names: str) -> list[str]:
-        return [f"{self.work}/{self.call}/{name}.done" for name in names]
+        return [f"{WORK}/{self.call}/{name}.done" for name in names]
+
+    def pattern(self, name: str) -> str:
+        """Of a rule's file. The call is a wildcard, so that a cluster's job is told it."""
+        return f"{WORK}/{{call}}/{name}"
 
     def measurements(self, wildcards: Any) -> list[str]:
         return self.stamps(*self.jobs.cells)
 
-    def prerequisites(self, wildcards: Any) -> list[str]:
+    def _job(self, wildcards: Any) -> Job:
         names = (f"{kind}/{wildcards.job}" for kind in ("cell", "reference"))
-        return self.stamps(
-            *next((self.jobs.by_name[name].after for name in names if name in self.jobs.by_name), [])
-        )
+        return next((self.jobs.by_name[name] for name in names if name in self.jobs.by_name), Job({}))
+
+    def prerequisites(self, wildcards: Any) -> list[str]:
+        return self.stamps(*self._job(wildcards).after)
+
+    def priority(self, wildcards: Any) -> int:
+        return len(self.jobs.by_name) - self._job(wildcards).position
+
+    # The next two are functions, because Snakemake would read braces in a plain path as wildcards.
 
     def job_command(self, wildcards: Any) -> list[str]:
-        # A function, because Snakemake would read braces in a plain parameter as wildcards.
         return [sys.executable, str(PACKAGE / "job.py")]
 
+    def active_env(self, wildcards: Any) -> str:
+        return sys.prefix
+
+    def _lock_run(self) -> None:
+        self.run.root.mkdir(parents=True, exist_ok=True)
+        self._lock = open(self.run.root / ".lock", "a")  # noqa: SIM115
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another sweep is writing to {self.run.root}. Wait, or set run=NAME.") from None
+
     def start(self) -> None:
+        tasks = {name: job.task for name, job in self.jobs.by_name.items()}
+        tasks |= {stage: {"root": str(self.run.root)} for stage in STAGES}
+        self.folder = WORK / self.call
         with plain_errors():
-            self.run.root.mkdir(parents=True, exist_ok=True)
-            self._lock = open(self.run.root / ".lock", "a")  # noqa: SIM115
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(
-                    f"another sweep is writing to {self.run.root}. Wait for it, or set run=NAME."
-                ) from None
-            for stale in Path(self.work).glob(f"{self.run_key}-*"):
+            self._lock_run()
+            for stale in WORK.glob(f"{self.run_key}-*"):
                 shutil.rmtree(stale, ignore_errors=True)
-            self.folder = Path(self.work) / self.call
             if self.targets == {"plan"} and (self.run.root / "results.csv").exists():
                 self.run.write_plan_table()  # the stored plan still describes those results
             else:
                 self.run.save()
-            tasks = {name: job.task for name, job in self.jobs.by_name.items()}
-            for name, task in (tasks | {stage: {"root": str(self.run.root)} for stage in STAGES}).items():
+            for name, task in tasks.items():
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / f"{name}.json").write_text(json.dumps(task))
-        self.progress = Progress(self.folder / FEED, [job.label for job in self.jobs.cells.values()])
+        references = sum(name.startswith("reference/") for name in tasks)
+        self.progress = Progress(
+            self.folder / FEED, [job.label for job in self.jobs.cells.values()], references
+        )
         self.progress.start()
 
     def _faults(self) -> list[str]:
@@ -197,8 +207,9 @@ class Workflow:
     def finish(self) -> None:
         self.progress.end()
         with plain_errors():
-            lines, failed = (list(terminal.plan_lines(self.run.plan, self.run.root)), False)
-            if self.targets != {"plan"}:
+            if self.targets == {"plan"}:
+                lines, failed = list(terminal.plan_lines(self.run.plan, self.run.root)), False
+            else:
                 lines, failed = self._conclude()
             say(*self._faults(), *lines)
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -210,9 +221,7 @@ class Workflow:
         if "aggregate" in undone:
             conclude.aggregate(run, results)
         if self.updating:
-            acceptance = conclude.update_baseline(
-                run, results, self.updating, run.plan.settings["accept_lost"]
-            )
+            acceptance = conclude.update_baseline(run, results, self.updating, self.config.accept_lost)
             lines += ["", *terminal.acceptance_lines(acceptance, self.updating, "accept_lost=true")]
         diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
         if "diff" in undone or self.updating:

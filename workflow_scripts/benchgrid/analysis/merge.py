@@ -59,7 +59,7 @@ def check_alike(runs: list[tuple[str, Run]]) -> None:
                 other, fingerprint = seen.setdefault(planned.cell, (name, planned.spec.fingerprint))
                 if fingerprint != planned.spec.fingerprint:
                     raise UsageError(
-                        f"{other} and {name} conflict: they were made with different settings, model source or "
+                        f"{other} and {name} conflict: they have different settings, model source or "
                         f"packages for {planned.cell.label}. Run all shards from one commit and config."
                     )
 
@@ -83,8 +83,8 @@ def join(runs: list[tuple[str, Run]]) -> tuple[Plan, dict[Cell, Run]]:
                 if theirs["status"] != "missing":
                     metric = next(metric for metric in ours if ours[metric] != theirs[metric])
                     raise UsageError(
-                        f"{other_name} and {name} conflict: {planned.cell.label} has {metric} {theirs[metric]} "
-                        f"in one and {ours[metric]} in the other. Leave one of them out."
+                        f"{other_name} and {name} conflict: {planned.cell.label} has {metric} "
+                        f"{theirs[metric]} in one and {ours[metric]} in the other. Leave one of them out."
                     )
             grid[planned.cell], owners[planned.cell] = planned, (name, run)
     absent = sorted({planned.shard for cell, planned in grid.items() if cell not in owners})

@@ -137,15 +137,15 @@ def read_baseline(path: Path) -> Baseline:
             baseline.closing.append(as_comment(line, delimiter))
             continue
         try:
+            remark = next((i for i, field in enumerate(fields) if re.search(r"(^|\s)#(\s|$)", field)), None)
+            if remark is not None and remark < len(columns) and columns[remark] in GATEABLE:
+                value, _, comment = delimiter.join(fields[remark:]).partition("#")
+                fields = [*fields[:remark], value.strip()]
+                baseline.closing.append(f"#{comment}")
             if any(fields[len(columns) :]):
                 raise ValueError(
                     f"{len(fields)} fields under {len(columns)} columns. Quote text that holds '{delimiter}'."
                 )
-            remark = next((i for i, field in enumerate(fields) if re.search(r"(^|\s)#(\s|$)", field)), None)
-            if remark is not None and columns[remark] in GATEABLE:
-                value, _, comment = delimiter.join(fields[remark:]).partition("#")
-                fields = [*fields[:remark], value.strip()]
-                baseline.closing.append(f"#{comment}")
             row = parse_row(dict(zip(columns, fields, strict=False)))
         except ValueError as problem:
             problems.append(f"{path}, line {line_number}: {problem}")

@@ -12,6 +12,12 @@ class UsageError(Exception):
     """Bad input. Its message is shown alone, without a traceback."""
 
 
+def describe(error: UsageError | OSError) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part) + "."
+
+
 def suggest(word: object, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid word, or else the choices."""
     by_folded = {name.casefold(): name for name in valid}

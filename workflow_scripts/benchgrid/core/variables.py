@@ -106,7 +106,7 @@ def warnings_for(variables: Mapping[str, str]) -> Iterator[str]:
         if name.startswith("XLA_") and value in ("True", "TRUE", "yes", "on"):
             yield f"{name}={value} counts as false in torch_xla. Write 1."
         if name == "XLA_FLAGS" and any(not flag.startswith("--") for flag in value.split()):
-            yield f"XLA_FLAGS={value}: XLA stops reading at the first word without dashes. Start each with --."
+            yield f"XLA_FLAGS={value}: XLA stops at the first word without dashes. Start each with --."
 
 
 def markdown_table() -> str:

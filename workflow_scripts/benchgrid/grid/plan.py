@@ -18,7 +18,7 @@ from benchgrid.grid.specs import SpecMaker
 from benchgrid.grid.suite import Suite, find_suite, in_scope, load_suite
 
 STORED_SETTINGS = {"replicates", "timeout", "memory_limit_mb", "lock_clocks", "measure", "baseline", "gate"}
-STORED_SETTINGS |= {"accept_lost", "artifact"}
+STORED_SETTINGS |= {"artifact"}
 
 
 @dataclass

@@ -14,7 +14,7 @@ import zlib
 from pathlib import Path
 
 REGISTERED_BACKEND = re.compile(
-    r'^@register_\w*backend\s+def (\w+)|^@?register_\w*backend\(\s*name="(\w+)"', re.MULTILINE
+    r'^@register_\w*backend\s+(?:@.*\s+)*def (\w+)|^@?register_\w*backend\(\s*name="(\w+)"', re.MULTILINE
 )
 SOURCE_BUILDS = ("torch", "torch_xla", "torchvision", "triton", "timm", "transformers")
 

@@ -31,15 +31,16 @@ class Loader(yaml.SafeLoader):
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
-    def construct_decimal(self, node: yaml.ScalarNode) -> Decimal:
-        number = Decimal(self.construct_yaml_float(node))
-        number.text = node.value
-        return number
+
+def construct_decimal(loader: Loader, node: Any) -> Decimal:
+    number = Decimal(loader.construct_yaml_float(node))
+    number.text = node.value
+    return number
 
 
 Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d[\d.]*[eE][-+]?\d+$"), None)
-Loader.add_constructor("tag:yaml.org,2002:float", Loader.construct_decimal)
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
+Loader.add_constructor("tag:yaml.org,2002:float", construct_decimal)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def load_mapping(path: Path) -> dict[str, Any]:

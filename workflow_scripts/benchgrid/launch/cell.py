@@ -4,10 +4,11 @@ import os
 import platform
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, Record
@@ -86,7 +87,7 @@ class CellProcess:
 
     def prepare(self) -> Event | None:
         """Waits until the worker is ready to be timed. None means that it has ended."""
-        watch = Watch(self.cores, self.worker.cpu_seconds)
+        watch = Watch(usable_cores(), self.worker.cpu_seconds)
         ready = self.worker.next_event()
         if ready:
             self.conditions["load_while_compiling"] = watch.other_load()
@@ -96,13 +97,13 @@ class CellProcess:
     def time(self, **limits: float) -> list[float] | None:
         self.worker.order(go=True, **limits)
         answer = self.worker.next_event()
-        return answer and answer["samples_ms"]
+        return answer["samples_ms"] if answer else None
 
     @contextmanager
     def steady_host(self) -> Iterator[None]:
-        locked = locked_clocks(self.cores, self.gpu) if self.settings["lock_clocks"] else nullcontext([])
-        with self.worker.turns.alone(), locked as problems:
-            self.notes += problems
+        with self.worker.turns.alone(), ExitStack() as stack:
+            if self.settings["lock_clocks"]:
+                self.notes += stack.enter_context(locked_clocks(self.cores, self.gpu))
             yield
 
     def finish(self) -> Record:

@@ -26,7 +26,8 @@ def table(cells: list[Judged]) -> list[str]:
 
 
 def folded(title: str, lines: list[str]) -> list[str]:
-    kept, size = [], 0
+    kept: list[str] = []
+    size = 0
     for line in lines:
         size += len(line)
         if size > FOLDED_CHARACTERS:

@@ -23,8 +23,9 @@ BAR_INCHES, TALLEST_INCHES = 0.19, 120
 
 
 def read_results(path: Path) -> pd.DataFrame:
-    text = dict.fromkeys([*KEY_COLUMNS, "status", "accuracy", "hardware"], unguard)
-    frame = pd.read_csv(path, converters=text).fillna(dict.fromkeys(text, ""))
+    text = [*KEY_COLUMNS, "status", "accuracy", "hardware"]
+    frame = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
+    frame[text] = frame[text].fillna("").map(unguard)
     frame = frame[frame.groupby(["mode", "precision", "backend", "variant", "env"]).status.transform(tried)]
 
     def with_varying(first: str, others: list[str], within: list[str]) -> pd.Series:
@@ -74,7 +75,7 @@ def draw_panel(
                     "black",
                 )
             side = -1 if x < origin else 1
-            options = {
+            options: dict = {
                 "xytext": (3 * side, 0),
                 "textcoords": "offset points",
                 "fontsize": 7.5,
@@ -103,7 +104,7 @@ def draw_panel(
 
 def bar_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
     # Colours follow the whole run's series, so that a backend has one colour in every plot.
-    styles = {
+    styles: dict[str, dict] = {
         name: {
             "facecolor": COLOURS[index % 7],
             "hatch": HATCHES[index // 7 % 4],

@@ -9,18 +9,21 @@ from benchgrid.core.record import Record
 from benchgrid.core.text import one_line
 
 POLL_S = 0.25
+REFERENCE = "reference"
+
+
+def post(feed: Path, word: str, label: str, detail: str = "") -> None:
+    """Called by a job, on whichever host it ran."""
+    with open(feed, "a", encoding="utf-8") as file:
+        file.write(f"{word}\t{label}\t{one_line(detail, 110)}\n")
 
 
 def announce(feed: Path, label: str, record: Record, detail: str) -> None:
-    """Called by a job, on whichever host it ran."""
     accuracy = record.get("accuracy", {})
     word = record["status"]
     if word == "ok" and accuracy.get("verdict", "pass") != "pass":
         word = "inaccurate" if accuracy["verdict"] == "fail" else accuracy["verdict"]
-    with open(feed, "a", encoding="utf-8") as file:
-        file.write(
-            f"{word}\t{label}\t{one_line(record['reason'] or accuracy.get('reason') or detail, 110)}\n"
-        )
+    post(feed, word, label, record["reason"] or accuracy.get("reason") or detail)
 
 
 def time_left(seconds: float) -> str:
@@ -30,10 +33,11 @@ def time_left(seconds: float) -> str:
 
 
 class Progress(threading.Thread):
-    def __init__(self, feed: Path, labels: list[str]) -> None:
+    def __init__(self, feed: Path, labels: list[str], references: int) -> None:
         super().__init__(daemon=True)
         self.feed, self.total, self.width = feed, len(labels), max(map(len, labels), default=0)
-        self.finished = 0
+        self.finished = self.references_finished = 0
+        self.jobs = self.total + references
         self._started_at = time.monotonic()
         self._ending = threading.Event()
         feed.touch()
@@ -48,8 +52,13 @@ class Progress(threading.Thread):
                     self.show(*line.split("\t", 2))
 
     def show(self, word: str, label: str = "", detail: str = "") -> None:
+        if word == REFERENCE:
+            self.references_finished += 1
+            print(f"{'':{2 * len(str(self.total)) + 3}} reference for {label}", file=sys.stderr, flush=True)
+            return
         self.finished += 1
-        remaining = (time.monotonic() - self._started_at) / self.finished * (self.total - self.finished)
+        done = self.finished + self.references_finished
+        remaining = (time.monotonic() - self._started_at) / done * (self.jobs - done)
         left = f"  (about {time_left(remaining)} left)" if self.finished < self.total else ""
         counter = f"[{self.finished:>{len(str(self.total))}}/{self.total}]"
         print(

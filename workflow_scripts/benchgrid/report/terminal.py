@@ -83,7 +83,8 @@ def diff_lines(diff: Diff, root: Path) -> Iterator[str]:
     for judged in diff.cells:
         if not (judged.fails or judged.changes or judged.result.sound) and judged.result.planned.spec:
             excuse = "flaky" if judged.flaky else "expected"
-            yield f"{excuse} {judged.result.outcome}  {judged.result.cell.label}: {judged.result.row['reason']}"
+            result = judged.result
+            yield f"{excuse} {result.outcome}  {result.cell.label}: {result.row['reason']}"
     against = f"against {diff.location.path.name}" if diff.location else "with no baseline"
     yield f"{'Failed' if diff.fails else 'Passed'} {against}: {tally(diff)}."
 

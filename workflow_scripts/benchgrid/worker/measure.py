@@ -22,6 +22,7 @@ from benchgrid.worker.accuracy import judge
 from benchgrid.worker.answers import Answers, load_part, take_answers
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.compilers import Compiler
+from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.evidence import variant_proof
 from benchgrid.worker.internals.profiler import Event, events_of
@@ -67,6 +68,7 @@ class Measurement:
         if self.checks_accuracy:
             self.workload.save_state(self.state)
         self.warm_up()
+        confine_to(self.job["cores"])  # only now, so that cells can prepare side by side on other cores
         compiles, tally = self.compiler.activity(), self.compiler.tally()
         if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
             self.time()

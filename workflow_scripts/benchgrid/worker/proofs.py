@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from benchgrid.core.text import count
 from benchgrid.worker.compilers import Compiler
+from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.internals import dynamo, xla
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.timing import WarmUpStep
@@ -81,19 +80,14 @@ def steady_proof(warm_up: list[WarmUpStep], compiles_while_timed: int, idle: boo
 
 
 def cores_proof(cores: list[int], threads_are_ours: bool) -> Proof:
-    if hasattr(os, "sched_getaffinity"):
-        used: set[int] = set()
-        for task in Path("/proc/self/task").iterdir():
-            try:
-                used |= os.sched_getaffinity(int(task.name))
-            except ProcessLookupError:
-                continue
-        if used != set(cores):
-            return Proof(False, f"its threads may use cores {sorted(used)}, not {cores}")
+    used = cores_in_use()
+    if used and used != set(cores):
+        return Proof(False, f"its threads may use cores {sorted(used)}, not {cores}")
     threads = torch.get_num_threads()
     if threads_are_ours and threads != len(cores):
         return Proof(False, f"torch uses {count(threads, 'thread')} on {count(len(cores), 'core')}")
-    return Proof(True, f"every thread is confined to {count(len(cores), 'core')}; torch uses {threads}")
+    confined = f"every thread is confined to cores {cores}" if used else "this system cannot confine threads"
+    return Proof(True, f"{confined}, and torch uses {count(threads, 'thread')}")
 
 
 def weights_proof(own: str, references: str | None) -> Proof:

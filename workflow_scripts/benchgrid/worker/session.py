@@ -17,6 +17,7 @@ from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import one_line
 from benchgrid.worker.channel import Channel
+from benchgrid.worker.cores import confine_to
 
 
 def describe_failure(error: BaseException) -> Record:
@@ -34,6 +35,8 @@ def describe_failure(error: BaseException) -> Record:
 
 def carry_out(job: dict[str, Any], channel: Channel) -> Record:
     spec = Spec.from_json(job["spec"])
+    if not spec.auto_env:
+        confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
     channel.enter("importing")
     if "parts" in job:
         from benchgrid.worker.reference import compute_reference

@@ -1,7 +1,7 @@
 """Shrinks a tensor of any size to a vector that keeps distances.
 
 Each element is added, with a random sign, to one of SIZE sums (a count sketch). The distance between two
-sketches is then that between their tensors, to within a few percent, and unlike a sample it misses no element.
+sketches is that between their tensors, to within a few percent. Unlike a sample, it misses no element.
 """
 
 from __future__ import annotations

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -22,8 +21,6 @@ def import_benchgrid() -> None:
 def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_bytes())
     del sys.argv[1:]  # some models parse the command line
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, job["cores"])  # before any library sizes a thread pool
     import_benchgrid()
     from benchgrid.worker.session import serve
 

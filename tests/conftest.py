@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchgrid.core.variables import changes_a_cell
+from projects import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for name in [*filter(changes_a_cell, os.environ), "BENCHGRID_RUN"]:
+    os.environ.pop(name, None)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """For a sweep that several tests look at."""
+    return Project(tmp_path_factory.mktemp("project"))

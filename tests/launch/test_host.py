@@ -1,0 +1,141 @@
+"""Devices, clocks and turns. Only the hardware is faked: a folder for sysfs, a script for nvidia-smi."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from benchgrid.core import devices, host
+from benchgrid.launch import conditions
+from benchgrid.launch.cause import cause_of_death
+from benchgrid.launch.clocks import locked_clocks
+from benchgrid.launch.environment import own_variables
+from benchgrid.launch.hardware import claim
+from benchgrid.launch.log import Log
+from benchgrid.launch.process import Worker
+from benchgrid.launch.turns import Turns
+from projects import wait_for
+
+NVIDIA_SMI = """#!/bin/sh
+case "$*" in
+  *query-gpu=uuid*) echo GPU-a; echo GPU-b;;
+  *default_applications*) echo 1410;;
+  *clocks_event_reasons*) exit 2;;
+  *clocks_throttle_reasons*) echo "900, 1980, 84, 0, 0x0000000000000021";;
+  *) echo "$*" >> "$0.calls";;
+esac
+"""
+
+
+@pytest.fixture(autouse=True)
+def fake_host(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (tmp_path / "governor0").write_text("powersave\n")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(host, "GOVERNOR", str(tmp_path / "governor{core}"))
+    for name in ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "TPU_VISIBLE_CHIPS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_two_cells_never_share_a_gpu_and_a_users_choice_is_kept(monkeypatch):
+    with claim("cuda") as first, claim("cuda") as second:
+        assert (first, second) == ("GPU-a", "GPU-b")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    with claim("cuda") as only:
+        assert only == "1"
+
+
+def test_a_tpu_is_found_in_sysfs_and_a_cell_gets_one_chip(project, tmp_path, monkeypatch):
+    for slot, device in enumerate(["0x006f", "0x0042", "0x006f"]):
+        (tmp_path / "pci" / str(slot)).mkdir(parents=True)
+        (tmp_path / "pci" / str(slot) / "vendor").write_text("0x1ae0\n")
+        (tmp_path / "pci" / str(slot) / "device").write_text(f"{device}\n")
+    monkeypatch.setattr(devices, "PCI_DEVICES", tmp_path / "pci")
+    assert devices.visible_tpu_chips() == ["0", "1"]
+    spec = project.suite("linear").plan(device="tpu", backends="lazy").cells[0].spec
+    if spec is None:
+        pytest.skip("torch_xla is not installed")
+    variables = own_variables(spec, tmp_path, "1")
+    assert (variables["PJRT_DEVICE"], variables["TPU_VISIBLE_CHIPS"]) == ("TPU", "1")
+    assert variables["PJRT_NPROC"] == variables["OMP_NUM_THREADS"]
+    spec.auto_env = False
+    assert not {"PJRT_DEVICE", "PJRT_NPROC", "OMP_NUM_THREADS"} & set(own_variables(spec, tmp_path, None))
+
+
+def test_unsafe_conditions_come_with_advice(project):
+    spec = project.suite("linear").plan().cells[0].spec
+    state = {"other_load": 0.5, "governor": "powersave", "gpu": conditions.gpu_state("GPU-a")}
+    said = list(conditions.advice(state, [1.0] * 5, spec))
+    assert [line.split(":")[0] for line in said] == [
+        "other work used the cell's cores while it was timed",
+        "the CPU governor is powersave, so clocks vary",
+        "the GPU was slowed by heat",
+    ]
+    idle = {"other_load": 0.0, "governor": "performance", "gpu": {"throttle_mask": "0x1"}}
+    assert list(conditions.advice(idle, [1.0] * 5, spec)) == []
+
+
+def test_clocks_are_locked_and_restored(tmp_path):
+    with locked_clocks([0], "GPU-a") as problems:
+        assert (problems, (tmp_path / "governor0").read_text()) == ([], "performance")
+    assert (tmp_path / "governor0").read_text() == "powersave"
+    calls = (tmp_path / "nvidia-smi.calls").read_text().splitlines()
+    assert calls == ["--id=GPU-a --lock-gpu-clocks=1410,1410", "--id=GPU-a --reset-gpu-clocks"]
+
+
+def test_clocks_are_restored_after_kill_9(tmp_path):
+    script = (
+        f"import os; from benchgrid.core import host; host.GOVERNOR = {host.GOVERNOR!r}\n"
+        "from benchgrid.launch.clocks import locked_clocks\n"
+        "with locked_clocks([0], None):\n"
+        "    print(open(host.GOVERNOR.format(core=0)).read(), flush=True); os.kill(os.getpid(), 9)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (-signal.SIGKILL, "performance\n")
+    wait_for(lambda: (tmp_path / "governor0").read_text() == "powersave", 10)
+
+
+def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tmp_path):
+    ticks, python = tmp_path / "ticks", tmp_path / "python"
+    python.write_text(f"#!/bin/sh\nuntil [ -e {tmp_path}/timed ]; do echo >> {ticks}; sleep 0.01; done\n")
+    python.chmod(0o755)
+    timer = (
+        "import os, time; from benchgrid.launch.turns import Turns\n"
+        f"while not os.path.exists({str(ticks)!r}): time.sleep(0.01)\n"
+        "with Turns().alone():\n"
+        f"    time.sleep(0.1); before = os.path.getsize({str(ticks)!r}); time.sleep(1)\n"
+        f"    print(os.path.getsize({str(ticks)!r}) - before); open({str(tmp_path / 'timed')!r}, 'w')"
+    )
+    with subprocess.Popen([sys.executable, "-c", timer], stdout=subprocess.PIPE, text=True) as timing:
+        with Worker(Log(tmp_path / "log"), Turns(), 60, None) as worker:
+            worker.start(str(python), {}, {})
+            worker.result()
+        assert timing.communicate()[0] == "0\n"
+    assert worker.paused_s >= 1
+
+
+@pytest.mark.parametrize(
+    ("code", "log", "kernel_killed", "status", "reason"),
+    [
+        (-9, "", True, "oom", "the kernel killed it"),
+        (-9, "", False, "crash", "killed by SIGKILL"),
+        (-6, "terminate called\n  what():  std::bad_alloc\n", False, "oom", "std::bad_alloc"),
+        (
+            -6,
+            "F0000 00:00:1.1 77 flags.cc:9] Unknown flag in XLA_FLAGS: --x\n",
+            False,
+            "crash",
+            "Unknown flag",
+        ),
+    ],
+)
+def test_the_cause_of_death_is_named(code, log, kernel_killed, status, reason):
+    cause = cause_of_death(code, "warming up", log, kernel_killed)
+    assert cause["status"] == status
+    assert reason in cause["reason"]

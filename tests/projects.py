@@ -1,0 +1,146 @@
+"""A user's folder, with real Snakemake to run in it, and made-up records for the later stages."""
+
+import csv
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import yaml
+
+from benchgrid.core.run import Slot
+from benchgrid.grid import envs
+from benchgrid.grid.config import load_config
+from benchgrid.grid.plan import make_plan
+from benchgrid.launch.cell import publish
+
+ROOT = Path(__file__).resolve().parent.parent
+HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+needs_xla = pytest.mark.skipif(not HAS_XLA, reason="torch_xla is not installed")
+QUICK = {"device": "cpu", "backends": "eager", "precisions": "fp32", "steps": 5, "threads": None}
+real_probe = envs.probe
+cached_probe = cache(real_probe)
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.run = folder, folder / "results" / "mine"
+        self.env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        shutil.copy(ROOT / "tests" / "planted.py", folder / "models.py")
+
+    def suite(self, *factories, entries=None, **keys):
+        models = {name: {"factory": f"models.py:{name}", "batch_size": 4} for name in factories}
+        suite = {"name": "mine", "models": {**models, **(entries or {})}, **keys}
+        (self.folder / "suite.yaml").write_text(yaml.safe_dump(suite, sort_keys=False))
+        return self
+
+    def command(self, *arguments, **config):
+        (self.folder / "test.yaml").write_text(yaml.safe_dump({"suite": "suite.yaml", **QUICK, **config}))
+        return [
+            "snakemake",
+            "-s",
+            str(ROOT / "Snakefile"),
+            "--cores",
+            "1",
+            *arguments,
+            "--configfile",
+            "test.yaml",
+        ]
+
+    def call(self, command, **env):
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env={**self.env, **env},
+            shell=isinstance(command, str),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        print(done.stdout)
+        return done
+
+    def snakemake(self, *arguments, **config):
+        return self.call(self.command(*arguments, **config))
+
+    def benchgrid(self, *arguments):
+        return self.call(["benchgrid", *map(str, arguments)])
+
+    def results(self, *keys, run=None):
+        """Rows by the given columns, by default the model."""
+        rows = read_csv((run or self.run) / "results.csv")
+        keys = keys or ("model",)
+        return {row[keys[0]] if len(keys) == 1 else tuple(row[key] for key in keys): row for row in rows}
+
+    def record(self, row):
+        return json.loads((self.run / row["log"]).with_suffix(".json").read_text())
+
+    def launches(self):
+        """When each cell's process last wrote its log."""
+        return {path: path.stat().st_mtime_ns for path in self.run.glob("cells/*/*/*.log")}
+
+    def models_launched_since(self, earlier):
+        return sorted(path.parts[-3] for path, at in self.launches().items() if earlier.get(path) != at)
+
+    def planning(self, probe=cached_probe, **config):
+        given = {"suite": str(self.folder / "suite.yaml"), "results": str(self.folder / "results"), **QUICK}
+        with mock.patch.object(envs, "probe", probe):
+            return make_plan(load_config({**given, **config}), ["snakemake", "--cores", "1"])
+
+    def plan(self, **config):
+        return self.planning(**config).run.plan
+
+    def made_up_run(self, outcome=lambda cell: {}, **config):
+        """`outcome` gives what differs from a sound record (a list for replicates), or None for no record."""
+        run = self.planning(**config).run
+        run.save()
+        for planned in run.plan.cells:
+            given = outcome(planned.cell) if planned.spec else None
+            for replicate in run.plan.replicates if given is not None else ():
+                fields = given[replicate - 1] if isinstance(given, list) else given
+                publish(
+                    Slot(run.root, planned.spec, replicate),
+                    made_up(planned.cell, **fields),
+                    run.plan.settings,
+                )
+        return run
+
+
+def made_up(cell, status="ok", reason="", ms=10.0, accuracy="pass", breaks=(), metrics=None, **fields):
+    if status not in ("ok", "invalid"):
+        return {"status": status, "reason": reason or status}
+    compiled = {"compile_s": 2.0, "graph_breaks": len(breaks), "graphs": len(breaks) + 1, "calls_captured": 9}
+    return {
+        "status": status,
+        "reason": reason,
+        "samples_ms": [ms] * 5,
+        "metrics": {"peak_mem_mb": 500.0, **(compiled if cell.backend != "eager" else {}), **(metrics or {})},
+        "accuracy": {"verdict": accuracy, "reason": "" if accuracy == "pass" else "it is off"},
+        "graph_breaks": [{"file": "net.py", "line": line, "reason": "a branch"} for line in breaks],
+        "notes": [],
+        "hardware": "a CPU",
+        "threads": 2,
+        "checksum": "0",
+        "versions": {"torch": "2.9.0"},
+        **fields,
+    }

@@ -1,0 +1,48 @@
+"""The rules of docs/development.md on what may import what."""
+
+import ast
+import re
+import sys
+
+import pytest
+
+from projects import ROOT
+
+PACKAGE = ROOT / "workflow_scripts" / "benchgrid"
+LAYERS = ["core", "baselines", "grid", "launch", "analysis", "report"]
+WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers"}
+
+
+def imports(folder):
+    for path in (PACKAGE / folder).rglob("*.py") if folder else PACKAGE.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", [*LAYERS, "worker", ""])
+def test_a_folder_imports_only_what_it_may(folder):
+    names = list(imports(folder))
+    ours = {name.split(".")[1] for name in names if name.startswith("benchgrid.")}
+    libraries = {name.split(".")[0] for name in names} - set(sys.stdlib_module_names) - {"benchgrid"}
+    if folder == "worker":
+        assert ours <= {"core", "worker"}
+        assert libraries <= WORKER_LIBRARIES
+        return
+    assert "worker" not in ours
+    assert not libraries & (WORKER_LIBRARIES - {"numpy"})
+    if folder:
+        assert ours <= set(LAYERS[: LAYERS.index(folder) + 1])
+    if folder == "core":
+        assert not libraries
+
+
+def test_links_between_the_docs_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [
+        page.parent / link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    ]
+    assert len(links) > 5
+    assert [link for link in links if not link.exists()] == []
