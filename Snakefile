@@ -27,21 +27,21 @@ rule all:
         sweep.stamps("plot"),
 
 
+# List the grid, and run no model.
 rule plan:
-    """List the grid, and run no model."""
     output:
         touch(sweep.stamps("plan")[0]),
     localrule: True
 
 
+# Rebuild tables and plots from the records that exist.
 rule report:
-    """Rebuild tables and plots from the records that exist."""
     input:
         sweep.stamps("plot"),
 
 
+# Measure what is missing, and write the results to the baseline.
 rule update_baseline:
-    """Measure what is missing, and write the results to the baseline."""
     input:
         sweep.stamps("plot"),
 

@@ -2,13 +2,13 @@
 
 
 rule aggregate_records:
-    localrule: True
     input:
         sweep.measurements,
     output:
         touch(sweep.pattern("aggregate.done")),
     log:
         sweep.pattern("aggregate.log"),
+    localrule: True
     conda:
         sweep.active_env
     params:
@@ -18,13 +18,13 @@ rule aggregate_records:
 
 
 rule diff_baseline:
-    localrule: True
     input:
         rules.aggregate_records.output,
     output:
         touch(sweep.pattern("diff.done")),
     log:
         sweep.pattern("diff.log"),
+    localrule: True
     conda:
         sweep.active_env
     params:
@@ -34,13 +34,13 @@ rule diff_baseline:
 
 
 rule plot_results:
-    localrule: True
     input:
         rules.diff_baseline.output,
     output:
         touch(sweep.pattern("plot.done")),
     log:
         sweep.pattern("plot.log"),
+    localrule: True
     conda:
         sweep.active_env
     params:

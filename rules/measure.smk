@@ -2,13 +2,13 @@
 # job's outputs, and reads braces in a user's paths as wildcards.
 
 
+# Build an env from its requirements, on the submitting host: nodes may have no network.
 rule build_env:
     output:
         touch(sweep.pattern("env/{job}.done")),
     log:
         sweep.pattern("env/{job}.log"),
     priority: sweep.priority
-    """Build an env from its requirements, on the submitting host: nodes may have no network."""
     localrule: True
     conda:
         sweep.active_env
@@ -18,8 +18,8 @@ rule build_env:
         "exec {params.job:q} env {output:q} 2> {log:q}"
 
 
+# Eager's and fp64's answers, shared by a model's cells. A failure is noted for them, and ends well.
 rule compute_reference:
-    """Eager's and fp64's answers, shared by a model's cells. A failure is noted for them, and ends well."""
     input:
         sweep.prerequisites,
     output:
@@ -35,8 +35,8 @@ rule compute_reference:
         "exec {params.job:q} reference {output:q} 2> {log:q}"
 
 
+# One process for one cell. The cell's failure is the job's.
 rule measure_cell:
-    """One process for one cell. The cell's failure is the job's."""
     input:
         sweep.prerequisites,
     output:
