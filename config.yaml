@@ -10,7 +10,7 @@ precisions: [fp32, bf16] # also tf32, fp16, amp, default (the model's own), nati
 modes: [eval] # eval, train
 device: auto # auto, cpu, cuda, tpu
 variants: [base] # built in, or from define
-envs: [current] # Python environments: built in, or from define
+envs: [current] # current, previous (torch 2.8), latest (the newest torch, no XLA), or from define
 batch_sizes: # by default each model's own
 skip: [] # rules beside the suite's: any of a cell's fields, and a reason
 no_skip: false # true tries the cells that rules skip
@@ -34,9 +34,17 @@ variables: [] # rules such as {when: {precision: bf16}, env: {NAME: value}}
 pass_env: [] # torch and XLA variables to pass on from your shell, which are otherwise dropped
 auto_env: true # false leaves PJRT_DEVICE and the thread counts for you to set
 
+# Comparing two things in turns
+compare: # A,B: two variants, envs, backends or precisions; it selects them too
+threshold: 2 # percent; a smaller change in step time is called the same
+compare_budget: 60 # seconds of rounds for a pair at most
+alternate: rounds # processes never has both sides alive at once
+
 # What is expected
 baseline: # a baseline file, a run's folder, or none; by default baselines/SUITE-DEVICE.csv if it exists
-gate: [status, accuracy, graph_breaks] # also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step
+# What fails a run; the last three need a run's folder as the baseline.
+# Also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step.
+gate: [status, accuracy, graph_breaks, step_ms, compile_s, peak_mem_mb]
 flaky: [] # rules, like skip, for cells whose changes never fail the run
 retry: unexpected # failed also reruns the failures that the baseline expects
 accept_lost: false # true lets update_baseline accept a time-out or a lost job

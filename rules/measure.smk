@@ -50,3 +50,37 @@ rule measure_cell:
         job=sweep.job_command,
     shell:
         "exec {params.job:q} cell {output:q} 2> {log:q}"
+
+
+# Two cells of `compare`, timed in turns: one job, on one device.
+rule compare_pair:
+    input:
+        sweep.prerequisites,
+    output:
+        touch(sweep.pattern("pair/{job}.done")),
+    log:
+        sweep.pattern("pair/{job}.log"),
+    priority: sweep.priority
+    conda:
+        sweep.active_env
+    params:
+        job=sweep.job_command,
+    shell:
+        "exec {params.job:q} pair {output:q} 2> {log:q}"
+
+
+# Measures a cell again if it looks worse than in the stored run, and else does nothing.
+rule recheck_cell:
+    input:
+        sweep.prerequisites,
+    output:
+        touch(sweep.pattern("recheck/{job}.done")),
+    log:
+        sweep.pattern("recheck/{job}.log"),
+    priority: sweep.priority
+    conda:
+        sweep.active_env
+    params:
+        job=sweep.job_command,
+    shell:
+        "exec {params.job:q} recheck {output:q} 2> {log:q}"

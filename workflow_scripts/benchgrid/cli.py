@@ -6,16 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchgrid import conclude
+from benchgrid import conclude, search
+from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.merge import gather, merge
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.errors import UsageError, choose, describe
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.record import GATEABLE
+from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.run import Run
 from benchgrid.report import terminal
-from benchgrid.report.wording import how_to_accept
+from benchgrid.report.wording import next_steps
 
 
 def absent_lines(run: Run) -> list[str]:
@@ -29,7 +30,9 @@ def apply_options(run: Run, options: argparse.Namespace) -> None:
         run.plan.command = []  # it would accept into another file
     if options.gate:
         try:
-            settings["gate"] = [choose(word, GATEABLE, "metric") for word in options.gate.split(",")]
+            settings["gate"] = [
+                choose(word, [*GATEABLE, *COSTS], "metric") for word in options.gate.split(",")
+            ]
         except ValueError as problem:
             raise UsageError(f"--gate: {problem}") from None
 
@@ -75,9 +78,8 @@ def diff_command(options: argparse.Namespace) -> int:
     apply_options(run, options)
     diff = conclude.judge_run(run, collect(run), locate.to_read(run.plan.settings))
     conclude.write_diff(run, diff, options.to)
-    advice = how_to_accept(diff, run.plan, str(run.root))
-    lines = [*absent_lines(run), *terminal.diff_lines(diff, run.root), *advice[:1]]
-    print(*lines, *(f"  {command}" for command in advice[1:]), sep="\n")
+    steps = terminal.step_lines(next_steps(diff, run.plan, str(run.root)))
+    print(*absent_lines(run), *terminal.diff_lines(diff, run.root), *steps, sep="\n")
     return int(diff.fails)
 
 
@@ -96,6 +98,18 @@ def repro_command(options: argparse.Namespace) -> int:
 
     print(repro_script(Run.open(options.run), " ".join(options.cell)))
     return 0
+
+
+def search_of(options: argparse.Namespace) -> search.Search:
+    return search.Search(options.config, options.configfile, options.metric or list(search.DEFAULT_METRICS))
+
+
+def check_command(options: argparse.Namespace) -> int:
+    return search_of(options).check(options.good, options.env)
+
+
+def bisect_command(options: argparse.Namespace) -> int:
+    return search.bisect(search_of(options), options.envs)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -128,6 +142,17 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
     for command in (report, joining, accept):
         command.add_argument("--baseline", metavar="FILE", help="default: the run's")
+    an_env = "an env's name, a Python, a requirements file, a wheel, or a pin such as torch==2.8.0"
+    check = add("check", "judge one cell against a good env: exit 0 good, 1 bad, 125 undecided", gates=False)
+    check.add_argument("--good", required=True, metavar="ENV", help=an_env)
+    check.add_argument("--env", default="current", help="the build to judge (default: current)")
+    bisect = add("bisect", "find the first bad env for one cell", gates=False)
+    bisect.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {an_env}")
+    for command in (check, bisect):
+        default = ", ".join(search.DEFAULT_METRICS)
+        command.add_argument("--metric", action="append", choices=METRICS, help=f"default: {default}")
+        command.add_argument("--configfile", nargs="+", default=[], metavar="FILE")
+        command.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="selects the cell")
     return parser
 
 
@@ -135,12 +160,16 @@ def main() -> int:
     if sys.argv[1:2] == ["run"]:
         snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
         os.execve(sys.executable, [*snakemake, *sys.argv[2:]], {**os.environ, "BENCHGRID_PACKAGED": "1"})
-    options = make_parser().parse_args()
+    # To git bisect, any other status would mean that the commit is bad.
+    refused = search.UNDECIDED if sys.argv[1:2] == ["check"] else 2
     try:
+        options = make_parser().parse_args()
         return options.command(options)
     except (UsageError, OSError) as error:
         print(f"benchgrid: {describe(error)}", file=sys.stderr)
-        return 2
+        return refused
+    except SystemExit as stop:
+        return refused if stop.code else 0
 
 
 if __name__ == "__main__":

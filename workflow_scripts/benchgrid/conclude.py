@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 from benchgrid.analysis import summary
-from benchgrid.analysis.diff import Diff, judge
+from benchgrid.analysis.compare import compare_all, write_comparisons
+from benchgrid.analysis.diff import Diff, Judge
 from benchgrid.analysis.expectations import Acceptance, accept_results, load_expectations
 from benchgrid.analysis.results import Result, write_results
 from benchgrid.baselines import locate
@@ -15,7 +16,7 @@ from benchgrid.core.run import Run
 from benchgrid.report import terminal
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
-from benchgrid.report.wording import how_to_accept
+from benchgrid.report.wording import next_steps
 
 
 def aggregate(run: Run, results: list[Result]) -> None:
@@ -24,15 +25,20 @@ def aggregate(run: Run, results: list[Result]) -> None:
 
 
 def judge_run(run: Run, results: list[Result], location: locate.Location | None) -> Diff:
-    baseline = load_expectations(location) if location else None
-    shipped, gate = bool(location and location.shipped), run.plan.settings["gate"]
-    return Diff([judge(result, baseline, shipped, gate) for result in results], location)
+    judge = Judge(load_expectations(location) if location else None, run.plan)
+    return Diff(list(map(judge, results)), location, compare_all(run, results))
 
 
 def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     folder = folder or run.root
     diff.write(folder / "diff.csv")
-    write_atomically(folder / "diff.md", diff_markdown(diff, how_to_accept(diff, run.plan, str(run.root))))
+    if sides := run.plan.settings["compare"]:
+        write_comparisons(folder / "compare.csv", diff.compared, sides["axis"])
+    else:
+        (folder / "compare.csv").unlink(missing_ok=True)
+    write_atomically(
+        folder / "diff.md", diff_markdown(diff, run.plan, next_steps(diff, run.plan, str(run.root)))
+    )
     write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings["suite"]))
 
 
@@ -68,12 +74,13 @@ def starting_point(run: Run) -> Baseline:
 
 def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
     results = [judged.result for judged in diff.cells]
-    advice = how_to_accept(diff, run.plan, str(run.root))
+    files = ["results.csv", "summary.csv", *["compare.csv"] * bool(diff.compared), "diff.md", "plots/"]
     paragraphs = [
         terminal.summary_lines(summary.summarize(results), run.plan),
         list(terminal.note_lines(results)),
-        [*terminal.diff_lines(diff, run.root), f"In {run.root}: results.csv, summary.csv, diff.md, plots/"],
-        ["To run only what failed or is missing:", f"  {rerun}"] if rerun else [],
-        advice[:1] + [f"  {command}" for command in advice[1:]],
+        terminal.comparison_lines(diff.compared, run.plan),
+        [*terminal.diff_lines(diff, run.root), f"In {run.root}: {', '.join(files)}"],
+        terminal.step_lines([["To run only what failed or is missing:", rerun]] * bool(rerun)),
+        terminal.step_lines(next_steps(diff, run.plan, str(run.root))),
     ]
     return [line for paragraph in paragraphs if paragraph for line in ["", *paragraph]]

@@ -11,11 +11,11 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from benchgrid.core.errors import UsageError, describe
-from benchgrid.core.record import FINISHED
+from benchgrid.core.record import FINISHED, times_count
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.launch.guardian import AbandonedError
-from benchgrid.report.progress import REFERENCE, announce, post
+from benchgrid.report.progress import ASIDE, REFERENCE, announce, post
 
 FEED = "finished"
 
@@ -23,13 +23,35 @@ FEED = "finished"
 def measure(task: dict[str, Any], feed: Path) -> bool:
     from benchgrid.launch.cell import measure_cell
 
-    record = measure_cell(
-        Slot(Path(task["root"]), Spec.from_json(task["spec"]), task["replicate"]), task["settings"]
-    )
+    slot = Slot(Path(task["root"]), Spec.from_json(task["specs"][0]), task["replicate"])
+    record = measure_cell(slot, task["settings"])
     samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
     detail = f"{statistics.median(samples):.4g} ms" if samples else ""
     announce(feed, task["label"], record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
     return record["status"] in FINISHED
+
+
+def compare(task: dict[str, Any], feed: Path) -> bool:
+    from benchgrid.core.pair import Pair, step_ratio
+    from benchgrid.launch.pair import compare_pair
+
+    root, pair, settings = Path(task["root"]), Pair(*map(Spec.from_json, task["specs"])), task["settings"]
+    records = compare_pair(root, pair, settings)
+    ratio = step_ratio((pair.read(root, settings) or {}).get("sessions", []), settings["pairs"])
+    detail = f"{settings['compare']['b']} takes {ratio.value:.3f} times as long" if ratio else ""
+    announce(feed, task["label"], min(records, key=times_count), detail)
+    return all(record["status"] in FINISHED for record in records)
+
+
+def recheck(task: dict[str, Any], feed: Path) -> None:
+    from benchgrid.analysis.stored import needs_recheck
+    from benchgrid.launch.cell import measure_cell
+
+    run, spec = Run.open(Path(task["root"])), Spec.from_json(task["specs"][0])
+    if needs_recheck(run, spec, task["before"]):
+        post(feed, ASIDE, f"measuring {task['label']} again: it looks worse than in the stored run")
+        for slot in run.recheck_slots(spec):
+            measure_cell(slot, task["settings"])
 
 
 def conclude(stage: str, run: Run) -> None:
@@ -50,12 +72,16 @@ def main(kind: str, stamp: Path) -> bool:
     feed = stamp.parent.parent / FEED
     if kind == "cell":
         return measure(task, feed)
-    if kind == "reference":
+    if kind == "pair":
+        return compare(task, feed)
+    if kind == "recheck":
+        recheck(task, feed)
+    elif kind == "reference":
         from benchgrid.launch.reference import compute_reference
 
         spec = Spec.from_json(task["spec"])
         compute_reference(Path(task["root"]), spec, task["precisions"], task["settings"])
-        post(feed, REFERENCE, f"{spec.cell.model} {spec.cell.mode} b{spec.cell.batch_size}")
+        post(feed, REFERENCE, f"reference for {spec.cell.model} {spec.cell.mode} b{spec.cell.batch_size}")
     elif kind == "env":
         from benchgrid.launch.build_env import build_env
 

@@ -1,15 +1,20 @@
 """Which jobs a call of the workflow needs: only those for cells with no good record."""
 
 import random
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchgrid.analysis.expectations import Expectations
+from benchgrid.analysis.stored import FEWEST_REPLICATES, StoredRun, needs_recheck
 from benchgrid.baselines.table import Baseline
-from benchgrid.core.record import FINISHED, DamagedRecordError, Record
+from benchgrid.core.cell import Cell
+from benchgrid.core.pair import Pair
+from benchgrid.core.record import COSTS, FINISHED, DamagedRecordError, Record
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Run, Slot
-from benchgrid.core.spec import includes
+from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import slug
 from benchgrid.grid.envs import Env
 from benchgrid.launch.build_env import is_built
@@ -35,7 +40,8 @@ class Jobs:
 
     @property
     def cells(self) -> dict[str, Job]:
-        return {name: job for name, job in self.by_name.items() if name.startswith("cell/")}
+        """Those that end with a line of progress."""
+        return {name: job for name, job in self.by_name.items() if name.startswith(("cell/", "pair/"))}
 
     def notices(self) -> Iterator[str]:
         yield from (f"{path} is damaged, so its cell is measured again." for path in self.damaged)
@@ -80,34 +86,98 @@ def pending_slots(run: Run, baseline: Baseline | None, everything: bool, jobs: J
     return pending
 
 
-def needed_jobs(run: Run, envs: dict[str, Env], baseline: Baseline | None, everything: bool) -> Jobs:
-    jobs = Jobs()
-    common = {"root": str(run.root.absolute()), "settings": run.plan.settings}
-    pending = pending_slots(run, baseline, everything, jobs)
-    precisions: dict[str, dict[str, None]] = {}
-    for slot in pending:
-        if includes(slot.spec.measure, "accuracy"):
-            precisions.setdefault(slot.spec.reference, {})[slot.spec.precision] = None
-    lacking = {
-        name: list(wanted)
-        for name, wanted in precisions.items()
-        if parts_to_compute(run.root / name, list(wanted))
-    }
-    for index, slot in enumerate(pending, 1):
-        spec, env, after = slot.spec, envs[slot.spec.cell.env], []
-        task = {**common, "spec": spec.to_json()}
+class Scheduler:
+    """Turns pending processes into jobs, each after the env and the reference that it needs."""
+
+    def __init__(self, run: Run, envs: dict[str, Env], jobs: Jobs, specs: list[Spec]) -> None:
+        self.run, self.envs, self.jobs = run, envs, jobs
+        self.common = {"root": str(run.root.absolute()), "settings": run.plan.settings}
+        wanted: dict[str, dict[str, None]] = {}
+        for spec in specs:
+            if includes(spec.measure, "accuracy"):
+                wanted.setdefault(spec.reference, {})[spec.precision] = None
+        self.lacking = {
+            name: [*parts] for name, parts in wanted.items() if parts_to_compute(run.root / name, [*parts])
+        }
+
+    def add(self, name: str, task: dict[str, Any], after: list[str], label: str = "") -> str:
+        self.jobs.by_name.setdefault(
+            name, Job({**self.common, **task, "label": label}, after, label, len(self.jobs.by_name))
+        )
+        return name
+
+    def prerequisites(self, spec: Spec) -> list[str]:
+        env, after = self.envs[spec.cell.env], []
         if env.requirements and not is_built(env.python):
-            after = [f"env/{slug(spec.cell.env)}"]
-            jobs.by_name[after[0]] = Job(
-                {"python": env.python, "requirements": str(env.requirements)}, label=spec.cell.env
-            )
-        if spec.reference in lacking:
+            task = {"python": env.python, "requirements": str(env.requirements)}
+            after.append(self.add(f"env/{slug(spec.cell.env)}", task, [], spec.cell.env))
+        if spec.reference in self.lacking:
             name = f"reference/{slug(spec.cell.model)}-{spec.reference.rpartition('/')[2]}"
-            jobs.by_name.setdefault(
-                name, Job({**task, "precisions": lacking[spec.reference]}, after, position=index)
+            after.append(
+                self.add(name, {"spec": spec.to_json(), "precisions": self.lacking[spec.reference]}, after[:])
             )
-            after = [name]
-        label = spec.cell.label + (f" #{slot.replicate}" if len(run.plan.replicates) > 1 else "")
-        name = f"cell/{index}-{slug(spec.cell.model)}-{slug(spec.cell.backend)}-{spec.cell.precision}"
-        jobs.by_name[name] = Job({**task, "replicate": slot.replicate, "label": label}, after, label, index)
+        return after
+
+    def measuring(
+        self, kind: str, specs: list[Spec], label: str, after: Sequence[str] = (), **task: Any
+    ) -> str:
+        needs = [name for spec in specs for name in self.prerequisites(spec)]
+        cell = specs[-1].cell
+        name = f"{kind}/{len(self.jobs.by_name)}-{slug(cell.model)}-{slug(cell.backend)}-{cell.precision}"
+        return self.add(name, {"specs": [spec.to_json() for spec in specs], **task}, [*needs, *after], label)
+
+
+def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs) -> list[Pair]:
+    """Timed together, so if one side must run again, both do."""
+    if run.plan.settings["measure"] != "time":
+        return []
+    cells = {slot.spec.cell for slot in pending}
+    pairs = [Pair(a.spec, b.spec) for a, b in run.plan.pairs if a.spec and b.spec]
+    pairs = [p for p in pairs if {p.a.cell, p.b.cell} & cells or not p.read(run.root, run.plan.settings)]
+    paired = {spec.cell for pair in pairs for spec in (pair.a, pair.b)}
+    again = len(paired) * len(run.plan.replicates) - sum(slot.spec.cell in paired for slot in pending)
+    jobs.reused = max(jobs.reused - again, 0)
+    return pairs
+
+
+def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dict[str, list[float]]]]:
+    """For each cell that a stored run could call slower, that run's values."""
+    gated = [metric for metric in COSTS if metric in run.plan.settings["gate"]]
+    if (
+        stored
+        and gated
+        and run.plan.settings["measure"] == "time"
+        and len(run.plan.replicates) >= FEWEST_REPLICATES
+    ):
+        for planned in run.plan.cells:
+            before = stored.counterpart(planned.cell)
+            if planned.spec and before and before.cell.batch_size == planned.cell.batch_size:
+                yield planned.spec, {metric: before.values(metric) for metric in gated}
+
+
+def needed_jobs(
+    run: Run, envs: dict[str, Env], expectations: Expectations | None, retry: bool, everything: bool
+) -> Jobs:
+    jobs = Jobs()
+    pending = pending_slots(
+        run, expectations.baseline if expectations and not retry else None, everything, jobs
+    )
+    pairs = pending_pairs(run, pending, jobs)
+    paired = [spec for pair in pairs for spec in (pair.a, pair.b)]
+    paired_cells = {spec.cell for spec in paired}
+    scheduler = Scheduler(run, envs, jobs, [slot.spec for slot in pending] + paired)
+    measured_by: dict[Cell, list[str]] = defaultdict(list)
+    for slot in pending:
+        if slot.spec.cell not in paired_cells:
+            label = slot.spec.cell.label + (f" #{slot.replicate}" if len(run.plan.replicates) > 1 else "")
+            measured_by[slot.spec.cell].append(
+                scheduler.measuring("cell", [slot.spec], label, replicate=slot.replicate)
+            )
+    for pair in pairs:
+        name = scheduler.measuring("pair", [pair.a, pair.b], pair.a.cell.label_shared_with(pair.b.cell))
+        measured_by.update({pair.a.cell: [name], pair.b.cell: [name]})
+    for spec, before in stored_costs(run, expectations.run if expectations else None):
+        after = measured_by[spec.cell]
+        if after or needs_recheck(run, spec, before):
+            scheduler.measuring("recheck", [spec], spec.cell.label, after, before=before)
     return jobs

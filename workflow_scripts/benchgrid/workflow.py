@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid import conclude
-from benchgrid.analysis.expectations import load_expectations
+from benchgrid.analysis.expectations import Expectations, load_expectations
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
-from benchgrid.baselines.table import Baseline
 from benchgrid.core.errors import UsageError, describe
 from benchgrid.core.packaged import PACKAGE
-from benchgrid.core.record import FAILURES
+from benchgrid.core.record import COSTS, FAILURES
 from benchgrid.core.text import count, digest
 from benchgrid.job import FEED
 from benchgrid.jobs import Job, Jobs, needed_jobs
@@ -102,7 +101,7 @@ class Workflow:
     def updating(self) -> Path | None:
         return locate.to_write(self.run.plan.settings) if "update_baseline" in self.targets else None
 
-    def _baseline(self) -> Baseline | None:
+    def _expectations(self) -> Expectations | None:
         if self.updating and self.config.baseline and not self.updating.exists():
             return None
         location = locate.to_read(self.run.plan.settings)
@@ -118,12 +117,16 @@ class Workflow:
         if not self.snakemake.is_main_process or self.snakemake.dag_settings is None:
             return jobs
         with plain_errors():
-            baseline = self._baseline()
+            expectations = self._expectations()
             if not self.targets <= {"plan", "report"}:
-                expected = None if self.config.retry == "failed" else baseline
-                jobs = needed_jobs(
-                    self.run, self.planning.axes.envs, expected, self.snakemake.dag_settings.forceall
-                )
+                retry, forced = self.config.retry == "failed", self.snakemake.dag_settings.forceall
+                jobs = needed_jobs(self.run, self.planning.axes.envs, expectations, retry, forced)
+        if (
+            self.config.is_given("gate")
+            and set(self.config.gate) & set(COSTS)
+            and not (expectations and expectations.run)
+        ):
+            self.planning.notices.append("Time and memory are gated only against a run: set baseline=FOLDER.")
         notes = [*self.planning.notices, *jobs.notices()]
         say(self._opening(jobs), *(f"Note: {note}" for note in notes))
         return jobs
@@ -131,7 +134,8 @@ class Workflow:
     def _opening(self, jobs: Jobs) -> str:
         plan = self.run.plan
         parts = {
-            "to measure": len(jobs.cells),
+            "to measure": sum(name.startswith("cell/") for name in jobs.by_name),
+            "to compare in pairs": 2 * sum(name.startswith("pair/") for name in jobs.by_name),
             "already measured": jobs.reused,
             "failed as expected (retry=failed runs them again)": jobs.expected,
             "skipped": sum(not planned.spec for planned in plan.cells),
@@ -150,10 +154,10 @@ class Workflow:
         return f"{WORK}/{{call}}/{name}"
 
     def measurements(self, wildcards: Any) -> list[str]:
-        return self.stamps(*self.jobs.cells)
+        return self.stamps(*self.jobs.by_name)
 
     def _job(self, wildcards: Any) -> Job:
-        names = (f"{kind}/{wildcards.job}" for kind in ("cell", "reference"))
+        names = (f"{kind}/{wildcards.job}" for kind in ("cell", "pair", "recheck", "reference"))
         return next((self.jobs.by_name[name] for name in names if name in self.jobs.by_name), Job({}))
 
     def prerequisites(self, wildcards: Any) -> list[str]:

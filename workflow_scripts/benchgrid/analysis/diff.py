@@ -3,28 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.context import changes, context_of
+from benchgrid.analysis.expectations import Expectations
 from benchgrid.analysis.results import Result
+from benchgrid.analysis.verdicts import Difference, badness
 from benchgrid.baselines.locate import Location
-from benchgrid.baselines.table import Baseline, Values
+from benchgrid.baselines.table import Values
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
-from benchgrid.core.record import ACCURACIES, DEFAULT_GATE, FINISHED, GATEABLE
+from benchgrid.core.record import COSTS, DEFAULT_GATE, FINISHED, GATEABLE
+from benchgrid.core.run import Plan
 
 COLUMNS = (*KEY_COLUMNS, "metric", "baseline", "current", "verdict", "why", "fails")
 WORST_FIRST = ("regressed", "missing", "new", "improved", "inconclusive", "incomparable", "same")
 CHANGES = WORST_FIRST[:4]
-
-
-class Difference(NamedTuple):
-    metric: str
-    baseline: Any
-    current: Any
-    verdict: str
-    why: str = ""
-    fails: bool = False
 
 
 @dataclass
@@ -45,7 +40,7 @@ class Judged:
 
     @property
     def verdict(self) -> str:
-        return min((each.verdict for each in self.differences), key=WORST_FIRST.index, default="same")
+        return min((each.verdict for each in self.changes), key=WORST_FIRST.index, default="same")
 
     @property
     def rank(self) -> tuple[bool, int, int]:
@@ -55,39 +50,25 @@ class Judged:
         return not self.fails, WORST_FIRST.index(self.verdict), metric
 
 
-def badness(metric: str, value: Any) -> float:
-    if metric == "status":
-        return FINISHED.index(value) if value in FINISHED else len(FINISHED)
-    return ACCURACIES.index(value) if metric == "accuracy" else value
-
-
 def verdict_on(metric: str, expected: Values | None, result: Result) -> tuple[str, str]:
     status, before, now = result.row["status"], (expected or {}).get(metric), result.row.get(metric)
     status_before = (expected or {}).get("status")
     if status == "skipped":
-        return "incomparable" if status_before not in (
-            None,
-            status,
-        ) else "same", f"skipped: {result.row['reason']}"
+        verdict = "same" if status_before in (None, status) else "incomparable"
+        return verdict, f"skipped: {result.row['reason']}"
     if status == "missing" and status_before != status:
         return "missing", ""
     if expected is None or status_before == "skipped":
-        return (
-            "new",
-            "the baseline has no row for it" if expected is None else "the baseline has it as skipped",
-        )
+        return "new", "the baseline has no row for it" if expected is None else "the baseline skips it"
     if before == now or (metric != "status" and status == status_before and status not in FINISHED):
         return "same", ""
+    if now is None and before == 0 and status in FINISHED:
+        return "same", ""  # eager has no count of graph breaks, and people write 0
     if now is None:
-        return (
-            ("same", "")
-            if before == 0 and status in FINISHED
-            else ("incomparable", "this run did not measure it")
-        )
+        return "incomparable", "this run did not measure it"
     if before is None:
-        if status_before not in (*FINISHED, None) or now in ("ok", "pass"):
-            return "incomparable", "the baseline has no value for it"
-        return "new", "the baseline has no value for it"
+        is_news = status_before in (*FINISHED, None) and now not in ("ok", "pass")
+        return "new" if is_news else "incomparable", "the baseline has no value for it"
     if badness(metric, now) < badness(metric, before):
         return "improved", "better than the baseline, which should follow"
     return "regressed", "it fails in another way" if badness(metric, now) == badness(metric, before) else ""
@@ -106,35 +87,57 @@ def is_expected(result: Result, expected: Values | None, lenient: bool) -> bool:
     return True
 
 
-def judge(result: Result, baseline: Baseline | None, shipped: bool, gate: list[str]) -> Judged:
-    status, differences = result.row["status"], []
-    expected = baseline.expects(result.cell) if baseline else None
-    flaky = result.planned.flaky or (baseline.flaky(result.cell) if baseline else "")
-    excused = bool(flaky) and status != "missing"
-    for metric in (name for name in GATEABLE if name in (*DEFAULT_GATE, *gate)) if baseline else ():
-        verdict, why = verdict_on(metric, expected, result)
-        if verdict in CHANGES and baseline:
-            reasons = [result.row["reason"] if metric in ("status", "accuracy") else "", why]
-            if verdict != "missing":
-                reasons += changes(baseline.context_of(result.cell), context_of(result), status in FINISHED)
-            why = "; ".join(filter(None, [f"flaky: {flaky}" if excused else "", *reasons]))
-        demanding = ("regressed", "missing") if shipped else CHANGES
-        fails = verdict in demanding and metric in gate and not excused
-        differences.append(
-            Difference(metric, (expected or {}).get(metric), result.row.get(metric), verdict, why, fails)
+class Judge:
+    def __init__(self, expectations: Expectations | None, plan: Plan) -> None:
+        self.expectations, self.settings = expectations, plan.settings
+        self.metrics = [name for name in GATEABLE if name in (*DEFAULT_GATE, *self.settings["gate"])]
+        self.timed_cells = plan.measured_cells
+
+    def differences(self, result: Result, expectations: Expectations) -> Iterator[Difference]:
+        expected, status = expectations.baseline.expects(result.cell), result.row["status"]
+        # Whoever does not own the baseline cannot make it follow.
+        demanding = ("regressed", "missing") if expectations.location.shipped else CHANGES
+        for metric in self.metrics:
+            verdict, why = verdict_on(metric, expected, result)
+            if verdict in CHANGES and metric in ("status", "accuracy"):
+                why = "; ".join(filter(None, [result.row["reason"], why]))
+            values = ((expected or {}).get(metric), result.row.get(metric))
+            yield Difference(metric, *values, verdict, why, verdict in demanding)
+        if expectations.run and self.settings["measure"] == "time" and status != "skipped":
+            for metric in COSTS:
+                if found := expectations.run.difference(metric, result, self.settings, self.timed_cells):
+                    yield found._replace(fails=found.verdict == "regressed")
+
+    def __call__(self, result: Result) -> Judged:
+        expectations, status = self.expectations, result.row["status"]
+        flaky = result.planned.flaky or (expectations.baseline.flaky(result.cell) if expectations else "")
+        excused = bool(flaky) and status != "missing"
+        fine = result.sound or status == "skipped" or excused
+        if not expectations:
+            return Judged(result, [], not fine, flaky)
+        differences = []
+        for found in self.differences(result, expectations):
+            why = [found.why]
+            if found.verdict in CHANGES and status != "missing":
+                seen = expectations.baseline.context_of(result.cell), context_of(result)
+                why = [f"flaky: {flaky}" if excused else "", *why, *changes(*seen, status in FINISHED)]
+            fails = found.fails and found.metric in self.settings["gate"] and not excused
+            differences.append(found._replace(why="; ".join(filter(None, why)), fails=fails))
+        expected = is_expected(
+            result, expectations.baseline.expects(result.cell), expectations.location.shipped
         )
-    fine = result.sound or status == "skipped" or excused or is_expected(result, expected, shipped)
-    return Judged(result, differences, not fine, flaky)
+        return Judged(result, differences, not (fine or expected), flaky)
 
 
 @dataclass
 class Diff:
     cells: list[Judged]
     location: Location | None
+    compared: list[Compared]
 
     @property
     def fails(self) -> bool:
-        return any(judged.fails for judged in self.cells)
+        return any(judged.fails for judged in self.cells) or any(pair.fails for pair in self.compared)
 
     def noteworthy(self) -> list[Judged]:
         return sorted((each for each in self.cells if each.fails or each.changes), key=lambda each: each.rank)

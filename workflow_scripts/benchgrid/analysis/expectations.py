@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from benchgrid.analysis.context import context_of
 from benchgrid.analysis.results import Result, collect
+from benchgrid.analysis.stored import StoredRun
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location
 from benchgrid.baselines.table import ENV, Baseline, Values, folded, keys_for
@@ -48,10 +50,16 @@ def accept_results(
     return Acceptance(changes, declined)
 
 
-def load_expectations(location: Location) -> Baseline:
+class Expectations(NamedTuple):
+    location: Location
+    baseline: Baseline
+    run: StoredRun | None = None
+
+
+def load_expectations(location: Location) -> Expectations:
     if not location.path.is_dir():
-        return read_baseline(location.path)
+        return Expectations(location, read_baseline(location.path))
     baseline = Baseline()
     results = [result for result in collect(Run.open(location.path)) if result.row["status"] != "missing"]
     accept_results(baseline, results, GATEABLE, lost_too=True)
-    return baseline
+    return Expectations(location, baseline, StoredRun(results))

@@ -51,7 +51,7 @@ def gated(run: Run, planned: PlannedCell) -> dict[str, object]:
 def check_alike(runs: list[tuple[str, Run]]) -> None:
     (first_name, first), seen = runs[0], dict[Cell, tuple[str, str]]()
     for name, run in runs:
-        for key in ("replicates", "measure"):
+        for key in ("replicates", "measure", "compare", "threshold"):
             if run.plan.settings[key] != first.plan.settings[key]:
                 raise UsageError(f"{first_name} and {name} differ in {key}. Run all shards with one config.")
         for planned in run.plan.grid:
@@ -110,5 +110,8 @@ def merge(runs: list[tuple[str, Run]], root: Path) -> Run:
         for folder in (planned.cell.folder, planned.spec.reference) if owner else ():
             if owner and (owner.root / folder).is_dir():
                 shutil.copytree(owner.root / folder, root / folder, dirs_exist_ok=True)
+    for _, run in runs:
+        if (run.root / "pairs").is_dir() and run.root.resolve() != root.resolve():
+            shutil.copytree(run.root / "pairs", root / "pairs", dirs_exist_ok=True)
     merged.save()
     return merged

@@ -1,14 +1,16 @@
 """One row for each cell of the plan, whatever became of it."""
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchgrid.core import stats
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
-from benchgrid.core.record import ACCURACIES, COUNTS, FINISHED, Record
+from benchgrid.core.record import ACCURACIES, COUNTS, FINISHED, Record, times_count
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
 from benchgrid.core.text import count
@@ -23,7 +25,11 @@ COLUMNS = (
     *(*COUNTS, "calls_captured", "graph_hash", "dtype_seen", *ERRORS, "reference", *PROFILED),
     *("hardware", "threads", "notes", "log"),
 )
-TERMS = {"hardware": "hardware", "threads": "thread counts", "checksum": "weights or inputs"}
+TERMS = {
+    "hardware": "the hardware differs",
+    "threads": "thread counts differ",
+    "checksum": "weights or inputs differ",
+}
 Row = dict[str, Any]
 
 
@@ -36,6 +42,11 @@ class Result:
     replicates: list[Record] = field(default_factory=list)
     """Those whose times count."""
     notes: list[str] = field(default_factory=list)
+    recheck_slots: list[Slot] = field(default_factory=list)
+
+    @cached_property
+    def rechecks(self) -> list[Record]:
+        return [record for slot in self.recheck_slots if times_count(record := slot.outcome_or_missing())]
 
     @property
     def cell(self) -> Cell:
@@ -54,10 +65,14 @@ class Result:
         return "inaccurate" if accuracy == "fail" else str(accuracy)
 
     def values(self, metric: str) -> list[float]:
-        """One for each process."""
-        if metric == "step_ms":
-            return [statistics.median(each["samples_ms"]) for each in self.replicates]
-        return [value for each in self.replicates if (value := each["metrics"].get(metric))]
+        return cost_values(self.replicates, metric)
+
+
+def cost_values(records: list[Record], metric: str) -> list[float]:
+    """One for each process."""
+    if metric == "step_ms":
+        return [statistics.median(each["samples_ms"]) for each in records]
+    return [value for each in records if (value := each["metrics"].get(metric))]
 
 
 def severity(record: Record) -> tuple[int, int, int]:
@@ -67,23 +82,16 @@ def severity(record: Record) -> tuple[int, int, int]:
     return status, accuracy, record.get("metrics", {}).get("graph_breaks") or 0
 
 
-def unequal_terms(one: Record, other: Record) -> str | None:
-    differing = (
-        f"{words} differ ({one[name]} and {other[name]})"
-        for name, words in TERMS.items()
-        if one[name] != other[name]
-    )
-    return next(differing, None)
+def unequal_terms(one: Record, other: Record, terms: Iterable[str] = TERMS) -> str | None:
+    name = next((name for name in terms if one[name] != other[name]), None)
+    return name and f"{TERMS[name]} ({one[name]} and {other[name]})"
 
 
-def add_times(result: Result, records: list[Record]) -> None:
-    timed = [each for each in records if each["samples_ms"]]
+def add_times(result: Result, timed: list[Record]) -> None:
     result.replicates = [each for each in timed if not unequal_terms(each, timed[0])]
     if len(result.replicates) < len(timed):
         left_out = count(len(timed) - len(result.replicates), "replicate")
         result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
-    if not result.replicates:
-        return
     row = result.row
     row["step_ms"], row["step_ms_low"], row["step_ms_high"] = stats.typical(result.values("step_ms"))
     row["samples"] = sum(len(each["samples_ms"]) for each in result.replicates)
@@ -113,7 +121,7 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     row.update(accuracy=accuracy.get("verdict"), hardware=record["hardware"], threads=record["threads"])
     row["reason"] = "; ".join(filter(None, [record["reason"], accuracy.get("reason")]))
     result.notes = list(dict.fromkeys(note for each in records for note in each["notes"]))
-    if level == "time" and record["status"] == "ok" and row["accuracy"] != "fail" and not accuracy.get("nan"):
+    if level == "time" and all(map(times_count, records)):
         add_times(result, records)
     return result
 
@@ -144,6 +152,9 @@ def collect(run: Run) -> list[Result]:
         )
         for planned in run.plan.cells
     ]
+    for result in results:
+        if result.planned.spec:
+            result.recheck_slots = run.recheck_slots(result.planned.spec)
     add_speedups(results, run.plan.settings["speedup_over"])
     return results
 

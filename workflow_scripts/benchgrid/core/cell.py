@@ -35,6 +35,10 @@ class Cell(NamedTuple):
         words += [self.variant] * (self.variant != BASE_VARIANT) + [self.env] * (self.env != CURRENT_ENV)
         return " ".join([*words, f"b{self.batch_size}"])
 
+    def label_shared_with(self, other: Cell) -> str:
+        shared = Cell._make(ours if ours == theirs else "" for ours, theirs in zip(self, other))
+        return " ".join(shared.label.split())
+
     @property
     def folder(self) -> str:
         settings = (self.mode, self.device, self.backend, self.precision, self.variant, self.env)

@@ -20,6 +20,8 @@ ACCURACIES = ("pass", "nondeterministic", "eager_failed", "fail")
 COUNTS = ("graph_breaks", "graphs", "recompiles", "fallbacks", "transfers_per_step", "executions_per_step")
 DEFAULT_GATE = ("status", "accuracy", "graph_breaks")
 GATEABLE = ("status", "accuracy", *COUNTS)
+# Only a stored run holds these: they belong to one machine.
+COSTS = ("step_ms", "compile_s", "peak_mem_mb")
 
 # By text, since torch_xla reports these as ValueError or RuntimeError, without a status code.
 OUT_OF_MEMORY = re.compile(
@@ -31,6 +33,12 @@ OUT_OF_MEMORY = re.compile(
 
 class DamagedRecordError(Exception):
     pass
+
+
+def times_count(record: Record) -> bool:
+    accuracy = record.get("accuracy", {})
+    sound = record["status"] == "ok" and accuracy.get("verdict") != "fail" and not accuracy.get("nan")
+    return sound and bool(record["samples_ms"])
 
 
 def check_format(data: dict[str, Any], path: Path) -> None:

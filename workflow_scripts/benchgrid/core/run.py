@@ -39,6 +39,23 @@ class Plan:
     def cells(self) -> list[PlannedCell]:
         return [planned for planned in self.grid if not self.shard or planned.shard == self.shard[0]]
 
+    @cached_property
+    def pairs(self) -> list[tuple[PlannedCell, PlannedCell]]:
+        """Of `compare`, as A and B."""
+        sides = self.settings.get("compare")
+        if not sides:
+            return []
+        by_cell = {planned.cell: planned for planned in self.cells}
+        return [
+            (planned, by_cell[cell._replace(**{sides["axis"]: sides["b"]})])
+            for cell, planned in by_cell.items()
+            if getattr(cell, sides["axis"]) == sides["a"]
+        ]
+
+    @cached_property
+    def measured_cells(self) -> int:
+        return sum(planned.spec is not None for planned in self.grid)
+
     @property
     def replicates(self) -> range:
         return range(1, self.settings["replicates"] + 1)
@@ -95,6 +112,12 @@ class Run:
 
     def slots(self, spec: Spec) -> list[Slot]:
         return [Slot(self.root, spec, replicate) for replicate in self.plan.replicates]
+
+    def recheck_slots(self, spec: Spec) -> list[Slot]:
+        """For measuring a suspect cell again. They follow the planned replicates."""
+        return [
+            slot._replace(replicate=slot.replicate + len(self.plan.replicates)) for slot in self.slots(spec)
+        ]
 
     def write_plan_table(self) -> None:
         rows = (

@@ -72,3 +72,35 @@ def spread(samples: Sequence[float]) -> float | None:
         return None
     first, middle, third = statistics.quantiles(samples, n=4, method="inclusive")
     return (third - first) / middle
+
+
+def trimmed_ratio(log_ratios: Sequence[float], confidence: float) -> Estimate:
+    """Of paired measurements: the mean of the middle three fifths, with Tukey and McLaughlin's interval."""
+    ordered, cut = sorted(log_ratios), len(log_ratios) // 5
+    kept = ordered[cut : len(ordered) - cut]
+    if len(kept) < 3:
+        return Estimate(math.exp(statistics.fmean(kept)))
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    error = math.sqrt(statistics.variance(winsorized) * (len(ordered) - 1) / (len(kept) * (len(kept) - 1)))
+    return around(statistics.fmean(kept), t_critical(confidence, len(kept) - 1) * error)
+
+
+def half_width(estimate: Estimate) -> float:
+    return math.log(estimate.high / estimate.value) if estimate.high else math.inf
+
+
+def decide(estimate: Estimate, threshold: float) -> str:
+    """For a ratio of costs. A verdict needs the whole interval on one side of the threshold."""
+    if estimate.low is None or estimate.high is None:
+        return "inconclusive"
+    if estimate.low > 1 + threshold:
+        return "regressed"
+    if estimate.high < 1 / (1 + threshold):
+        return "improved"
+    within = 1 / (1 + threshold) <= estimate.low and estimate.high <= 1 + threshold
+    return "same" if within else "inconclusive"
+
+
+def confidence_for(cells: int) -> float:
+    """Bonferroni's correction: all of a run's intervals hold together 19 times in 20."""
+    return 1 - 0.05 / max(cells, 1)

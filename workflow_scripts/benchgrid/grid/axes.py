@@ -1,12 +1,16 @@
 """Turns the names in the config into backends, variants and envs, and refuses those that name nothing."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from benchgrid.core.backends import BACKENDS, Backend, backend_named
 from benchgrid.core.devices import detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
+from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES
 from benchgrid.core.variants import VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
 from benchgrid.grid.envs import BUILT_IN_ENVS, Env, open_env
@@ -25,6 +29,8 @@ class Axes:
     envs: dict[str, Env]
     passed_variables: dict[str, str]
     speedup_over: str | None
+    precisions: list[str]
+    compare: dict[str, Any] | None
 
 
 def chosen(config: Config, key: str, words: Iterable[str], valid: Iterable[str], kind: str) -> list[str]:
@@ -93,22 +99,65 @@ def check_selectors(config: Config, suite: Suite, known: dict[str, list[str]]) -
                     raise UsageError(f"{file}: {key}: {problem}") if file else config.refuse(key, problem)
 
 
+def sides_of(config: Config, names: dict[str, list[str]]) -> dict[str, Any] | None:
+    """Which of the axes `compare` is about, and its two values."""
+    if not config.compare:
+        return None
+    if len(config.compare) != 2:
+        raise config.refuse("compare", "name two things, as in compare=previous,current.")
+    found: list[dict[str, str]] = [{}, {}]
+    for word, axes in zip(config.compare, found, strict=True):
+        for axis, valid in names.items():
+            with contextlib.suppress(ValueError):
+                axes[axis] = choose(word, valid, axis, PRECISION_ALIASES if axis == "precision" else None)
+        if not axes:
+            hint = suggest(word, [name for valid in names.values() for name in valid])
+            raise config.refuse("compare", f"'{word}' is no variant, env, backend or precision. {hint}")
+    shared = [axis for axis in found[0] if axis in found[1]]
+    if len(shared) != 1:
+        kinds = " and ".join(
+            f"{word} ({' or '.join(axes)})" for word, axes in zip(config.compare, found, strict=True)
+        )
+        raise config.refuse("compare", f"{kinds} must be of one and the same kind.")
+    axis = shared[0]
+    if found[0][axis] == found[1][axis]:
+        raise config.refuse("compare", "both sides are the same. To see the noise, define an empty variant.")
+    return {"axis": axis, "a": found[0][axis], "b": found[1][axis], "gates": axis in ("variant", "env")}
+
+
 def resolve_axes(config: Config, suite: Suite) -> Axes:
-    env_names = [*BUILT_IN_ENVS, *config.define.envs]
-    envs = {name: open_env(name, config) for name in chosen(config, "envs", config.envs, env_names, "env")}
-    backends, variants = all_backends(config, envs.values()), all_variants(config)
-    known = {"model": [*suite.models], "backend": [*backends], "variant": [*variants], "env": env_names}
-    check_selectors(config, suite, known)
+    env_names, variants = [*BUILT_IN_ENVS, *config.define.envs], all_variants(config)
+    open_once = cache(lambda name: open_env(name, config))
+    words = {
+        "env": config.envs,
+        "variant": config.variants,
+        "backend": config.backends,
+        "precision": config.precisions,
+    }
+
+    def envs_and_backends() -> tuple[dict[str, Env], dict[str, Backend]]:
+        envs = {name: open_once(name) for name in chosen(config, "envs", words["env"], env_names, "env")}
+        return envs, all_backends(config, envs.values())
+
+    names = {"variant": [*variants], "env": env_names, "precision": [*PRECISION_NAMES]}
+    sides = sides_of(config, {**names, "backend": [*envs_and_backends()[1]] if config.compare else []})
+    if sides:
+        words[sides["axis"]] = [sides["a"], sides["b"]]
+    envs, backends = envs_and_backends()
+    check_selectors(config, suite, {**names, "model": [*suite.models], "backend": [*backends]})
     over = chosen(config, "speedup_over", filter(None, [config.speedup_over]), backends, "backend")
+    passed = {
+        name: value
+        for name, value in os.environ.items()
+        if any(name_matches(p, name) for p in config.pass_env)
+    }
     return Axes(
         detect_device() if config.device == "auto" else config.device,
-        {name: backends[name] for name in chosen(config, "backends", config.backends, backends, "backend")},
-        {name: variants[name] for name in chosen(config, "variants", config.variants, variants, "variant")},
+        {name: backends[name] for name in chosen(config, "backends", words["backend"], backends, "backend")},
+        {name: variants[name] for name in chosen(config, "variants", words["variant"], variants, "variant")},
         envs,
-        {
-            name: value
-            for name, value in os.environ.items()
-            if any(name_matches(p, name) for p in config.pass_env)
-        },
+        passed,
         over[0] if over else None,
+        words["precision"],
+        sides,
     )

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, Privat
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
 from benchgrid.core.errors import UsageError
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.record import GATEABLE
+from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.spec import LEVELS
 from benchgrid.grid.schema import (
     Listed,
@@ -32,7 +32,7 @@ DUMPS = ("fx", "inductor", "hlo", "stablehlo", "outputs")
 COMMAND_LINE = "--config"
 # Snakemake reads these as YAML, which turns 2.10 into 2.1 and [a-c] into a list.
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
-TYPED_AS_TEXT |= {"fetch_command"}
+TYPED_AS_TEXT |= {"fetch_command", "compare"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -43,6 +43,12 @@ def as_shard(value: Any) -> Any:
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise ValueError(f"'{value}' is not a shard. Write K/N with K from 1 to N, such as 1/3.")
     return int(found[1]), int(found[2])
+
+
+def as_percent(value: Any) -> Any:
+    if re.fullmatch(r"0?\.0\d+", str(value)):
+        raise ValueError(f"this is in percent. Write {float(value) * 100:g}, or {value}% if you mean that.")
+    return value.rstrip("% ") if isinstance(value, str) else value
 
 
 def as_patterns(value: Any) -> Any:
@@ -123,8 +129,13 @@ class Config(Strict):
     pass_env: Listed[str]
     auto_env: bool
 
+    compare: Annotated[list[str], BeforeValidator(as_list)]
+    threshold: Annotated[float, BeforeValidator(as_percent), Field(gt=0, allow_inf_nan=False)]
+    compare_budget: Seconds
+    alternate: Annotated[str, one_of(["rounds", "processes"], "choice")]
+
     baseline: Text | None
-    gate: Listed[Annotated[str, one_of(GATEABLE, "metric")]]
+    gate: Listed[Annotated[str, one_of([*GATEABLE, *COSTS], "metric")]]
     flaky: Rules[Rule]
     retry: Annotated[str, one_of(["unexpected", "failed"], "choice")]
     accept_lost: bool
@@ -140,6 +151,9 @@ class Config(Strict):
 
     def refuse(self, key: str, problem: object) -> UsageError:
         return UsageError(f"{self._origins.get(key.split('.')[0], 'config')}: {key}: {problem}")
+
+    def is_given(self, key: str) -> bool:
+        return key in self._origins
 
     @property
     def extras(self) -> list[str]:

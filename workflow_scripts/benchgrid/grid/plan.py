@@ -18,7 +18,7 @@ from benchgrid.grid.specs import SpecMaker
 from benchgrid.grid.suite import Suite, find_suite, in_scope, load_suite
 
 STORED_SETTINGS = {"replicates", "timeout", "memory_limit_mb", "lock_clocks", "measure", "baseline", "gate"}
-STORED_SETTINGS |= {"artifact"}
+STORED_SETTINGS |= {"artifact", "threshold", "compare_budget", "alternate"}
 
 
 @dataclass
@@ -61,7 +61,7 @@ def expand(config: Config, suite: Suite, axes: Axes) -> Iterator[PlannedCell]:
         entry = suite.models[model]
         sizes = config.batch_sizes or [in_scope(entry.batch_size, device, mode, 1)]
         shard = position % config.shard[1] + 1 if config.shard else 1
-        for rest in itertools.product(axes.backends, config.precisions, axes.variants, axes.envs, sizes):
+        for rest in itertools.product(axes.backends, axes.precisions, axes.variants, axes.envs, sizes):
             cell = Cell(suite.name, model, mode, device, *rest)
             precision = cell.precision
             if precision == MODEL_DEFAULT:
@@ -84,7 +84,7 @@ def notices_for(plan: Plan, axes: Axes, config: Config) -> Iterator[str]:
         yield "This shard has no model: there are more shards than models."
     elif not specs:
         yield f"Every cell is skipped. The first: {plan.cells[0].reason}."
-    elif config.measure == "time" and plan.settings["speedup_over"] not in axes.backends:
+    elif config.measure == "time" and not axes.compare and plan.settings["speedup_over"] not in axes.backends:
         yield f"No speed-ups: they are over {plan.settings['speedup_over']}, which is not among the backends."
 
 
@@ -99,11 +99,14 @@ def make_plan(config: Config, command: list[str]) -> Planning:
         **config.model_dump(include=STORED_SETTINGS),
         "suite": suite.name,
         "device": axes.device,
+        "compare": axes.compare,
         "speedup_over": axes.speedup_over or ("lazy" if DEVICES[axes.device].xla_only else "eager"),
         # Expanded here, where CI's variables are set.
         "fetch_command": os.path.expandvars(config.fetch_command),
     }
     plan = Plan(list(expand(config, suite, axes)), settings, config.shard, command)
+    # Of all shards, since their verdicts are read together.
+    settings["pairs"] = sum(bool(a.spec and b.spec) for a, b in Plan(plan.grid, settings).pairs)
     # A suite's name is text, not a path.
     folder = config.run or suite.name.replace("/", "_").lstrip(".") or "run"
     run = Run(Path(config.results).expanduser() / folder, plan)

@@ -68,16 +68,17 @@ class CellProcess:
         self.gpu = unit if slot.spec.cell.device == "cuda" else None
         self.conditions: Conditions = {}
         self.notes: list[str] = []
+        self.paired = False
         self.log = Log(slot.log)
         self.worker = Worker(self.log, turns, settings["timeout"], settings["memory_limit_mb"])
 
     @contextmanager
-    def alive(self) -> Iterator[None]:
+    def alive(self, check_gpu: bool = True) -> Iterator[None]:
         spec = self.slot.spec
         if spec.extras:
             shutil.rmtree(self.slot.dumps, ignore_errors=True)
             self.slot.dumps.mkdir(parents=True)
-        if self.gpu:
+        if self.gpu and check_gpu:
             # Before we start, any use is another's. In a container, process ids would not tell.
             self.conditions["gpu_shared"] = gpu_state(self.gpu).get("utilization", "0") not in ("0", "[N/A]")
         with closing(self.log), self.worker:
@@ -106,11 +107,25 @@ class CellProcess:
                 self.notes += stack.enter_context(locked_clocks(self.cores, self.gpu))
             yield
 
+    def time_alone(self) -> None:
+        with self.steady_host():
+            watch = Watch(self.cores, self.worker.cpu_seconds, self.gpu)
+            self.time()
+            self.conditions |= watch.read()
+
+    def measure(self) -> Record:
+        with self.alive():
+            if self.prepare():
+                self.time_alone()
+            return self.finish()
+
     def finish(self) -> Record:
         self.worker.order(stop=True)
         result = self.worker.result()
         if result["status"] in FINISHED and result["samples_ms"]:
-            result["notes"] += [*self.notes, *advice(self.conditions, result["samples_ms"], self.slot.spec)]
+            # In turns, noise is cancelled or shows in the interval.
+            samples = [] if self.paired else result["samples_ms"]
+            result["notes"] += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
             if (
                 result["metrics"].get("compile_s")
                 and (self.conditions["load_while_compiling"] or 0) > HIGH_LOAD
@@ -131,16 +146,9 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
 
 
 def measure_cell(slot: Slot, settings: Settings) -> Record:
-    with ExitStack() as stack:
-        try:
-            unit = stack.enter_context(claim(slot.spec.cell.device))
-            process = CellProcess(slot, settings, Turns(), unit)
-            stack.enter_context(process.alive())
-        except (NoDeviceError, OSError) as error:
-            return publish(slot, failure_to_start(slot, error), settings)
-        if process.prepare():
-            with process.steady_host():
-                watch = Watch(process.cores, process.worker.cpu_seconds, process.gpu)
-                process.time()
-                process.conditions |= watch.read()
-        return publish(slot, process.finish(), settings)
+    try:
+        with claim(slot.spec.cell.device) as unit:
+            result = CellProcess(slot, settings, Turns(), unit).measure()
+    except (NoDeviceError, FileNotFoundError) as error:
+        result = failure_to_start(slot, error)
+    return publish(slot, result, settings)

@@ -122,15 +122,21 @@ class Worker:
                 self.log.write(data)
         return bool(ready)
 
-    def _pause_for_others(self) -> None:
+    def freeze(self) -> None:
         self._signal_group(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_group(signal.SIGCONT)
+
+    def _pause_for_others(self) -> None:
+        self.freeze()
         start = time.perf_counter()
         self.turns.give_way()
         self.paused_s += time.perf_counter() - start
         (self.scratch / "paused_s").write_text(str(self.paused_s))
-        self._signal_group(signal.SIGCONT)
+        self.thaw()
 
-    def _memory_mb(self) -> float:
+    def memory_mb(self) -> float:
         with contextlib.suppress(psutil.Error):
             return sum(member.memory_info().rss for member in self._family()) / 2**20
         return 0
@@ -160,7 +166,7 @@ class Worker:
                     pass
             elif self.working_s > self.timeout_s:
                 self._stop("timeout", f"no result after {self.timeout_s:g} s")
-            elif self.memory_limit_mb and self._memory_mb() > self.memory_limit_mb:
+            elif self.memory_limit_mb and self.memory_mb() > self.memory_limit_mb:
                 self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
 
     def order(self, **order: Any) -> None:

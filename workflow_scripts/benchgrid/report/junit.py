@@ -4,6 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from benchgrid.analysis.diff import Diff
 from benchgrid.core.text import one_line
+from benchgrid.report import comparison
 from benchgrid.report.wording import heading, reasons, what_changed
 
 
@@ -24,6 +25,11 @@ def junit_xml(diff: Diff, name: str) -> bytes:
         elif not judged.result.sound:
             excuse = "" if row["status"] == "skipped" else "flaky: " if judged.flaky else "expected: "
             SubElement(case, "skipped", message=one_line(excuse + row["reason"]))
+    for pair in diff.compared:
+        case = SubElement(suite, "testcase", classname="compare", name=one_line(comparison.pair_label(pair)))
+        if pair.fails:
+            lines = [one_line(line) for line in comparison.reading_lines(pair, pair.readings)]
+            SubElement(case, "failure", type="regressed", message="B regressed").text = "\n".join(lines)
     for attribute, path in (("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped")):
         suite.set(attribute, str(len(suite.findall(path))))
     suite.set("errors", "0")

@@ -2,9 +2,12 @@
 
 import re
 
-from benchgrid.analysis.diff import Diff, Judged
+from benchgrid.analysis.compare import Compared
+from benchgrid.analysis.diff import WORST_FIRST, Diff, Judged
+from benchgrid.core.run import Plan
 from benchgrid.core.text import one_line
-from benchgrid.report.wording import heading, reasons, tally, what_changed
+from benchgrid.report import comparison
+from benchgrid.report.wording import heading, reasons, tally, undecided_lines, what_changed
 
 OPEN_ROWS = 20
 # GitHub refuses a comment of over 65,536 characters.
@@ -37,7 +40,17 @@ def folded(title: str, lines: list[str]) -> list[str]:
     return ["", f"<details><summary>{title}</summary>", "", *kept, "", "</details>"] if lines else []
 
 
-def diff_markdown(diff: Diff, advice: list[str]) -> str:
+def comparison_table(compared: list[Compared]) -> list[str]:
+    rows = [
+        f"| {comparison.headline(pair)} | {escape(comparison.pair_label(pair))} "
+        f"| {comparison.ratio_text(pair.readings.get('step_ms'))} "
+        f"| {escape('; '.join([*comparison.other_changes(pair), *comparison.whys(pair)]))} |"
+        for pair in compared
+    ]
+    return ["| verdict | cell | step time, B over A | why |", "|---|---|---|---|", *rows] if rows else []
+
+
+def diff_markdown(diff: Diff, plan: Plan, steps: list[list[str]]) -> str:
     noteworthy = diff.noteworthy()
     quiet = [each.result for each in diff.cells if not (each.fails or each.changes)]
     against = f"Against {escape(diff.location.path.name)}" if diff.location else "No baseline"
@@ -47,6 +60,12 @@ def diff_markdown(diff: Diff, advice: list[str]) -> str:
     lines += folded(
         f"{len(quiet)} unchanged or skipped", [f"- {escape(r.cell.label)}: {r.outcome}" for r in quiet]
     )
-    if advice:
-        lines += ["", escape(advice[0]), "", *(f"    {command}" for command in advice[1:])]
+    lines += [line for text in undecided_lines(diff) for line in ("", escape(text))]
+    if diff.compared:
+        pairs = sorted(diff.compared, key=lambda pair: WORST_FIRST.index(comparison.headline(pair)))
+        shown = min(sum(comparison.headline(pair) != "same" for pair in pairs), OPEN_ROWS)
+        lines += ["", f"{escape(comparison.title(plan, pairs))}.", "", *comparison_table(pairs[:shown])]
+        lines += folded(f"{len(pairs) - shown} more pairs", comparison_table(pairs[shown:]))
+    for sentence, *commands in steps:
+        lines += ["", escape(sentence), "", *(f"    {command}" for command in commands)]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"

@@ -9,7 +9,7 @@ from benchgrid.core.record import Record
 from benchgrid.core.text import one_line
 
 POLL_S = 0.25
-REFERENCE = "reference"
+REFERENCE, ASIDE = "reference", "aside"
 
 
 def post(feed: Path, word: str, label: str, detail: str = "") -> None:
@@ -52,9 +52,9 @@ class Progress(threading.Thread):
                     self.show(*line.split("\t", 2))
 
     def show(self, word: str, label: str = "", detail: str = "") -> None:
-        if word == REFERENCE:
-            self.references_finished += 1
-            print(f"{'':{2 * len(str(self.total)) + 3}} reference for {label}", file=sys.stderr, flush=True)
+        if word in (REFERENCE, ASIDE):
+            self.references_finished += word == REFERENCE
+            print(f"{'':{2 * len(str(self.total)) + 3}} {label}", file=sys.stderr, flush=True)
             return
         self.finished += 1
         done = self.finished + self.references_finished

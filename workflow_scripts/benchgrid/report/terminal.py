@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.expectations import Acceptance
 from benchgrid.analysis.results import Result, Row
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
-from benchgrid.report.wording import heading, reasons, tally, what_changed
+from benchgrid.report import comparison
+from benchgrid.report.wording import heading, reasons, tally, undecided_lines, what_changed
 
 LISTED_AT_MOST = 60
 
@@ -85,8 +87,33 @@ def diff_lines(diff: Diff, root: Path) -> Iterator[str]:
             excuse = "flaky" if judged.flaky else "expected"
             result = judged.result
             yield f"{excuse} {result.outcome}  {result.cell.label}: {result.row['reason']}"
+    yield from undecided_lines(diff)
     against = f"against {diff.location.path.name}" if diff.location else "with no baseline"
     yield f"{'Failed' if diff.fails else 'Passed'} {against}: {tally(diff)}."
+
+
+def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
+    if not compared:
+        return []
+    shown = sorted(compared, key=lambda pair: not pair.fails)[:LISTED_AT_MOST]
+    rows = [["cell", "step time, B over A", "verdict"]]
+    for pair in shown:
+        step = pair.readings.get("step_ms") or pair.readings["status"]
+        rows.append([comparison.pair_label(pair), comparison.ratio_text(step), step.verdict])
+    header, *table = aligned(rows)
+    lines = [header]
+    for pair, line in zip(shown, table, strict=True):
+        details = (
+            []
+            if comparison.headline(pair) == "same"
+            else [*comparison.other_changes(pair), *comparison.whys(pair)]
+        )
+        lines += [line, *(f"    {detail}" for detail in details)]
+    return [*lines, f"{comparison.title(plan, compared)}."]
+
+
+def step_lines(steps: list[list[str]]) -> list[str]:
+    return [line for sentence, *commands in steps for line in [sentence, *(f"  {each}" for each in commands)]]
 
 
 def acceptance_lines(acceptance: Acceptance, path: Path, how_to_insist: str) -> Iterator[str]:

@@ -4,12 +4,14 @@ import os
 import shlex
 from collections import Counter
 
+from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import LOST
 from benchgrid.baselines.locate import default_path
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
+from benchgrid.report.comparison import check_command
 
 TARGETS = ("all", "report", "plan", "update_baseline")
 ARTIFACT_FOLDER = "artifacts"
@@ -44,7 +46,24 @@ def tally(diff: Diff) -> str:
     skipped = sum(judged.result.row["status"] == "skipped" for judged in diff.cells)
     quiet = len(diff.cells) - sum(counted.values()) - skipped
     counted.update({"unchanged" if diff.location else "ok": quiet, "skipped": skipped})
+    counted["regressed in the comparison"] = sum(pair.fails for pair in diff.compared)
     return ", ".join(f"{number} {word}" for word, number in counted.items() if number) or count(0, "cell")
+
+
+def undecided_lines(diff: Diff) -> list[str]:
+    """Step times that a stored run could not settle, with the first of each kind as an example."""
+    lines = []
+    for verdict in ("inconclusive", "incomparable"):
+        found = [
+            f"{judged.result.cell.label}: {each.why}"
+            for judged in diff.cells
+            for each in judged.differences
+            if (each.metric, each.verdict) == ("step_ms", verdict) and judged.result.replicates
+        ]
+        lines += [
+            f"Step time is {verdict} in {count(len(found), 'cell')}, such as {first}." for first in found[:1]
+        ]
+    return lines
 
 
 def typed(plan: Plan, target: str | None = None) -> str:
@@ -82,3 +101,29 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
         else launcher + accept.replace("{}", shlex.quote(root), 1)
     )
     return ["If this is intended, accept it, and commit the baseline:", command]
+
+
+def how_to_find(diff: Diff, plan: Plan) -> list[str]:
+    """For the first cell that regressed from one build to another."""
+    sides = plan.settings["compare"] or {}
+    suspects = [
+        (pair.b.cell, pair.a.cell.env, reading.metric)
+        for pair in diff.compared
+        for reading in pair.readings.values()
+        if reading.verdict == "regressed" and sides["axis"] == "env"
+    ]
+    suspects += [
+        (judged.result.cell, "GOOD_PYTHON", each.metric)
+        for judged in diff.noteworthy()
+        for each in judged.changes
+        if each.fails and each.verdict == "regressed" and each.metric in METRICS
+    ]
+    if not suspects or not plan.command:
+        return []
+    sentence = "To find the commit, give this to git bisect run, in the checkout that the env is built from:"
+    return [sentence, check_command(plan, *suspects[0])]
+
+
+def next_steps(diff: Diff, plan: Plan, root: str) -> list[list[str]]:
+    """Each is a sentence, and then its commands. Accepting comes last."""
+    return list(filter(None, [how_to_find(diff, plan), how_to_accept(diff, plan, root)]))

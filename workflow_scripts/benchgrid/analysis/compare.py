@@ -1,0 +1,125 @@
+"""compare=A,B: B against A, a row for each pair and metric."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchgrid.analysis.context import changes, context_of
+from benchgrid.analysis.results import Result
+from benchgrid.analysis.verdicts import badness, what_would_settle
+from benchgrid.core import stats
+from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.files import write_csv
+from benchgrid.core.pair import Pair, Session, process_ratio, step_ratio, threshold_of
+from benchgrid.core.record import COSTS, FINISHED
+from benchgrid.core.run import Run
+
+COUNTED = ("graph_breaks", "fallbacks", "transfers_per_step", "executions_per_step")
+METRICS = ("step_ms", "status", "accuracy", "compile_s", "peak_mem_mb", *COUNTED)
+
+
+class Reading(NamedTuple):
+    metric: str
+    a: Any
+    b: Any
+    verdict: str
+    why: str = ""
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+
+
+@dataclass
+class Compared:
+    a: Result
+    b: Result
+    readings: dict[str, Reading]
+    threshold: float
+    gates: bool
+    """Between backends or precisions, slower is an answer and not a fault."""
+
+    @property
+    def fails(self) -> bool:
+        return self.gates and any(reading.verdict == "regressed" for reading in self.readings.values())
+
+
+def read_cost(
+    metric: str, a: Result, b: Result, stored: dict[str, Any] | None, settings: dict[str, Any]
+) -> Reading:
+    values = (metric, a.row.get(metric), b.row.get(metric))
+    for side, result in (("A", a), ("B", b)):
+        if not result.replicates:
+            return Reading(*values, "incomparable", f"{side} has no time that counts: {result.outcome}")
+    sessions: list[Session] = stored["sessions"] if stored else []
+    if not sessions:
+        return Reading(*values, "missing", "the two were not timed in turns: type the run's command again")
+    cells = stored["cells"] if stored else 1
+    estimate = step_ratio(sessions, cells) if metric == "step_ms" else process_ratio(sessions, metric, cells)
+    if estimate is None:
+        return Reading(*values, "same" if values[1] == values[2] else "incomparable")
+    threshold = threshold_of(metric, settings)
+    verdict, why = stats.decide(estimate, threshold), ""
+    if metric == "peak_mem_mb" and verdict == "inconclusive":
+        singly = (session["b"][metric] / session["a"][metric] for session in sessions)
+        # Memory is no timing: equal peaks need no interval.
+        verdict = "same" if all(abs(ratio - 1) <= threshold for ratio in singly) else verdict
+    if verdict == "inconclusive":
+        in_rounds = metric == "step_ms" and sessions[0]["blocks"]
+        key, spent = (
+            ("compare_budget", settings["compare_budget"]) if in_rounds else ("replicates", len(sessions))
+        )
+        why = what_would_settle(estimate, threshold, key, spent)
+    return Reading(*values, verdict, why, *estimate)
+
+
+def read_outcome(metric: str, a: Result, b: Result) -> Reading:
+    before, now = a.row.get(metric), b.row.get(metric)
+    statuses = {a.row["status"], b.row["status"]}
+    if statuses & {"skipped", "missing"}:
+        side = a if a.row["status"] in ("skipped", "missing") else b
+        verdict = "missing" if side.row["status"] == "missing" else "incomparable"
+        return Reading(metric, before, now, verdict, f"{side.cell.label}: {side.row['reason']}")
+    if (metric != "status" and not statuses <= set(FINISHED)) or (before is None) != (now is None):
+        return Reading(metric, before, now, "incomparable", "only one side has it")
+    if before == now:
+        return Reading(metric, before, now, "same", ratio=1 if metric in COUNTED and before else None)
+    change = badness(metric, now) - badness(metric, before)
+    verdict = "regressed" if change > 0 else "improved" if change < 0 else "same"
+    if metric in COUNTED:
+        return Reading(metric, before, now, verdict, ratio=now / before if before else None)
+    return Reading(metric, before, now, verdict, (b if change >= 0 else a).row["reason"])
+
+
+def compare_two(run: Run, a: Result, b: Result) -> Compared:
+    settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
+    stored = Pair(specs[0], specs[1]).read(run.root, settings) if specs[0] and specs[1] else None
+    both_ran = {a.row["status"], b.row["status"]} <= set(FINISHED)
+    differences = list(changes(context_of(a), context_of(b), both_ran)) if specs[0] and specs[1] else []
+    if both_ran and a.record["checksum"] != b.record["checksum"]:
+        differences.append("the two sides drew different weights or inputs")
+    readings = {}
+    for metric in METRICS:
+        if metric in COSTS and settings["measure"] != "time":
+            continue
+        reading = read_cost(metric, a, b, stored, settings) if metric in COSTS else read_outcome(metric, a, b)
+        if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
+            reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
+        readings[metric] = reading
+    return Compared(a, b, readings, threshold_of("step_ms", settings), settings["compare"]["gates"])
+
+
+def compare_all(run: Run, results: list[Result]) -> list[Compared]:
+    by_cell = {result.cell: result for result in results}
+    return [compare_two(run, by_cell[a.cell], by_cell[b.cell]) for a, b in run.plan.pairs]
+
+
+def write_comparisons(path: Path, compared: list[Compared], axis: str) -> None:
+    def rows() -> Iterator[dict[str, Any]]:
+        for pair in compared:
+            yield from ({**pair.a.cell._asdict(), **reading._asdict()} for reading in pair.readings.values())
+
+    shared = [name for name in KEY_COLUMNS if name != axis]
+    write_csv(
+        path, [*shared, "metric", "ratio", "ratio_low", "ratio_high", "verdict", "why", "a", "b"], rows()
+    )

@@ -1,0 +1,211 @@
+"""Times two cells in turns on the same cores and device, until the interval decides or the budget ends."""
+
+import math
+import statistics
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from benchgrid.core import stats
+from benchgrid.core.devices import DEVICES, query_gpus
+from benchgrid.core.files import write_json
+from benchgrid.core.pair import LOOKS, Pair, Session, block_ratio, process_ratio, step_ratio, threshold_of
+from benchgrid.core.record import FORMAT, Record, times_count
+from benchgrid.core.run import Slot
+from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, publish
+from benchgrid.launch.conditions import Watch
+from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.turns import Turns
+
+# Short, so that both sides meet the same noise; long enough for a median over a few steps.
+SLICE_S = 0.02
+MOST_SESSIONS_IN_ROUNDS, MOST_WHOLE_PROCESSES = 4, 8
+# More than one process's luck could explain. A smaller change is confirmed by fresh processes.
+BEYOND_LUCK = math.log(1.15)
+
+
+class TooLittleMemoryError(Exception):
+    pass
+
+
+def room_for_another(process: CellProcess) -> bool:
+    for used, free in query_gpus("memory.used,memory.free", process.gpu) if process.gpu else []:
+        if used.isdigit() and free.isdigit() and int(free) < 1.2 * int(used):
+            return False
+    return psutil.virtual_memory().available / 2**20 > 1.2 * process.worker.memory_mb()
+
+
+def one_slice(process: CellProcess) -> float | None:
+    """The idle side is stopped, or its thread pool would spin on the cores."""
+    process.worker.thaw()
+    samples = process.time(steps=10_000, budget_s=SLICE_S)
+    process.worker.freeze()
+    return math.log(statistics.median(samples)) if samples else None
+
+
+def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
+    """Whether more rounds of these two processes would tell no more."""
+    width, size = stats.half_width(estimate), abs(math.log(estimate.value))
+    if stats.decide(estimate, threshold) == "inconclusive":
+        return width < threshold / 3
+    return width < max(0.75 * threshold, size / 20)
+
+
+def rounds(a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int) -> list[float]:
+    """A block is A, B, B, A, which cancels a steady drift and the cost of going second."""
+    blocks: list[float] = []
+    deadline = time.monotonic() + budget_s
+    while not blocks or (time.monotonic() < deadline and len(blocks) < LOOKS[-1]):
+        sides = (a, b, b, a) if len(blocks) % 2 else (b, a, a, b)
+        times = [one_slice(side) for side in sides]
+        if None in times:
+            return []
+        blocks.append(sum(t if side is b else -t for side, t in zip(sides, times, strict=True) if t) / 2)
+        if len(blocks) in LOOKS and is_settled(block_ratio(blocks, cells), threshold):
+            break
+    return blocks
+
+
+class Comparison:
+    def __init__(self, root: Path, pair: Pair, settings: Settings, unit: str | None) -> None:
+        self.root, self.pair, self.settings, self.unit = root, pair, settings, unit
+        self.cells, self.threshold = settings["pairs"], threshold_of("step_ms", settings)
+        self.sessions: list[Session] = []
+        self.launched = 0
+        self.turns = Turns()
+        self.budget_s = settings["compare_budget"]
+        # A TPU chip serves one process at a time.
+        self.in_rounds = settings["alternate"] == "rounds" and not DEVICES[pair.a.cell.device].xla_only
+
+    def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
+        """As A and B, and in the order in which they start, which alternates."""
+        slots = (Slot(self.root, spec, self.launched + 1) for spec in (self.pair.a, self.pair.b))
+        sides = [CellProcess(slot, self.settings, self.turns, self.unit) for slot in slots]
+        return sides, sides[:: -1 if self.launched % 2 else 1]
+
+    def both_alive(self) -> tuple[list[Record], list[float]]:
+        sides, in_order = self.processes()
+        ready: list[CellProcess] = []
+        blocks: list[float] = []
+        with ExitStack() as stack:
+            # One after the other, so that neither's compile time suffers.
+            for side in in_order:
+                if ready and not room_for_another(ready[0]):
+                    raise TooLittleMemoryError
+                stack.enter_context(side.alive(check_gpu=not ready))
+                if side.prepare():
+                    side.worker.freeze()
+                    ready.append(side)
+                elif ready and side.worker.result()["status"] == "oom":
+                    raise TooLittleMemoryError
+            if len(ready) == 2:
+                with sides[0].steady_host():
+                    watch = Watch(
+                        sides[0].cores, lambda: sum(s.worker.cpu_seconds() or 0 for s in sides), sides[0].gpu
+                    )
+                    start = time.monotonic()
+                    # Half of what is left, so that fresh processes can confirm a change.
+                    blocks = rounds(sides[0], sides[1], self.budget_s / 2, self.threshold, self.cells)
+                    self.budget_s -= time.monotonic() - start
+                    conditions = watch.read()
+                for side in sides:
+                    side.conditions |= conditions
+                    side.paired = True
+            records = []
+            for side in sides:
+                side.worker.thaw()
+                if ready == [side]:
+                    side.time_alone()
+                records.append(side.finish())
+        return records, blocks
+
+    def one_after_the_other(self) -> list[Record]:
+        sides, in_order = self.processes()
+        records = {side: side.measure() for side in in_order}
+        self.budget_s -= sum(sum(record.get("samples_ms", [])) for record in records.values()) / 1000
+        return [records[side] for side in sides]
+
+    def session(self) -> list[Record]:
+        if self.in_rounds:
+            try:
+                records, blocks = self.both_alive()
+            except TooLittleMemoryError:
+                self.in_rounds = False
+        if not self.in_rounds:
+            records, blocks = self.one_after_the_other(), []
+        self.launched += 1
+        replicate = self.launched
+        if all(map(times_count, records)):
+            self.sessions.append({"blocks": blocks, "a": costs(records[0]), "b": costs(records[1])})
+        else:
+            # What went wrong must show in the cells' rows, which read only the planned replicates.
+            replicate = min(replicate, self.settings["replicates"])
+        specs = (self.pair.a, self.pair.b)
+        return [
+            publish(Slot(self.root, s, replicate), r, self.settings)
+            for s, r in zip(specs, records, strict=True)
+        ]
+
+    def wants_more(self, last: list[Record]) -> bool:
+        done, estimate = self.launched, step_ratio(self.sessions, self.cells)
+        if done < self.settings["replicates"]:
+            return True
+        if estimate is None or not all(map(times_count, last)):
+            return False
+        if done >= (MOST_SESSIONS_IN_ROUNDS if self.in_rounds else MOST_WHOLE_PROCESSES):
+            return False
+        verdict = stats.decide(estimate, self.threshold)
+        if not self.in_rounds:
+            return done < 3 or (verdict == "inconclusive" and self.budget_s > 0)
+        if verdict == "inconclusive":
+            # Fresh processes help only while the budget buys them enough blocks.
+            return (
+                len(self.sessions[-1]["blocks"]) >= LOOKS[0]
+                and self.budget_s > self.settings["compare_budget"] / 5
+            )
+        if (
+            verdict != "same"
+            and done == 1
+            and abs(math.log(estimate.value)) - stats.half_width(estimate) < BEYOND_LUCK
+        ):
+            return True
+        return (
+            done < 3
+            and self.settings["compare"]["gates"]
+            and any(map(self.looks_worse, ("compile_s", "peak_mem_mb")))
+        )
+
+    def looks_worse(self, metric: str) -> bool:
+        estimate, threshold = (
+            process_ratio(self.sessions, metric, self.cells),
+            threshold_of(metric, self.settings),
+        )
+        return bool(
+            estimate
+            and estimate.value > 1 + 4 * threshold
+            and stats.decide(estimate, threshold) == "inconclusive"
+        )
+
+
+def costs(record: Record) -> dict[str, float | None]:
+    metrics = {name: record["metrics"].get(name) for name in ("compile_s", "peak_mem_mb")}
+    return {"step_ms": statistics.median(record["samples_ms"]), **metrics}
+
+
+def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
+    """Leaves both cells' records and the pair's. Returns the last record of each side."""
+    path = pair.path(root, settings)
+    path.unlink(missing_ok=True)
+    try:
+        with claim(pair.a.cell.device) as unit:
+            comparison = Comparison(root, pair, settings, unit)
+            records = comparison.session()
+            while comparison.wants_more(records):
+                records = comparison.session()
+    except (NoDeviceError, FileNotFoundError) as error:
+        slots = (Slot(root, spec, 1) for spec in (pair.a, pair.b))
+        return [publish(slot, failure_to_start(slot, error), settings) for slot in slots]
+    write_json(path, {"format": FORMAT, "cells": settings["pairs"], "sessions": comparison.sessions})
+    return records

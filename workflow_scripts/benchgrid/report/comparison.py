@@ -1,0 +1,87 @@
+"""The words for a comparison of two cells."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from benchgrid.analysis.compare import Compared, Reading
+from benchgrid.analysis.context import show
+from benchgrid.core.cell import Cell
+from benchgrid.core.run import Plan
+
+CHANGED = ("regressed", "improved")
+
+
+def pair_label(pair: Compared) -> str:
+    return pair.a.cell.label_shared_with(pair.b.cell)
+
+
+def ratio_text(reading: Reading | None) -> str:
+    if reading is None or reading.ratio is None:
+        return "-"
+    if reading.ratio_high is None or reading.ratio_high > 100 * reading.ratio:
+        return f"{reading.ratio:.3f}"
+    return f"{reading.ratio:.3f} ({reading.ratio_low:.3f} to {reading.ratio_high:.3f})"
+
+
+def other_changes(pair: Compared) -> list[str]:
+    return [
+        f"{reading.metric} {reading.verdict}: {show(reading.a)} -> {show(reading.b)}"
+        for reading in pair.readings.values()
+        if reading.metric != "step_ms" and reading.verdict in CHANGED
+    ]
+
+
+def whys(pair: Compared) -> list[str]:
+    telling = [
+        each
+        for each in pair.readings.values()
+        if each.metric in ("step_ms", "status") or each.verdict in CHANGED
+    ]
+    return list(dict.fromkeys(part for reading in telling for part in reading.why.split("; ") if part))
+
+
+def headline(pair: Compared) -> str:
+    verdicts = [reading.verdict for reading in pair.readings.values()]
+    return "regressed" if "regressed" in verdicts else "improved" if "improved" in verdicts else verdicts[0]
+
+
+def title(plan: Plan, compared: list[Compared]) -> str:
+    sides = plan.settings["compare"]
+    counted = ", ".join(f"{number} {word}" for word, number in Counter(map(headline, compared)).most_common())
+    return f"{sides['b']} against {sides['a']}: {counted}"
+
+
+def reading_lines(pair: Compared, metrics: Iterable[str]) -> Iterator[str]:
+    for reading in (pair.readings[metric] for metric in metrics if metric in pair.readings):
+        change = (
+            ratio_text(reading)
+            if reading.ratio_high
+            else f"{show(reading.a) or '-'} -> {show(reading.b) or '-'}"
+        )
+        yield f"  {reading.metric} {reading.verdict}: {change}"
+    yield from (f"  {why}" for why in whys(pair))
+
+
+def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
+    """For git bisect run, in the checkout that the cell's env is built from."""
+    words, flag, files, settings = plan.command, "", [], {}
+    for word in words:
+        if word.startswith("-"):
+            flag = word
+        elif flag.startswith("--configfile"):
+            files.append(word)
+        elif flag in ("--config", "-C"):
+            settings[word.partition("=")[0]] = word.partition("=")[2]
+    for key in ("compare", "envs", "baseline", "results", "run", "shard", "exclude", "replicates", "gate"):
+        settings.pop(key, None)
+    settings |= {
+        "models": cell.model,
+        "modes": cell.mode,
+        "backends": cell.backend,
+        "precisions": cell.precision,
+    }
+    settings |= {"variants": cell.variant, "batch_sizes": str(cell.batch_size)}
+    command = ["benchgrid", "check", "--good", good, "--env", cell.env]
+    command += ["--metric", metric] * (metric != "step_ms") + ["--configfile", *files] * bool(files)
+    return shlex.join([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])
