@@ -178,3 +178,34 @@ asks = failing(lambda: input("licence key: "))
 garbles = failing(print_garbage)
 allocates = failing(lambda: torch.ones(2**50))
 grows = failing(eat_memory)
+
+
+def raises_when_faulty(batch_size):
+    assert not in_the_cell(), "broken by the patch"
+    return linear(batch_size)
+
+
+sleeps = then(lambda self, y: time.sleep(float(os.environ.get("SLEEP_MS", 20)) / 1000) or y)
+
+
+def uses_kernels(batch_size):
+    import kernels
+
+    return then(lambda self, y: time.sleep(kernels.MS / 1000) or y)(batch_size)
+
+
+def many_parameters(batch_size):
+    return nn.Sequential(*(nn.Linear(4, 4) for _ in range(6))), torch.randn(batch_size, 4)
+
+
+class ScalarPerParameter(torch.optim.Optimizer):
+    """With FAULT it makes its rate on the host, once for each parameter."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            rate = torch.tensor([0.01]).to(weight.device) if in_the_cell() else 0.01
+            weight.sub_(weight.grad * rate)

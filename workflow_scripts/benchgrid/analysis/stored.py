@@ -94,7 +94,7 @@ def judge_cost(
         spent = min(len(now), len(before))
         return (
             verdict,
-            f"{size}; {what_would_settle(estimate, threshold, 'replicates', spent)}, as would compare",
+            f"{size}; {what_would_settle(estimate, threshold, 'replicates', spent)}; compare needs less",
         )
     if verdict == "regressed":
         # With no second measurement, as between two finished runs, every replicate must stand in for one.

@@ -26,11 +26,13 @@ def what_would_settle(estimate: stats.Estimate, threshold: float, key: str, spen
     """An interval narrows with the root of the evidence."""
     if estimate.high is None:
         return f"too little evidence for an interval: set {key}={max(math.ceil(4 * spent), 4)}"
-    room = abs(abs(math.log(estimate.value)) - math.log(1 + threshold))
-    needed = spent * (stats.half_width(estimate) / max(room, 1e-9)) ** 2
-    if needed > 50 * spent and spent > 3:
-        return (
-            f"too near the threshold of {threshold:.0%} to settle: use a quieter host, or another threshold"
-        )
-    wanted = math.ceil(min(max(needed, 1.5 * spent), 50 * spent if spent > 3 else 8))
-    return f"the interval spans the threshold of {threshold:.0%}: about {key}={wanted} would settle it"
+    room = max(abs(abs(math.log(estimate.value)) - math.log(1 + threshold)), threshold / 4)
+    # Student's t for two or three values overstates what more would need.
+    most = 4 * spent if key == "replicates" and spent <= 3 else math.inf
+    needed = min(max(spent * (stats.half_width(estimate) / room) ** 2, 1.5 * spent), most)
+    remedy = (
+        f"about {key}={math.ceil(needed)}"
+        if needed < 20 * spent
+        else "only a quieter host or a larger threshold"
+    )
+    return f"the interval spans the threshold of {threshold:.0%}: {remedy} would settle it"

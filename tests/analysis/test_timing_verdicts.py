@@ -1,0 +1,154 @@
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchgrid import conclude
+from benchgrid.analysis.results import collect
+from benchgrid.analysis.stored import judge_cost
+from benchgrid.baselines.locate import Location
+from benchgrid.core import stats
+from benchgrid.core.errors import UsageError
+from benchgrid.core.files import write_json
+from benchgrid.core.pair import Pair, block_ratio, step_ratio
+from benchgrid.search import BAD, GOOD, UNDECIDED, first_bad
+
+
+def blocks(ratio, noise=0.01, count=40, seed=0):
+    generator = random.Random(seed)
+    return [math.log(ratio) + generator.gauss(0, noise) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "noise", "verdict"),
+    [
+        (1, 0.01, "same"),
+        (1.05, 0.01, "regressed"),
+        (0.9, 0.01, "improved"),
+        (1, 0.2, "inconclusive"),
+        (1.02, 0.01, "inconclusive"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval(ratio, noise, verdict):
+    assert stats.decide(block_ratio(blocks(ratio, noise), 1), 0.02) == verdict
+
+
+def test_a_few_disturbed_rounds_change_nothing():
+    assert stats.decide(block_ratio([*blocks(1), 2, 3, 1.5], 1), 0.02) == "same"
+
+
+def test_the_trimmed_interval_covers_the_truth():
+    estimates = [stats.trimmed_ratio(blocks(1, count=14, seed=seed), 0.95) for seed in range(1500)]
+    assert sum(low <= 1 <= high for _, low, high in estimates) / 1500 == pytest.approx(0.95, abs=0.02)
+
+
+def test_more_cells_widen_each_interval():
+    assert block_ratio(blocks(1), 100).high > block_ratio(blocks(1), 1).high
+
+
+def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
+    lucky, fresh = ({"blocks": blocks(ratio, 0.002)} for ratio in (1.06, 1.0))
+    assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("sides", "fails"), [("base,channels_last", True), ("eager,inductor", False), ("fp32,BFloat16", False)]
+)
+def test_slower_fails_a_run_except_between_backends_or_precisions(project, sides, fails):
+    run = project.suite("linear").made_up_run(compare=sides)
+    ((a, b),) = run.plan.pairs
+    costs = {"compile_s": None, "peak_mem_mb": 500}
+    stored = {"format": 1, "cells": 1, "sessions": [{"blocks": blocks(1.3), "a": costs, "b": costs}]}
+    write_json(Pair(a.spec, b.spec).path(run.root, run.plan.settings), stored)
+    diff = conclude.judge_run(run, collect(run), None)
+    verdicts = {name: reading.verdict for name, reading in diff.compared[0].readings.items()}
+    assert (verdicts["step_ms"], verdicts["peak_mem_mb"], diff.fails) == ("regressed", "same", fails)
+
+
+@pytest.mark.parametrize(
+    ("sides", "message"),
+    [
+        ("eager", "name two things"),
+        ("eager,bf16", "same kind"),
+        ("previos,current", "Did you mean 'previous'?"),
+        ("base,base", "both sides"),
+    ],
+)
+def test_a_comparison_that_makes_no_sense_is_refused(project, sides, message):
+    with pytest.raises(UsageError) as refusal:
+        project.suite("linear").plan(compare=sides)
+    assert message in str(refusal.value)
+
+
+def test_the_shipped_envs_are_planned_without_being_built(project):
+    cells = project.suite("linear").plan(compare="latest,previous", backends="eager,lazy").cells
+    assert [bool(each.spec) for each in cells[:3]] == [True, True, False]
+
+
+STEADY = [10, 10.1, 9.9, 10, 10.05]
+
+
+@pytest.mark.parametrize(
+    ("now", "again", "verdict", "why"),
+    [
+        (STEADY, [], "same", "1.000 times"),
+        ([13], [], "inconclusive", "set replicates=5"),
+        ([9, 13, 10, 12, 8], [], "inconclusive", "would settle it"),
+        ([each * 1.3 for each in STEADY], [13, 13.1, 12.9], "regressed", "again when measured anew"),
+        ([each * 1.3 for each in STEADY], STEADY, "inconclusive", "not when measured again"),
+        ([each * 0.7 for each in STEADY], [], "improved", "0.700 times"),
+    ],
+)
+def test_verdicts_against_a_stored_run(now, again, verdict, why):
+    judged = judge_cost(now, STEADY, again, 0.02, 1)
+    assert judged[0] == verdict
+    assert why in judged[1]
+
+
+@pytest.mark.parametrize(
+    ("record", "config", "why"),
+    [
+        ({"hardware": "a GPU"}, {}, "the hardware differs (a CPU and a GPU)"),
+        ({"threads": 8}, {}, "thread counts differ (2 and 8)"),
+        ({}, {"batch_sizes": 16}, "batch sizes differ (4 and 16)"),
+    ],
+)
+def test_unlike_runs_are_incomparable(project, record, config, why):
+    stored = project.suite("linear").made_up_run(run="stored", replicates=3)
+    run = project.made_up_run(lambda cell: {"ms": 99, **record}, replicates=3, **config)
+    diff = conclude.judge_run(run, collect(run), Location(stored.root))
+    (step,) = (each for each in diff.cells[0].differences if each.metric == "step_ms")
+    assert (step.verdict, step.why, diff.fails) == ("incomparable", why, False)
+
+
+def test_replicates_are_spread_through_the_sweep(project):
+    from benchgrid.jobs import needed_jobs
+
+    planning = project.suite("linear", "varied", "sleeps", "noisy").planning(replicates=3)
+    labels = [
+        job.label.split()
+        for job in needed_jobs(planning.run, planning.axes.envs, None, False, False).cells.values()
+    ]
+    assert [label[-1] for label in labels] == ["#1"] * 4 + ["#2"] * 4 + ["#3"] * 4
+    assert len({tuple(label[0] for label in labels[start : start + 4]) for start in (0, 4, 8)}) > 1
+
+
+@given(
+    st.integers(2, 40).flatmap(
+        lambda n: st.tuples(st.just(n), st.integers(1, n - 1), st.sets(st.integers(1, n)))
+    )
+)
+def test_bisecting_envs_narrows_to_the_first_bad_one(case):
+    count, culprit, broken = case
+    tried = []
+
+    def check(position):
+        tried.append(position)
+        return UNDECIDED if position in broken else BAD if position >= culprit else GOOD
+
+    suspects = first_bad(count, check)
+    assert culprit in suspects
+    assert set(suspects[:-1]) <= broken
+    assert broken or len(tried) <= math.ceil(math.log2(count))
