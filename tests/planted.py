@@ -71,7 +71,28 @@ def stays_fp32(batch_size):
 
 
 def no_matmul(batch_size):
-    return nn.Tanh(), torch.randn(batch_size, 16)
+    return nn.Sequential(nn.LayerNorm(16), nn.GELU(), nn.Softmax(1)), torch.randn(batch_size, 16)
+
+
+TABLE = torch.randn(16)
+
+
+class Caches(nn.Module):
+    """Makes a buffer in its first call, from a tensor that was drawn on import."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("positions", None)
+        self.register_buffer("table", TABLE.clone())
+
+    def forward(self, batch):
+        if self.positions is None:
+            self.positions = torch.arange(16).to(batch) * self.table
+        return batch + self.positions
+
+
+def caches(batch_size):
+    return Caches(), torch.randn(batch_size, 16)
 
 
 def grow(self, y):

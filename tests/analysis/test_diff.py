@@ -1,7 +1,10 @@
+import sys
+
 import pytest
 
 from benchgrid import conclude
 from benchgrid.analysis.results import collect
+from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location
 
@@ -124,3 +127,37 @@ def test_an_update_from_a_partial_run_drops_no_row_and_expects_no_time_out(proje
     }
     accept(project, lambda cell: outcomes[cell.model], lost_too=True, models="varied", run="partial")
     assert expected()["varied"] == ("timeout",)
+
+
+def test_accepting_one_batch_size_leaves_the_others_as_they_were(project):
+    accept(project.suite("linear"), lambda cell: {})
+    accept(project, lambda cell: BROKEN, batch_sizes=16, run="large")
+    accept(
+        project,
+        lambda cell: {"status": "oom" if cell.batch_size == 32 else "timeout"},
+        batch_sizes="8,32",
+        run="x",
+    )
+    baseline, cell = read_baseline(project.folder / "b.csv"), project.plan(backends="inductor").cells[0].cell
+    expected = [tuple(baseline.expects(cell._replace(batch_size=size)).values()) for size in (4, 8, 16, 32)]
+    assert [values[0] for values in expected] == ["ok", "ok", "ok", "oom"]
+    assert [values[2] for values in expected[:3]] == [0, 0, 1]
+
+
+def test_accepting_from_a_pull_requests_env_moves_the_row_for_all(project):
+    accept(project.suite("linear"), lambda cell: {})
+    accept(
+        project, lambda cell: BROKEN, envs="pr", define={"envs": {"pr": {"python": sys.executable}}}, run="pr"
+    )
+    assert (project.folder / "b.csv").read_text().splitlines()[1:] == [
+        "mine,linear,eval,cpu,inductor,fp32,base,,,ok,pass,1"
+    ]
+
+
+def test_a_users_first_baseline_starts_from_ours_and_is_strict(project):
+    run = project.made_up_run(lambda cell: BROKEN, suite="torchbench", models="resnet18", backends="inductor")
+    ours = locate.to_read(run.plan.settings)
+    assert project.benchgrid("accept", run.root, "--baseline", "baselines/torchbench-cpu.csv").returncode == 0
+    theirs = locate.to_read(run.plan.settings)
+    assert (ours.shipped, theirs.shipped) == (True, False)
+    assert len(read_baseline(theirs.path).rows) == len(read_baseline(ours.path).rows) >= 24

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from benchgrid.analysis.merge import gather, merge
@@ -48,3 +50,12 @@ def test_what_is_no_run_is_refused(tmp_path, name, message):
     (tmp_path / "cut.zip").write_bytes(b"PK\x03\x04")
     with pytest.raises(UsageError, match=message):
         gather([tmp_path / name], tmp_path)
+
+
+def test_a_merge_never_passes_for_want_of_its_baseline_or_by_reading_itself(project, shard):
+    shards = [shard(k, f"s{k}", baseline="b.csv").root for k in (1, 2)]
+    assert project.benchgrid("merge", "results", "--to", "results/all").returncode == 2
+    assert project.benchgrid("merge", "results", "--to", "results/all", "--baseline", "none").returncode == 0
+    shutil.rmtree(shards[1])
+    assert project.benchgrid("merge", "results", "--to", "results/all", "--baseline", "none").returncode == 1
+    assert project.benchgrid("report", "results/all").returncode == 1

@@ -11,8 +11,9 @@ from benchgrid.analysis.stored import judge_cost
 from benchgrid.baselines.locate import Location
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import write_json
+from benchgrid.core.files import hash_file, write_json
 from benchgrid.core.pair import Pair, block_ratio, step_ratio
+from benchgrid.grid.envs import from_requirements, has_xla_wheel
 from benchgrid.search import BAD, GOOD, UNDECIDED, first_bad
 
 
@@ -48,6 +49,30 @@ def test_more_cells_widen_each_interval():
     assert block_ratio(blocks(1), 100).high > block_ratio(blocks(1), 1).high
 
 
+def test_a_short_session_does_not_erase_a_verdict():
+    assert (
+        stats.decide(step_ratio([{"blocks": blocks(1.5)}, {"blocks": blocks(1.5, count=2)}], 1), 0.02)
+        == "regressed"
+    )
+
+
+def test_a_pair_that_was_never_timed_in_turns_fails_the_run(project):
+    run = project.suite("linear").made_up_run(compare="eager,inductor")
+    assert conclude.judge_run(run, collect(run), None).fails
+
+
+def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
+    wheel, seen = project.folder / "torch_xla-2.8.0-cp311-cp311-linux_x86_64.whl", []
+    (project.folder / "pins.txt").write_text(f"{wheel.as_uri()}\n")
+    (project.folder / "all.txt").write_text("-r pins.txt\n")
+    for build in ("one", "two"):
+        wheel.write_text(build)
+        hash_file.cache_clear()
+        seen.append(from_requirements(project.folder / "all.txt"))
+    assert seen[0].python != seen[1].python
+    assert seen[0].versions.get("torch_xla") == ("2.8.0" if has_xla_wheel() else None)
+
+
 def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
     lucky, fresh = ({"blocks": blocks(ratio, 0.002)} for ratio in (1.06, 1.0))
     assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"
@@ -60,7 +85,7 @@ def test_slower_fails_a_run_except_between_backends_or_precisions(project, sides
     run = project.suite("linear").made_up_run(compare=sides)
     ((a, b),) = run.plan.pairs
     costs = {"compile_s": None, "peak_mem_mb": 500}
-    stored = {"format": 1, "cells": 1, "sessions": [{"blocks": blocks(1.3), "a": costs, "b": costs}]}
+    stored = {"format": 1, "sessions": [{"blocks": blocks(1.3), "a": costs, "b": costs}]}
     write_json(Pair(a.spec, b.spec).path(run.root, run.plan.settings), stored)
     diff = conclude.judge_run(run, collect(run), None)
     verdicts = {name: reading.verdict for name, reading in diff.compared[0].readings.items()}

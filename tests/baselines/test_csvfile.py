@@ -26,6 +26,10 @@ SAVED = {
         ",".join(f'"{field}"' for field in line.split(",")) + "\n" for line in CLEAN.splitlines()
     ),
     "floats and aliases": CLEAN.replace(",8,", ",8.0,").replace("bf16", "bfloat16"),
+    "exponent and decomposed accents": CLEAN.replace(",2\n", ",2E+00\n").replace("é", "e\u0301"),
+    "a comment that names columns": "# Key: suite, model, mode, device\n"
+    + CLEAN.replace(",2\n", ",2 #1234\n"),
+    "all for any env": CLEAN.replace("base,,", "base,all,"),
     "own column": HEADER.replace("\n", ",owner\n")
     + CLEAN[len(HEADER) :].replace(",2\n", ',2,"two\nlines"\n'),
     "two files joined": HEADER + FIRST + CLEAN.replace(FIRST, ""),
@@ -68,6 +72,13 @@ def test_mistakes_are_named_by_line(tmp_path, content, message):
     with pytest.raises(UsageError) as refusal:
         read(tmp_path, content)
     assert message in str(refusal.value)
+
+
+def test_a_remark_in_the_last_column_does_not_make_a_row_flaky(tmp_path):
+    assert (
+        read(tmp_path, HEADER.replace("\n", ",flaky\n") + FIRST.replace("\n", ", # checked\n")).flaky(NET)
+        == ""
+    )
 
 
 def test_comments_and_own_columns_survive_a_rewrite(tmp_path):

@@ -60,6 +60,19 @@ def test_infinities_must_match():
     assert verdict(masked, eager=masked)["verdict"] == "eager_failed"
 
 
+@pytest.mark.parametrize("mask", [-1e4, -65504, -1e9, torch.finfo(torch.float32).min])
+def test_a_mask_does_not_drown_a_wrong_output(mask):
+    right, wrong = (each.index_fill(0, torch.tensor(7), mask) for each in (TRUTH, TRUTH * 1.01))
+    assert verdict(right.float(), right, right)["verdict"] == "pass"
+    assert verdict(wrong, right, right)["verdict"] == "fail"
+
+
+def test_a_random_output_is_wrong_if_far_beyond_its_own_variation():
+    note = {"variation": {"output": 0.1}}
+    assert verdict(TRUTH + 1000, **note)["verdict"] == "fail"
+    assert verdict(TRUTH + 1000, drifting=["output"], **note)["verdict"] == "nondeterministic"
+
+
 def test_a_wrong_shape_a_lost_output_and_a_wrong_index_fail():
     assert "has shape [1, 3000]" in verdict(TRUTH[None])["reason"]
     assert "output[1]: only eager has it" in verdict([TRUTH], [TRUTH, TRUTH], [TRUTH, TRUTH])["reason"]
@@ -68,7 +81,7 @@ def test_a_wrong_shape_a_lost_output_and_a_wrong_index_fail():
 
 
 def test_a_random_output_does_not_hide_a_wrong_steady_one():
-    pair, note = [TRUTH, TRUTH], {"variation": {"output[0]": 5.0}}
+    pair, note = [TRUTH, TRUTH], {"variation": {"output[0]": 50.0}}
     assert verdict([TRUTH + 1, TRUTH], pair, pair, **note)["verdict"] == "nondeterministic"
     assert verdict([TRUTH, TRUTH + 1], pair, pair, **note)["verdict"] == "fail"
 

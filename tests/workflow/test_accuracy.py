@@ -26,7 +26,7 @@ def test_a_wrong_gradient_with_a_right_output_fails(project):
 
 
 def test_what_is_eagers_own_is_marked_as_such(project):
-    models = ["nan_in_eager_too", "noisy", "crashes_in_fp64", "fails_in_the_reference", "unseeded"]
+    models = ["nan_in_eager_too", "noisy", "crashes_in_fp64", "fails_in_the_reference", "unseeded", "caches"]
     tolerant = {"tolerant": {"factory": "models.py:wrong_output", "tolerance": {"fp32": 0.02}}}
     project.suite(*models, entries=tolerant).snakemake(variables=IN_CELLS)
     rows = project.results()
@@ -39,7 +39,7 @@ def test_what_is_eagers_own_is_marked_as_such(project):
     assert float(rows["fails_in_the_reference"]["step_ms"]) > 0
     assert rows["unseeded"]["status"] == "invalid"
     assert "weights or inputs differ" in rows["unseeded"]["reason"]
-    assert rows["tolerant"]["accuracy"] == "pass"
+    assert rows["tolerant"]["accuracy"] == rows["caches"]["accuracy"] == "pass"
 
     (project.folder / "mended").touch()
     before = project.launches()

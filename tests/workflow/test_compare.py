@@ -88,7 +88,7 @@ def test_a_suspect_cell_is_measured_again_before_it_is_called_regressed(project)
     assert len(project.launches()) == 6
     assert step["verdict"] == "regressed"
     assert "and again when measured anew" in step["why"]
-    assert "benchgrid check --good" in done.stdout
+    assert "benchgrid check --directory" in done.stdout
 
 
 def env_with(folder, library):

@@ -11,7 +11,7 @@ from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.merge import gather, merge
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
-from benchgrid.core.errors import UsageError, choose, describe
+from benchgrid.core.errors import USERS_ERRORS, UsageError, choose, describe
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.run import Run
@@ -35,42 +35,40 @@ def apply_options(run: Run, options: argparse.Namespace) -> None:
             ]
         except ValueError as problem:
             raise UsageError(f"--gate: {problem}") from None
+        if set(settings["gate"]) & set(COSTS) and not Path(settings["baseline"] or "none").is_dir():
+            print("Note: time and memory are gated only against a run's folder.")
 
 
-def report_on(run: Run, location: locate.Location | None) -> int:
+def report_on(run: Run) -> int:
     results = collect(run)
-    diff = conclude.judge_run(run, results, location)
     conclude.aggregate(run, results)
-    conclude.write_diff(run, diff)
     conclude.plot(run)
+    if (
+        (given := run.plan.settings["baseline"])
+        and given.casefold() != "none"
+        and not Path(given).expanduser().exists()
+    ):
+        raise UsageError(
+            f"the baseline {given} is not here. Name one with --baseline FILE, or --baseline none."
+        )
+    diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
+    conclude.write_diff(run, diff)
     print(*absent_lines(run), *conclude.closing_lines(run, diff), sep="\n")
     return int(diff.fails)
-
-
-def baseline_here(run: Run, options: argparse.Namespace) -> locate.Location | None:
-    """The run's own baseline may be on another machine."""
-    try:
-        return locate.to_read(run.plan.settings)
-    except UsageError:
-        if options.baseline:
-            raise
-        print(
-            f"Note: the run's baseline {run.plan.settings['baseline']} is not here. Name one with --baseline."
-        )
-        return None
 
 
 def report_command(options: argparse.Namespace) -> int:
     run = Run.open(options.run)
     apply_options(run, options)
-    return report_on(run, baseline_here(run, options))
+    return report_on(run)
 
 
 def merge_command(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as scratch:
-        run = merge(gather(options.runs, Path(scratch)), options.to)
+        run = merge(gather(options.runs, Path(scratch), but=options.to), options.to)
     apply_options(run, options)
-    return report_on(run, baseline_here(run, options))
+    run.save()
+    return report_on(run)
 
 
 def diff_command(options: argparse.Namespace) -> int:
@@ -79,7 +77,13 @@ def diff_command(options: argparse.Namespace) -> int:
     diff = conclude.judge_run(run, collect(run), locate.to_read(run.plan.settings))
     conclude.write_diff(run, diff, options.to)
     steps = terminal.step_lines(next_steps(diff, run.plan, str(run.root)))
-    print(*absent_lines(run), *terminal.diff_lines(diff, run.root), *steps, sep="\n")
+    print(
+        *absent_lines(run),
+        *terminal.comparison_lines(diff.compared, run.plan),
+        *terminal.diff_lines(diff, run.root),
+        *steps,
+        sep="\n",
+    )
     return int(diff.fails)
 
 
@@ -101,7 +105,10 @@ def repro_command(options: argparse.Namespace) -> int:
 
 
 def search_of(options: argparse.Namespace) -> search.Search:
-    return search.Search(options.config, options.configfile, options.metric or list(search.DEFAULT_METRICS))
+    for name in options.configfile:
+        if not (options.directory / name).is_file():
+            raise UsageError(f"--configfile: there is no {options.directory / name}. Correct the path.")
+    return search.Search(options.config, options.configfile, options.metric or [], options.directory)
 
 
 def check_command(options: argparse.Namespace) -> int:
@@ -151,6 +158,7 @@ def make_parser() -> argparse.ArgumentParser:
     for command in (check, bisect):
         default = ", ".join(search.DEFAULT_METRICS)
         command.add_argument("--metric", action="append", choices=METRICS, help=f"default: {default}")
+        command.add_argument("--directory", type=Path, default=Path(), help="where the config's paths start")
         command.add_argument("--configfile", nargs="+", default=[], metavar="FILE")
         command.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="selects the cell")
     return parser
@@ -165,7 +173,7 @@ def main() -> int:
     try:
         options = make_parser().parse_args()
         return options.command(options)
-    except (UsageError, OSError) as error:
+    except USERS_ERRORS as error:
         print(f"benchgrid: {describe(error)}", file=sys.stderr)
         return refused
     except SystemExit as stop:

@@ -12,6 +12,7 @@ from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.files import write_atomically, write_csv
+from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.run import Run
 from benchgrid.report import terminal
 from benchgrid.report.junit import junit_xml
@@ -26,7 +27,10 @@ def aggregate(run: Run, results: list[Result]) -> None:
 
 def judge_run(run: Run, results: list[Result], location: locate.Location | None) -> Diff:
     judge = Judge(load_expectations(location) if location else None, run.plan)
-    return Diff(list(map(judge, results)), location, compare_all(run, results))
+    cells = list(map(judge, results))
+    return Diff(
+        cells, location, compare_all(run, results, {each.result.cell for each in cells if each.flaky})
+    )
 
 
 def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
@@ -60,16 +64,14 @@ def plot(run: Run) -> None:
 
 
 def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool) -> Acceptance:
-    baseline = read_baseline(path) if path.exists() else starting_point(run)
+    # A user's file that takes the place of ours starts as its copy, so that no row is lost.
+    default = locate.default_path(run.plan.settings)
+    sources = [path, *[WORKFLOW / default] * (path.resolve() == default.resolve())]
+    baseline = next((read_baseline(source) for source in sources if source.exists()), Baseline())
+    baseline.preamble = [line for line in baseline.preamble if line != locate.SHIPPED]
     acceptance = accept_results(baseline, results, run.plan.settings["gate"], lost_too)
     write_baseline(path, baseline)
     return acceptance
-
-
-def starting_point(run: Run) -> Baseline:
-    """A user's file that takes the place of ours starts as its copy, so that no row is lost."""
-    ours = locate.to_read(run.plan.settings) if run.plan.settings["baseline"] is None else None
-    return read_baseline(ours.path) if ours else Baseline()
 
 
 def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from benchgrid.core.errors import UsageError, describe
+from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.record import FINISHED, times_count
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
@@ -98,5 +98,5 @@ if __name__ == "__main__":
         sys.exit(0 if main(sys.argv[1], Path(sys.argv[2])) else 1)
     except (KeyboardInterrupt, AbandonedError):
         sys.exit(130)
-    except (UsageError, OSError) as error:
+    except USERS_ERRORS as error:
         sys.exit(describe(error))

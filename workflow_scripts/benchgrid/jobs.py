@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchgrid.analysis.expectations import Expectations
-from benchgrid.analysis.stored import FEWEST_REPLICATES, StoredRun, needs_recheck
+from benchgrid.analysis.stored import FEWEST_REPLICATES, TERMS, StoredRun, needs_recheck
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import Cell
 from benchgrid.core.pair import Pair
@@ -140,7 +140,7 @@ def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs) -> list[Pair]:
     return pairs
 
 
-def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dict[str, list[float]]]]:
+def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dict[str, Any]]]:
     """For each cell that a stored run could call slower, that run's values."""
     gated = [metric for metric in COSTS if metric in run.plan.settings["gate"]]
     if (
@@ -152,7 +152,10 @@ def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dic
         for planned in run.plan.cells:
             before = stored.counterpart(planned.cell)
             if planned.spec and before and before.cell.batch_size == planned.cell.batch_size:
-                yield planned.spec, {metric: before.values(metric) for metric in gated}
+                yield (
+                    planned.spec,
+                    {metric: before.values(metric) for metric in gated} | {t: before.row[t] for t in TERMS},
+                )
 
 
 def needed_jobs(

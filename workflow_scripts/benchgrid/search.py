@@ -1,7 +1,9 @@
 """Finding the change that did it: `benchgrid check` for git bisect, `benchgrid bisect` for a list of envs."""
 
 import json
+import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -27,25 +29,33 @@ def definition_of(word: str, scratch: Path) -> dict[str, str] | None:
     """For an env that is given as a file, a folder or a pin. None leaves it to the config's names."""
     if word.endswith(".whl") or "==" in word:
         pins = scratch / f"pins-{len(list(scratch.iterdir()))}.txt"
+        if word.endswith(".whl") and "://" not in word and not Path(word).is_file():
+            raise UsageError(f"there is no wheel {word}. Correct the path.")
         pin = Path(word).absolute().as_uri() if Path(word).is_file() else word
         pins.write_text("\n".join([*pin.split(), "numpy", "setuptools"]))
         return {"requirements": str(pins)}
     if word.endswith(".txt"):
-        return {"requirements": word}
-    return {"python": word} if os.sep in word else None
+        return {"requirements": os.path.abspath(word)}
+    return {"python": os.path.abspath(word)} if os.sep in word else None
 
 
-def exit_status(pair: Compared, metrics: list[str]) -> int:
-    verdicts = {pair.readings[metric].verdict for metric in metrics if metric in pair.readings}
-    if "regressed" in verdicts:
+def exit_status(pair: Compared, asked: list[str]) -> int:
+    readings = [pair.readings.get(metric) for metric in asked or DEFAULT_METRICS]
+    if any(reading and reading.verdict == "regressed" for reading in readings):
         return BAD
-    step = pair.readings.get("step_ms") if "step_ms" in metrics else None
-    if step and step.verdict not in ("same", "improved"):
+    if pair.a.row["status"] != "ok" or pair.b.row["status"] != "ok":
+        return UNDECIDED
+    for reading in readings:
+        if reading is None or reading.b is None:
+            if asked:
+                return UNDECIDED  # this cell or this level of measure has no such figure
         # For a search it is enough that the build is not slower, whether or not it is faster.
-        return GOOD if step.ratio_high and step.ratio_high <= 1 + pair.threshold else UNDECIDED
-    asked = {pair.readings[metric].verdict for metric in metrics if metric not in DEFAULT_METRICS}
-    both_ran = pair.a.sound and pair.b.row["status"] == "ok"
-    return GOOD if both_ran and "inconclusive" not in asked else UNDECIDED
+        elif (
+            reading.verdict not in ("same", "improved")
+            and (reading.ratio_high or math.inf) > 1 + pair.threshold
+        ):
+            return UNDECIDED
+    return GOOD if pair.b.sound or pair.a.outcome == pair.b.outcome else UNDECIDED
 
 
 @dataclass
@@ -54,6 +64,7 @@ class Search:
     """KEY=VALUE words that select one cell."""
     configfiles: list[str]
     metrics: list[str]
+    directory: Path
 
     def _snakemake(self, scratch: Path, target: str, envs: list[str]) -> Run:
         given = [word for word in self.config if word.partition("=")[0] not in OURS]
@@ -67,9 +78,14 @@ class Search:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            cwd=self.directory,
         )
         if not (scratch / "check" / "plan.json").exists():
             raise UsageError(done.stdout.rpartition("benchgrid: ")[2].strip())
+        if target == "all":
+            print(
+                *re.findall(r"^benchgrid: .* could not be installed.*\n", done.stdout, re.M), sep="", end=""
+            )
         return Run.open(scratch / "check")
 
     def check(self, good: str, candidate: str) -> int:
@@ -90,7 +106,7 @@ class Search:
         status = exit_status(pair, self.metrics)
         print(
             f"{WORDS[status]}: {candidate} against {good}",
-            *reading_lines(pair, self.metrics),
+            *reading_lines(pair, self.metrics or DEFAULT_METRICS),
             sep="\n",
             flush=True,
         )

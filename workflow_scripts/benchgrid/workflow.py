@@ -17,7 +17,7 @@ from benchgrid import conclude
 from benchgrid.analysis.expectations import Expectations, load_expectations
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
-from benchgrid.core.errors import UsageError, describe
+from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import COSTS, FAILURES
 from benchgrid.core.text import count, digest
@@ -54,7 +54,7 @@ def plain_errors() -> Iterator[None]:
     """sys.exit prints a message alone, where Snakemake would add a stack to an exception."""
     try:
         yield
-    except (UsageError, OSError) as error:
+    except USERS_ERRORS as error:
         sys.exit(f"benchgrid: {describe(error)}")
 
 
@@ -77,8 +77,8 @@ class Workflow:
         with plain_errors():
             self.config = load_config(config, list(map(Path, snakemake.overwrite_configfiles)), sys.argv)
             self.planning = make_plan(self.config, typed_command())
-        self.run = self.planning.run
-        self.run_key = digest(str(self.run.root.resolve()))
+            self.run = self.planning.run
+            self.run_key = digest(str(self.run.root.resolve()))
         self.call = f"{self.run_key}-{uuid.uuid4().hex[:8]}"
         logging.getLogger("snakemake.logging").addFilter(self._is_news)
 

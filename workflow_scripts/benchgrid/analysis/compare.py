@@ -1,6 +1,6 @@
 """compare=A,B: B against A, a row for each pair and metric."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from benchgrid.analysis.context import changes, context_of
 from benchgrid.analysis.results import Result
 from benchgrid.analysis.verdicts import badness, what_would_settle
 from benchgrid.core import stats
-from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
 from benchgrid.core.pair import Pair, Session, process_ratio, step_ratio, threshold_of
 from benchgrid.core.record import COSTS, FINISHED
@@ -37,11 +37,12 @@ class Compared:
     readings: dict[str, Reading]
     threshold: float
     gates: bool
-    """Between backends or precisions, slower is an answer and not a fault."""
+    """Not if it is flaky. Nor between backends or precisions, where slower is an answer and not a fault."""
 
     @property
     def fails(self) -> bool:
-        return self.gates and any(reading.verdict == "regressed" for reading in self.readings.values())
+        verdicts = {reading.verdict for reading in self.readings.values()}
+        return "missing" in verdicts or (self.gates and "regressed" in verdicts)
 
 
 def read_cost(
@@ -54,7 +55,7 @@ def read_cost(
     sessions: list[Session] = stored["sessions"] if stored else []
     if not sessions:
         return Reading(*values, "missing", "the two were not timed in turns: type the run's command again")
-    cells = stored["cells"] if stored else 1
+    cells = settings["pairs"]
     estimate = step_ratio(sessions, cells) if metric == "step_ms" else process_ratio(sessions, metric, cells)
     if estimate is None:
         return Reading(*values, "same" if values[1] == values[2] else "incomparable")
@@ -91,7 +92,7 @@ def read_outcome(metric: str, a: Result, b: Result) -> Reading:
     return Reading(metric, before, now, verdict, (b if change >= 0 else a).row["reason"])
 
 
-def compare_two(run: Run, a: Result, b: Result) -> Compared:
+def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
     settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
     stored = Pair(specs[0], specs[1]).read(run.root, settings) if specs[0] and specs[1] else None
     both_ran = {a.row["status"], b.row["status"]} <= set(FINISHED)
@@ -106,12 +107,17 @@ def compare_two(run: Run, a: Result, b: Result) -> Compared:
         if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading
-    return Compared(a, b, readings, threshold_of("step_ms", settings), settings["compare"]["gates"])
+    return Compared(
+        a, b, readings, threshold_of("step_ms", settings), settings["compare"]["gates"] and not flaky
+    )
 
 
-def compare_all(run: Run, results: list[Result]) -> list[Compared]:
+def compare_all(run: Run, results: list[Result], flaky: Container[Cell] = ()) -> list[Compared]:
     by_cell = {result.cell: result for result in results}
-    return [compare_two(run, by_cell[a.cell], by_cell[b.cell]) for a, b in run.plan.pairs]
+    return [
+        compare_two(run, by_cell[a.cell], by_cell[b.cell], a.cell in flaky or b.cell in flaky)
+        for a, b in run.plan.pairs
+    ]
 
 
 def write_comparisons(path: Path, compared: list[Compared], axis: str) -> None:

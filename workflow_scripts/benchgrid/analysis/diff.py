@@ -62,7 +62,7 @@ def verdict_on(metric: str, expected: Values | None, result: Result) -> tuple[st
         return "new", "the baseline has no row for it" if expected is None else "the baseline skips it"
     if before == now or (metric != "status" and status == status_before and status not in FINISHED):
         return "same", ""
-    if now is None and before == 0 and status in FINISHED:
+    if now is None and before == 0 and result.cell.backend == "eager":
         return "same", ""  # eager has no count of graph breaks, and people write 0
     if now is None:
         return "incomparable", "this run did not measure it"

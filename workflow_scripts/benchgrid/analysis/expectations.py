@@ -1,7 +1,9 @@
 """Results as a baseline: for accepting them, and for judging one run by another."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from benchgrid.analysis.context import context_of
@@ -9,8 +11,9 @@ from benchgrid.analysis.results import Result, collect
 from benchgrid.analysis.stored import StoredRun
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location
-from benchgrid.baselines.table import ENV, Baseline, Values, folded, keys_for
+from benchgrid.baselines.table import ENV, Baseline, Key, Values, folded, keys_for
 from benchgrid.baselines.update import Change, accept
+from benchgrid.core.cell import Cell
 from benchgrid.core.record import DEFAULT_GATE, GATEABLE
 from benchgrid.core.run import Run
 
@@ -26,6 +29,13 @@ class Acceptance:
 
 def observed(result: Result, metrics: Iterable[str]) -> Values:
     return {name: result.row[name] for name in metrics if result.row.get(name) is not None}
+
+
+def remembered_kin(baseline: Baseline, cell: Cell, envs: set[str]) -> list[Cell]:
+    """The envs and sizes at which this cell was accepted before. A run in new envs stands in for the old."""
+    scopes = baseline.context.get(folded(keys_for(cell)[0][:ENV]), {}).get("scopes", [])
+    stands_in = not envs & {env for env, _ in scopes}
+    return [cell._replace(env=cell.env if stands_in else env, batch_size=size) for env, size in scopes]
 
 
 def accept_results(
@@ -44,9 +54,18 @@ def accept_results(
             accepted.append(result)
         elif result.row["status"] != (expected or {}).get("status"):
             declined.append(result)
-    changes = accept(baseline, {result.cell: observed(result, metrics) for result in accepted})
+    taken = {result.cell: observed(result, metrics) for result in accepted}
+    # A row for all sizes or envs also speaks of cells that gave no result now, and must go on doing so.
+    envs = {result.cell.env for result in results}
+    kin = {cell: remembered_kin(baseline, cell, envs) for cell in taken}
+    bystanders = [*(result.cell for result in results if result.planned.spec), *chain(*kin.values())]
+    kept = {cell: values for cell in bystanders if cell not in taken and (values := baseline.expects(cell))}
+    changes = accept(baseline, {**kept, **taken})
+    scopes: dict[Key, set[tuple[str, int]]] = defaultdict(set)
     for result in reversed(accepted):
-        baseline.context[folded(keys_for(result.cell)[0][:ENV])] = context_of(result)
+        key = folded(keys_for(result.cell)[0][:ENV])
+        scopes[key] |= {(cell.env, cell.batch_size) for cell in (result.cell, *kin[result.cell])}
+        baseline.context[key] = {**context_of(result), "scopes": sorted(scopes[key])}
     return Acceptance(changes, declined)
 
 

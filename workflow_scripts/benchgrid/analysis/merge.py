@@ -13,7 +13,7 @@ from benchgrid.core.record import DEFAULT_GATE
 from benchgrid.core.run import Plan, PlannedCell, Run
 
 
-def runs_in(source: Path, scratch: Path) -> Iterator[Run]:
+def runs_in(source: Path, scratch: Path, but: Path | None) -> Iterator[Run]:
     """A run, a zip, or a folder that holds either at any depth."""
     if source.is_file():
         unpacked = scratch / str(len(list(scratch.iterdir()))) / source.stem
@@ -28,14 +28,14 @@ def runs_in(source: Path, scratch: Path) -> Iterator[Run]:
     elif source.is_dir():
         for inner in sorted(source.iterdir()):
             if (inner.is_dir() or inner.suffix == ".zip") and not inner.name.startswith((".", "__MACOSX")):
-                yield from runs_in(inner, scratch)
+                yield from runs_in(inner, scratch, but) if inner.resolve() != (but and but.resolve()) else ()
 
 
-def gather(sources: list[Path], scratch: Path) -> list[tuple[str, Run]]:
-    """Each run with a name for messages."""
+def gather(sources: list[Path], scratch: Path, but: Path | None = None) -> list[tuple[str, Run]]:
+    """Each run with a name for messages. `but` is an earlier merge, which is no source of its own."""
     found = []
     for source in sources:
-        runs = list(runs_in(source, scratch))
+        runs = list(runs_in(source, scratch, but))
         if not runs:
             problem = "holds no run (a folder with a plan.json)" if source.exists() else "does not exist"
             raise UsageError(f"{source} {problem}. Name a run's folder, or a zip of one.")

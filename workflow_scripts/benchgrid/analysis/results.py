@@ -46,7 +46,7 @@ class Result:
 
     @cached_property
     def rechecks(self) -> list[Record]:
-        return [record for slot in self.recheck_slots if times_count(record := slot.outcome_or_missing())]
+        return measured_since(self.recheck_slots, self.replicates)
 
     @property
     def cell(self) -> Cell:
@@ -73,6 +73,13 @@ def cost_values(records: list[Record], metric: str) -> list[float]:
     if metric == "step_ms":
         return [statistics.median(each["samples_ms"]) for each in records]
     return [value for each in records if (value := each["metrics"].get(metric))]
+
+
+def measured_since(slots: list[Slot], records: list[Record]) -> list[Record]:
+    latest = max((record["ended"] for record in records), default="")
+    return [
+        each for each in map(Slot.outcome_or_missing, slots) if times_count(each) and each["ended"] >= latest
+    ]
 
 
 def severity(record: Record) -> tuple[int, int, int]:

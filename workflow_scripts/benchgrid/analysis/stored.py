@@ -3,16 +3,17 @@
 from collections import defaultdict
 from typing import Any
 
-from benchgrid.analysis.results import Result, cost_values, unequal_terms
+from benchgrid.analysis.results import Result, cost_values, measured_since, unequal_terms
 from benchgrid.analysis.verdicts import Difference, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
 from benchgrid.core.pair import threshold_of
-from benchgrid.core.record import times_count
+from benchgrid.core.record import COSTS, times_count
 from benchgrid.core.run import Run
 from benchgrid.core.spec import Spec
 
 FEWEST_REPLICATES = 3
+TERMS = ("hardware", "threads")
 
 
 def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estimate:
@@ -22,21 +23,19 @@ def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estim
     return stats.ratio(now, before, stats.confidence_for(5 * cells))
 
 
-def needs_recheck(run: Run, spec: Spec, before: dict[str, list[float]]) -> bool:
-    """Whether a cell looks worse than a stored run's values, and has not been measured again."""
+def needs_recheck(run: Run, spec: Spec, before: dict[str, Any]) -> bool:
+    """Whether a cell looks worse than a stored run's values and terms, and has not been measured again."""
     records = [slot.outcome_or_missing() for slot in run.slots(spec)]
-    if not all(map(times_count, records)):
+    if not all(map(times_count, records)) or unequal_terms(before, records[0], TERMS):
         return False
     verdicts = [
         stats.decide(
             cost_ratio(now, values, run.plan.measured_cells), threshold_of(metric, run.plan.settings)
         )
         for metric, values in before.items()
-        if values and (now := cost_values(records, metric))
+        if metric in COSTS and values and (now := cost_values(records, metric))
     ]
-    return "regressed" in verdicts and any(
-        s.outcome_or_missing()["status"] == "missing" for s in run.recheck_slots(spec)
-    )
+    return "regressed" in verdicts and len(measured_since(run.recheck_slots(spec), records)) < len(records)
 
 
 class StoredRun:
@@ -69,7 +68,7 @@ class StoredRun:
         if stored.cell.batch_size != result.cell.batch_size:
             sizes = f"{stored.cell.batch_size} and {result.cell.batch_size}"
             return Difference(*shown, "incomparable", f"batch sizes differ ({sizes})")
-        if terms := unequal_terms(stored.replicates[0], result.replicates[0], ("hardware", "threads")):
+        if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
             return Difference(*shown, "incomparable", terms)
         return Difference(
             *shown,

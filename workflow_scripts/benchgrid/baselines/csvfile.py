@@ -34,7 +34,8 @@ def column_names(fields: list[str]) -> list[str]:
 
 
 def find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines):
+    # Some tools start the header with #, but a comment may name columns too.
+    for index, line in sorted(enumerate(lines), key=lambda each: each[1].lstrip('" ').startswith("#")):
         for delimiter in ",;\t|":
             columns = column_names(split(line, delimiter))
             if len(set(columns) & set(KNOWN_COLUMNS)) >= 3:
@@ -60,7 +61,7 @@ def check_header(where: str, columns: list[str]) -> None:
 def number(text: str, column: str) -> int | float:
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
         raise ValueError(f"{column} '{text}' is ambiguous. Write it with no thousands separator.")
-    if not re.fullmatch(r"\d+([.,]\d*)?", text):
+    if not re.fullmatch(r"[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?", text):
         raise ValueError(f"{column} '{text}' is not a count. Write a number such as 0.")
     value = float(text.replace(",", "."))
     return int(value) if value.is_integer() else value
@@ -74,9 +75,9 @@ def parse_row(fields: dict[str, str]) -> Row:
     for name, aliases in (("device", DEVICE_ALIASES), ("precision", PRECISION_ALIASES)):
         text[name] = aliases.get(text[name].casefold(), text[name])
     text["variant"] = text["variant"] or BASE_VARIANT
-    text["env"] = "" if text["env"] == "*" else text["env"]
-    any_size = text["batch_size"].casefold() in {*NOTHING, "*", "all"}
-    text["batch_size"] = "" if any_size else str(number(text["batch_size"], "batch_size"))
+    for name in ("env", "batch_size"):
+        text[name] = "" if text[name].casefold() in {*NOTHING, "*", "all"} else text[name]
+    text["batch_size"] = text["batch_size"] and str(number(text["batch_size"], "batch_size"))
     values: dict[str, object] = {}
     for name in GATEABLE:
         if text[name].casefold() in NOTHING:
@@ -114,6 +115,13 @@ def records(lines: list[str], start: int) -> Iterator[tuple[int, str]]:
         yield first, held
 
 
+def is_remark(column: list[str], field: str) -> bool:
+    """Whether a comment starts in this field. Free text may hold a #, and so may a spreadsheet's error."""
+    if not column or column[0] == "flaky":
+        return field.startswith("#")
+    return column[0] in GATEABLE and bool(re.search(r"\s#|^#(?![A-Z/0]+[!?A]$)", field))
+
+
 def context_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}.context.jsonl")
 
@@ -137,8 +145,8 @@ def read_baseline(path: Path) -> Baseline:
             baseline.closing.append(as_comment(line, delimiter))
             continue
         try:
-            remark = next((i for i, field in enumerate(fields) if re.search(r"(^|\s)#(\s|$)", field)), None)
-            if remark is not None and remark < len(columns) and columns[remark] in GATEABLE:
+            remark = next((i for i, field in enumerate(fields) if is_remark(columns[i : i + 1], field)), None)
+            if remark is not None:
                 value, _, comment = delimiter.join(fields[remark:]).partition("#")
                 fields = [*fields[:remark], value.strip()]
                 baseline.closing.append(f"#{comment}")

@@ -4,8 +4,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.core.errors import UsageError
-from benchgrid.core.packaged import INSTALLED, PACKAGE, WORKFLOW, built_in_suites
+from benchgrid.core.files import read_text
+from benchgrid.core.packaged import INSTALLED, PACKAGE, WORKFLOW
 from benchgrid.core.text import slug
+
+# The first line of a baseline that we ship. An update removes it: the file is then the user's.
+SHIPPED = "# Ships with benchgrid: improvements and new cells are only notices."
 
 
 class Location(NamedTuple):
@@ -19,10 +23,7 @@ def default_path(settings: dict[str, Any]) -> Path:
 
 
 def at(path: Path) -> Location:
-    ours = (
-        path.resolve().parent == WORKFLOW / "baselines" and path.stem.rpartition("-")[0] in built_in_suites()
-    )
-    return Location(path, ours)
+    return Location(path, path.is_file() and read_text(path).startswith(SHIPPED))
 
 
 def to_read(settings: dict[str, Any]) -> Location | None:

@@ -1,5 +1,6 @@
 """A baseline in memory, and which of its rows speak of a cell."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +24,7 @@ class Row:
 
 
 def folded(key: Key) -> Key:
-    return tuple(part.casefold() for part in key)
+    return tuple(unicodedata.normalize("NFC", part).casefold() for part in key)
 
 
 def keys_for(cell: Cell) -> list[Key]:

@@ -24,7 +24,7 @@ def holds(expected: Values | None, observed: Values) -> bool:
 def put(baseline: Baseline, key: Key, observed: Values) -> None:
     row = baseline.rows.setdefault(folded(key), Row(key, {}))
     # What this run did not measure is kept, unless the cell no longer gets that far.
-    row.values = {**row.values, **observed} if observed["status"] in FINISHED else dict(observed)
+    row.values = {**row.values, **observed} if observed.get("status", "ok") in FINISHED else dict(observed)
 
 
 def settle(baseline: Baseline, cells: dict[Cell, Values]) -> None:

@@ -12,8 +12,14 @@ class UsageError(Exception):
     """Bad input. Its message is shown alone, without a traceback."""
 
 
-def describe(error: UsageError | OSError) -> str:
-    if isinstance(error, UsageError):
+# What a user can mend, and so what is shown without a traceback.
+USERS_ERRORS = (UsageError, OSError, UnicodeEncodeError)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, UnicodeEncodeError):
+        return f"this locale cannot spell {error.object!a}. Set PYTHONUTF8=1."
+    if not isinstance(error, OSError):
         return str(error)
     return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part) + "."
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import csv
+import functools
+import hashlib
 import io
 import json
 import os
@@ -46,6 +48,15 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+@functools.cache
+def hash_file(path: Path) -> str:
+    state = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            state.update(block)
+    return state.hexdigest()[:16]
 
 
 def guard(value: Any) -> Any:

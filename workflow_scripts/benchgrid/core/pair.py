@@ -19,6 +19,8 @@ Session = dict[str, Any]
 
 # The interval is looked at up to this often, and each look gets its share of the error rate.
 LOOKS = (8, 14, 24, 40, 70, 120, 200, 400)
+# The standard deviation of the log ratio between pairs of equal processes.
+USUAL_LUCK = 0.005
 
 
 def threshold_of(metric: str, settings: dict[str, Any]) -> float:
@@ -43,12 +45,18 @@ def step_ratio(sessions: list[Session], cells: int) -> stats.Estimate | None:
     estimates = [block_ratio(session["blocks"], cells) for session in sessions if session["blocks"]]
     if not estimates:
         return process_ratio(sessions, "step_ms", cells)
-    logs, widths = [math.log(each.value) for each in estimates], list(map(stats.half_width, estimates))
-    if math.inf in widths:
-        return stats.Estimate(math.exp(statistics.fmean(logs)))
-    # Rounds cannot cancel a process's own luck, such as where its memory lies. Further pairs show it.
-    between = (max(logs) - min(logs)) / len(logs)
-    return stats.around(statistics.fmean(logs), max(math.hypot(*widths) / len(widths), between))
+    # A session of too few blocks for an interval must not take away that of the others.
+    bounded = [each for each in estimates if each.high]
+    logs = [math.log(each.value) for each in bounded or estimates]
+    middle = statistics.fmean(logs)
+    if not bounded:
+        return stats.Estimate(math.exp(middle))
+    within = math.hypot(*map(stats.half_width, bounded)) / len(logs)
+    # Rounds cannot cancel a process's own luck, such as where its memory lies. A few pairs say little
+    # about it, so their scatter is pooled with two pairs' worth of what is usual.
+    luck = math.sqrt((2 * USUAL_LUCK**2 + sum((log - middle) ** 2 for log in logs)) / (len(logs) + 1))
+    between = 2.5 * luck / math.sqrt(len(logs))
+    return stats.around(middle, max(within, between))
 
 
 @dataclass

@@ -44,6 +44,11 @@ class Spec:
     extras: list[str] = field(default_factory=list)
     """`profile`, and the kinds of dump."""
 
+    @property
+    def sets_threads(self) -> bool:
+        """Whether the thread counts are ours to set, and so to prove."""
+        return self.auto_env and not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(self.variables)
+
     def to_json(self) -> dict[str, Any]:
         parts = {"cell": self.cell._asdict(), "backend": vars(self.backend), "variant": vars(self.variant)}
         return {**vars(self), **parts}

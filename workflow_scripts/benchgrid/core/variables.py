@@ -26,6 +26,7 @@ VARIABLES = {
     "NPROC": Variable("Read in place of PJRT_NPROC when that is unset."),
     "PJRT_CPU_ASYNC_CLIENT": Variable("XLA's CPU device runs behind the Python thread.", "1"),
     "XLA_FLAGS": Variable("Flags of the XLA compiler. An unknown one ends the process."),
+    "TPU_LIBRARY_PATH": Variable("Another libtpu than the installed one."),
     "LIBTPU_INIT_ARGS": Variable("Flags of the TPU compiler, to which torch_xla adds its own."),
     "XLA_USE_BF16": Variable(
         "Stores fp32 as bf16 while tensors report float32.", OFF, "deprecated", USE_BF16
@@ -105,6 +106,8 @@ def warnings_for(variables: Mapping[str, str]) -> Iterator[str]:
             yield f"{name} is set. {known.advice}"
         if name.startswith("XLA_") and value in ("True", "TRUE", "yes", "on"):
             yield f"{name}={value} counts as false in torch_xla. Write 1."
+        if name == "XLA_FLAGS" and "--xla_dump_to" in value:
+            yield "--xla_dump_to is ignored: the proof of precision needs that dump. Use dump=hlo."
         if name == "XLA_FLAGS" and any(not flag.startswith("--") for flag in value.split()):
             yield f"XLA_FLAGS={value}: XLA stops at the first word without dashes. Start each with --."
 

@@ -72,6 +72,14 @@ def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
     registered = [name for env in envs for name in env.backends or USUAL_COMPILERS]
     backends = {name: backend_named(name) for name in [*BACKENDS, *registered]}
     for name, given in config.define.backends.items():
+        if ":" not in (given.compiler or name) and not given.module:
+            chosen(
+                config,
+                f"define.backends.{name}",
+                [given.compiler or name],
+                ["inductor", *registered],
+                "compiler",
+            )
         backends[name] = Backend(given.compiler or name, given.xla, given.module, given.options)
     return backends
 

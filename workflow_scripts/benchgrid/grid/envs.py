@@ -7,11 +7,13 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from benchgrid.core.cell import CURRENT_ENV
-from benchgrid.core.files import read_text
+from benchgrid.core.files import hash_file, read_text
 from benchgrid.core.host import host_folder
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.text import digest, one_line
@@ -64,12 +66,29 @@ def probe(python: str) -> Env:
     return Env(python, **json.loads(done.stdout.splitlines()[-1]))
 
 
+def requirement_lines(path: Path, depth: int = 0) -> Iterator[str]:
+    """With included files spelt out, and a checksum for each local wheel, which may be built again."""
+    for line in filter(
+        None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in read_text(path).splitlines())
+    ):
+        included = re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line)
+        wheel = re.search(r"(\S*?)([^\s/-]+)-([^\s/-]+)-[^\s/]+\.whl", line)
+        if included and depth < 10 and "://" not in line:
+            yield from requirement_lines(path.parent / included[1], depth + 1)
+            continue
+        yield line
+        if wheel:
+            yield f"{wheel[2]}=={unquote(wheel[3])}"
+            if (local := Path(unquote(wheel[0].removeprefix("file://")))).is_file():
+                yield f"# {hash_file(local)}"
+
+
 def from_requirements(path: Path) -> Env:
-    text = read_text(path)
-    versions = {re.sub(r"[-.]", "_", name.lower()): version for name, version in PIN.findall(text)}
+    lines = sorted(requirement_lines(path))
+    pins = sorted(PIN.findall("\n".join(lines)), key=lambda pin: bool(pin[1]))
+    versions = {re.sub(r"[-.]", "_", name.lower()): version for name, version in pins}
     if not has_xla_wheel():
         versions.pop("torch_xla", None)
-    lines = sorted(filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())))
     versions[REQUIREMENTS] = digest([lines, sys.version_info[:2]])
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     python = cache / "benchgrid" / "envs" / versions[REQUIREMENTS] / "bin" / "python"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.devices import DEVICES
+from benchgrid.core.devices import DEVICES, usable_cores
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.variables import changes_a_cell, warnings_for
@@ -80,6 +80,8 @@ def notices_for(plan: Plan, axes: Axes, config: Config) -> Iterator[str]:
         yield f"Cells do not get {', '.join(stray)} from your shell. To pass on: pass_env={','.join(stray)}"
     for variables in distinct([tuple(spec.variables.items()) for spec in specs]):
         yield from warnings_for(dict(variables))
+    if config.threads and config.threads > len(usable_cores()):
+        yield f"threads={config.threads}, but a cell gets only the cores that its host has: {len(usable_cores())} here."
     if not plan.cells:
         yield "This shard has no model: there are more shards than models."
     elif not specs:
@@ -100,6 +102,7 @@ def make_plan(config: Config, command: list[str]) -> Planning:
         "suite": suite.name,
         "device": axes.device,
         "compare": axes.compare,
+        "directory": os.getcwd(),
         "speedup_over": axes.speedup_over or ("lazy" if DEVICES[axes.device].xla_only else "eager"),
         # Expanded here, where CI's variables are set.
         "fetch_command": os.path.expandvars(config.fetch_command),

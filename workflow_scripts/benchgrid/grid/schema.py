@@ -38,7 +38,7 @@ def as_variables(value: Any) -> Any:
     if not isinstance(value, dict):
         return {} if value is None else value
     for name, setting in value.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name) or isinstance(setting, (list, dict)):
+        if not re.fullmatch(r"[A-Za-z_]\w*", str(name)) or isinstance(setting, (list, dict)):
             raise ValueError(f"'{name}' is not a variable with a value. Write NAME: value.")
     # Python's "True" counts as false in torch_xla.
     return {name: str(int(v) if isinstance(v, bool) else "" if v is None else v) for name, v in value.items()}

@@ -1,13 +1,13 @@
 """Finds and fingerprints a user's code by reading it. None of it runs here."""
 
 import ast
-import hashlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from benchgrid.core.errors import suggest
+from benchgrid.core.files import hash_file
 from benchgrid.grid.envs import Env
 
 INSTALL_FOLDERS = ("site-packages", "dist-packages")
@@ -20,12 +20,6 @@ class Source(NamedTuple):
     """Of the file, and of the user's other files that it imports."""
     libraries: set[str]
     """The installed modules that those import."""
-
-
-@cache
-def hash_file(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 @cache

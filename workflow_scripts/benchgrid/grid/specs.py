@@ -6,12 +6,13 @@ from typing import Any
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import UsageError
+from benchgrid.core.files import hash_file
 from benchgrid.core.spec import METHOD_VERSION, Spec
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.axes import Axes
 from benchgrid.grid.config import Config
 from benchgrid.grid.schema import selects
-from benchgrid.grid.source import Source, hash_file, read_source
+from benchgrid.grid.source import Source, read_source
 from benchgrid.grid.suite import LIBRARIES, Suite
 
 ALWAYS_IMPORTED = {"python", "torch", "numpy"}

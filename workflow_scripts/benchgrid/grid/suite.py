@@ -64,7 +64,7 @@ class Entry(Strict):
     @field_validator("optimizer", mode="before")
     @classmethod
     def named_optimizer(cls, value: Any) -> Any:
-        if isinstance(value, dict) and "name" not in value:
+        if isinstance(value, dict) and not isinstance(value.get("name"), str):
             raise ValueError("name the optimizer, as in {name: Adam, lr: 0.001}.")
         return {"name": value} if isinstance(value, str) else value
 

@@ -44,7 +44,7 @@ Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.
 
 
 def load_mapping(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    text = read_text(path).replace("\xa0", " ")  # as pasted from a web page
     try:
         documents = [each for each in yaml.load_all(text, Loader) if each is not None]
     except yaml.MarkedYAMLError as error:

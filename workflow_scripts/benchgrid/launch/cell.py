@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
@@ -22,6 +23,8 @@ from benchgrid.launch.process import Event, Worker
 from benchgrid.launch.turns import Turns
 
 Settings = dict[str, Any]
+# A chip can stay busy for a moment after the last cell has ended.
+WAITS_FOR_A_BUSY_TPU_S = (2, 8)
 
 
 def worker_job(slot: Slot) -> dict[str, Any]:
@@ -148,7 +151,12 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
 def measure_cell(slot: Slot, settings: Settings) -> Record:
     try:
         with claim(slot.spec.cell.device) as unit:
-            result = CellProcess(slot, settings, Turns(), unit).measure()
+            turns = Turns()
+            for wait_s in (0, *WAITS_FOR_A_BUSY_TPU_S):
+                time.sleep(wait_s)
+                result = CellProcess(slot, settings, turns, unit).measure()
+                if "TPU initialization failed" not in result["reason"]:
+                    break
     except (NoDeviceError, FileNotFoundError) as error:
         result = failure_to_start(slot, error)
     return publish(slot, result, settings)

@@ -1,11 +1,14 @@
 """A cell's environment variables and cores, worked out on the host that runs it."""
 
 import os
+import re
 from pathlib import Path
 
 from benchgrid.core.devices import DEVICES, usable_cores
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
+
+OTHER_DUMP = re.compile(r"--xla_dump_(to|hlo_module_re|max_hlo_modules)=\S*")
 
 
 def cores_for(spec: Spec) -> list[int]:
@@ -28,7 +31,7 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
     if on_xla:
         # The proof of precision reads this dump. XLA's own parser takes the quotes off.
         dump = f'--xla_dump_to="{scratch / "hlo"}" --xla_dump_hlo_as_text'
-        variables["XLA_FLAGS"] = f"{dump} {variables.get('XLA_FLAGS', '')}".strip()
+        variables["XLA_FLAGS"] = f"{dump} {OTHER_DUMP.sub('', variables.get('XLA_FLAGS', ''))}".strip()
     return variables
 
 

@@ -207,5 +207,5 @@ def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     except (NoDeviceError, FileNotFoundError) as error:
         slots = (Slot(root, spec, 1) for spec in (pair.a, pair.b))
         return [publish(slot, failure_to_start(slot, error), settings) for slot in slots]
-    write_json(path, {"format": FORMAT, "cells": settings["pairs"], "sessions": comparison.sessions})
+    write_json(path, {"format": FORMAT, "sessions": comparison.sessions})
     return records

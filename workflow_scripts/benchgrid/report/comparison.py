@@ -1,5 +1,6 @@
 """The words for a comparison of two cells."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -82,6 +83,9 @@ def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
         "precisions": cell.precision,
     }
     settings |= {"variants": cell.variant, "batch_sizes": str(cell.batch_size)}
-    command = ["benchgrid", "check", "--good", good, "--env", cell.env]
+    # It is typed in another folder.
+    folder, launcher = plan.settings["directory"], words[: words[0].endswith("run")]
+    command = [*(os.path.normpath(os.path.join(folder, each)) for each in launcher), "benchgrid", "check"]
+    command += ["--directory", folder, "--good", good, "--env", cell.env]
     command += ["--metric", metric] * (metric != "step_ms") + ["--configfile", *files] * bool(files)
     return shlex.join([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])

@@ -29,7 +29,9 @@ def junit_xml(diff: Diff, name: str) -> bytes:
         case = SubElement(suite, "testcase", classname="compare", name=one_line(comparison.pair_label(pair)))
         if pair.fails:
             lines = [one_line(line) for line in comparison.reading_lines(pair, pair.readings)]
-            SubElement(case, "failure", type="regressed", message="B regressed").text = "\n".join(lines)
+            SubElement(case, "failure", type="compare", message=comparison.headline(pair)).text = "\n".join(
+                lines
+            )
     for attribute, path in (("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped")):
         suite.set(attribute, str(len(suite.findall(path))))
     suite.set("errors", "0")

@@ -15,6 +15,13 @@ from benchgrid.report.comparison import check_command
 
 TARGETS = ("all", "report", "plan", "update_baseline")
 ARTIFACT_FOLDER = "artifacts"
+GOOD = "GOOD_PYTHON"
+UNDECIDED = (
+    ("status", "incomparable", "The baseline expects a result that is now skipped"),
+    ("step_ms", "inconclusive", "Step time is inconclusive"),
+    ("step_ms", "incomparable", "Step time is incomparable"),
+    ("graph_breaks", "incomparable", "Graph breaks could not be counted"),
+)
 
 
 def heading(judged: Judged) -> str:
@@ -46,23 +53,23 @@ def tally(diff: Diff) -> str:
     skipped = sum(judged.result.row["status"] == "skipped" for judged in diff.cells)
     quiet = len(diff.cells) - sum(counted.values()) - skipped
     counted.update({"unchanged" if diff.location else "ok": quiet, "skipped": skipped})
-    counted["regressed in the comparison"] = sum(pair.fails for pair in diff.compared)
+    counted["failing the comparison"] = sum(pair.fails for pair in diff.compared)
     return ", ".join(f"{number} {word}" for word, number in counted.items() if number) or count(0, "cell")
 
 
 def undecided_lines(diff: Diff) -> list[str]:
-    """Step times that a stored run could not settle, with the first of each kind as an example."""
+    """What the baseline holds and this run could not judge, with the first of each kind as an example."""
     lines = []
-    for verdict in ("inconclusive", "incomparable"):
+    for metric, verdict, subject in UNDECIDED:
         found = [
             f"{judged.result.cell.label}: {each.why}"
             for judged in diff.cells
             for each in judged.differences
-            if (each.metric, each.verdict) == ("step_ms", verdict) and judged.result.replicates
+            if (each.metric, each.verdict) == (metric, verdict)
+            and each.baseline is not None
+            and judged.result.row["status"] == ("skipped" if metric == "status" else "ok")
         ]
-        lines += [
-            f"Step time is {verdict} in {count(len(found), 'cell')}, such as {first}." for first in found[:1]
-        ]
+        lines += [f"{subject} in {count(len(found), 'cell')}, such as {first}." for first in found[:1]]
     return lines
 
 
@@ -83,7 +90,7 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
     acceptable = [each for each in diff.cells if each.fails and each.result.row["status"] not in LOST]
     if not acceptable or not diff.location or diff.location.path.is_dir():
         return []
-    path = default_path(plan.settings) if diff.location.shipped else diff.location.path
+    path = diff.location.path if plan.settings["baseline"] else default_path(plan.settings)
     inside = path.is_absolute() and path.is_relative_to(os.getcwd())
     accept = f"benchgrid accept {{}} --baseline {shlex.quote(os.path.relpath(path) if inside else str(path))}"
     if artifact := plan.settings["artifact"]:
@@ -113,14 +120,15 @@ def how_to_find(diff: Diff, plan: Plan) -> list[str]:
         if reading.verdict == "regressed" and sides["axis"] == "env"
     ]
     suspects += [
-        (judged.result.cell, "GOOD_PYTHON", each.metric)
+        (judged.result.cell, GOOD, each.metric)
         for judged in diff.noteworthy()
         for each in judged.changes
         if each.fails and each.verdict == "regressed" and each.metric in METRICS
     ]
     if not suspects or not plan.command:
         return []
-    sentence = "To find the commit, give this to git bisect run, in the checkout that the env is built from:"
+    sentence = "To find the commit, give this to git bisect run in the checkout that the env is built from"
+    sentence += f", with a good build's Python for {GOOD}:" if suspects[0][1] == GOOD else ":"
     return [sentence, check_command(plan, *suspects[0])]
 
 

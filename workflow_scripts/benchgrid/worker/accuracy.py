@@ -15,6 +15,8 @@ from benchgrid.worker.answers import Answers, Part
 
 # Where eager is further than this from the truth, an answer of zeros would pass too.
 WEAK_CHECK = 1 / 3
+# A random output is wrong only if it is this many times further off than eager is from itself.
+VARIATION_MULTIPLE = 10
 Verdict = dict[str, Any]
 
 
@@ -79,7 +81,7 @@ def examine(
     answers: Answers, eager: Answers, truth: Answers, steadiness: dict[str, Any], rule: Precision
 ) -> list[Finding]:
     errors, eager_errors, typical = distances(answers, truth), distances(eager, truth), typical_sizes(truth)
-    findings = []
+    findings, drifting = [], set(steadiness.get("drifting", []))
     for name, sketch in truth.items():
         scale, group = norm(sketch.values), group_of(name)
         variation = steadiness.get("variation", {}).get(name, 0.0)
@@ -93,6 +95,8 @@ def examine(
             # One ReLU that rounds to the other side of zero moves a gradient far more than rounding does.
             allowed = max(allowed, steadiness.get("sensitivity", {}).get(name, 0.0))
         allowed += 0 if sketch.exact else rule.tolerance * scale
+        if varies:
+            allowed += math.inf if name in drifting else VARIATION_MULTIPLE * variation
         findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies))
     return findings
 
@@ -144,7 +148,7 @@ def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precis
     common["error"] = overall(findings, {found.name: found.error for found in findings})
     common["eager_error"] = eager_error = overall(findings, {f.name: f.eager_error for f in findings})
     common["error_vs_eager"] = overall(findings, distances(answers, eager.answers))
-    worst = max((found for found in findings if not found.varies), key=lambda f: f.excess, default=None)
+    worst = max(findings, key=lambda f: f.excess, default=None)
     common["worst"] = worst and {"tensor": worst.name, "share_of_allowed": min(worst.excess, 1e30)}
     if worst and worst.excess > 1:
         error, own, allowed = map(worst.relative, (worst.error, worst.eager_error, worst.allowed))

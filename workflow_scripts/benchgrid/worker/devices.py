@@ -78,7 +78,8 @@ class Cuda(Device):
         return torch.cuda.get_device_name(self.handle)
 
     def reset_peak_memory(self) -> None:
-        torch.cuda.reset_peak_memory_stats()
+        if not self._cuda_graphs:  # a replay allocates nothing: its memory shows only while it is recorded
+            torch.cuda.reset_peak_memory_stats()
 
     def peak_memory_mb(self) -> float | None:
         return torch.cuda.max_memory_allocated() / MB

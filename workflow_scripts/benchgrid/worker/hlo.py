@@ -52,11 +52,10 @@ def hlo_work(text: str, device: str) -> Work:
     return work
 
 
-def settle_rounded(work: Work) -> float:
+def settle_rounded(work: Work, raised: bool) -> float:
     """Names a TPU's rounded fp32, and returns its share of the work if it is what could not be raised."""
     kinds: Iterable[Counter[str]] = (work.matmul, work.convolution)
     share = work.shares().get(ROUNDED, 0.0)
-    raised = any(kind["fp32"] for kind in kinds)
     for kind in kinds:
         kind["fp32" if raised else "bf16"] += kind.pop(ROUNDED, 0)
     return share if raised else 0.0

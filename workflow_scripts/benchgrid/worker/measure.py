@@ -25,6 +25,7 @@ from benchgrid.worker.compilers import Compiler
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.evidence import variant_proof
+from benchgrid.worker.internals import xla
 from benchgrid.worker.internals.profiler import Event, events_of
 from benchgrid.worker.models import build_model, checksum, seed_everything
 from benchgrid.worker.work import Work, dispatched_work, fp32_arithmetic
@@ -52,6 +53,7 @@ class Measurement:
         self.record: Record = {"metrics": self.metrics, "samples_ms": [], "notes": []}
         self.events: list[Event] | None = None
         self.result: Any = None
+        self.partly_rounded = False
         self.idle: bool | None = None
 
         cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
@@ -139,8 +141,11 @@ class Measurement:
         name = self.spec.precision
         parts = {part: load_part(Path(self.job["reference"]), part) for part in parts_for([name])}
         rule = self.precision
+        seen = next(iter(self.work_shares() or {}), name)
         if name == "native":  # allowed what the arithmetic that it chose for itself is allowed
-            rule = PRECISIONS.get(next(iter(self.work_shares() or {}), name), rule)
+            rule = PRECISIONS.get(seen, rule)
+        if self.partly_rounded:
+            rule = PRECISIONS["bf16"]
         if (tolerance := self.spec.model["tolerance"]) is not None:
             rule = replace(rule, tolerance=tolerance)
         accuracy = self.record["accuracy"] = judge(answers, parts, name, rule)
@@ -155,12 +160,21 @@ class Measurement:
 
     def xla_work(self) -> Work | None:
         work = self.compiler.hlo_work(self.device.kind()) if self.compiler.hlo_files else None
-        if work and (share := hlo.settle_rounded(work)):
+        if (
+            work
+            and hlo.ROUNDED in work.shares()
+            and (share := hlo.settle_rounded(work, self.raises_matmuls()))
+        ):
+            self.partly_rounded = True
             self.record["notes"].append(
                 f"{share:.0%} of the work is in operators that a TPU cannot raise to true fp32 "
-                "(einsum, convolution backward); they round their inputs to bf16"
+                "(einsum, convolution backward); they round to bf16, and so does the accuracy check"
             )
         return work
+
+    def raises_matmuls(self) -> bool:
+        square = torch.ones(2, 2).to(self.device.handle)
+        return "operand_precision={highest" in (xla.hlo_of([square @ square]) or "")
 
     def torch_work(self) -> Work | None:
         work = self.events and dispatched_work(self.events, skip_inductor=bool(self.compiler.lowered))
@@ -177,15 +191,12 @@ class Measurement:
     def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, proofs.Proof]:
         counters, shares = self.compiler.counters(), self.work_shares()
         self.metrics["dtype_seen"] = next(iter(shares or {}), None)
-        threads_are_ours = self.spec.auto_env and not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(
-            self.spec.variables
-        )
         found = {
             "backend": proofs.backend_proof(self.compiler, self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
             "precision": proofs.precision_proof(shares, self.precision.expect),
-            "cores": proofs.cores_proof(self.job["cores"], threads_are_ours),
+            "cores": proofs.cores_proof(self.job["cores"], self.spec.sets_threads),
             "weights": proofs.weights_proof(self.record["checksum"], reference_checksum),
         }
         if "outputs" in self.spec.extras:  # before another step can overwrite them

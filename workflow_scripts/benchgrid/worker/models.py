@@ -52,8 +52,9 @@ def resolve(target: str, folder: str | None = None) -> Any:
 
 
 def from_factory(entry: dict[str, Any], batch_size: int, seed: int) -> Built:
+    seed_everything(seed)
     factory = resolve(entry["factory"], entry["folder"])
-    seed_everything(seed)  # after the import, which may draw numbers the first time only
+    seed_everything(seed)  # again, since the import draws its numbers the first time only
     made = factory(batch_size, **entry["args"])
     if not (isinstance(made, (tuple, list)) and len(made) == 2 and isinstance(made[0], torch.nn.Module)):
         raise TypeError(f"the factory must return (module, inputs), and it returned {type(made).__name__}")

@@ -41,9 +41,18 @@ def compute_part(spec: Spec, part: str, state: Path) -> tuple[Answers, dict[str,
     seed_everything(spec.seed)
     answers = take_answers(workload, workload.step)
     if part == FALLBACK_TRUTH:
-        workload.restore_state(state)
-        seed_everything(spec.seed + 1)
-        note["variation"] = distances(take_answers(workload, workload.step), answers)
+
+        def again(seed: int) -> dict[str, float]:
+            workload.restore_state(state)
+            seed_everything(seed)
+            return distances(take_answers(workload, workload.step), answers)
+
+        note["variation"] = again(spec.seed + 1)
+        if any(note["variation"].values()):
+            draws = [note["variation"], again(spec.seed + 2), again(spec.seed + 3)]
+            note["variation"] = {name: max(draw[name] for draw in draws) for name in answers}
+            # What differs even with the same seed follows a state that we cannot restore, and has no bound.
+            note["drifting"] = [name for name, distance in again(spec.seed).items() if distance]
         if workload.training:
             workload.restore_state(state)
             nudge(workload, PRECISIONS[part].tolerance)

@@ -38,6 +38,10 @@ def carry_out(job: dict[str, Any], channel: Channel) -> Record:
     if not spec.auto_env:
         confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
     channel.enter("importing")
+    import torch
+
+    if spec.sets_threads:
+        torch.set_num_threads(len(job["cores"]))  # MKL would cap the variables at the physical cores
     if "parts" in job:
         from benchgrid.worker.reference import compute_reference
 

@@ -20,6 +20,8 @@ SIZE = 1024
 CHUNK = 256 * SIZE
 # Masks use the type's lowest value, whose square would overflow.
 LARGEST = 1e30
+# The mildest mask in use is -10000, which bf16 rounds to -9984.
+MASK_BELOW = -9000
 
 
 class Sketch(NamedTuple):
@@ -53,14 +55,23 @@ def as_tensor(leaf: Any) -> torch.Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
+def masked_elements(flat: torch.Tensor) -> torch.Tensor:
+    """Infinities, and the large negative numbers that models write for them, if the rest is far smaller."""
+    infinite = flat.isinf()
+    masked = infinite | (flat < MASK_BELOW)
+    if masked.any() and not masked.all() and flat[~masked].abs().max() < -MASK_BELOW / 20:
+        return masked
+    return infinite
+
+
 def sketch_all(value: Any, name: str) -> dict[str, Sketch]:
     sketches = {}
     for path, leaf in named_leaves(value, name):
         tensor = as_tensor(leaf)
         flat, shape = tensor.reshape(-1), tuple(tensor.shape)
-        if flat.is_floating_point() and (infinite := flat.isinf()).any():
-            # A masked logit is rightly infinite, so infinities must match, and the rest be close.
-            sketches[f"infinities in {path}"] = Sketch(shape, fold(flat.sign() * infinite), exact=True)
-            flat = flat.masked_fill(infinite, 0)
+        if flat.is_floating_point() and (masked := masked_elements(flat)).any():
+            # These would drown every error in the rest. Their places must match, and the rest be close.
+            sketches[f"infinities in {path}"] = Sketch(shape, fold(flat.sign() * masked), exact=True)
+            flat = flat.masked_fill(masked, 0)
         sketches[path] = Sketch(shape, fold(flat), exact=not flat.is_floating_point())
     return sketches

@@ -106,6 +106,13 @@ def graph_work(graph: torch.fx.GraphModule) -> Work:
             [None if tensor is None else DTYPES.get(tensor.dtype) for tensor in tensors],
             list(node.args),
         )
+    # Inside a fused kernel Inductor always widens to fp32. What the kernels read and write tells the type.
+    work.other.clear()
+    for node in graph.graph.nodes:
+        value = node.meta.get("val")
+        at_the_edge = node.op == "placeholder" or any(user.op == "output" for user in node.users)
+        if at_the_edge and isinstance(value, torch.Tensor) and value.dtype in DTYPES:
+            work.other[DTYPES[value.dtype]] += math.prod(map(static_size, value.shape))
     return work
 
 

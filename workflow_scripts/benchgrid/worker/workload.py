@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.errors import choose
 from benchgrid.core.precisions import Precision
 from benchgrid.core.spec import Spec
 from benchgrid.worker.devices import Device
@@ -85,7 +86,12 @@ class Workload:
     def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer:
         options = dict(entry["optimizer"])
         name = options.pop("name")
-        make = resolve(name, entry["folder"]) if ":" in name else getattr(torch.optim, name)
+        known = [each for each in dir(torch.optim) if each[0].isupper()]
+        make = (
+            resolve(name, entry["folder"])
+            if ":" in name
+            else getattr(torch.optim, choose(name, known, "optimizer"))
+        )
         return make([weight for weight in self.module.parameters() if weight.requires_grad], **options)
 
     @property
@@ -108,18 +114,24 @@ class Workload:
         self.device.finish_step()
         return result
 
-    def _changeable(self) -> list[torch.Tensor]:
-        weights = self.module.parameters() if self.training else []
-        return [*weights, *self.module.buffers(), *self.inputs]
+    def _changeable(self) -> dict[str, torch.Tensor]:
+        weights = self.module.named_parameters() if self.training else []
+        inputs = ((f"input {index}", tensor) for index, tensor in enumerate(self.inputs))
+        return dict([*weights, *self.module.named_buffers(), *inputs])
 
     def save_state(self, path: Path) -> None:
         """On disk, where it adds nothing to the cell's peak memory."""
-        torch.save([tensor.detach().cpu() for tensor in self._changeable()], path)
+        made = {name: t for name, t in self._changeable().items() if not torch.nn.parameter.is_lazy(t)}
+        torch.save({name: tensor.detach().cpu() for name, tensor in made.items()}, path)
 
     def restore_state(self, path: Path) -> None:
-        """In place, so that the compiled code that was timed runs again."""
+        """In place, so that the compiled code that was timed runs again. A cache that grew is left alone."""
+        state = torch.load(path, weights_only=False)
         with torch.no_grad():
-            for tensor, saved in zip(self._changeable(), torch.load(path, weights_only=False)):
+            for name, tensor in self._changeable().items():
+                saved = state.get(name)
+                if saved is None or saved.shape != tensor.shape or tensor.layout != torch.strided:
+                    continue
                 if 0 not in tensor.stride() and not torch.equal(tensor.cpu(), saved):
                     tensor.copy_(saved)
         if self.optimizer:
