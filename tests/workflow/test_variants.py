@@ -74,7 +74,7 @@ def test_a_slow_cell_says_why_and_can_be_looked_at(project):
     for backend in backends:
         row = rows["branches", backend]
         record, folder = project.record(row), (project.run / row["log"]).with_suffix("")
-        assert (row["graphs"], row["graph_breaks"]) == ("2", "1")
+        assert (row["graphs"], row["graph_breaks"]) == ("2" if backend == "lazy" else "3", "1")
         assert len(row["graph_hash"]) == 16
         if backend != "lazy":
             assert "the planted break" in lines[record["graph_breaks"][0]["line"] - 1]

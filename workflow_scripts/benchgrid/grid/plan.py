@@ -81,7 +81,7 @@ def notices_for(plan: Plan, axes: Axes, config: Config) -> Iterator[str]:
     for variables in distinct([tuple(spec.variables.items()) for spec in specs]):
         yield from warnings_for(dict(variables))
     if config.threads and config.threads > len(usable_cores()):
-        yield f"threads={config.threads}, but a cell gets only the cores that its host has: {len(usable_cores())} here."
+        yield f"threads={config.threads}, but a cell gets only its host's cores: {len(usable_cores())} here."
     if not plan.cells:
         yield "This shard has no model: there are more shards than models."
     elif not specs:

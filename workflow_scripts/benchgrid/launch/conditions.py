@@ -20,6 +20,7 @@ NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16"}, "fp16": {"avx512_fp16", "am
 HIGH_LOAD, WIDE_SPREAD, FEW_SAMPLES = 0.15, 0.15, 3
 # The kernel counts in hundredths of a second, so a shorter stretch says nothing about load.
 SHORTEST_S = 0.5
+EMULATES = "this CPU emulates"
 Conditions = dict[str, Any]
 
 
@@ -91,4 +92,4 @@ def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Itera
     dtype = PRECISIONS[spec.precision].expect or ""
     on_x86 = spec.cell.device == "cpu" and platform.machine() == "x86_64" and cpu_flags()
     if on_x86 and dtype in NATIVE_FLAGS and not NATIVE_FLAGS[dtype] & cpu_flags():
-        yield f"this CPU emulates {dtype}, which is very slow in eager: speed-ups over it will not carry over"
+        yield f"{EMULATES} {dtype}, which is very slow in eager: speed-ups over it will not carry over"

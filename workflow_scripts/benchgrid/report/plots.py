@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import unguard, write_atomically
 from benchgrid.core.text import one_line
+from benchgrid.launch.conditions import EMULATES
 
 # Okabe and Ito's colours, which people with colour blindness tell apart. Hatches take over after seven.
 COLOURS = ("#999999", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
@@ -23,7 +24,7 @@ BAR_INCHES, TALLEST_INCHES = 0.19, 120
 
 
 def read_results(path: Path) -> pd.DataFrame:
-    text = [*KEY_COLUMNS, "status", "accuracy", "hardware"]
+    text = [*KEY_COLUMNS, "status", "accuracy", "hardware", "notes"]
     frame = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
     frame[text] = frame[text].fillna("").map(unguard)
     frame = frame[frame.groupby(["mode", "precision", "backend", "variant", "env"]).status.transform(tried)]
@@ -122,7 +123,8 @@ def bar_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str,
     grid = figure.subplots(lines, columns, sharey=True, squeeze=False).flatten()
     for axes, panel in zip(grid, panels, strict=False):
         draw_panel(axes, shown[shown.panel == panel], metric, styles, workloads)
-        axes.set(title=panel, xlabel=axis)
+        emulated = frame[frame.panel == panel].notes.str.contains(EMULATES, regex=False).any()
+        axes.set(title=panel + " (emulated on this CPU)" * bool(emulated), xlabel=axis)
     for axes in grid[len(panels) :]:
         axes.remove()
     hardware = ", ".join(sorted(set(frame.hardware) - {""}))

@@ -158,5 +158,5 @@ def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precis
         reason = f"{varying.name} differs between two eager runs"
         return {**common, "verdict": "nondeterministic", "reason": reason}
     if eager_error and eager_error > WEAK_CHECK:
-        notes.append(f"a weak accuracy check: eager itself is off by {eager_error:.0%} at {precision}")
+        notes.append(f"a weak accuracy check: at {precision}, eager itself is off by over a third")
     return {**common, "verdict": "pass", "reason": ""}
