@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -138,14 +139,14 @@ def benchmark_compare(folder: Path, lanes: int) -> None:
     random.Random(0).shuffle(wanted)
     # A neighbour would disturb the other lane's trials too, so those with one run apart.
     for busy in (False, True):
-        with ProcessPoolExecutor(lanes) as pool:
+        with ProcessPoolExecutor(lanes, get_context("spawn")) as pool:
             futures = [pool.submit(compare_once, folder, *trial) for trial in wanted if trial[0].busy == busy]
             for future in as_completed(futures):
                 trials.append(trial := future.result())
                 with open(log, "a") as file:
                     print(json.dumps(trial), file=file)
-                blocks = [len(session["blocks"]) for session in trial["sessions"]]
-                print(*trial["trial"], trial["verdict"], trial["ratio"], blocks, file=sys.stderr)
+                rounds = [len(session["rounds"]) for session in trial["sessions"]]
+                print(*trial["trial"], trial["verdict"], trial["ratio"], rounds, file=sys.stderr)
     print("| setting | false alarms | `same` | 5% caught | 25% caught | ratio within 1.5% | worst error |")
     print("|---|---|---|---|---|---|---|")
     for setting in SETTINGS:

@@ -12,12 +12,12 @@ from benchgrid.baselines.locate import Location
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
-from benchgrid.core.pair import Pair, block_ratio, step_ratio
+from benchgrid.core.pair import Pair, round_ratio, step_ratio
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
 from benchgrid.search import BAD, GOOD, UNDECIDED, first_bad
 
 
-def blocks(ratio, noise=0.01, count=40, seed=0):
+def rounds(ratio, noise=0.01, count=40, seed=0):
     generator = random.Random(seed)
     return [math.log(ratio) + generator.gauss(0, noise) for _ in range(count)]
 
@@ -33,25 +33,25 @@ def blocks(ratio, noise=0.01, count=40, seed=0):
     ],
 )
 def test_a_verdict_needs_the_whole_interval(ratio, noise, verdict):
-    assert stats.decide(block_ratio(blocks(ratio, noise), 1), 0.02) == verdict
+    assert stats.decide(round_ratio(rounds(ratio, noise), 1), 0.02) == verdict
 
 
 def test_a_few_disturbed_rounds_change_nothing():
-    assert stats.decide(block_ratio([*blocks(1), 2, 3, 1.5], 1), 0.02) == "same"
+    assert stats.decide(round_ratio([*rounds(1), 2, 3, 1.5], 1), 0.02) == "same"
 
 
 def test_the_trimmed_interval_covers_the_truth():
-    estimates = [stats.trimmed_ratio(blocks(1, count=14, seed=seed), 0.95) for seed in range(1500)]
+    estimates = [stats.trimmed_ratio(rounds(1, count=14, seed=seed), 0.95) for seed in range(1500)]
     assert sum(low <= 1 <= high for _, low, high in estimates) / 1500 == pytest.approx(0.95, abs=0.02)
 
 
 def test_more_cells_widen_each_interval():
-    assert block_ratio(blocks(1), 100).high > block_ratio(blocks(1), 1).high
+    assert round_ratio(rounds(1), 100).high > round_ratio(rounds(1), 1).high
 
 
 def test_a_short_session_does_not_erase_a_verdict():
     assert (
-        stats.decide(step_ratio([{"blocks": blocks(1.5)}, {"blocks": blocks(1.5, count=2)}], 1), 0.02)
+        stats.decide(step_ratio([{"rounds": rounds(1.5)}, {"rounds": rounds(1.5, count=2)}], 1), 0.02)
         == "regressed"
     )
 
@@ -74,7 +74,7 @@ def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
 
 
 def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
-    lucky, fresh = ({"blocks": blocks(ratio, 0.002)} for ratio in (1.06, 1.0))
+    lucky, fresh = ({"rounds": rounds(ratio, 0.002)} for ratio in (1.06, 1.0))
     assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"
 
 
@@ -85,7 +85,7 @@ def test_slower_fails_a_run_except_between_backends_or_precisions(project, sides
     run = project.suite("linear").made_up_run(compare=sides)
     ((a, b),) = run.plan.pairs
     costs = {"compile_s": None, "peak_mem_mb": 500}
-    stored = {"format": 1, "sessions": [{"blocks": blocks(1.3), "a": costs, "b": costs}]}
+    stored = {"format": 1, "sessions": [{"rounds": rounds(1.3), "a": costs, "b": costs}]}
     write_json(Pair(a.spec, b.spec).path(run.root, run.plan.settings), stored)
     diff = conclude.judge_run(run, collect(run), None)
     verdicts = {name: reading.verdict for name, reading in diff.compared[0].readings.items()}

@@ -54,7 +54,7 @@ def test_equals_are_the_same(project, alternate):
     assert readings(project)["sleeps", "step_ms"]["verdict"] == "same"
     (pair,) = project.run.glob("pairs/*/*.json")
     sessions = json.loads(pair.read_text())["sessions"]
-    assert bool(sessions[0]["blocks"]) == (alternate == "rounds")
+    assert bool(sessions[0]["rounds"]) == (alternate == "rounds")
     assert len(sessions) >= (1 if alternate == "rounds" else 3)
 
 

@@ -66,7 +66,7 @@ def read_cost(
         # Memory is no timing: equal peaks need no interval.
         verdict = "same" if all(abs(ratio - 1) <= threshold for ratio in singly) else verdict
     if verdict == "inconclusive":
-        in_rounds = metric == "step_ms" and sessions[0]["blocks"]
+        in_rounds = metric == "step_ms" and sessions[0]["rounds"]
         key, spent = (
             ("compare_budget", settings["compare_budget"]) if in_rounds else ("replicates", len(sessions))
         )

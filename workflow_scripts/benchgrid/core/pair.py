@@ -14,11 +14,11 @@ from benchgrid.core.record import check_format
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
 
-# One for each pair of processes: its `blocks` of rounds as log ratios, and each side's costs.
+# One for each pair of processes: its `rounds` as log ratios, and each side's costs.
 Session = dict[str, Any]
 
 # The interval is looked at up to this often, and each look gets its share of the error rate.
-LOOKS = (8, 14, 24, 40, 70, 120, 200, 400)
+LOOKS = (12, 24, 40, 64, 100, 160, 260, 500)
 # The standard deviation of the log ratio between pairs of equal processes.
 USUAL_LUCK = 0.005
 
@@ -28,8 +28,8 @@ def threshold_of(metric: str, settings: dict[str, Any]) -> float:
     return max(settings["threshold"] / 100, {"compile_s": 0.10, "peak_mem_mb": 0.05}.get(metric, 0))
 
 
-def block_ratio(blocks: list[float], cells: int) -> stats.Estimate:
-    return stats.trimmed_ratio(blocks, stats.confidence_for(cells * len(LOOKS)))
+def round_ratio(rounds: list[float], cells: int) -> stats.Estimate:
+    return stats.trimmed_ratio(rounds, stats.confidence_for(cells * len(LOOKS)))
 
 
 def process_ratio(sessions: list[Session], metric: str, cells: int) -> stats.Estimate | None:
@@ -42,10 +42,10 @@ def process_ratio(sessions: list[Session], metric: str, cells: int) -> stats.Est
 
 def step_ratio(sessions: list[Session], cells: int) -> stats.Estimate | None:
     """B's step time over A's."""
-    estimates = [block_ratio(session["blocks"], cells) for session in sessions if session["blocks"]]
+    estimates = [round_ratio(session["rounds"], cells) for session in sessions if session["rounds"]]
     if not estimates:
         return process_ratio(sessions, "step_ms", cells)
-    # A session of too few blocks for an interval must not take away that of the others.
+    # A session of too few rounds for an interval must not take away that of the others.
     bounded = [each for each in estimates if each.high]
     logs = [math.log(each.value) for each in bounded or estimates]
     middle = statistics.fmean(logs)

@@ -11,7 +11,7 @@ import psutil
 from benchgrid.core import stats
 from benchgrid.core.devices import DEVICES, query_gpus
 from benchgrid.core.files import write_json
-from benchgrid.core.pair import LOOKS, Pair, Session, block_ratio, process_ratio, step_ratio, threshold_of
+from benchgrid.core.pair import LOOKS, Pair, Session, round_ratio, process_ratio, step_ratio, threshold_of
 from benchgrid.core.record import FORMAT, Record, times_count
 from benchgrid.core.run import Slot
 from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, publish
@@ -20,7 +20,8 @@ from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.turns import Turns
 
 # Short, so that both sides meet the same noise; long enough for a median over a few steps.
-SLICE_S = 0.02
+SLICE_S = 0.03
+FEWEST_ROUNDS = 4
 MOST_SESSIONS_IN_ROUNDS, MOST_WHOLE_PROCESSES = 4, 8
 # More than one process's luck could explain. A smaller change is confirmed by fresh processes.
 BEYOND_LUCK = math.log(1.15)
@@ -42,7 +43,8 @@ def one_slice(process: CellProcess) -> float | None:
     process.worker.thaw()
     samples = process.time(steps=10_000, budget_s=SLICE_S)
     process.worker.freeze()
-    return math.log(statistics.median(samples)) if samples else None
+    # The first step after a pause wakes the threads and refills the caches, and is by far the noisiest.
+    return math.log(statistics.median_low(samples[1:] or samples)) if samples else None
 
 
 def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
@@ -53,19 +55,19 @@ def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
     return width < max(0.75 * threshold, size / 20)
 
 
-def rounds(a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int) -> list[float]:
-    """A block is A, B, B, A, which cancels a steady drift and the cost of going second."""
-    blocks: list[float] = []
+def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int) -> list[float]:
+    """Each round's log ratio. Who goes first alternates, which cancels a steady drift."""
+    rounds: list[float] = []
     deadline = time.monotonic() + budget_s
-    while not blocks or (time.monotonic() < deadline and len(blocks) < LOOKS[-1]):
-        sides = (a, b, b, a) if len(blocks) % 2 else (b, a, a, b)
-        times = [one_slice(side) for side in sides]
-        if None in times:
-            return []
-        blocks.append(sum(t if side is b else -t for side, t in zip(sides, times, strict=True) if t) / 2)
-        if len(blocks) in LOOKS and is_settled(block_ratio(blocks, cells), threshold):
+    while len(rounds) < FEWEST_ROUNDS or (time.monotonic() < deadline and len(rounds) < LOOKS[-1]):
+        for order in ((a, b), (b, a)):
+            times = {side: one_slice(side) for side in order}
+            if (of_a := times[a]) is None or (of_b := times[b]) is None:
+                return []
+            rounds.append(of_b - of_a)
+        if len(rounds) in LOOKS and is_settled(round_ratio(rounds, cells), threshold):
             break
-    return blocks
+    return rounds
 
 
 class Comparison:
@@ -88,7 +90,7 @@ class Comparison:
     def both_alive(self) -> tuple[list[Record], list[float]]:
         sides, in_order = self.processes()
         ready: list[CellProcess] = []
-        blocks: list[float] = []
+        rounds: list[float] = []
         with ExitStack() as stack:
             # One after the other, so that neither's compile time suffers.
             for side in in_order:
@@ -107,7 +109,7 @@ class Comparison:
                     )
                     start = time.monotonic()
                     # Half of what is left, so that fresh processes can confirm a change.
-                    blocks = rounds(sides[0], sides[1], self.budget_s / 2, self.threshold, self.cells)
+                    rounds = take_turns(sides[0], sides[1], self.budget_s / 2, self.threshold, self.cells)
                     self.budget_s -= time.monotonic() - start
                     conditions = watch.read()
                 for side in sides:
@@ -119,7 +121,7 @@ class Comparison:
                 if ready == [side]:
                     side.time_alone()
                 records.append(side.finish())
-        return records, blocks
+        return records, rounds
 
     def one_after_the_other(self) -> list[Record]:
         sides, in_order = self.processes()
@@ -130,15 +132,15 @@ class Comparison:
     def session(self) -> list[Record]:
         if self.in_rounds:
             try:
-                records, blocks = self.both_alive()
+                records, rounds = self.both_alive()
             except TooLittleMemoryError:
                 self.in_rounds = False
         if not self.in_rounds:
-            records, blocks = self.one_after_the_other(), []
+            records, rounds = self.one_after_the_other(), []
         self.launched += 1
         replicate = self.launched
         if all(map(times_count, records)):
-            self.sessions.append({"blocks": blocks, "a": costs(records[0]), "b": costs(records[1])})
+            self.sessions.append({"rounds": rounds, "a": costs(records[0]), "b": costs(records[1])})
         else:
             # What went wrong must show in the cells' rows, which read only the planned replicates.
             replicate = min(replicate, self.settings["replicates"])
@@ -160,9 +162,9 @@ class Comparison:
         if not self.in_rounds:
             return done < 3 or (verdict == "inconclusive" and self.budget_s > 0)
         if verdict == "inconclusive":
-            # Fresh processes help only while the budget buys them enough blocks.
+            # Fresh processes help only while the budget buys them enough rounds.
             return (
-                len(self.sessions[-1]["blocks"]) >= LOOKS[0]
+                len(self.sessions[-1]["rounds"]) >= LOOKS[0]
                 and self.budget_s > self.settings["compare_budget"] / 5
             )
         if (
