@@ -60,12 +60,12 @@ class Setting(NamedTuple):
 
 
 SETTINGS = (
-    Setting("mlp", "eager", 1, False, (34, 5, 5)),
-    Setting("mlp", "eager", 2, False, (20, 4, 4)),
-    Setting("mlp", "eager", 1, True, (20, 4, 4)),
-    Setting("resnet18", "eager", 2, False, (12, 3, 3)),
-    Setting("mlp", "lazy", 1, False, (8, 2, 2)),
-    Setting("mlp", "inductor", 2, False, (6, 2, 2)),
+    Setting("mlp", "eager", 1, False, (40, 7, 7)),
+    Setting("mlp", "eager", 2, False, (22, 4, 4)),
+    Setting("mlp", "eager", 1, True, (22, 4, 4)),
+    Setting("resnet18", "eager", 2, False, (6, 2, 2)),
+    Setting("mlp", "lazy", 1, False, (6, 2, 2)),
+    Setting("mlp", "inductor", 2, False, (4, 1, 1)),
 )
 
 

@@ -56,6 +56,11 @@ def test_a_short_session_does_not_erase_a_verdict():
     )
 
 
+def test_a_noisy_session_counts_for_less():
+    good, noisy = ({"rounds": rounds(1, noise, count)} for noise, count in ((0.01, 40), (0.2, 6)))
+    assert stats.decide(step_ratio([good, noisy], 1), 0.02) == "same"
+
+
 def test_a_pair_that_was_never_timed_in_turns_fails_the_run(project):
     run = project.suite("linear").made_up_run(compare="eager,inductor")
     assert conclude.judge_run(run, collect(run), None).fails

@@ -64,6 +64,7 @@ def test_a_baseline_reads_the_same_however_it_was_saved(tmp_path, content):
         (CLEAN.replace(",8,", ",1.024,"), "line 3: batch_size '1.024' is ambiguous"),
         (CLEAN.replace("graph_breaks", "graph_braeks"), "Did you mean 'graph_breaks'?"),
         (CLEAN.replace("other", "a,b,c"), "line 3"),
+        (CLEAN.replace(",2\n", ',"2\n'), "line 2: a quotation mark is never closed"),
         (FIRST, "no header row"),
         (CLEAN.encode("cp1252"), "line 2: this is not UTF-8"),
     ],

@@ -19,6 +19,7 @@ from benchgrid.core.record import ACCURACIES, COUNTS, DEFAULT_GATE, GATEABLE, ST
 KNOWN_COLUMNS = (*KEY_COLUMNS, *GATEABLE, "flaky")
 REQUIRED_COLUMNS = KEY_COLUMNS[:6]
 MERGE_MARKER = re.compile(r'"?(<{7}|={7}|>{7}|\|{7})(?![<=>|])')
+QUOTED, OPENING_QUOTE = re.compile(r'"([^"]|"")*"(?!")'), re.compile(r'(^|[,;\t|])\s*"([^"]|"")*$')
 NOTHING = {"", "-", "n/a", "na", "none", "null", "nan"}
 
 
@@ -100,19 +101,16 @@ def as_comment(line: str, delimiter: str) -> str:
     return text if not text or text.startswith("#") else f"# {text}"
 
 
-def records(lines: list[str], start: int) -> Iterator[tuple[int, str]]:
+def records(path: Path, lines: list[str], start: int) -> Iterator[tuple[int, str]]:
     """Each record with its line number. A quoted field may span lines."""
     held, first = "", 0
     for line_number, line in enumerate(lines[start:], start + 1):
         held, first = (f"{held} {line}", first) if held else (line, line_number)
-        if (
-            not re.search(r'(^|[,;\t|])\s*"([^"]|"")*$', re.sub(r'"([^"]|"")*"(?!")', "x", held))
-            or held.lstrip()[:1] == "#"
-        ):
+        if held.lstrip().startswith("#") or not OPENING_QUOTE.search(QUOTED.sub("x", held)):
             yield first, held
             held = ""
     if held:
-        yield first, held
+        raise UsageError(f"{path}, line {first}: a quotation mark is never closed. Close it, or delete it.")
 
 
 def is_remark(column: list[str], field: str) -> bool:
@@ -137,7 +135,7 @@ def read_baseline(path: Path) -> Baseline:
     start, delimiter, columns = find_header(path, lines)
     above = [as_comment(line, delimiter) for line in lines[:start] if not line.lstrip('"').startswith("sep=")]
     baseline.preamble = [comment for comment in above if comment]
-    for line_number, line in records(lines, start + 1):
+    for line_number, line in records(path, lines, start + 1):
         fields = split(line, delimiter)
         if not any(fields) or column_names(fields) == columns:
             continue

@@ -18,9 +18,9 @@ from benchgrid.core.text import digest, slug
 Session = dict[str, Any]
 
 # The interval is looked at up to this often, and each look gets its share of the error rate.
-LOOKS = (12, 24, 40, 64, 100, 160, 260, 500)
-# The standard deviation of the log ratio between pairs of equal processes.
-USUAL_LUCK = 0.005
+LOOKS = (12, 24, 50, 100, 200, 400, 800, 2000)
+# The standard deviation of the log ratio between pairs of equal processes, and how many an interval spans.
+USUAL_LUCK, LUCK_MULTIPLE = 0.005, 2.5
 
 
 def threshold_of(metric: str, settings: dict[str, Any]) -> float:
@@ -47,16 +47,18 @@ def step_ratio(sessions: list[Session], cells: int) -> stats.Estimate | None:
         return process_ratio(sessions, "step_ms", cells)
     # A session of too few rounds for an interval must not take away that of the others.
     bounded = [each for each in estimates if each.high]
-    logs = [math.log(each.value) for each in bounded or estimates]
-    middle = statistics.fmean(logs)
     if not bounded:
-        return stats.Estimate(math.exp(middle))
-    within = math.hypot(*map(stats.half_width, bounded)) / len(logs)
+        return stats.Estimate(statistics.geometric_mean(each.value for each in estimates))
+    logs, widths = [math.log(each.value) for each in bounded], list(map(stats.half_width, bounded))
+    precisions = [1 / (width**2 + (LUCK_MULTIPLE * USUAL_LUCK) ** 2) for width in widths]
+    weights = [precision / sum(precisions) for precision in precisions]
+    middle = sum(weight * log for weight, log in zip(weights, logs))
+    within = math.hypot(*(weight * width for weight, width in zip(weights, widths)))
     # Rounds cannot cancel a process's own luck, such as where its memory lies. A few pairs say little
     # about it, so their scatter is pooled with two pairs' worth of what is usual.
-    luck = math.sqrt((2 * USUAL_LUCK**2 + sum((log - middle) ** 2 for log in logs)) / (len(logs) + 1))
-    between = 2.5 * luck / math.sqrt(len(logs))
-    return stats.around(middle, max(within, between))
+    scatter = len(logs) * sum(weight * (log - middle) ** 2 for weight, log in zip(weights, logs))
+    luck = math.sqrt((2 * USUAL_LUCK**2 + scatter) / (len(logs) + 1))
+    return stats.around(middle, max(within, LUCK_MULTIPLE * luck * math.hypot(*weights)))
 
 
 @dataclass

@@ -95,7 +95,7 @@ class CellProcess:
         ready = self.worker.next_event()
         if ready:
             self.conditions["load_while_compiling"] = watch.other_load()
-            self.worker.phase = "being timed"
+            self.worker.phase, self.warm_step_ms = "being timed", ready["step_ms"]
         return ready
 
     def time(self, **limits: float) -> list[float] | None:

@@ -11,7 +11,7 @@ import psutil
 from benchgrid.core import stats
 from benchgrid.core.devices import DEVICES, query_gpus
 from benchgrid.core.files import write_json
-from benchgrid.core.pair import LOOKS, Pair, Session, round_ratio, process_ratio, step_ratio, threshold_of
+from benchgrid.core.pair import LOOKS, Pair, Session, process_ratio, round_ratio, step_ratio, threshold_of
 from benchgrid.core.record import FORMAT, Record, times_count
 from benchgrid.core.run import Slot
 from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, publish
@@ -19,8 +19,8 @@ from benchgrid.launch.conditions import Watch
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.turns import Turns
 
-# Short, so that both sides meet the same noise; long enough for a median over a few steps.
-SLICE_S = 0.03
+# A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
+STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_S = 4, 2, 0.03
 FEWEST_ROUNDS = 4
 MOST_SESSIONS_IN_ROUNDS, MOST_WHOLE_PROCESSES = 4, 8
 # More than one process's luck could explain. A smaller change is confirmed by fresh processes.
@@ -38,10 +38,10 @@ def room_for_another(process: CellProcess) -> bool:
     return psutil.virtual_memory().available / 2**20 > 1.2 * process.worker.memory_mb()
 
 
-def one_slice(process: CellProcess) -> float | None:
+def one_turn(process: CellProcess, steps: int) -> float | None:
     """The idle side is stopped, or its thread pool would spin on the cores."""
     process.worker.thaw()
-    samples = process.time(steps=10_000, budget_s=SLICE_S)
+    samples = process.time(steps=steps, budget_s=LONGEST_TURN_S)
     process.worker.freeze()
     # The first step after a pause wakes the threads and refills the caches, and is by far the noisiest.
     return math.log(statistics.median_low(samples[1:] or samples)) if samples else None
@@ -59,9 +59,10 @@ def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float
     """Each round's log ratio. Who goes first alternates, which cancels a steady drift."""
     rounds: list[float] = []
     deadline = time.monotonic() + budget_s
+    steps = max(STEPS_IN_A_TURN, math.ceil(SHORTEST_TURN_MS / max(a.warm_step_ms, b.warm_step_ms)))
     while len(rounds) < FEWEST_ROUNDS or (time.monotonic() < deadline and len(rounds) < LOOKS[-1]):
         for order in ((a, b), (b, a)):
-            times = {side: one_slice(side) for side in order}
+            times = {side: one_turn(side, steps) for side in order}
             if (of_a := times[a]) is None or (of_b := times[b]) is None:
                 return []
             rounds.append(of_b - of_a)
@@ -167,28 +168,19 @@ class Comparison:
                 len(self.sessions[-1]["rounds"]) >= LOOKS[0]
                 and self.budget_s > self.settings["compare_budget"] / 5
             )
-        if (
-            verdict != "same"
-            and done == 1
-            and abs(math.log(estimate.value)) - stats.half_width(estimate) < BEYOND_LUCK
-        ):
+        least_change = abs(math.log(estimate.value)) - stats.half_width(estimate)
+        if verdict != "same" and done == 1 and least_change < BEYOND_LUCK:
             return True
-        return (
-            done < 3
-            and self.settings["compare"]["gates"]
-            and any(map(self.looks_worse, ("compile_s", "peak_mem_mb")))
-        )
+        gates = self.settings["compare"]["gates"]
+        return done < 3 and gates and any(map(self.looks_worse, ("compile_s", "peak_mem_mb")))
 
     def looks_worse(self, metric: str) -> bool:
-        estimate, threshold = (
-            process_ratio(self.sessions, metric, self.cells),
-            threshold_of(metric, self.settings),
-        )
-        return bool(
-            estimate
-            and estimate.value > 1 + 4 * threshold
-            and stats.decide(estimate, threshold) == "inconclusive"
-        )
+        """By so much that more processes are worth their time."""
+        estimate = process_ratio(self.sessions, metric, self.cells)
+        threshold = threshold_of(metric, self.settings)
+        if estimate is None or stats.decide(estimate, threshold) != "inconclusive":
+            return False
+        return estimate.value > 1 + 4 * threshold
 
 
 def costs(record: Record) -> dict[str, float | None]:

@@ -140,11 +140,12 @@ class Compiler:
             details["fallbacks"] = {
                 name: n for name, n in per_step.items() if name.startswith("aten::") and n
             }
-            metrics.update({name: round(per_step[name], 2) for name in PER_STEP if name in per_step})
+            # Whole numbers, so that a gate does not depend on how many steps fit in the budget.
+            metrics.update({name: round(per_step[name]) for name in PER_STEP if name in per_step})
             metrics["xla_execute_ms"] = per_step.get("xla_execute_ms")
             metrics["fallbacks"] = len(details["fallbacks"])
             if (compiled := xla.metric("CompileTime")) and "executions_per_step" in metrics:
-                graphs = round(metrics["executions_per_step"])
+                graphs = metrics["executions_per_step"]
                 metrics.update(xla_compile_s=compiled[1], graphs=graphs, graph_breaks=max(graphs - 1, 0))
                 metrics["recompiles"] = max(compiled[0] - graphs, 0)
         if self.uses_dynamo:

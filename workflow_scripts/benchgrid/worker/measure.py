@@ -6,7 +6,6 @@ import gc
 import importlib.metadata
 import platform
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,18 +16,17 @@ from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
 from benchgrid.core.reference import parts_for
 from benchgrid.core.spec import Spec, includes
-from benchgrid.worker import closer_look, hlo, internals, proofs, timing
+from benchgrid.worker import closer_look, internals, proofs, timing
 from benchgrid.worker.accuracy import judge
 from benchgrid.worker.answers import Answers, load_part, take_answers
+from benchgrid.worker.census import take_census
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.compilers import Compiler
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.evidence import variant_proof
-from benchgrid.worker.internals import xla
 from benchgrid.worker.internals.profiler import Event, events_of
 from benchgrid.worker.models import build_model, checksum, seed_everything
-from benchgrid.worker.work import Work, dispatched_work, fp32_arithmetic
 from benchgrid.worker.workload import Workload
 
 LIBRARIES = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
@@ -53,7 +51,6 @@ class Measurement:
         self.record: Record = {"metrics": self.metrics, "samples_ms": [], "notes": []}
         self.events: list[Event] | None = None
         self.result: Any = None
-        self.partly_rounded = False
         self.idle: bool | None = None
 
         cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
@@ -85,6 +82,7 @@ class Measurement:
 
         self.channel.enter("checking")
         answers = self.check_step()
+        self.count_work()
         found = self.prove(compiles, self.judge(answers))
         self.look_closer()
         return self.conclude(found)
@@ -134,6 +132,15 @@ class Measurement:
         seed_everything(self.spec.seed)
         return take_answers(self.workload, self.observed_step)
 
+    def count_work(self) -> None:
+        self.census = take_census(self.compiler, self.device, self.events)
+        self.record["dtype_shares"], self.metrics["dtype_seen"] = self.census.shares, self.census.dtype_seen
+        if self.census.unraised:
+            self.record["notes"].append(
+                f"{self.census.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
+                "(einsum, convolution backward): they round to bf16, and the accuracy check allows for that"
+            )
+
     def judge(self, answers: Answers) -> str | None:
         """Adds the accuracy to the record, and returns the checksum of the reference's weights."""
         if not self.checks_accuracy:
@@ -141,10 +148,9 @@ class Measurement:
         name = self.spec.precision
         parts = {part: load_part(Path(self.job["reference"]), part) for part in parts_for([name])}
         rule = self.precision
-        seen = next(iter(self.work_shares() or {}), name)
         if name == "native":  # allowed what the arithmetic that it chose for itself is allowed
-            rule = PRECISIONS.get(seen, rule)
-        if self.partly_rounded:
+            rule = PRECISIONS.get(self.census.dtype_seen or name, rule)
+        if self.census.unraised:
             rule = PRECISIONS["bf16"]
         if (tolerance := self.spec.model["tolerance"]) is not None:
             rule = replace(rule, tolerance=tolerance)
@@ -152,50 +158,13 @@ class Measurement:
         self.record["notes"] += accuracy.pop("notes")
         return parts[name].note.get("checksum")
 
-    def work_shares(self) -> dict[str, float] | None:
-        if "dtype_shares" not in self.record:
-            work = self.xla_work() if self.compiler.uses_xla else self.torch_work()
-            self.record["dtype_shares"] = work and work.shares()
-        return self.record["dtype_shares"]
-
-    def xla_work(self) -> Work | None:
-        work = self.compiler.hlo_work(self.device.kind()) if self.compiler.hlo_files else None
-        if (
-            work
-            and hlo.ROUNDED in work.shares()
-            and (share := hlo.settle_rounded(work, self.raises_matmuls()))
-        ):
-            self.partly_rounded = True
-            self.record["notes"].append(
-                f"{share:.0%} of the work is in operators that a TPU cannot raise to true fp32 "
-                "(einsum, convolution backward); they round to bf16, and so does the accuracy check"
-            )
-        return work
-
-    def raises_matmuls(self) -> bool:
-        square = torch.ones(2, 2).to(self.device.handle)
-        return "operand_precision={highest" in (xla.hlo_of([square @ square]) or "")
-
-    def torch_work(self) -> Work | None:
-        work = self.events and dispatched_work(self.events, skip_inductor=bool(self.compiler.lowered))
-        if not work:
-            return None
-        work.add(self.compiler.lowered_work)
-        if work.matmul["fp32"] or work.convolution["fp32"]:
-            for kind, real in fp32_arithmetic(self.device.handle).items():
-                counted: Counter[str] = getattr(work, kind)
-                amount = counted.pop("fp32", 0)
-                counted[real] += amount
-        return work
-
     def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, proofs.Proof]:
-        counters, shares = self.compiler.counters(), self.work_shares()
-        self.metrics["dtype_seen"] = next(iter(shares or {}), None)
+        counters = self.compiler.counters()
         found = {
             "backend": proofs.backend_proof(self.compiler, self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
-            "precision": proofs.precision_proof(shares, self.precision.expect),
+            "precision": proofs.precision_proof(self.census.shares, self.precision.expect),
             "cores": proofs.cores_proof(self.job["cores"], self.spec.sets_threads),
             "weights": proofs.weights_proof(self.record["checksum"], reference_checksum),
         }

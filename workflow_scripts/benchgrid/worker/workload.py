@@ -86,6 +86,8 @@ class Workload:
     def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer:
         options = dict(entry["optimizer"])
         name = options.pop("name")
+        if self.device.handle.type == "cpu":
+            options.pop("capturable", None)  # XLA's cells want it, and their reference on the CPU refuses it
         known = [each for each in dir(torch.optim) if each[0].isupper()]
         make = (
             resolve(name, entry["folder"])
