@@ -29,7 +29,7 @@ class Census(NamedTuple):
 def of_hlo(compiler: Compiler, device: Device) -> Census:
     work = compiler.hlo_work(device.kind()) if compiler.hlo_files else None
     if work is None or hlo.ROUNDED not in work.shares():
-        return Census(work and work.shares())
+        return Census(work.shares() if work else None)
     square = torch.ones(2, 2).to(device.handle)
     unraised = hlo.settle_rounded(work, "operand_precision={highest" in (xla.hlo_of([square @ square]) or ""))
     return Census(work.shares(), unraised)
