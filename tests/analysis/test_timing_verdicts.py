@@ -153,6 +153,15 @@ def test_unlike_runs_are_incomparable(project, record, config, why):
     assert (step.verdict, step.why, diff.fails) == ("incomparable", why, False)
 
 
+@pytest.mark.parametrize(("load", "verdict"), [(0.0, "regressed"), (0.5, "inconclusive")])
+def test_a_compile_beside_other_work_is_no_regression(project, load, verdict):
+    stored = project.suite("linear").made_up_run(run="stored", replicates=3, backends="inductor")
+    slow = {"metrics": {"compile_s": 5.0}, "conditions": {"load_while_compiling": load}}
+    run = project.made_up_run(lambda cell: slow, replicates=3, backends="inductor")
+    diff = conclude.judge_run(run, collect(run), Location(stored.root))
+    assert [each.verdict for each in diff.cells[0].differences if each.metric == "compile_s"] == [verdict]
+
+
 def test_replicates_are_spread_through_the_sweep(project):
     from benchgrid.jobs import needed_jobs
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from benchgrid.analysis.context import changes, context_of
 from benchgrid.analysis.results import Result
-from benchgrid.analysis.verdicts import badness, what_would_settle
+from benchgrid.analysis.verdicts import badness, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
@@ -71,6 +71,7 @@ def read_cost(
             ("compare_budget", settings["compare_budget"]) if in_rounds else ("replicates", len(sessions))
         )
         why = what_would_settle(estimate, threshold, key, spent)
+    verdict, why = unless_under_load(metric, verdict, why, [*a.replicates, *b.replicates])
     return Reading(*values, verdict, why, *estimate)
 
 

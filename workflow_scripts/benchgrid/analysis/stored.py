@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from benchgrid.analysis.results import Result, cost_values, measured_since, unequal_terms
-from benchgrid.analysis.verdicts import Difference, what_would_settle
+from benchgrid.analysis.verdicts import Difference, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
 from benchgrid.core.pair import threshold_of
@@ -70,11 +70,10 @@ class StoredRun:
             return Difference(*shown, "incomparable", f"batch sizes differ ({sizes})")
         if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
             return Difference(*shown, "incomparable", terms)
+        again, threshold = cost_values(result.rechecks, metric), threshold_of(metric, settings)
+        verdict, why = judge_cost(now, before, again, threshold, cells)
         return Difference(
-            *shown,
-            *judge_cost(
-                now, before, cost_values(result.rechecks, metric), threshold_of(metric, settings), cells
-            ),
+            *shown, *unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates])
         )
 
 
@@ -96,9 +95,10 @@ def judge_cost(
             f"{size}; {what_would_settle(estimate, threshold, 'replicates', spent)}; compare needs less",
         )
     if verdict == "regressed":
-        # With no second measurement, as between two finished runs, every replicate must stand in for one.
+        # A slow spell of the host can outlast a run, so each later process must be worse than each stored one.
+        # Between two finished runs nothing can be measured again, and the replicates stand in.
         slowest_before = max(before) * (1 + threshold)
-        if (stats.typical(again).value if again else min(now)) <= slowest_before:
+        if min(again or now) <= slowest_before:
             doubt = "but not when measured again" if again else "but not in every process"
             return "inconclusive", f"{size}, {doubt}; compare would settle it"
         size += ", and again when measured anew" if again else ""

@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from benchgrid.core import stats
-from benchgrid.core.record import ACCURACIES, FINISHED
+from benchgrid.core.record import ACCURACIES, FINISHED, Record
+from benchgrid.launch.conditions import HIGH_LOAD
 
 
 class Difference(NamedTuple):
@@ -20,6 +21,14 @@ def badness(metric: str, value: Any) -> float:
     if metric == "status":
         return FINISHED.index(value) if value in FINISHED else len(FINISHED)
     return ACCURACIES.index(value) if metric == "accuracy" else value
+
+
+def unless_under_load(metric: str, verdict: str, why: str, records: list[Record]) -> tuple[str, str]:
+    """Other work slows a compile by far more than any threshold, and can do so in every replicate."""
+    loads = (record.get("conditions", {}).get("load_while_compiling") or 0 for record in records)
+    if metric == "compile_s" and verdict in ("regressed", "improved") and max(loads, default=0) > HIGH_LOAD:
+        return "inconclusive", "it compiled beside other work: --cores 1 on an idle host would settle it"
+    return verdict, why
 
 
 def what_would_settle(estimate: stats.Estimate, threshold: float, key: str, spent: float) -> str:

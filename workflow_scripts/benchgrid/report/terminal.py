@@ -102,13 +102,16 @@ def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
         rows.append([comparison.pair_label(pair), comparison.ratio_text(step), step.verdict])
     header, *table = aligned(rows)
     lines = [header]
+    # Between envs, the same versions differ in pair after pair.
+    repeats = Counter(why for pair in compared for why in comparison.whys(pair) if " -> " in why)
+    common = [why for why, pairs in repeats.items() if pairs >= max(3, len(compared) / 3)]
     for pair, line in zip(shown, table, strict=True):
-        details = (
-            []
-            if comparison.headline(pair) == "same"
-            else [*comparison.other_changes(pair), *comparison.whys(pair)]
-        )
-        lines += [line, *(f"    {detail}" for detail in details)]
+        details = [
+            *comparison.other_changes(pair),
+            *(why for why in comparison.whys(pair) if why not in common),
+        ]
+        lines += [line, *(f"    {detail}" for detail in details if comparison.headline(pair) != "same")]
+    lines += [f"Also, in {count(repeats[why], 'pair')}: {why}" for why in common]
     return [*lines, f"{comparison.title(plan, compared)}."]
 
 
