@@ -95,7 +95,7 @@ def judge_cost(
             f"{size}; {what_would_settle(estimate, threshold, 'replicates', spent)}; compare needs less",
         )
     if verdict == "regressed":
-        # A slow spell of the host can outlast a run, so each later process must be worse than each stored one.
+        # A slow spell of the host can outlast a run, so each new process must be worse than each stored one.
         # Between two finished runs nothing can be measured again, and the replicates stand in.
         slowest_before = max(before) * (1 + threshold)
         if min(again or now) <= slowest_before:
