@@ -60,12 +60,12 @@ class Setting(NamedTuple):
 
 
 SETTINGS = (
-    Setting("mlp", "eager", 1, False, (40, 7, 7)),
-    Setting("mlp", "eager", 2, False, (22, 4, 4)),
-    Setting("mlp", "eager", 1, True, (22, 4, 4)),
-    Setting("resnet18", "eager", 2, False, (6, 2, 2)),
-    Setting("mlp", "lazy", 1, False, (6, 2, 2)),
-    Setting("mlp", "inductor", 2, False, (4, 1, 1)),
+    Setting("mlp", "eager", 1, False, (34, 5, 5)),
+    Setting("mlp", "eager", 2, False, (20, 4, 4)),
+    Setting("mlp", "eager", 1, True, (20, 4, 4)),
+    Setting("resnet18", "eager", 2, False, (12, 3, 3)),
+    Setting("mlp", "lazy", 1, False, (8, 2, 2)),
+    Setting("mlp", "inductor", 2, False, (6, 2, 2)),
 )
 
 
@@ -101,8 +101,7 @@ def compare_once(folder: Path, setting: Setting, percent: int, number: int) -> d
     ((a, b),) = run.plan.pairs
     assert a.spec and b.spec
     pair = Pair(a.spec, b.spec)
-    with neighbour(setting.busy):
-        compare_pair(run.root, pair, run.plan.settings)
+    compare_pair(run.root, pair, run.plan.settings)
     (compared,) = compare_all(run, collect(run))
     step = compared.readings["step_ms"]
     return {
@@ -138,8 +137,8 @@ def benchmark_compare(folder: Path, lanes: int) -> None:
     ]
     random.Random(0).shuffle(wanted)
     # A neighbour would disturb the other lane's trials too, so those with one run apart.
-    for busy in (False, True):
-        with ProcessPoolExecutor(lanes, get_context("spawn")) as pool:
+    for busy in (True, False):
+        with neighbour(busy), ProcessPoolExecutor(lanes, get_context("spawn")) as pool:
             futures = [pool.submit(compare_once, folder, *trial) for trial in wanted if trial[0].busy == busy]
             for future in as_completed(futures):
                 trials.append(trial := future.result())

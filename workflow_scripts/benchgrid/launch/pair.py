@@ -5,11 +5,12 @@ import statistics
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from benchgrid.core import stats
-from benchgrid.core.devices import DEVICES, query_gpus
+from benchgrid.core.devices import query_gpus
 from benchgrid.core.files import write_json
 from benchgrid.core.pair import LOOKS, Pair, Session, process_ratio, round_ratio, step_ratio, threshold_of
 from benchgrid.core.record import FORMAT, Record, times_count
@@ -22,6 +23,8 @@ from benchgrid.launch.turns import Turns
 # A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
 STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_S = 4, 2, 0.03
 FEWEST_ROUNDS = 4
+# The share of a turn that its main thread may spend waiting for a core.
+MOST_WAITING = 0.1
 MOST_SESSIONS_IN_ROUNDS, MOST_WHOLE_PROCESSES = 4, 8
 # More than one process's luck could explain. A smaller change is confirmed by fresh processes.
 BEYOND_LUCK = math.log(1.15)
@@ -38,13 +41,29 @@ def room_for_another(process: CellProcess) -> bool:
     return psutil.virtual_memory().available / 2**20 > 1.2 * process.worker.memory_mb()
 
 
-def one_turn(process: CellProcess, steps: int) -> float | None:
+class Turn(NamedTuple):
+    log_ms: float
+    disturbed: bool
+
+
+def one_turn(process: CellProcess, steps: int) -> Turn | None:
     """The idle side is stopped, or its thread pool would spin on the cores."""
+    waited_ms = process.worker.waited_ms()
     process.worker.thaw()
     samples = process.time(steps=steps, budget_s=LONGEST_TURN_S)
     process.worker.freeze()
+    if not samples:
+        return None
+    disturbed = process.worker.waited_ms() - waited_ms > MOST_WAITING * sum(samples)
     # The first step after a pause wakes the threads and refills the caches, and is by far the noisiest.
-    return math.log(statistics.median_low(samples[1:] or samples)) if samples else None
+    return Turn(math.log(statistics.median_low(samples[1:] or samples)), disturbed)
+
+
+def usable_ratios(rounds: list[tuple[Turn, Turn]]) -> list[float]:
+    """A longer step is more often interrupted, so disturbed rounds overstate a difference."""
+    calm = [(a, b) for a, b in rounds if not (a.disturbed or b.disturbed)]
+    enough = len(calm) >= max(len(rounds) / 10, LOOKS[0])
+    return [b.log_ms - a.log_ms for a, b in (calm if enough else rounds)]
 
 
 def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
@@ -57,7 +76,7 @@ def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
 
 def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int) -> list[float]:
     """Each round's log ratio. Who goes first alternates, which cancels a steady drift."""
-    rounds: list[float] = []
+    rounds: list[tuple[Turn, Turn]] = []
     deadline = time.monotonic() + budget_s
     steps = max(STEPS_IN_A_TURN, math.ceil(SHORTEST_TURN_MS / max(a.warm_step_ms, b.warm_step_ms)))
     while len(rounds) < FEWEST_ROUNDS or (time.monotonic() < deadline and len(rounds) < LOOKS[-1]):
@@ -65,10 +84,10 @@ def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float
             times = {side: one_turn(side, steps) for side in order}
             if (of_a := times[a]) is None or (of_b := times[b]) is None:
                 return []
-            rounds.append(of_b - of_a)
-        if len(rounds) in LOOKS and is_settled(round_ratio(rounds, cells), threshold):
+            rounds.append((of_a, of_b))
+        if len(rounds) in LOOKS and is_settled(round_ratio(usable_ratios(rounds), cells), threshold):
             break
-    return rounds
+    return usable_ratios(rounds)
 
 
 class Comparison:
@@ -80,7 +99,7 @@ class Comparison:
         self.turns = Turns()
         self.budget_s = settings["compare_budget"]
         # A TPU chip serves one process at a time.
-        self.in_rounds = settings["alternate"] == "rounds" and not DEVICES[pair.a.cell.device].xla_only
+        self.in_rounds = settings["alternate"] == "rounds" and not pair.a.device_row.xla_only
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
         """As A and B, and in the order in which they start, which alternates."""
@@ -193,7 +212,7 @@ def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     path = pair.path(root, settings)
     path.unlink(missing_ok=True)
     try:
-        with claim(pair.a.cell.device) as unit:
+        with claim(pair.a.cell.device, pair.a.device_row) as unit:
             comparison = Comparison(root, pair, settings, unit)
             records = comparison.session()
             while comparison.wants_more(records):

@@ -17,6 +17,7 @@ from typing import Any, Self
 
 import psutil
 
+from benchgrid.core.host import read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import Record
 from benchgrid.launch.cause import cause_of_death, oom_kills
@@ -177,6 +178,11 @@ class Worker:
         with contextlib.suppress(psutil.Error):
             return sum(psutil.Process(self.process.pid).cpu_times()[:4])
         return None
+
+    def waited_ms(self) -> float:
+        """For a core that other work held. 0 where the system does not say."""
+        fields = read_system_file(f"/proc/{self.process.pid}/schedstat").split()
+        return int(fields[1]) / 1e6 if fields else 0
 
     def result(self) -> Record:
         """Waits for the end."""
