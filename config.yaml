@@ -2,18 +2,21 @@
 # A list may be typed a,b. docs/config.md has the details.
 
 # Which cells
-suite: torchbench # a built-in suite, or a suite file's path
+suite: torchbench # torchbench, huggingface, timm, or a suite file's path
+torchbench_dir: # a checkout of pytorch/benchmark, whose models then replace the built-in ones
+pytorch_files: [] # PyTorch's own settings and model lists, such as torchbench.yaml
 models: # names, globs, tags or all; by default the suite's quick tag if it has one, else all
 exclude: [] # the same, taken away
 backends: [eager, inductor, lazy, openxla] # or any backend that torch.compile knows
-precisions: [fp32, bf16] # also tf32, fp16, amp, default (the model's own), native (nothing touched)
+precisions: [fp32, bf16] # also tf32, fp16, amp, int8, default (the model's own), native (nothing touched)
 modes: [eval] # eval, train
-device: auto # auto, cpu, cuda, tpu
+device: auto # auto, cpu, cuda, tpu, or from define
 variants: [base] # built in, or from define
-envs: [current] # current, previous (torch 2.8), latest (the newest torch, no XLA), or from define
+envs: [current] # current, previous (torch 2.8), latest (the newest torch, no XLA), tpu, or from define
 batch_sizes: # by default each model's own
 skip: [] # rules beside the suite's: any of a cell's fields, and a reason
 no_skip: false # true tries the cells that rules skip
+device_memory_mb: # models that need more are skipped; by default that of this host's device
 shard: # K/N runs every Nth model, from the Kth
 
 # How a cell is measured
@@ -41,7 +44,7 @@ compare_budget: 60 # seconds of rounds for a pair at most
 alternate: rounds # processes never has both sides alive at once
 
 # What is expected
-baseline: # a baseline file, a run's folder, or none; by default baselines/SUITE-DEVICE.csv if it exists
+baseline: # a baseline file, a run's folder, previous (in history) or none; by default baselines/SUITE-DEVICE.csv if it exists
 # What fails a run; the last three need a run's folder as the baseline.
 # Also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step.
 gate: [status, accuracy, graph_breaks, step_ms, compile_s, peak_mem_mb]
@@ -51,10 +54,21 @@ accept_lost: false # true lets update_baseline accept a time-out or a lost job
 artifact: # the name of the CI artifact that holds the run, for the message on how to accept
 fetch_command: gh run download $GITHUB_RUN_ID --pattern '{artifact}*' --dir {folder} # for that message
 
+# On a cluster
+cells_per_job: 1 # so many of a small model's cells share a submission, each in its own process
+retries: 2 # further tries after a passing fault, such as a lost node or too little memory
+
+# History
+history: # a folder in which runs accumulate
+label: # this run's name there
+fresh: false # true measures everything anew, and keeps the earlier records
+trend_reference: oldest # or latest: the run that trends are relative to
+
 # Results
+limits: {} # for the advice on what to deploy: latency_ms, memory_mb, error
 speedup_over: # a backend; by default eager, and lazy on a TPU
 results: results # the run's folder is RESULTS/RUN
 run: # by default the suite's name
 
-# Your own variants, envs and backends
+# Your own variants, envs, backends, precisions and devices
 define: {}

@@ -24,6 +24,8 @@ from benchgrid.launch.cell import publish
 ROOT = Path(__file__).resolve().parent.parent
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 needs_xla = pytest.mark.skipif(not HAS_XLA, reason="torch_xla is not installed")
+DATA = Path(os.environ.get("BENCHGRID_DATA", "")).absolute()
+needs_data = pytest.mark.skipif("BENCHGRID_DATA" not in os.environ, reason="BENCHGRID_DATA names no folder")
 QUICK = {"device": "cpu", "backends": "eager", "precisions": "fp32", "steps": 5, "threads": None}
 real_probe = envs.probe
 cached_probe = cache(real_probe)

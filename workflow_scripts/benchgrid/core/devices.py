@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,6 +56,24 @@ class Device:
     select: Callable[[str], dict[str, str]] | None = None
     """The variables that confine a process to one unit."""
     xla_only: bool = False
+    torch_type: str | None = None
+    """Of a device that we know only through torch.accelerator."""
+    module: str | None = None
+
+    @property
+    def reference_on_cpu(self) -> bool:
+        return self.xla_only or bool(self.torch_type)
+
+
+def defined_device(torch_type: str, module: str | None) -> Device:
+    """Its units cannot be listed from outside, so a host runs one of its cells at a time."""
+    return Device(torch_type.upper(), lambda: ["0"], torch_type=torch_type, module=module)
+
+
+def spans_hosts(tpu_type: str) -> bool:
+    """In every generation, a type such as v4-8 or v6e-8 with a number up to 8 is one host."""
+    size = re.search(r"-(\d+)$", tpu_type)
+    return bool(size and int(size[1]) > 8)
 
 
 def one_tpu_chip(chip: str) -> dict[str, str]:

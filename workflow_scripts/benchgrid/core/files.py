@@ -59,9 +59,9 @@ def hash_file(path: Path) -> str:
     return state.hexdigest()[:16]
 
 
-def guard(value: Any) -> Any:
+def guard(value: Any, digits: int = 6) -> Any:
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return f"{value:.{digits}g}"
     return "'" + value if isinstance(value, str) and NEEDS_GUARD.match(value) else value
 
 
@@ -69,9 +69,9 @@ def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and NEEDS_GUARD.match(text) else text
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]], digits: int = 6) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([guard(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([guard(row.get(column), digits) for column in columns] for row in rows)
     write_atomically(path, text.getvalue())

@@ -37,6 +37,23 @@ def cpu_flags() -> set[str]:
     return set(cpu_field("flags", "Features").split())
 
 
+def cgroup_limit_mb() -> int | None:
+    """The tightest limit of this process's control group and those above it."""
+    limits = []
+    for line in read_system_file("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("", "memory"):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for group in (Path(path), *Path(path).parents):
+                limits.append(read_system_file(f"/sys/fs/cgroup/{controllers}{group}/{name}"))
+    return min((int(limit) // 2**20 for limit in limits if limit.isdigit()), default=None)
+
+
+def memory_mb() -> int:
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+    return min(total, cgroup_limit_mb() or total)
+
+
 def host_folder() -> Path:
     """On the host's own disk, and shared by all of this user's runs: locks and toolchain facts."""
     folder = Path(tempfile.gettempdir()) / f"benchgrid-{os.getuid()}"

@@ -17,6 +17,11 @@ class Precision:
     """How many times eager's own error is allowed."""
     autocast: str | None = None
     devices: tuple[str, ...] | None = None
+    transform: str | None = None
+    """`module:function`, given the module after the cast."""
+    modes: tuple[str, ...] | None = None
+    xla: bool = True
+    """Whether XLA backends can run it."""
 
 
 PRECISIONS = {
@@ -26,7 +31,12 @@ PRECISIONS = {
     "fp16": Precision("float16", "fp16", 2e-3),
     "amp": Precision("float32", "bf16", 1e-2, autocast="bfloat16"),
     "native": Precision(None, None, 1e-4, eager_multiple=2),
+    # Eager is transformed too, so its error allows nothing: a transform that ruins the model must fail.
+    "int8": Precision(
+        "float32", "int8", 5e-2, 0, transform="benchgrid.worker.quantize:int8", modes=("eval",), xla=False
+    ),
 }
+SEEN_TYPES = ("fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8")
 FP64 = Precision("float64", "fp64", 0)
 MODEL_DEFAULT = "default"
 PRECISION_NAMES = (*PRECISIONS, MODEL_DEFAULT)

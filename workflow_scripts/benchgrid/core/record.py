@@ -29,6 +29,13 @@ OUT_OF_MEMORY = re.compile(
     r"|Error allocating device buffer|RESOURCE_EXHAUSTED|CUBLAS_STATUS_ALLOC_FAILED|Unable to allocate \d",
     re.IGNORECASE,
 )
+# Another process still holds what the cell needs.
+PASSING_FAULT = re.compile(
+    r"TPU initialization failed|TPU is already in use|Address already in use|busy or unavailable",
+    re.IGNORECASE,
+)
+FIELDS_OF_ALL = {"cell": dict, "reason": str, "measure": str, "extras": list}
+FIELDS_OF_FINISHED = {"metrics": dict, "samples_ms": list, "notes": list, "hardware": str, "ended": str}
 
 
 class DamagedRecordError(Exception):
@@ -41,6 +48,12 @@ def times_count(record: Record) -> bool:
     return sound and bool(record["samples_ms"])
 
 
+def outcome_word(status: str, accuracy: str | None) -> str:
+    if status != "ok" or accuracy in (None, "", "pass"):
+        return status
+    return "inaccurate" if accuracy == "fail" else str(accuracy)
+
+
 def check_format(data: dict[str, Any], path: Path) -> None:
     if data["format"] > FORMAT:
         raise UsageError(f"{path} has format {data['format']}, newer than this benchgrid. Upgrade benchgrid.")
@@ -50,7 +63,8 @@ def read_record(path: Path) -> Record | None:
     try:
         record = json.loads(path.read_bytes())
         check_format(record, path)
-        if record["status"] not in STATUSES or not {"cell", "reason", "measure", "extras"} <= set(record):
+        fields = {**FIELDS_OF_ALL, **(FIELDS_OF_FINISHED if record["status"] in FINISHED else {})}
+        if record["status"] not in STATUSES or not all(type(record[name]) is fields[name] for name in fields):
             raise DamagedRecordError(path)
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -7,6 +7,8 @@ from typing import Any
 
 from benchgrid.core.backends import Backend
 from benchgrid.core.cell import Cell
+from benchgrid.core.devices import DEVICES, Device, defined_device
+from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.variants import Variant
 
 # Raise this when a change to the worker would change its numbers: all records are then measured anew.
@@ -43,6 +45,25 @@ class Spec:
     measure: str
     extras: list[str] = field(default_factory=list)
     """`profile`, and the kinds of dump."""
+    directory: str | None = None
+    """Where the config's paths start."""
+    own_precision: dict[str, Any] | None = None
+    own_device: dict[str, Any] | None = None
+    """These two are from `define`."""
+    memory_mb: int | None = None
+    """Of the host, by the size of the weights, where the suite gives that."""
+
+    @property
+    def precision_row(self) -> Precision:
+        return Precision(**self.own_precision) if self.own_precision else PRECISIONS[self.precision]
+
+    @property
+    def device_row(self) -> Device:
+        return defined_device(**self.own_device) if self.own_device else DEVICES[self.cell.device]
+
+    @property
+    def reference_device(self) -> str:
+        return "cpu" if self.device_row.reference_on_cpu else self.cell.device
 
     @property
     def sets_threads(self) -> bool:

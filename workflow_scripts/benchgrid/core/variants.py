@@ -39,5 +39,8 @@ VARIANTS = {
     "max_autotune": Variant(
         compile={"mode": "max-autotune-no-cudagraphs"}, evidence="max_autotune", when=INDUCTOR
     ),
+    "freezing": Variant(
+        {"TORCHINDUCTOR_FREEZING": "1"}, evidence="freezing", when={**INDUCTOR, "mode": ["eval"]}
+    ),
     "channels_last": Variant(channels_last=True, evidence="channels_last", xla=False),
 }

@@ -3,14 +3,14 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from benchgrid.core.backends import BACKENDS, Backend, backend_named
-from benchgrid.core.devices import detect_device
+from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
-from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES
+from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
 from benchgrid.core.variants import VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
 from benchgrid.grid.envs import BUILT_IN_ENVS, Env, open_env
@@ -31,6 +31,12 @@ class Axes:
     speedup_over: str | None
     precisions: list[str]
     compare: dict[str, Any] | None
+    precision_rows: dict[str, Precision] = field(default_factory=lambda: PRECISIONS)
+    own_device: dict[str, Any] | None = None
+
+    @property
+    def device_row(self) -> Device:
+        return defined_device(**self.own_device) if self.own_device else DEVICES[self.device]
 
 
 def chosen(config: Config, key: str, words: Iterable[str], valid: Iterable[str], kind: str) -> list[str]:
@@ -66,6 +72,24 @@ def all_variants(config: Config) -> dict[str, Variant]:
     for name, definition in config.define.variants.items():
         variants[name] = defined_variant(definition)
     return variants
+
+
+def all_precisions(config: Config) -> dict[str, Precision]:
+    return PRECISIONS | {
+        name: replace(
+            PRECISIONS[given.base],
+            expect=given.expect,
+            tolerance=given.tolerance,
+            eager_multiple=0,
+            transform=given.transform,
+            modes=tuple(given.modes) or None,
+        )
+        for name, given in config.define.precisions.items()
+    }
+
+
+def device_named(config: Config) -> str:
+    return detect_device() if config.device == "auto" else config.device
 
 
 def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
@@ -133,7 +157,9 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> dict[str, Any] | No
     return {"axis": axis, "a": found[0][axis], "b": found[1][axis], "gates": axis in ("variant", "env")}
 
 
-def resolve_axes(config: Config, suite: Suite) -> Axes:
+def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axes:
+    device, precisions = device or device_named(config), all_precisions(config)
+    own = config.define.devices.get(device)
     env_names, variants = [*BUILT_IN_ENVS, *config.define.envs], all_variants(config)
     open_once = cache(lambda name: open_env(name, config))
     words = {
@@ -147,7 +173,7 @@ def resolve_axes(config: Config, suite: Suite) -> Axes:
         envs = {name: open_once(name) for name in chosen(config, "envs", words["env"], env_names, "env")}
         return envs, all_backends(config, envs.values())
 
-    names = {"variant": [*variants], "env": env_names, "precision": [*PRECISION_NAMES]}
+    names = {"variant": [*variants], "env": env_names, "precision": [*precisions, MODEL_DEFAULT]}
     sides = sides_of(config, {**names, "backend": [*envs_and_backends()[1]] if config.compare else []})
     if sides:
         words[sides["axis"]] = [sides["a"], sides["b"]]
@@ -160,7 +186,7 @@ def resolve_axes(config: Config, suite: Suite) -> Axes:
         if any(name_matches(p, name) for p in config.pass_env)
     }
     return Axes(
-        detect_device() if config.device == "auto" else config.device,
+        device,
         {name: backends[name] for name in chosen(config, "backends", words["backend"], backends, "backend")},
         {name: variants[name] for name in chosen(config, "variants", words["variant"], variants, "variant")},
         envs,
@@ -168,4 +194,6 @@ def resolve_axes(config: Config, suite: Suite) -> Axes:
         over[0] if over else None,
         words["precision"],
         sides,
+        precisions,
+        {"torch_type": own.type or device, "module": own.module} if own else None,
     )

@@ -5,11 +5,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    model_validator,
+)
 
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
 from benchgrid.core.errors import UsageError
 from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES
 from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.spec import LEVELS
 from benchgrid.grid.schema import (
@@ -32,7 +42,7 @@ DUMPS = ("fx", "inductor", "hlo", "stablehlo", "outputs")
 COMMAND_LINE = "--config"
 # Snakemake reads these as YAML, which turns 2.10 into 2.1 and [a-c] into a list.
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
-TYPED_AS_TEXT |= {"fetch_command", "compare"}
+TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -87,10 +97,35 @@ class BackendDefinition(Strict):
     xla: bool = False
 
 
+class PrecisionDefinition(Strict):
+    transform: Text
+    expect: Annotated[str, one_of(SEEN_TYPES, "type", PRECISION_ALIASES)]
+    tolerance: NonNegativeFloat
+    base: Annotated[str, one_of(["fp32", "bf16", "fp16", "amp", "native"], "base", PRECISION_ALIASES)] = (
+        "fp32"
+    )
+    modes: Listed[Mode] = []
+
+
+class DeviceDefinition(Strict):
+    type: Text | None = None
+    module: Text | None = None
+
+
+def as_new_precision(name: Any) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", str(name), re.ASCII):
+        raise ValueError(f"'{name}' cannot name a precision. Use letters, digits, _ and -.")
+    if str(name).casefold() in {*PRECISION_NAMES, *PRECISION_ALIASES, "fp64"} - {"int8"}:
+        raise ValueError(f"'{name}' is built in. Choose another name.")
+    return str(name)
+
+
 class Definitions(Strict):
     variants: dict[Text, VariantDefinition] = {}
     envs: dict[Text, EnvDefinition] = {}
     backends: dict[Text, BackendDefinition] = {}
+    precisions: dict[Annotated[str, BeforeValidator(as_new_precision)], PrecisionDefinition] = {}
+    devices: dict[Text, DeviceDefinition] = {}
 
 
 class VariableRule(Strict):
@@ -98,8 +133,16 @@ class VariableRule(Strict):
     when: Selector | None = None
 
 
+class Limits(Strict):
+    latency_ms: PositiveFloat | None = None
+    memory_mb: PositiveFloat | None = None
+    error: PositiveFloat | None = None
+
+
 class Config(Strict):
     suite: Text
+    torchbench_dir: Text | None
+    pytorch_files: Listed[str]
     models: Annotated[list[str], BeforeValidator(as_patterns)]
     exclude: Annotated[list[str], BeforeValidator(as_patterns)]
     backends: Listed[str]
@@ -111,6 +154,7 @@ class Config(Strict):
     batch_sizes: Listed[PositiveInt]
     skip: Rules[Rule]
     no_skip: bool
+    device_memory_mb: PositiveInt | None
     shard: Annotated[tuple[int, int], BeforeValidator(as_shard)] | None
 
     measure: Annotated[str, one_of(LEVELS, "level")]
@@ -142,6 +186,15 @@ class Config(Strict):
     artifact: Text | None
     fetch_command: Text
 
+    cells_per_job: PositiveInt
+    retries: NonNegativeInt
+
+    history: Text | None
+    label: Text | None
+    fresh: bool
+    trend_reference: Annotated[str, one_of(["oldest", "latest"], "choice")]
+
+    limits: Limits
     speedup_over: Text | None
     results: Text
     run: Text | None
@@ -154,6 +207,10 @@ class Config(Strict):
 
     def is_given(self, key: str) -> bool:
         return key in self._origins
+
+    @property
+    def own_names(self) -> dict[str, list[str]]:
+        return own_names(vars(self.define))
 
     @property
     def extras(self) -> list[str]:
@@ -174,6 +231,12 @@ def typed_entries(argv: Sequence[str]) -> dict[str, str]:
     return entries
 
 
+def own_names(define: Any) -> dict[str, list[str]]:
+    """The precisions and devices that `define` adds. Whatever is wrong with it is reported later."""
+    sections = {kind: define.get(f"{kind}s") for kind in ("precision", "device") if isinstance(define, dict)}
+    return {kind: list(map(str, names)) for kind, names in sections.items() if isinstance(names, dict)}
+
+
 def load_config(given: Mapping[str, Any], files: Sequence[Path] = (), argv: Sequence[str] = ()) -> Config:
     """`given` is Snakemake's merge of all sources. `files` and `argv` tell where each key came from."""
     defaults = load_mapping(WORKFLOW / "config.yaml")
@@ -191,6 +254,8 @@ def load_config(given: Mapping[str, Any], files: Sequence[Path] = (), argv: Sequ
         if key in origins and not as_list(values[key]) and (key in typed or values[key] is not None):
             raise UsageError(f"{origins[key]}: {key}: this selects nothing. Name one, or leave the key out.")
     values = {key: defaults.get(key) if value is None else value for key, value in values.items()}
-    config = validate(Config, values, lambda key: origins.get(key, "config"))
+    config = validate(
+        Config, values, lambda key: origins.get(key, "config"), names=own_names(values["define"])
+    )
     config._origins = origins
     return config

@@ -23,6 +23,7 @@ BUILT_IN_ENVS = {
     CURRENT_ENV: EnvDefinition.model_construct(python=sys.executable),
     "previous": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "xla-2.8.txt")),
     "latest": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "latest.txt")),
+    "tpu": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "tpu.txt")),
 }
 PIN = re.compile(r"^([A-Za-z][\w.-]*)(?:\[.*?\])?\s*(?:==\s*([^\s;]+))?", re.MULTILINE)
 # All of a requirements file counts for every cell, because what it resolves to is unknown until it is built.

@@ -1,24 +1,33 @@
 """Expands the config into the grid, and says why a cell gets no job."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import Cell
-from benchgrid.core.devices import DEVICES, usable_cores
-from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS
+from benchgrid.core.devices import usable_cores
+from benchgrid.core.errors import UsageError
+from benchgrid.core.precisions import MODEL_DEFAULT
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.variables import changes_a_cell, warnings_for
-from benchgrid.grid.axes import Axes, resolve_axes
+from benchgrid.grid.axes import Axes, device_named, resolve_axes
 from benchgrid.grid.config import Config
+from benchgrid.grid.entry import Entry, in_scope
+from benchgrid.grid.memory import device_memory_mb, host_needed_mb, needed_mb
+from benchgrid.grid.probe import git
+from benchgrid.grid.pytorch_files import apply_pytorch_files
 from benchgrid.grid.schema import Rule, distinct, selects
 from benchgrid.grid.specs import SpecMaker
-from benchgrid.grid.suite import Suite, find_suite, in_scope, load_suite
+from benchgrid.grid.suite import Suite, suite_for
 
 STORED_SETTINGS = {"replicates", "timeout", "memory_limit_mb", "lock_clocks", "measure", "baseline", "gate"}
 STORED_SETTINGS |= {"artifact", "threshold", "compare_budget", "alternate"}
+STORED_SETTINGS |= {"history", "label", "trend_reference", "limits"}
+MOST_PROCESSES = 100_000
 
 
 @dataclass
@@ -30,13 +39,20 @@ class Planning:
 
 def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
     backend, variant = axes.backends[cell.backend], axes.variants[cell.variant]
-    devices = PRECISIONS[precision].devices
-    if DEVICES[cell.device].xla_only and not backend.xla:
+    row = axes.precision_rows[precision]
+    devices = row.devices
+    if axes.device_row.xla_only and not backend.xla:
         return f"{cell.backend} cannot run on a {cell.device.upper()}: only XLA backends do"
     if backend.xla and (lacking := axes.envs[cell.env].lacks_xla(cell.device)):
         return lacking
     if devices and cell.device not in devices:
         return f"{precision} exists only on {' and '.join(devices)}"
+    if row.modes and cell.mode not in row.modes:
+        return f"{precision} exists only in {' and '.join(row.modes)}"
+    if backend.xla and not row.xla:
+        return f"{precision} does not apply to XLA backends"
+    if backend.xla and axes.own_device and cell.backend in BACKENDS:
+        return f"{cell.device} is a device of torch.accelerator, not of torch_xla"
     if variant.xla not in (None, backend.xla):
         return f"{cell.variant} {'applies only' if variant.xla else 'does not apply'} to XLA backends"
     if (variant.compile or variant.dynamic_batch) and not backend.compiler:
@@ -49,7 +65,28 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
     return None
 
 
-def expand(config: Config, suite: Suite, axes: Axes) -> Iterator[PlannedCell]:
+def memory_for(entry: Entry, cell: Cell, on_xla: bool, room_mb: int | None) -> tuple[int | None, str]:
+    """The host memory that the cell needs, and why it cannot run if its device has too little."""
+    if not entry.parameters:
+        return None, ""
+    optimizer, on_cpu = entry.optimizer["name"] if cell.mode == "train" else None, cell.device == "cpu"
+    needed = needed_mb(entry.parameters, optimizer, on_xla, on_cpu)
+    host_mb = host_needed_mb(entry.parameters, needed, on_cpu)
+    if room_mb and needed > room_mb:
+        return host_mb, f"it needs about {needed / 1024:.0f} GB, and the device has {room_mb / 1024:.0f} GB"
+    return host_mb, ""
+
+
+def check_size(config: Config, suite: Suite, axes: Axes) -> None:
+    lists = (suite.select(config), config.modes, axes.backends, axes.precisions, axes.variants, axes.envs)
+    cells = math.prod(map(len, lists)) * max(len(config.batch_sizes), 1)
+    if cells * config.replicates > MOST_PROCESSES:
+        size = f"{cells:,} cells" + f" of {config.replicates:,} replicates" * (config.replicates > 1)
+        fix = "Split it into runs, by models= or modes=."
+        raise UsageError(f"the grid has {size}, and a run holds at most {MOST_PROCESSES:,} processes. {fix}")
+
+
+def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -> Iterator[PlannedCell]:
     maker, device = SpecMaker(config, suite, axes), axes.device
 
     def prepared(rules: list[Rule]) -> list[tuple[dict[str, list[str]], str]]:
@@ -57,9 +94,12 @@ def expand(config: Config, suite: Suite, axes: Axes) -> Iterator[PlannedCell]:
 
     skips = [] if config.no_skip else prepared([*config.skip, *suite.skip])
     flaky = prepared([*config.flaky, *suite.flaky])
+    room_mb = config.device_memory_mb or (None if on_cluster else device_memory_mb(device))
+    room_mb = None if config.no_skip else room_mb
     for (position, model), mode in itertools.product(enumerate(suite.select(config)), config.modes):
         entry = suite.models[model]
-        sizes = config.batch_sizes or [in_scope(entry.batch_size, device, mode, 1)]
+        own_size = [in_scope(entry.batch_size, device, mode, 1)]
+        sizes = own_size if entry.fixed_batch_size else config.batch_sizes or own_size
         shard = position % config.shard[1] + 1 if config.shard else 1
         for rest in itertools.product(axes.backends, axes.precisions, axes.variants, axes.envs, sizes):
             cell = Cell(suite.name, model, mode, device, *rest)
@@ -71,17 +111,24 @@ def expand(config: Config, suite: Suite, axes: Axes) -> Iterator[PlannedCell]:
                 for rules in (skips, flaky)
             )
             reason = why_impossible(cell, precision, axes) or skipped
-            yield PlannedCell(cell, None if reason else maker.make(cell, precision), reason, unsteady, shard)
+            if entry.new_tokens and mode == "train" and not entry.step:
+                reason = "decoding has no train step"
+            host_mb, too_large = memory_for(entry, cell, axes.backends[cell.backend].xla, room_mb)
+            reason = reason or too_large
+            spec = None if reason else maker.make(cell, precision, host_mb)
+            yield PlannedCell(cell, spec, reason, unsteady, shard)
 
 
-def notices_for(plan: Plan, axes: Axes, config: Config) -> Iterator[str]:
+def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False) -> Iterator[str]:
     specs = [planned.spec for planned in plan.cells if planned.spec]
     if stray := sorted(set(filter(changes_a_cell, os.environ)) - set(axes.passed_variables)):
         yield f"Cells do not get {', '.join(stray)} from your shell. To pass on: pass_env={','.join(stray)}"
     for variables in distinct([tuple(spec.variables.items()) for spec in specs]):
         yield from warnings_for(dict(variables))
-    if config.threads and config.threads > len(usable_cores()):
+    if config.threads and config.threads > len(usable_cores()) and not on_cluster:
         yield f"threads={config.threads}, but a cell gets only its host's cores: {len(usable_cores())} here."
+    if config.history and config.shard:
+        yield "A shard is no point of the history. To add the whole run: benchgrid merge --history DIR"
     if not plan.cells:
         yield "This shard has no model: there are more shards than models."
     elif not specs:
@@ -90,9 +137,15 @@ def notices_for(plan: Plan, axes: Axes, config: Config) -> Iterator[str]:
         yield f"No speed-ups: they are over {plan.settings['speedup_over']}, which is not among the backends."
 
 
-def make_plan(config: Config, command: list[str]) -> Planning:
-    suite = load_suite(find_suite(config))
-    axes = resolve_axes(config, suite)
+def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> Planning:
+    device = device_named(config)
+    suite = suite_for(config, device)
+    notices = list(apply_pytorch_files(suite, config.pytorch_files, device))
+    axes = resolve_axes(config, suite, device)
+    if fixed := [
+        name for name in suite.select(config) if config.batch_sizes and suite.models[name].fixed_batch_size
+    ]:
+        notices.append(f"The batch size of {', '.join(fixed)} is fixed, so batch_sizes does not apply there.")
     for name, env in axes.envs.items():
         if "torch" not in env.versions and not env.requirements:
             fix = "Use ./run, install benchgrid[models], or name your own Python under define.envs."
@@ -100,17 +153,20 @@ def make_plan(config: Config, command: list[str]) -> Planning:
     settings = {
         **config.model_dump(include=STORED_SETTINGS),
         "suite": suite.name,
+        "source": suite.source,
         "device": axes.device,
         "compare": axes.compare,
+        "commit": git(Path(), "rev-parse", "--short=12", "--verify", "--quiet", "HEAD").decode().strip(),
         "directory": os.getcwd(),
-        "speedup_over": axes.speedup_over or ("lazy" if DEVICES[axes.device].xla_only else "eager"),
+        "speedup_over": axes.speedup_over or ("lazy" if axes.device_row.xla_only else "eager"),
         # Expanded here, where CI's variables are set.
         "fetch_command": os.path.expandvars(config.fetch_command),
     }
-    plan = Plan(list(expand(config, suite, axes)), settings, config.shard, command)
+    check_size(config, suite, axes)
+    plan = Plan(list(expand(config, suite, axes, on_cluster)), settings, config.shard, command)
     # Of all shards, since their verdicts are read together.
     settings["pairs"] = sum(bool(a.spec and b.spec) for a, b in Plan(plan.grid, settings).pairs)
     # A suite's name is text, not a path.
     folder = config.run or suite.name.replace("/", "_").lstrip(".") or "run"
     run = Run(Path(config.results).expanduser() / folder, plan)
-    return Planning(run, axes, distinct(list(notices_for(plan, axes, config))))
+    return Planning(run, axes, distinct([*notices, *notices_for(plan, axes, config, on_cluster)]))

@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from benchgrid.core.cell import KEY_COLUMNS, MODE_ALIASES, MODES, Cell
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
@@ -44,8 +52,13 @@ def as_variables(value: Any) -> Any:
     return {name: str(int(v) if isinstance(v, bool) else "" if v is None else v) for name, v in value.items()}
 
 
+def defined(info: ValidationInfo, kind: str) -> list[str]:
+    """The names of that kind that the config's `define` adds."""
+    return (info.context or {}).get(kind, [])
+
+
 def one_of(valid: Iterable[str], kind: str, aliases: dict[str, str] | None = None) -> BeforeValidator:
-    return BeforeValidator(lambda word: choose(word, valid, kind, aliases))
+    return BeforeValidator(lambda word, info: choose(word, [*valid, *defined(info, kind)], kind, aliases))
 
 
 Item = TypeVar("Item")
@@ -128,10 +141,16 @@ def selects(fields: dict[str, list[Any]], cell: Cell, resolved_precision: str) -
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def validate(model: type[Model], data: Any, origin: Callable[[str], str], within: str = "") -> Model:
+def validate(
+    model: type[Model],
+    data: Any,
+    origin: Callable[[str], str],
+    within: str = "",
+    names: dict[str, list[str]] | None = None,
+) -> Model:
     """Raises one UsageError that names every mistake. `origin` says where a top-level key was given."""
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=names)
     except ValidationError as invalid:
         lines = []
         for error in invalid.errors():

@@ -20,6 +20,8 @@ class Source(NamedTuple):
     """Of the file, and of the user's other files that it imports."""
     libraries: set[str]
     """The installed modules that those import."""
+    parameters: set[str] | None = None
+    """Of the function. None where only running the code could tell."""
 
 
 @cache
@@ -64,6 +66,13 @@ def check_defines(path: Path, name: str) -> None:
         )
 
 
+def parameters_of(path: Path, name: str) -> set[str] | None:
+    for node in reversed(tree.body if (tree := parse(path)) else []):
+        if isinstance(node, ast.FunctionDef) and node.name == name and not node.decorator_list:
+            return {argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)}
+    return None
+
+
 def read_source(target: str, folder: Path, env: Env) -> Source:
     """Raises ValueError if `target` names nothing."""
     where, _, name = (part.strip() for part in target.rpartition(":"))
@@ -86,12 +95,14 @@ def read_source(target: str, folder: Path, env: Env) -> Source:
     else:
         queue = files_of(where, folders)
         libraries.add(where.split(".")[0])
+    parameters = None
     if queue and queue[-1].stem == Path(where.removesuffix(".py")).name.split(".")[-1]:
         check_defines(queue[-1], name.split(".")[0])
+        parameters = parameters_of(queue[-1], name)
     for path in queue:
         for module, start in imports_of(path):
             found = files_of(module, [start] if start else folders)
             queue += [each for each in found if each not in queue]
             if not found and not start:
                 libraries.add(module.split(".")[0])
-    return Source(f"{where}:{name}", [hash_file(path) for path in queue], libraries)
+    return Source(f"{where}:{name}", [hash_file(path) for path in queue], libraries, parameters)

@@ -1,19 +1,22 @@
 """A cell's spec, with the fingerprint under which its record is reused."""
 
+import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
 from benchgrid.core.spec import METHOD_VERSION, Spec
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.axes import Axes
+from benchgrid.grid.checkout import code_in
 from benchgrid.grid.config import Config
+from benchgrid.grid.entry import LIBRARIES
 from benchgrid.grid.schema import selects
 from benchgrid.grid.source import Source, read_source
-from benchgrid.grid.suite import LIBRARIES, Suite
+from benchgrid.grid.suite import Suite
 
 ALWAYS_IMPORTED = {"python", "torch", "numpy"}
 CUDA_PACKAGES = ("triton", "nvidia_", "pytorch_triton")
@@ -27,6 +30,23 @@ def merge_variables(*layers: dict[str, str]) -> dict[str, str]:
         for name, value in layer.items():
             merged[name] = f"{merged[name]} {value}" if name in FLAG_LISTS and name in merged else value
     return merged
+
+
+def saved_model(name: str, folder: Path, where: str) -> Path | None:
+    """None for an id on the Hub."""
+    path = folder / Path(name).expanduser()
+    if (path / "config.json").is_file():
+        return path
+    if path.is_dir() or name.startswith((".", "/", "~")):
+        raise UsageError(f"{where}.huggingface: {path} has no config.json. Name a folder of save_pretrained.")
+    return None
+
+
+@cache
+def folder_state(folder: Path) -> list[Any]:
+    """Weights are too large to read in every call, and their size and time stand for them."""
+    files = [(path, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
+    return [hash_file(path) if at.st_size < 2**20 else (at.st_size, at.st_mtime_ns) for path, at in files]
 
 
 class SpecMaker:
@@ -46,29 +66,67 @@ class SpecMaker:
                 raise UsageError(f"{where}: {problem}") from None
         return self._sources[target, folder, env]
 
+    def entry_of(self, cell: Cell, precision: str) -> dict[str, Any]:
+        model = self.suite.models[cell.model].for_cell(cell.device, cell.mode, precision)
+        if least := self.suite.least_tolerances.get((cell.model, cell.mode, precision)):
+            model["tolerance"] = max(
+                least, model["tolerance"] or self.axes.precision_rows[precision].tolerance
+            )
+        return model
+
     def model_of(self, cell: Cell, precision: str) -> tuple[dict[str, Any], list[Any], set[str]]:
         """The entry for the worker, what identifies it wherever it lies, and the modules that it imports."""
         entry, where = self.suite.models[cell.model], f"{self.suite.path}: models.{cell.model}"
-        model = entry.for_cell(cell.device, cell.mode, precision)
+        model = self.entry_of(cell, precision)
         identity: list[Any] = [{**model, "tolerance": None}]
         modules = ALWAYS_IMPORTED | {name for name in LIBRARIES if name in model}
-        targets = {"factory": entry.factory, "optimizer": (model["optimizer"] or {}).get("name")}
-        for key, target in targets.items():
-            if target and (key == "factory" or ":" in target):
+        optimizer = (model["optimizer"] or {}).get("name", "")
+        targets = {key: model.get(key) for key in ("factory", "step", "loss")}
+        for key, target in {**targets, "optimizer": ":" in optimizer and optimizer}.items():
+            if target:
                 source = self.source(target, self.folder, cell.env, f"{where}.{key}")
-                model[key] = source.target if key == "factory" else {**model[key], "name": source.target}
+                model[key] = {**model[key], "name": source.target} if key == "optimizer" else source.target
                 identity.append(source.hashes)
                 modules |= source.libraries
+                # A factory that is told these may build another model for each, so they share no reference.
+                told = {"device": cell.device, "precision": precision} if key == "factory" else {}
+                identity += [told[name] for name in told if name in (source.parameters or told)]
         for name in entry.files:
             if not (self.folder / name).is_file():
                 raise UsageError(f"{where}.files: there is no file {self.folder / name}. Correct the path.")
             identity.append(hash_file(self.folder / name))
-        return {**model, "folder": str(self.folder)}, identity, modules
+        if entry.huggingface:
+            modules.add("transformers")
+            if saved := saved_model(entry.huggingface, self.folder, where):
+                model["huggingface"] = str(saved)
+                identity.append(folder_state(saved))
+        if checkout := self.suite.checkout:
+            model["checkout"] = str(checkout.root)
+            for folder in ("util", f"models/{cell.model}"):
+                state, imported = code_in(checkout.package / folder)
+                identity += [state, checkout.commit]
+                modules |= imported
+        return {**model, "folder": str(self.folder), "source": self.suite.source}, identity, modules
 
-    def make(self, cell: Cell, precision: str) -> Spec:
+    def own_code(self, target: str | None, cell: Cell, where: str, modules: set[str]) -> list[Any]:
+        """The hashes of a module or function that `define` names. What it imports is added to `modules`."""
+        if not target:
+            return []
+        target = target if ":" in target else f"{target}:__name__"
+        source = self.source(target, Path.cwd(), cell.env, f"config: define.{where}")
+        modules |= source.libraries
+        return [source.hashes]
+
+    def make(self, cell: Cell, precision: str, memory_mb: int | None = None) -> Spec:
         config, axes = self.config, self.axes
         backend, variant, env = axes.backends[cell.backend], axes.variants[cell.variant], axes.envs[cell.env]
         model, identity, modules = self.model_of(cell, precision)
+        own_precision = (
+            vars(axes.precision_rows[precision]) if precision in config.define.precisions else None
+        )
+        if own_precision:
+            transform = self.own_code(own_precision["transform"], cell, f"precisions.{precision}", modules)
+            identity += [precision, own_precision, transform]
         if cell.device == "cuda":
             modules |= {name for name in env.versions if name.startswith(CUDA_PACKAGES)}
 
@@ -78,18 +136,20 @@ class SpecMaker:
         # The reference serves all of a model's cells, so it gets only what all of them get.
         shared = [values for when, values in rules if not {"backend", "precision", "variant"} & set(when)]
         reference_variables = merge_variables(axes.passed_variables, own, *shared)
-        reference_device = "cpu" if DEVICES[cell.device].xla_only else cell.device
+        reference_device = "cpu" if axes.device_row.reference_on_cpu else cell.device
         common = [METHOD_VERSION, identity, cell.mode, cell.batch_size, config.seed]
         reference = digest([common, reference_device, reference_variables, env.versions_of(modules)])
 
         compiler: list[Any] = [vars(backend)]
         modules |= {"torch_xla", "libtpu"} if backend.xla else set()
         modules |= {cell.backend} if backend.compiler else set()
-        for target in (backend.module and f"{backend.module}:__name__", backend.compiler):
-            if target and ":" in target:
-                source = self.source(target, Path.cwd(), cell.env, f"config: define.backends.{cell.backend}")
-                compiler.append(source.hashes)
-                modules |= source.libraries
+        for target in (backend.module, backend.compiler if ":" in (backend.compiler or "") else None):
+            compiler += self.own_code(target, cell, f"backends.{cell.backend}", modules)
+        if own_device := axes.own_device:
+            compiler += [
+                own_device,
+                self.own_code(own_device["module"], cell, f"devices.{cell.device}", modules),
+            ]
         effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
         settings = [config.auto_env, config.threads, config.steps, config.budget, model["tolerance"]]
         return Spec(
@@ -112,4 +172,8 @@ class SpecMaker:
             budget_s=config.budget,
             measure=config.measure,
             extras=config.extras,
+            directory=os.getcwd(),
+            own_precision=own_precision,
+            own_device=own_device,
+            memory_mb=memory_mb,
         )

@@ -1,98 +1,26 @@
 """A suite file: its models, and the rules that skip some of their cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Any
 
-from pydantic import BeforeValidator, NonNegativeFloat, PositiveInt, field_validator, model_validator
-
-from benchgrid.core.cell import MODES
-from benchgrid.core.devices import DEVICES
-from benchgrid.core.errors import UsageError, choose, suggest
+from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.packaged import WORKFLOW, built_in_suites
-from benchgrid.core.precisions import PRECISION_ALIASES, PRECISIONS
+from benchgrid.grid.checkout import Checkout, as_suite_file, open_checkout
 from benchgrid.grid.config import Config
+from benchgrid.grid.entry import Entry
 from benchgrid.grid.schema import (
-    Listed,
     Rule,
     Rules,
     Strict,
     Text,
-    Variables,
     as_list,
     name_matches,
-    one_of,
     validate,
 )
 from benchgrid.grid.yamlfile import load_mapping
 
-LIBRARIES = ("torchvision", "timm", "transformers")
-SOURCES = ("factory", *LIBRARIES)
-SCOPES = [f"{device}.{mode}" for device in DEVICES for mode in MODES] + [*DEVICES, *MODES, "default"]
 QUICK = "quick"
-
-
-def as_scoped(value: Any) -> dict[str, Any]:
-    scoped = value if isinstance(value, dict) else {"default": value}
-    return {choose(scope, SCOPES, "device or mode"): each for scope, each in scoped.items()}
-
-
-Value = TypeVar("Value")
-Scoped = Annotated[dict[str, Value], BeforeValidator(as_scoped)]
-
-
-def in_scope(scoped: dict[str, Any], device: str, mode: str, fallback: Any = None) -> Any:
-    return next((scoped[s] for s in (f"{device}.{mode}", device, mode, "default") if s in scoped), fallback)
-
-
-class Entry(Strict):
-    factory: Text | None = None
-    torchvision: Text | None = None
-    timm: Text | None = None
-    transformers: Text | None = None
-    args: dict[str, Any] = {}
-    input_shape: list[PositiveInt] | None = None
-    sequence_length: Scoped[PositiveInt] = {}
-    batch_size: Scoped[PositiveInt] = {}
-    default_precision: Scoped[Annotated[str, one_of(PRECISIONS, "precision", PRECISION_ALIASES)]] = {}
-    optimizer: dict[str, Any] = {"name": "SGD", "lr": 0.01}
-    tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
-    env: Variables = {}
-    files: Listed[str] = []
-    tags: Listed[str] = []
-
-    @field_validator("optimizer", mode="before")
-    @classmethod
-    def named_optimizer(cls, value: Any) -> Any:
-        if isinstance(value, dict) and not isinstance(value.get("name"), str):
-            raise ValueError("name the optimizer, as in {name: Adam, lr: 0.001}.")
-        return {"name": value} if isinstance(value, str) else value
-
-    @field_validator("tolerance")
-    @classmethod
-    def tolerance_by_precision(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {choose(name, PRECISIONS, "precision", PRECISION_ALIASES): v for name, v in value.items()}
-        return value
-
-    @model_validator(mode="after")
-    def one_source(self) -> Self:
-        if sum(bool(getattr(self, source)) for source in SOURCES) != 1:
-            raise ValueError(f"give exactly one of {', '.join(SOURCES)}, as in `factory: models.py:ranker`.")
-        return self
-
-    def for_cell(self, device: str, mode: str, precision: str) -> dict[str, Any]:
-        """What the worker needs of the entry."""
-        return {
-            **{source: getattr(self, source) for source in SOURCES if getattr(self, source)},
-            "args": self.args,
-            "input_shape": self.input_shape,
-            "sequence_length": in_scope(self.sequence_length, device, mode),
-            "optimizer": self.optimizer if mode == "train" else None,
-            "tolerance": self.tolerance.get(precision)
-            if isinstance(self.tolerance, dict)
-            else self.tolerance,
-        }
 
 
 class SuiteFile(Strict):
@@ -110,6 +38,17 @@ class Suite:
     models: dict[str, Entry]
     skip: list[Rule]
     flaky: list[Rule]
+    checkout: Checkout | None = None
+    listed: list[str] = field(default_factory=list)
+    """The models that run by default, where one of PyTorch's lists names them."""
+    least_tolerances: dict[tuple[str, str, str], float] = field(default_factory=dict)
+    """From PyTorch's files, by model, mode and precision."""
+
+    @property
+    def source(self) -> str:
+        if self.checkout:
+            return f"checkout {self.checkout.commit}"
+        return "built-in" if self.path.resolve().parent == WORKFLOW / "suites" else "own"
 
     def matching(self, patterns: list[str]) -> set[str]:
         """Raises ValueError for a pattern that matches nothing."""
@@ -135,7 +74,7 @@ class Suite:
         has_quick = any(QUICK in entry.tags for entry in self.models.values())
         sets = []
         for key, patterns in (
-            ("models", config.models or [QUICK if has_quick else "all"]),
+            ("models", config.models or self.listed or [QUICK if has_quick else "all"]),
             ("exclude", config.exclude),
         ):
             try:
@@ -158,8 +97,12 @@ def find_suite(config: Config) -> Path:
     return path
 
 
-def load_suite(path: Path) -> Suite:
-    file = validate(SuiteFile, load_mapping(path), lambda key: str(path))
+def load_suite(path: Path, names: dict[str, list[str]] | None = None) -> Suite:
+    return suite_from(load_mapping(path), path, names)
+
+
+def suite_from(data: dict[str, Any], path: Path, names: dict[str, list[str]] | None) -> Suite:
+    file = validate(SuiteFile, data, lambda key: str(path), names=names)
     if not file.models:
         raise UsageError(
             f"{path}: models: there are none. Add one, as in `ranker: {{factory: models.py:ranker}}`."
@@ -172,5 +115,22 @@ def load_suite(path: Path) -> Suite:
             raise UsageError(f"{path}: models: the name {name!r} {problem}. Rename it.")
         entry = {"factory": entry} if isinstance(entry, str) else entry or {}
         merged = {**file.defaults, **entry} if isinstance(entry, dict) else entry
-        models[name] = validate(Entry, merged, lambda key: str(path), f"models.{name}")
+        models[name] = validate(Entry, merged, lambda key: str(path), f"models.{name}", names)
     return Suite(file.name or path.stem, path, models, file.skip, file.flaky)
+
+
+def suite_for(config: Config, device: str) -> Suite:
+    if not config.torchbench_dir:
+        suite = load_suite(find_suite(config), config.own_names)
+        if stray := next((name for name, entry in suite.models.items() if entry.torchbench), None):
+            raise UsageError(f"{suite.path}: models.{stray}: for a checkout's models, set torchbench_dir=.")
+        return suite
+    if config.suite.casefold() != "torchbench":
+        raise config.refuse("torchbench_dir", "this replaces the suite torchbench. Leave out one of the two.")
+    try:
+        checkout = open_checkout(config.torchbench_dir)
+    except ValueError as problem:
+        raise config.refuse("torchbench_dir", problem) from None
+    suite = suite_from(as_suite_file(checkout, device), checkout.package, config.own_names)
+    suite.checkout = checkout
+    return suite

@@ -12,7 +12,7 @@ from typing import Any
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
-from benchgrid.core.record import FINISHED, FORMAT, Record
+from benchgrid.core.record import FINISHED, FORMAT, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.conditions import HIGH_LOAD, Conditions, Watch, advice, gpu_state
@@ -23,7 +23,7 @@ from benchgrid.launch.process import Event, Worker
 from benchgrid.launch.turns import Turns
 
 Settings = dict[str, Any]
-# A chip can stay busy for a moment after the last cell has ended.
+# A chip or a port can stay busy for a moment after the last cell has ended.
 WAITS_FOR_A_BUSY_TPU_S = (2, 8)
 
 
@@ -45,7 +45,7 @@ def publish(slot: Slot, result: Record, settings: Settings) -> Record:
         "replicate": slot.replicate,
         "measure": spec.measure,
         "extras": spec.extras,
-        "ended": datetime.now(UTC).isoformat(timespec="seconds"),
+        "ended": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "host": {"name": os.uname().nodename, "cpu": cpu_name(), "system": platform.platform()},
         "limits": {name: settings[name] for name in ("timeout", "memory_limit_mb")},
         "variables": spec.variables,
@@ -150,12 +150,12 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
 
 def measure_cell(slot: Slot, settings: Settings) -> Record:
     try:
-        with claim(slot.spec.cell.device) as unit:
+        with claim(slot.spec.cell.device, slot.spec.device_row) as unit:
             turns = Turns()
             for wait_s in (0, *WAITS_FOR_A_BUSY_TPU_S):
                 time.sleep(wait_s)
                 result = CellProcess(slot, settings, turns, unit).measure()
-                if "TPU initialization failed" not in result["reason"]:
+                if not PASSING_FAULT.search(result["reason"]):
                     break
     except (NoDeviceError, FileNotFoundError) as error:
         result = failure_to_start(slot, error)

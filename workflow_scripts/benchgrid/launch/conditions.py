@@ -9,7 +9,6 @@ from typing import Any
 
 from benchgrid.core.devices import query_gpus
 from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
-from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.spec import Spec
 from benchgrid.core.stats import spread
 
@@ -89,7 +88,7 @@ def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Itera
         yield f"fewer than {FEW_SAMPLES} steps fit in the timing budget: raise budget"
     if (spread(samples_ms) or 0) > WIDE_SPREAD:
         yield f"step times spread by over {WIDE_SPREAD:.0%}: use replicates=3, or a quieter host"
-    dtype = PRECISIONS[spec.precision].expect or ""
+    dtype = spec.precision_row.expect or ""
     on_x86 = spec.cell.device == "cpu" and platform.machine() == "x86_64" and cpu_flags()
     if on_x86 and dtype in NATIVE_FLAGS and not NATIVE_FLAGS[dtype] & cpu_flags():
         yield f"{EMULATES} {dtype}, which is very slow in eager: speed-ups over it will not carry over"

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from benchgrid.core.devices import DEVICES, usable_cores
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 
@@ -18,7 +18,7 @@ def cores_for(spec: Spec) -> list[int]:
 
 def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bool = False) -> dict[str, str]:
     """What we set for this process, the config's own variables last."""
-    device, on_xla = DEVICES[spec.cell.device], spec.backend.xla and not for_reference
+    device, on_xla = spec.device_row, spec.backend.xla and not for_reference
     threads = str(len(cores_for(spec)))
     variables = {"PYTHONHASHSEED": "0", "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
     if spec.auto_env:

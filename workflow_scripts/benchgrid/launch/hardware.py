@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from benchgrid.core.devices import DEVICES
+from benchgrid.core.devices import DEVICES, Device, spans_hosts
 from benchgrid.launch.turns import one_of
 
 
@@ -12,9 +12,16 @@ class NoDeviceError(Exception):
     pass
 
 
+def is_part_of_a_slice() -> bool:
+    hosts, tpu_type = (os.environ.get(name, "") for name in ("TPU_WORKER_HOSTNAMES", "TPU_ACCELERATOR_TYPE"))
+    return (
+        "," in hosts.strip(",") or spans_hosts(tpu_type) or os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
+    )
+
+
 @contextmanager
-def claim(device: str) -> Iterator[str | None]:
-    list_units = DEVICES[device].units
+def claim(device: str, row: Device | None = None) -> Iterator[str | None]:
+    list_units = (row or DEVICES[device]).units
     if list_units is None:
         yield None
         return
@@ -22,6 +29,10 @@ def claim(device: str) -> Iterator[str | None]:
     if not units:
         raise NoDeviceError(
             f"the host {os.uname().nodename} has no {device} device, and a cell runs on no other"
+        )
+    if (row or DEVICES[device]).xla_only and is_part_of_a_slice():
+        raise NoDeviceError(
+            "this host is one of a multi-host TPU slice, where a cell would hang: use one host"
         )
     if "SLURM_JOB_ID" in os.environ and len(units) == 1:
         yield units[0]  # Slurm keeps jobs apart, and numbers each one's devices from 0

@@ -3,7 +3,6 @@
 from contextlib import closing
 from pathlib import Path
 
-from benchgrid.core.devices import DEVICES
 from benchgrid.core.record import Record
 from benchgrid.core.reference import parts_to_compute, read_note, write_note
 from benchgrid.core.spec import Spec
@@ -25,7 +24,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
     }
     try:
         with (
-            claim("cpu" if DEVICES[spec.cell.device].xla_only else spec.cell.device) as unit,
+            claim(spec.reference_device) as unit,
             Worker(log, Turns(), settings["timeout"], settings["memory_limit_mb"]) as worker,
         ):
             worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))

@@ -8,7 +8,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_json
 from benchgrid.core.run import PlannedCell, Run, Slot
@@ -53,7 +52,7 @@ def repro_script(run: Run, text: str) -> str:
     scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
     job = {**worker_job(Slot(run.root, spec, 1)), "scratch": str(scratch), "dumps": str(scratch)}
     write_json(scratch / "job.json", job)
-    list_units = DEVICES[spec.cell.device].units
+    list_units = spec.device_row.units
     variables = own_variables(spec, scratch, next(iter(list_units()), None) if list_units else None)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
     words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]

@@ -5,13 +5,15 @@ that, stop their processes and let go of `busy`, which it then takes for itself.
 """
 
 import fcntl
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.host import host_folder
-from benchgrid.core.text import slug
+from benchgrid.core.text import digest, slug
 from benchgrid.launch.guardian import check_parent
 
 POLL_S = 0.02
@@ -43,7 +45,9 @@ def open_lock(name: str) -> IO[str]:
 
 class Turns:
     def __init__(self) -> None:
-        self._turn, self._busy = open_lock("turn"), open_lock("busy")
+        # Slurm's jobs on cores of their own do not disturb each other.
+        cores = f"-{digest(usable_cores())}" if "SLURM_JOB_ID" in os.environ else ""
+        self._turn, self._busy = open_lock(f"turn{cores}"), open_lock(f"busy{cores}")
         self.timing = False
         self.give_way()
 

@@ -25,7 +25,7 @@ def take_answers(workload: Workload, step: Callable[[], Any]) -> Answers:
     answers = sketch_all(step(), "loss")
     # Compilers differ on whether an unused weight's gradient is absent or zero.
     gradients = {
-        name: weight.grad if weight.grad is not None else np.zeros(weight.shape, dtype=np.float32)
+        name: np.zeros(weight.shape, np.float32) if (found := workload.gradient_of(weight)) is None else found
         for name, weight in weights.items()
     }
     answers.update(sketch_all(gradients, "gradient"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
 import traceback
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ import torch
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 from benchgrid.worker import hlo
+from benchgrid.worker.checkout import in_the_checkout
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import dynamo, inductor, optional, xla
-from benchgrid.worker.models import resolve
+from benchgrid.worker.loading import import_source, resolve
 from benchgrid.worker.work import Work, graph_work
 from benchgrid.worker.workload import Workload
 
@@ -49,9 +50,9 @@ class Compiler:
         self.stablehlo: list[str] = []
         self._generated_before: set[Path] = set()
         if spec.backend.module:
-            importlib.import_module(spec.backend.module)
+            import_source(spec.backend.module, spec.directory)
         name = spec.backend.compiler or ""
-        self._backend = resolve(name) if ":" in name else name
+        self._backend = resolve(name, spec.directory) if ":" in name else name
 
     def start_toolchain(self, device: Device) -> None:
         """Compiles a toy, so that what every process pays once is not charged to the model."""
@@ -92,7 +93,7 @@ class Compiler:
         arguments = dict(self.spec.variant.compile)
         if options := {**self.spec.backend.options, **arguments.get("options", {})}:
             arguments["options"] = options
-        workload.forward = torch.compile(workload.module, backend=self._backend, **arguments)
+        workload.compile(functools.partial(torch.compile, backend=self._backend, **arguments))
 
     def _keep_lowered(self, graph: torch.fx.GraphModule, autotuned: bool) -> None:
         self.autotuned |= autotuned
@@ -151,6 +152,9 @@ class Compiler:
         if self.uses_dynamo:
             counters, sites = dynamo.counters(), self.breaks.sites()
             details["graph_breaks"] = sites or []
+            if checkout := self.spec.model.get("checkout"):
+                for site in sites or []:
+                    site["file"] = in_the_checkout(site["file"], checkout)
             metrics["graph_breaks"] = None if sites is None else len(sites)
             metrics["recompiles"] = dynamo.recompiles()
             for column, counter in (("graphs", "unique_graphs"), ("calls_captured", "calls_captured")):

@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 
-from benchgrid.core.devices import DEVICES
-from benchgrid.core.host import cpu_name, read_system_file
+from benchgrid.core.host import cpu_name, memory_mb, read_system_file
+from benchgrid.core.spec import Spec
 from benchgrid.worker.internals import xla
+from benchgrid.worker.loading import import_source
 from benchgrid.worker.trees import tensors_in
 
 MB = 2**20
@@ -42,6 +43,9 @@ class Device:
 
     def name(self) -> str:
         return cpu_name()
+
+    def memory_mb(self) -> float:
+        return memory_mb()
 
     def reset_peak_memory(self) -> None:
         with contextlib.suppress(OSError):
@@ -77,6 +81,9 @@ class Cuda(Device):
     def name(self) -> str:
         return torch.cuda.get_device_name(self.handle)
 
+    def memory_mb(self) -> float:
+        return torch.cuda.get_device_properties(self.handle).total_memory / MB
+
     def reset_peak_memory(self) -> None:
         if not self._cuda_graphs:  # a replay allocates nothing: its memory shows only while it is recorded
             torch.cuda.reset_peak_memory_stats()
@@ -105,13 +112,64 @@ class Xla(Device):
 
     def kind(self) -> str:
         real = self._torch_xla.real_devices()[0].split(":")[0]
-        return next((name for name, device in DEVICES.items() if device.pjrt == real), real)
+        return real.lower()
 
     def name(self) -> str:
         return cpu_name() if self.kind() == "cpu" else self._model.xla_device_kind()
 
     def peak_memory_mb(self) -> float | None:
         return super().peak_memory_mb() if self.kind() == "cpu" else xla.peak_memory_mb()
+
+
+class Accelerator(Device):
+    """Any other device, through torch.accelerator."""
+
+    def __init__(self, named: str, torch_type: str) -> None:
+        self._named, self._api = named, torch.accelerator
+        found = self._api.current_accelerator()
+        if found is None or found.type != torch_type or not self._api.is_available():
+            there = (
+                f"its accelerator is {found}" if found and found.type != torch_type else "none is available"
+            )
+            raise RuntimeError(
+                f"torch {torch.__version__} finds no {torch_type} device on this host: {there}"
+            )
+        self.handle = torch.device(torch_type)
+
+    def finish_step(self) -> None:
+        self._api.synchronize()
+
+    def is_idle(self, result: Any) -> bool | None:
+        with contextlib.suppress(Exception):
+            return self._api.current_stream().query()
+        return None
+
+    def kind(self) -> str:
+        return self._named
+
+    def name(self) -> str:
+        with contextlib.suppress(Exception):
+            return torch.get_device_module(self.handle).get_device_name()
+        return self.handle.type
+
+    def reset_peak_memory(self) -> None:
+        with contextlib.suppress(Exception):  # a device need not keep statistics
+            self._api.reset_peak_memory_stats()
+
+    def peak_memory_mb(self) -> float | None:
+        with contextlib.suppress(Exception):
+            return self._api.max_memory_allocated() / MB or None
+        return None
+
+
+def device_of(spec: Spec) -> Device:
+    row = spec.device_row
+    if row.module:
+        import_source(row.module, spec.directory)
+    if row.torch_type and not spec.backend.xla:
+        return Accelerator(spec.cell.device, row.torch_type)
+    cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
+    return open_device(spec.cell.device, spec.backend.xla, cuda_graphs)
 
 
 def open_device(name: str, on_xla: bool = False, cuda_graphs: bool = False) -> Device:

@@ -41,7 +41,7 @@ def dynamic(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
     other = spec.cell.batch_size + 1
     built = build_model(replace(spec, cell=spec.cell._replace(batch_size=other)))
     resized = copy.copy(workload)
-    resized.args, resized.kwargs, resized.labels = workload.place(built)
+    resized.batches = workload.place(built)
     if [tensor.shape for tensor in resized.inputs] == [tensor.shape for tensor in workload.inputs]:
         return Proof(False, "the factory ignores batch_size, so no second size can be tried")
     dynamo.mark_batch_dynamic(resized.inputs, other)
@@ -75,6 +75,11 @@ def max_autotune(workload: Workload, compiler: Compiler, metrics: Metrics) -> Pr
     )
 
 
+def freezing(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    frozen = any("_frozen_param" in graph for graph in compiler.lowered)
+    return Proof(frozen, f"Inductor's graph holds {'the' if frozen else 'no'} weights as constants")
+
+
 def channels_last(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
     images = [tensor for tensor in [*workload.module.parameters(), *workload.inputs] if tensor.dim() == 4]
     laid_out = sum(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in images)
@@ -91,6 +96,7 @@ EVIDENCE: dict[str, Callable[[Workload, Compiler, Metrics], Proof]] = {
         fullgraph,
         cudagraphs,
         max_autotune,
+        freezing,
         channels_last,
     )
 }

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from benchgrid.worker.work import Work
 
 DTYPES = {"f32": "fp32", "f64": "fp64", "bf16": "bf16", "f16": "fp16"}
+OPERAND_TYPES = {**DTYPES, "s8": "int8", "f8e4m3fn": "fp8", "f8e5m2": "fp8"}
 INSTRUCTION = re.compile(
     r"^\s*(?:ROOT )?%?([\w.-]+) = (\w+)\[([\d,<=]*)\]\S* ([\w-]+)\((.*?)\)(, .*)?$", re.MULTILINE
 )
@@ -33,7 +34,7 @@ def hlo_work(text: str, device: str) -> Work:
     defined: dict[str, tuple[str | None, list[int]]] = {}
     for name, element, dimensions, operator, operands, attributes in INSTRUCTION.findall(text):
         shape = [int(size) for size in re.findall(r"\d+", dimensions)]
-        defined[name] = (DTYPES.get(element), shape)
+        defined[name] = (OPERAND_TYPES.get(element), shape)
         if operator not in ("dot", "convolution"):
             if element in DTYPES and operator not in MOVES_DATA:
                 work.other[DTYPES[element]] += math.prod(shape)

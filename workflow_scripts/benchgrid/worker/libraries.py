@@ -1,56 +1,76 @@
-"""Architectures of torchvision, timm and transformers, with seeded weights and no download."""
+"""Architectures of torchvision and timm, with seeded weights unless real ones are asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
+from benchgrid.core.errors import choose, suggest
+from benchgrid.worker.built import Built
+from benchgrid.worker.huggingface import from_huggingface, from_transformers
+from benchgrid.worker.loading import parameters_of
 
-class Built(NamedTuple):
-    module: torch.nn.Module
-    inputs: Any
-    labels: torch.Tensor | None = None
-    """Of a classifier, which then trains with cross-entropy."""
+VISION_SHAPES = {"video": [3, 16, 112, 112], "optical_flow": [3, 256, 256], "detection": [3, 320, 320]}
 
 
 def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:
-    return Built(module, torch.randn(batch_size, *shape), torch.randint(classes, (batch_size,)))
+    images = torch.randn(batch_size, *shape)
+    return Built(module, images, torch.randint(classes, (batch_size,)) if classes else None)
+
+
+def detector(module: torch.nn.Module, shape: list[int], batch_size: int, mode: str) -> Built:
+    images = list(torch.rand(batch_size, *shape))
+    if mode == "eval":
+        return Built(module, (images,))
+    height, width = shape[1:]
+    target = {
+        "boxes": torch.tensor([[width / 4, height / 4, width / 2, height / 2]]),
+        "labels": torch.ones(1, dtype=torch.int64),
+        "masks": torch.ones(1, height, width, dtype=torch.uint8),
+        "keypoints": torch.tensor([width / 3, height / 3, 1]).repeat(1, 17, 1),
+    }
+    return Built(module, (images, [target] * batch_size), loss=lambda losses: sum(losses.values()))
 
 
 def from_torchvision(entry: dict[str, Any], batch_size: int, mode: str) -> Built:
-    import torchvision
+    from torchvision import models
 
-    module = torchvision.models.get_model(entry["torchvision"], weights=None, **entry["args"])
-    shape = entry["input_shape"] or [3, 224, 224]
-    return classifier(module, shape, entry["args"].get("num_classes", 1000), batch_size)
+    name = choose(entry["torchvision"], models.list_models(), "torchvision model")
+    builder = models.get_model_builder(name)
+    weights = models.get_model_weights(name).DEFAULT if entry.get("pretrained") else None
+    options = {"weights": weights}
+    if "weights_backbone" in parameters_of(builder):
+        options["weights_backbone"] = None  # by default it is downloaded
+    module = builder(**{**options, **entry["args"]})
+    task = builder.__module__.split(".")[2]
+    side = getattr(weights.transforms(), "crop_size", [224])[0] if weights else 224
+    shape = entry["input_shape"] or VISION_SHAPES.get(task, [3, side, side])
+    if task == "detection":
+        return detector(module, shape, batch_size, mode)
+    if task == "optical_flow":
+        return Built(module, tuple(torch.randn(2, batch_size, *shape)))
+    if task == "segmentation":
+        return Built(module, torch.randn(batch_size, *shape), torch.randint(2, (batch_size, *shape[1:])))
+    classes = entry["args"].get("num_classes", 400 if task == "video" else 1000)
+    return classifier(module, shape, classes, batch_size)
 
 
 def from_timm(entry: dict[str, Any], batch_size: int, mode: str) -> Built:
     import timm
 
-    module = timm.create_model(entry["timm"], pretrained=False, **entry["args"])
+    name = entry["timm"]
+    if ":" not in name and not timm.is_model(name):
+        raise ValueError(f"unknown timm model '{name}'. {suggest(name, timm.list_models())}")
+    module = timm.create_model(name, pretrained=bool(entry.get("pretrained")), **entry["args"])
     shape = entry["input_shape"] or module.pretrained_cfg["input_size"]
     return classifier(module, shape, module.num_classes, batch_size)
-
-
-def from_transformers(entry: dict[str, Any], batch_size: int, mode: str) -> Built:
-    import transformers
-
-    architecture = getattr(transformers, entry["transformers"])
-    config = architecture.config_class(**entry["args"])
-    config.use_cache = False
-    module = architecture(config)
-    tokens = (batch_size, entry["sequence_length"] or 512)
-    inputs = {"input_ids": torch.randint(config.vocab_size, tokens)}
-    if mode == "train":
-        inputs["labels"] = torch.randint(config.vocab_size, tokens)
-    return Built(module, inputs)
 
 
 LIBRARIES: dict[str, Callable[[dict[str, Any], int, str], Built]] = {
     "torchvision": from_torchvision,
     "timm": from_timm,
     "transformers": from_transformers,
+    "huggingface": from_huggingface,
 }

@@ -21,13 +21,13 @@ from benchgrid.worker.accuracy import judge
 from benchgrid.worker.answers import Answers, load_part, take_answers
 from benchgrid.worker.census import take_census
 from benchgrid.worker.channel import Channel
+from benchgrid.worker.checkout_workload import workload_for
 from benchgrid.worker.compilers import Compiler
 from benchgrid.worker.cores import confine_to
-from benchgrid.worker.devices import open_device
+from benchgrid.worker.devices import device_of
 from benchgrid.worker.evidence import variant_proof
-from benchgrid.worker.internals.profiler import Event, events_of
+from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models import build_model, checksum, seed_everything
-from benchgrid.worker.workload import Workload
 
 LIBRARIES = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
 
@@ -44,7 +44,7 @@ def loaded_versions() -> dict[str, str]:
 class Measurement:
     def __init__(self, spec: Spec, job: dict[str, Any], channel: Channel) -> None:
         self.spec, self.job, self.channel = spec, job, channel
-        self.precision = PRECISIONS[spec.precision]
+        self.precision = spec.precision_row
         self.checks_accuracy = includes(spec.measure, "accuracy")
         self.state = channel.scratch / "state.pt"
         self.metrics: dict[str, Any] = {}
@@ -53,14 +53,14 @@ class Measurement:
         self.result: Any = None
         self.idle: bool | None = None
 
-        cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
-        self.device = open_device(spec.cell.device, spec.backend.xla, cuda_graphs)
+        self.device = device_of(spec)
         if self.precision.dtype:
             self.device.use_arithmetic(spec.precision)
         channel.enter("building the model")
         built = build_model(spec)
         self.record["checksum"] = checksum(built)
-        self.workload = Workload(spec, built, self.precision, self.device)
+        self.workload = workload_for(spec, built, self.precision, self.device)
+        self.batches = len(self.workload.batches)
         self.compiler = Compiler(spec, channel.scratch)
 
     def run(self) -> Record:
@@ -74,7 +74,7 @@ class Measurement:
         elif self.compiler.uses_xla:
             self.workload.step()
         compiles = self.compiler.activity() - compiles
-        steps = len(self.record["samples_ms"]) or 1
+        steps = self.batches * (len(self.record["samples_ms"]) or 1)
         per_step = {name: (n - tally.get(name, 0)) / steps for name, n in self.compiler.tally().items()}
         details = self.compiler.describe(per_step)
         self.metrics.update(details.pop("metrics"))
@@ -94,7 +94,10 @@ class Measurement:
         self.compiler.attach(self.workload)
         self.metrics["startup_s"] = self.channel.clock() - start
         self.channel.enter("warming up")
-        self.warm_up_steps = timing.warm_up(self.workload.step, self.compiler.activity, self.channel.clock)
+        next_batch = self.workload.one_by_one().__next__
+        self.warm_up_steps = timing.warm_up(
+            next_batch, self.compiler.activity, self.channel.clock, self.batches
+        )
         self.record["warm_up"] = [step._asdict() for step in self.warm_up_steps]
 
     def time(self) -> None:
@@ -106,11 +109,12 @@ class Measurement:
         order = self.channel.ask("ready", step_ms=self.warm_up_steps[-1].seconds * 1000)
         while not order.get("stop"):
             limits = order.get("steps", self.spec.steps), order.get("budget_s", self.spec.budget_s)
-            taken = timing.time_steps(self.workload.step, *limits)
+            taken = [ms / self.batches for ms in timing.time_steps(self.workload.step, *limits)]
             samples += taken
             order = self.channel.ask("timed", samples_ms=taken) or {"stop": True}
         self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
         self.metrics["compile_s"] = timing.compile_seconds(self.warm_up_steps, samples)
+        self.metrics["recompile_s"] = timing.compile_seconds(self.warm_up_steps[1:], samples)
 
     def observed_step(self) -> Any:
         if self.compiler.uses_xla and not self.compiler.uses_dynamo:
@@ -121,6 +125,10 @@ class Measurement:
             self.result = self.workload.step()
             self.idle = self.device.is_idle(self.result)
         self.events = events_of(profile)
+        if (
+            self.spec.cell.device == "cpu" and not self.compiler.uses_xla
+        ):  # elsewhere these times are launches
+            self.record["top_operators"] = most_time(self.events or [])
         return self.result
 
     def check_step(self) -> Answers:
@@ -204,6 +212,7 @@ class Measurement:
             "status": "invalid" if broken else "ok",
             "reason": "; ".join(broken),
             "proofs": {name: proof._asdict() for name, proof in found.items()},
+            "batches": self.batches,
             "hardware": self.device.name(),
             "threads": torch.get_num_threads(),
             "versions": loaded_versions(),

@@ -1,22 +1,26 @@
-"""Builds a suite's entry on the CPU, the same in every process."""
+"""Builds a suite's entry, the same in every process."""
 
 from __future__ import annotations
 
-import functools
 import importlib
-import importlib.util
 import random
 import re
-import sys
 import zlib
-from pathlib import Path
+from collections.abc import Callable
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
 import torch
 
+from benchgrid.core.cell import MODE_ALIASES, MODES
+from benchgrid.core.devices import DEVICES
+from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.spec import Spec
-from benchgrid.worker.libraries import LIBRARIES, Built
+from benchgrid.worker.built import Built
+from benchgrid.worker.checkout import from_checkout
+from benchgrid.worker.libraries import LIBRARIES
+from benchgrid.worker.loading import parameters_of, resolve
 from benchgrid.worker.trees import tensors_in
 
 # Above zero, so that dropout's kernels still run and are timed; so small that nothing is dropped.
@@ -30,36 +34,30 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-@functools.cache
-def import_file(path: Path) -> Any:
-    sys.path.insert(0, str(path.parent))  # it may import its neighbours
-    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "benchgrid_models"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # From source: cached bytecode misses an edit that keeps the file's size and second.
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-    return module
+def offered_to(factory: Callable[..., Any], spec: Spec) -> dict[str, str]:
+    """A parameter whose default is another kind of word, as in mode="bilinear", is not meant for these."""
+    offers = {
+        "device": (spec.cell.device, DEVICES),
+        "mode": (spec.cell.mode, (*MODES, *MODE_ALIASES)),
+        "precision": (spec.precision, PRECISIONS),
+    }
+    parameters = parameters_of(factory)
+    return {
+        name: value
+        for name, (value, words) in offers.items()
+        if name in parameters and parameters[name].default in (Parameter.empty, None, value, *words)
+    }
 
 
-def resolve(target: str, folder: str | None = None) -> Any:
-    """The object named by `file.py:name` or `package.module:name`."""
-    source, _, name = target.rpartition(":")
-    if folder and folder not in sys.path:
-        sys.path.insert(0, folder)
-    module = import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
-    return functools.reduce(getattr, name.split("."), module)
-
-
-def from_factory(entry: dict[str, Any], batch_size: int, seed: int) -> Built:
-    seed_everything(seed)
-    factory = resolve(entry["factory"], entry["folder"])
-    seed_everything(seed)  # again, since the import draws its numbers the first time only
-    made = factory(batch_size, **entry["args"])
-    if not (isinstance(made, (tuple, list)) and len(made) == 2 and isinstance(made[0], torch.nn.Module)):
+def from_factory(spec: Spec) -> Built:
+    seed_everything(spec.seed)
+    factory = resolve(spec.model["factory"], spec.model["folder"])
+    seed_everything(spec.seed)  # again, since the import draws its numbers the first time only
+    made = factory(spec.cell.batch_size, **{**offered_to(factory, spec), **spec.model["args"]})
+    if not (isinstance(made, (tuple, list)) and len(made) in (2, 3) and isinstance(made[0], torch.nn.Module)):
         raise TypeError(f"the factory must return (module, inputs), and it returned {type(made).__name__}")
-    if isinstance(made[1], list):
-        raise TypeError("the factory's inputs must be a tensor, a tuple or a dict, not a list")
+    if isinstance(made[1], list) and not made[1]:
+        raise TypeError("the factory's list of inputs is empty")
     return Built(*made)
 
 
@@ -81,15 +79,25 @@ def disarm_dropout(module: torch.nn.Module) -> None:
         torch.nn.functional.dropout = harmless
 
 
-def build_model(spec: Spec) -> Built:
+def from_source(spec: Spec) -> Built:
     entry, cell = spec.model, spec.cell
     if entry.get("factory"):
-        built = from_factory(entry, cell.batch_size, spec.seed)
-    else:
-        library = next(name for name in LIBRARIES if entry.get(name))
-        importlib.import_module(library)
+        return from_factory(spec)
+    if entry.get("torchbench"):
         seed_everything(spec.seed)
-        built = LIBRARIES[library](entry, cell.batch_size, cell.mode)
+        # Where its reference is, so that both draw the same weights.
+        return from_checkout(entry, cell.batch_size, cell.mode, spec.reference_device)
+    library = next(name for name in LIBRARIES if entry.get(name))
+    importlib.import_module("transformers" if library == "huggingface" else library)
+    seed_everything(spec.seed)
+    return LIBRARIES[library](entry, cell.batch_size, cell.mode)
+
+
+def build_model(spec: Spec) -> Built:
+    entry, cell = spec.model, spec.cell
+    own = {key: resolve(entry[key], entry["folder"]) for key in ("step", "loss") if entry.get(key)}
+    built = from_source(spec)
+    built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
     built.module.train(cell.mode == "train")
     if cell.mode == "train":
         disarm_dropout(built.module)
@@ -99,7 +107,11 @@ def build_model(spec: Spec) -> Built:
 def checksum(built: Built) -> str:
     """Of weights and inputs before any cast. Equal terms means equal checksums."""
     value = 0
-    for tensor in [*built.module.parameters(), *built.module.buffers(), *tensors_in(built[1:])]:
+    for tensor in [
+        *built.module.parameters(),
+        *built.module.buffers(),
+        *tensors_in((built.inputs, built.labels)),
+    ]:
         if not torch.nn.parameter.is_lazy(tensor):
             value = zlib.crc32(dense(tensor).reshape(-1).view(torch.uint8).numpy(), value)
     return f"{value:08x}"
@@ -110,4 +122,6 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_nested:
         return tensor.to_padded_tensor(0.0)
     plain = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+    if plain.is_contiguous() and 0 not in plain.stride() and plain.stride()[-1:] in ((), (1,)):
+        return plain.resolve_conj()
     return plain.resolve_conj().clone(memory_format=torch.contiguous_format)

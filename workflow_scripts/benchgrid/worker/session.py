@@ -37,6 +37,7 @@ def carry_out(job: dict[str, Any], channel: Channel) -> Record:
     spec = Spec.from_json(job["spec"])
     if not spec.auto_env:
         confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
+    os.environ["BENCHGRID_SCRATCH"] = job["scratch"]
     channel.enter("importing")
     import torch
 

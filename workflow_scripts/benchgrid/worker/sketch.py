@@ -7,6 +7,7 @@ sketches is that between their tensors, to within a few percent. Unlike a sample
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +44,11 @@ def fold(flat: torch.Tensor) -> np.ndarray:
     sums, offsets = torch.zeros(SIZE, dtype=torch.float64), np.random.RandomState(1)
     for chunk in flat.split(CHUNK):
         offset = offsets.randint(CHUNK)
-        signed = chunk.double().clamp(-LARGEST, LARGEST) * signs()[offset : offset + len(chunk)]
-        sums += torch.nn.functional.pad(signed, (0, -len(chunk) % SIZE)).view(-1, SIZE).sum(0)
+        signed = chunk.to(torch.float64, copy=True).clamp_(-LARGEST, LARGEST)
+        signed *= signs()[offset : offset + len(chunk)]
+        if len(chunk) % SIZE:
+            signed = torch.nn.functional.pad(signed, (0, -len(chunk) % SIZE))
+        sums += signed.view(-1, SIZE).sum(0)
     return sums.numpy()
 
 
@@ -57,6 +61,9 @@ def as_tensor(leaf: Any) -> torch.Tensor:
 
 def masked_elements(flat: torch.Tensor) -> torch.Tensor:
     """Infinities, and the large negative numbers that models write for them, if the rest is far smaller."""
+    lowest, highest = map(float, flat.aminmax()) if len(flat) else (0, 0)
+    if lowest >= MASK_BELOW and highest < math.inf:
+        return torch.tensor(False)  # nearly every tensor, after one pass in place of six
     infinite = flat.isinf()
     masked = infinite | (flat < MASK_BELOW)
     if masked.any() and not masked.all() and flat[~masked].abs().max() < -MASK_BELOW / 20:

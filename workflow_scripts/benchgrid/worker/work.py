@@ -15,9 +15,10 @@ from benchgrid.worker.internals.inductor import static_size
 from benchgrid.worker.internals.profiler import Event
 
 DTYPES = {torch.float32: "fp32", torch.float64: "fp64", torch.bfloat16: "bf16", torch.float16: "fp16"}
+DTYPES |= {torch.int8: "int8", torch.float8_e4m3fn: "fp8", torch.float8_e5m2: "fp8"}
 # The position of the left operand. The right one follows it.
 PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "addmv": 1}
-PRODUCTS |= {"_addmm_activation": 1, "addmm_": 1, "baddbmm_": 1}
+PRODUCTS |= {"_addmm_activation": 1, "addmm_": 1, "baddbmm_": 1, "_int_mm": 0, "_scaled_mm": 0}
 # These take (input, weight), with the weight's rows as outputs.
 LAYERS = re.compile(r"_linear_pointwise|_mkl_linear|mkldnn_linear|mkldnn_rnn_layer")
 ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn|fused)")
@@ -26,6 +27,8 @@ MOVES_DATA = re.compile(
     r"|as_strided|squeeze|unsqueeze|flatten|detach|contiguous|empty|resolve|result_type|item|local_scalar"
     r"|lift|getitem|fill|zero|ones|full|type_as)"
 )
+# Their weights are packed, so their size is taken to be that of a square layer.
+QUANTIZED = re.compile(r"(quantized|onednn)::q?(linear|conv)(?!.*(pack|fp16))")
 IN_INDUCTOR = "## Call CompiledFxGraph"
 
 
@@ -67,7 +70,7 @@ class Work:
         elif operator == "_cudnn_rnn":
             kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(sizes[3], 1)
         else:
-            operands = [(size, dtype) for size, dtype in zip(sizes, dtypes) if dtype]
+            operands = [(size, dtype) for size, dtype in zip(sizes, dtypes) if dtype and dtype != "int8"]
             if operands and not MOVES_DATA.match(operator):
                 self.other[max(operands)[1]] += max(operands)[0]
             return False
@@ -87,6 +90,10 @@ def dispatched_work(events: list[Event], skip_inductor: bool) -> Work:
         if "::" not in event.name.split(" ")[0] or (inner and inner.start < event.end):
             if skip_inductor and event.name.startswith(IN_INDUCTOR):
                 counted_until = event.end
+        elif QUANTIZED.match(event.name):
+            shape = event.shapes[0]
+            work.matmul["int8"] += math.prod(shape) * shape[1 if "conv" in event.name else -1]
+            counted_until = event.end
         elif work.count(event.name.rpartition("::")[2], event.shapes, event.dtypes, event.constants):
             counted_until = event.end
     return work
@@ -111,7 +118,7 @@ def graph_work(graph: torch.fx.GraphModule) -> Work:
     for node in graph.graph.nodes:
         value = node.meta.get("val")
         at_the_edge = node.op == "placeholder" or any(user.op == "output" for user in node.users)
-        if at_the_edge and isinstance(value, torch.Tensor) and value.dtype in DTYPES:
+        if at_the_edge and isinstance(value, torch.Tensor) and DTYPES.get(value.dtype, "int8") != "int8":
             work.other[DTYPES[value.dtype]] += math.prod(map(static_size, value.shape))
     return work
 

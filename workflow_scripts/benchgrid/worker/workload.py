@@ -4,57 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from benchgrid.core.errors import choose
 from benchgrid.core.precisions import Precision
 from benchgrid.core.spec import Spec
+from benchgrid.worker.built import Built
 from benchgrid.worker.devices import Device
-from benchgrid.worker.libraries import Built
-from benchgrid.worker.models import resolve
+from benchgrid.worker.loading import resolve
+from benchgrid.worker.losses import as_loss
+from benchgrid.worker.placing import cast_module, layers_matching, move_keeping_ties, run_in_fp32
 from benchgrid.worker.trees import map_tensors, tensors_in
 
 
-def widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+class Batch(NamedTuple):
+    inputs: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    labels: Any
 
 
-def loss_of(output: Any, labels: torch.Tensor | None) -> torch.Tensor:
-    own = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-    if isinstance(own, torch.Tensor):
-        return own.mean()
-    tensors = [tensor for tensor in tensors_in(output) if tensor.requires_grad]
-    if not tensors:
-        raise ValueError("no output depends on a trainable weight, so this model cannot train")
-    if labels is not None:
-        return torch.nn.functional.cross_entropy(widened(tensors[0]), labels)
-    if len(tensors) == 1 and tensors[0].dim() == 0:
-        return tensors[0]
-    # Needs no target, has bounded gradients, and unlike a mean is not constant after a norm layer.
-    return functools.reduce(torch.add, [widened(tensor).square().log1p().mean() for tensor in tensors])
-
-
-def move_keeping_ties(module: torch.nn.Module, device: torch.device) -> None:
-    """Moving to XLA makes new parameters, which unties shared weights and so changes the model."""
-    places: dict[int, list[tuple[torch.nn.Module, str]]] = {}
-    for layer in module.modules():
-        for name, parameter in layer.named_parameters(recurse=False, remove_duplicate=False):
-            places.setdefault(id(parameter), []).append((layer, name))
-    module.to(device)
-    for first, *others in places.values():
-        for layer, name in others:
-            setattr(layer, name, getattr(*first))
+def batch_of(inputs: Any, labels: Any) -> Batch:
+    if isinstance(inputs, dict):
+        return Batch(inputs, (), inputs, labels)
+    return Batch(inputs, inputs if isinstance(inputs, tuple) else (inputs,), {}, labels)
 
 
 class Workload:
     def __init__(self, spec: Spec, built: Built, precision: Precision, device: Device) -> None:
         self.device, self.training = device, spec.cell.mode == "train"
-        self.module = built.module
-        self.forward: Callable[..., Any] = built.module
         self._dtype = precision.dtype and getattr(torch, precision.dtype)
         self._channels_last = spec.variant.channels_last
         self._autocast: Callable[[], Any] = contextlib.nullcontext
@@ -62,11 +45,12 @@ class Workload:
             self._autocast = functools.partial(
                 torch.autocast, device.handle.type, getattr(torch, precision.autocast)
             )
-        self.module._apply(self._cast)
-        move_keeping_ties(self.module, device.handle)
-        self.args, self.kwargs, self.labels = self.place(built)
+        self.module = self._prepare(built.module, spec, precision)
+        self.forward: Callable[..., Any] = self.module
+        self.batches = self.place(built)
+        self._own_step, self._loss = built.step, as_loss(built.loss)
         self.optimizer = self._make_optimizer(spec.model) if self.training else None
-        torch.set_grad_enabled(self.training)
+        torch.set_grad_enabled(self.training or built.needs_grad)
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._dtype and tensor.is_floating_point():
@@ -75,15 +59,28 @@ class Workload:
             tensor = tensor.to(memory_format=torch.channels_last)
         return tensor
 
-    def place(self, built: Built) -> tuple[tuple[Any, ...], dict[str, Any], torch.Tensor | None]:
-        inputs, labels = map_tensors(
-            lambda tensor: self._cast(tensor.detach()).to(self.device.handle), (built.inputs, built.labels)
-        )
-        if isinstance(inputs, dict):
-            return (), inputs, labels
-        return (inputs if isinstance(inputs, tuple) else (inputs,)), {}, labels
+    def _place(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._cast(tensor.detach()).to(self.device.handle)
 
-    def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer:
+    def _prepare(self, module: torch.nn.Module, spec: Spec, precision: Precision) -> torch.nn.Module:
+        kept = layers_matching(module, spec.model.get("keep_fp32", []))
+        narrow = precision.autocast or self._dtype in (torch.bfloat16, torch.float16)
+        cast_module(module, self._cast, kept if narrow else [])
+        for layer in kept if narrow else []:
+            run_in_fp32(layer, self._dtype, self.device.handle.type)
+        if precision.transform:
+            transformed = resolve(precision.transform, spec.directory)(module)
+            module = module if transformed is None else transformed
+        move_keeping_ties(module, self.device.handle)
+        return module
+
+    def place(self, built: Built) -> list[Batch]:
+        inputs, labels = map_tensors(self._place, (built.inputs, built.labels))
+        if not isinstance(inputs, list):
+            return [batch_of(inputs, labels)]
+        return list(map(batch_of, inputs, labels if isinstance(labels, list) else itertools.repeat(labels)))
+
+    def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer | None:
         options = dict(entry["optimizer"])
         name = options.pop("name")
         if self.device.handle.type == "cpu":
@@ -96,30 +93,63 @@ class Workload:
         )
         return make([weight for weight in self.module.parameters() if weight.requires_grad], **options)
 
+    def compile(self, compiled: Callable[[Any], Any]) -> None:
+        if self._own_step:
+            # In place, so that a method such as generate() reaches it.
+            self.module.forward = compiled(self.module.forward)
+        else:
+            self.forward = compiled(self.module)
+
     @property
     def inputs(self) -> list[torch.Tensor]:
-        return tensors_in((self.args, self.kwargs, self.labels))
+        return tensors_in([(batch.args, batch.kwargs, batch.labels) for batch in self.batches])
 
-    def step(self) -> Any:
+    def _output(self, batch: Batch) -> Any:
+        if self._own_step:
+            return self._own_step(self.module, batch.inputs)
+        return self.forward(*batch.args, **batch.kwargs)
+
+    def run(self, batch: Batch) -> Any:
         """Returns once the device has finished. The result must outlive the wait, or XLA skips it."""
-        self.device.begin_step()
         if self.optimizer is None:
             with self._autocast():
-                result = self.forward(*self.args, **self.kwargs)
+                result = self._output(batch)
         else:
             self.optimizer.zero_grad(set_to_none=True)
             with self._autocast():
-                result = loss_of(self.forward(*self.args, **self.kwargs), self.labels)
+                result = self._loss(self._output(batch), batch.inputs, batch.labels)
             result.backward()
             self.optimizer.step()
             result = result.detach()
         self.device.finish_step()
         return result
 
+    def step(self) -> Any:
+        """Runs each batch once."""
+        self.device.begin_step()
+        if len(self.batches) == 1:
+            return self.run(self.batches[0])
+        return list(map(self.run, self.batches))
+
+    def one_by_one(self) -> Iterator[None]:
+        """Endless steps, with a stop after each batch."""
+        while True:
+            self.device.begin_step()
+            for batch in self.batches:
+                self.run(batch)
+                yield
+
+    def gradient_of(self, weight: torch.Tensor) -> torch.Tensor | None:
+        return weight.grad
+
     def _changeable(self) -> dict[str, torch.Tensor]:
         weights = self.module.named_parameters() if self.training else []
         inputs = ((f"input {index}", tensor) for index, tensor in enumerate(self.inputs))
         return dict([*weights, *self.module.named_buffers(), *inputs])
+
+    def _forget_training(self) -> None:
+        if self.optimizer:
+            self.optimizer.state.clear()
 
     def save_state(self, path: Path) -> None:
         """On disk, where it adds nothing to the cell's peak memory."""
@@ -128,7 +158,7 @@ class Workload:
 
     def restore_state(self, path: Path) -> None:
         """In place, so that the compiled code that was timed runs again. A cache that grew is left alone."""
-        state = torch.load(path, weights_only=False)
+        state = torch.load(str(path), weights_only=False, mmap=True)
         with torch.no_grad():
             for name, tensor in self._changeable().items():
                 saved = state.get(name)
@@ -136,6 +166,5 @@ class Workload:
                     continue
                 if 0 not in tensor.stride() and not torch.equal(tensor.cpu(), saved):
                     tensor.copy_(saved)
-        if self.optimizer:
-            self.optimizer.state.clear()
+        self._forget_training()
         self.device.finish_step()

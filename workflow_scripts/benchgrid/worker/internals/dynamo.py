@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import logging
 import re
 from collections.abc import Callable
@@ -92,7 +93,15 @@ class BreakLog(logging.Handler):
             if entry.user_stack:
                 frame = entry.user_stack[-1]
                 found.setdefault((frame.filename, frame.lineno), entry.reason.splitlines()[0])
-        return [{"file": file, "line": line, "reason": one_line(why)} for (file, line), why in found.items()]
+        return [
+            {
+                "file": file,
+                "line": line,
+                "reason": one_line(why),
+                "code": one_line(linecache.getline(file, line)),
+            }
+            for (file, line), why in found.items()
+        ]
 
 
 @optional

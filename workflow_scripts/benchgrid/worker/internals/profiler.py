@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from benchgrid.worker.internals import optional
 
 DTYPES = {"float": "fp32", "double": "fp64", "c10::BFloat16": "bf16", "c10::Half": "fp16"}
+DTYPES |= {"signed char": "int8", "c10::Float8_e4m3fn": "fp8", "c10::Float8_e5m2": "fp8"}
 
 
 class Event(NamedTuple):
@@ -16,6 +18,24 @@ class Event(NamedTuple):
     shapes: list[Any]
     dtypes: list[str | None]
     constants: list[Any]
+
+
+def most_time(events: list[Event], most: int = 8) -> list[dict[str, Any]]:
+    """The operators with the most time of their own, without that of those that they call."""
+    own: Counter[str] = Counter()
+    running: list[Event] = []
+    for event in events:
+        while running and running[-1].end < event.end:
+            running.pop()
+        own[event.name] += event.end - event.start
+        if running:
+            own[running[-1].name] -= event.end - event.start
+        running.append(event)
+    calls = Counter(event.name for event in events)
+    return [
+        {"name": name[:80], "calls_per_step": calls[name], "ms_per_step": max(ns, 0) / 1e6}
+        for name, ns in own.most_common(most)
+    ]
 
 
 @optional

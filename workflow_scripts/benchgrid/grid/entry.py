@@ -1,0 +1,125 @@
+"""One model of a suite file. docs/suites.md describes its keys."""
+
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BeforeValidator,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from benchgrid.core.cell import MODES
+from benchgrid.core.devices import DEVICES
+from benchgrid.core.errors import choose
+from benchgrid.core.precisions import PRECISION_ALIASES, PRECISIONS
+from benchgrid.grid.schema import Listed, Strict, Text, Variables, defined, one_of
+
+LIBRARIES = ("torchvision", "timm", "transformers")
+SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench")
+# The worker is told these only where they are set, so that they leave other models' fingerprints alone.
+OPTIONS = ("pretrained", "architecture", "revision", "trust_remote_code", "step", "keep_fp32", "grad_in_eval")
+SCOPED = ("input_shape", "sequence_length", "new_tokens", "batch_size", "default_precision")
+# Below so many millions of parameters.
+TIERS = {"small": 30, "medium": 200, "large": 1000, "huge": float("inf")}
+
+
+def as_scoped(value: Any, info: ValidationInfo) -> dict[str, Any]:
+    devices = [*DEVICES, *defined(info, "device")]
+    scopes = [f"{device}.{mode}" for device in devices for mode in MODES] + [*devices, *MODES, "default"]
+    scoped = value if isinstance(value, dict) else {"default": value}
+    return {choose(scope, scopes, "device or mode"): each for scope, each in scoped.items()}
+
+
+Value = TypeVar("Value")
+Scoped = Annotated[dict[str, Value], BeforeValidator(as_scoped)]
+
+
+def in_scope(scoped: dict[str, Any], device: str, mode: str, fallback: Any = None) -> Any:
+    return next((scoped[s] for s in (f"{device}.{mode}", device, mode, "default") if s in scoped), fallback)
+
+
+class Entry(Strict):
+    factory: Text | None = None
+    torchvision: Text | None = None
+    timm: Text | None = None
+    transformers: Text | None = None
+    huggingface: Text | None = None
+    torchbench: Text | None = None
+    args: dict[str, Any] = {}
+    pretrained: bool = False
+    architecture: Text | None = None
+    revision: Text | None = None
+    trust_remote_code: bool = False
+    input_shape: Scoped[list[PositiveInt]] = {}
+    sequence_length: Scoped[PositiveInt] = {}
+    new_tokens: Scoped[PositiveInt] = {}
+    batch_size: Scoped[PositiveInt] = {}
+    fixed_batch_size: bool = False
+    default_precision: Scoped[Annotated[str, one_of(PRECISIONS, "precision", PRECISION_ALIASES)]] = {}
+    keep_fp32: Listed[str] = []
+    step: Text | None = None
+    loss: Text | None = None
+    optimizer: dict[str, Any] = {"name": "SGD", "lr": 0.01}
+    grad_in_eval: bool = False
+    tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
+    env: Variables = {}
+    files: Listed[str] = []
+    parameters: PositiveFloat | None = None
+    """In millions."""
+    tags: Listed[str] = []
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def named_optimizer(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not isinstance(value.get("name"), str):
+            raise ValueError("name the optimizer, as in {name: Adam, lr: 0.001}.")
+        return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("tolerance")
+    @classmethod
+    def tolerance_by_precision(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, dict):
+            names = [*PRECISIONS, *defined(info, "precision")]
+            return {choose(name, names, "precision", PRECISION_ALIASES): v for name, v in value.items()}
+        return value
+
+    @field_validator("parameters")
+    @classmethod
+    def in_millions(cls, value: float) -> float:
+        if value >= 5e6:
+            raise ValueError(f"this is in millions. Write {value / 1e6:g}.")
+        return value
+
+    @model_validator(mode="after")
+    def one_source(self) -> Self:
+        if sum(bool(getattr(self, source)) for source in SOURCES) != 1:
+            sources = ", ".join(SOURCES[:-1])
+            raise ValueError(f"give exactly one of {sources}, as in `factory: models.py:ranker`.")
+        if self.transformers and (self.pretrained or not self.transformers.isidentifier()):
+            raise ValueError(
+                "`transformers` names a class. For an id or a folder, write `huggingface: NAME`."
+            )
+        if self.parameters:
+            self.tags = [*self.tags, next(tier for tier, most in TIERS.items() if self.parameters < most)]
+        return self
+
+    def for_cell(self, device: str, mode: str, precision: str) -> dict[str, Any]:
+        """What the worker needs of the entry."""
+        optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS)}
+        optional |= {
+            "new_tokens": in_scope(self.new_tokens, device, mode),
+            "loss": mode == "train" and self.loss,
+        }
+        tolerance = self.tolerance.get(precision) if isinstance(self.tolerance, dict) else self.tolerance
+        return {
+            **{key: value for key, value in optional.items() if value},
+            "args": self.args,
+            "input_shape": in_scope(self.input_shape, device, mode),
+            "sequence_length": in_scope(self.sequence_length, device, mode),
+            "optimizer": self.optimizer if mode == "train" else None,
+            "tolerance": tolerance,
+        }

@@ -1,0 +1,74 @@
+"""`benchgrid init`: the files that lead from an empty folder to a first report."""
+
+import json
+import re
+from pathlib import Path
+
+from benchgrid.core.errors import UsageError, suggest
+from benchgrid.core.files import write_atomically
+from benchgrid.core.packaged import WORKFLOW
+
+LOCAL_CONFIG = "benchgrid.yaml"
+CONFIG = """\
+# `benchgrid run` reads this file. Any key can be overridden, as in: benchgrid run --config modes=train
+suite: suite.yaml
+backends: [eager, inductor] # also lazy, openxla, or any that torch.compile knows
+precisions: [fp32] # also bf16, fp16, amp, tf32, int8
+modes: [eval] # also train
+"""
+SUITE = """\
+name: mine
+models:
+  {name}: {{{source}, batch_size: {batch_size}}}
+  # resnet50: {{torchvision: resnet50, batch_size: 4}}
+  # distilgpt2: {{huggingface: distilbert/distilgpt2, pretrained: true, new_tokens: 32}}
+"""
+MODELS = '''\
+import torch
+
+
+def my_model(batch_size):
+    """Put your own model here. Return it with its inputs: a tensor, a tuple, or a dict."""
+    model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 10))
+    return model, torch.randn(batch_size, 256)
+'''
+
+
+def source_of(model: str) -> tuple[str, str]:
+    """The entry's key and its value."""
+    library, _, name = model.partition(":")
+    if library in ("torchvision", "timm", "transformers", "huggingface") and name:
+        return library, name
+    if name:
+        return "factory", model
+    if model.endswith(".py"):
+        raise UsageError(f"name the function that builds the model too, as in {model}:my_model.")
+    return "huggingface", model
+
+
+def copy_profile(name: str, folder: Path) -> list[str]:
+    shipped = sorted(path.name for path in (WORKFLOW / "profiles").glob("slurm-*"))
+    if name not in shipped:
+        raise UsageError(f"--profile: unknown profile '{name}'. {suggest(name, shipped)}")
+    relative = f"profiles/{name}/config.yaml"
+    if (folder / relative).exists():
+        raise UsageError(f"{relative} is already here, so nothing was written. Edit it, or move it away.")
+    write_atomically(folder / relative, (WORKFLOW / relative).read_bytes())
+    return [relative]
+
+
+def write_starter(model: str | None, folder: Path) -> list[str]:
+    key, value = source_of(model or "models.py:my_model")
+    name = re.split(r"[:/]", value.rstrip("/"))[-1]
+    source = f"{key}: {json.dumps(value, ensure_ascii=False)}"
+    batch_size = 8 if key == "factory" else 1
+    suite = SUITE.format(name=json.dumps(name, ensure_ascii=False), source=source, batch_size=batch_size)
+    files = {LOCAL_CONFIG: CONFIG, "suite.yaml": suite, **({} if model else {"models.py": MODELS})}
+    if taken := [name for name in files if (folder / name).exists()]:
+        fix = "Move it away, or use another folder."
+        if taken == ["models.py"]:
+            fix = "To benchmark a model of it, name its function: benchgrid init models.py:my_model"
+        raise UsageError(f"{taken[0]} is already here, so nothing was written. {fix}")
+    for name, text in files.items():
+        write_atomically(folder / name, text)
+    return list(files)

@@ -1,0 +1,48 @@
+"""Imports a user's code by the name that their config or suite gives it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+
+@functools.cache
+def import_file(path: Path) -> Any:
+    sys.path.insert(0, str(path.parent))  # it may import its neighbours
+    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "benchgrid_models"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # From source: cached bytecode misses an edit that keeps the file's size and second.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def import_source(source: str, folder: str | None = None) -> Any:
+    """The module named by `file.py` or `package.module`."""
+    if folder and folder not in sys.path:
+        sys.path.insert(0, folder)
+    if source.endswith(".py"):
+        return import_file(Path(folder or "", Path(source).expanduser()).absolute())
+    return importlib.import_module(source)
+
+
+def resolve(target: str, folder: str | None = None) -> Any:
+    """The object named by `file.py:name` or `package.module:name`."""
+    source, _, name = target.rpartition(":")
+    return functools.reduce(getattr, name.split("."), import_source(source, folder))
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    if not inspect.isroutine(function) and hasattr(function, "forward"):
+        function = function.forward
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}

@@ -1,0 +1,62 @@
+"""Puts a module at its precision and on its device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+
+from benchgrid.core.errors import suggest
+from benchgrid.worker.trees import map_tensors
+
+
+def move_keeping_ties(module: torch.nn.Module, device: torch.device) -> None:
+    """Moving to XLA makes new parameters, which unties shared weights and so changes the model."""
+    places: dict[int, list[tuple[torch.nn.Module, str]]] = {}
+    for layer in module.modules():
+        for name, parameter in layer.named_parameters(recurse=False, remove_duplicate=False):
+            places.setdefault(id(parameter), []).append((layer, name))
+    module.to(device)
+    for first, *others in places.values():
+        for layer, name in others:
+            setattr(layer, name, getattr(*first))
+
+
+def layers_matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.nn.Module]:
+    """By name, as in `named_modules`, or by class. Of nested matches, only the outer one."""
+    named = {name: (name, type(layer).__name__) for name, layer in module.named_modules() if name}
+    chosen: set[str] = set()
+    for pattern in patterns:
+        found = {name for name, words in named.items() if any(fnmatchcase(word, pattern) for word in words)}
+        if not found:
+            hint = suggest(pattern, [word for words in named.values() for word in words])
+            raise ValueError(f"keep_fp32: no module's name or class matches '{pattern}'. {hint}")
+        chosen |= found
+    outer = [name for name in chosen if not any(name.startswith(f"{other}.") for other in chosen)]
+    return [module.get_submodule(name) for name in sorted(outer)]
+
+
+def floats_as(dtype: torch.dtype, value: Any) -> Any:
+    return map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, value)
+
+
+def run_in_fp32(layer: torch.nn.Module, outside: torch.dtype, device_type: str) -> None:
+    forward = layer.forward
+
+    @functools.wraps(forward)
+    def in_fp32(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(device_type, enabled=False):
+            output = forward(*floats_as(torch.float32, args), **floats_as(torch.float32, kwargs))
+        return floats_as(outside, output)
+
+    layer.forward = in_fp32
+
+
+def cast_module(
+    module: torch.nn.Module, cast: Callable[[torch.Tensor], torch.Tensor], kept: list[torch.nn.Module]
+) -> None:
+    spared = {id(tensor) for layer in kept for tensor in (*layer.parameters(), *layer.buffers())}
+    module._apply(lambda tensor: floats_as(torch.float32, tensor) if id(tensor) in spared else cast(tensor))
