@@ -7,7 +7,7 @@ from snakemake.utils import min_version
 min_version("9.27")
 sys.path.insert(0, str(workflow.current_basedir.join("workflow_scripts")))
 
-from benchgrid.workflow import Workflow
+from benchgrid.workflow import SHOWN, Workflow, caption_of
 
 
 configfile: str(workflow.current_basedir.join("config.yaml"))
@@ -22,9 +22,9 @@ include: "rules/conclude.smk"
 
 # Stamps are new in every call, so a target always runs, and a handler always sets the exit status.
 rule all:
-    default_target: True
+    default_target: not sweep.in_module
     input:
-        sweep.stamps("plot"),
+        sweep.everything,
 
 
 # List the grid, and run no model.

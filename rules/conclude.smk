@@ -47,3 +47,35 @@ rule plot_results:
         job=sweep.job_command,
     shell:
         "exec {params.job:q} plot {output:q} 2> {log:q}"
+
+
+# In a module no handler sets the exit status, so this job fails in its place.
+rule pass_gate:
+    input:
+        rules.plot_results.output,
+    output:
+        touch(sweep.pattern("verdict.done")),
+    log:
+        sweep.pattern("verdict.log"),
+    localrule: True
+    conda:
+        sweep.active_env
+    params:
+        job=sweep.job_command,
+    shell:
+        "exec {params.job:q} verdict {output:q} 2> {log:q}"
+
+
+# For `snakemake --report`, which collects files that exist and runs nothing.
+rule caption_plot:
+    output:
+        report(SHOWN + "/{plot}.png", caption="caption.rst", category="Plots"),
+    log:
+        SHOWN + "/{plot}.log",
+    localrule: True
+    conda:
+        sweep.active_env
+    params:
+        caption=caption_of,
+    shell:
+        "false"

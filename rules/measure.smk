@@ -29,13 +29,15 @@ rule compute_reference:
     priority: sweep.priority
     conda:
         sweep.active_env
+    resources:
+        **sweep.resources("reference"),
     params:
         job=sweep.job_command,
     shell:
         "exec {params.job:q} reference {output:q} 2> {log:q}"
 
 
-# One process for one cell. The cell's failure is the job's.
+# One process for each of its cells, usually one. A cell's failure is the job's.
 rule measure_cell:
     input:
         sweep.prerequisites,
@@ -46,6 +48,8 @@ rule measure_cell:
     priority: sweep.priority
     conda:
         sweep.active_env
+    resources:
+        **sweep.resources("cell"),
     params:
         job=sweep.job_command,
     shell:
@@ -63,6 +67,8 @@ rule compare_pair:
     priority: sweep.priority
     conda:
         sweep.active_env
+    resources:
+        **sweep.resources("pair"),
     params:
         job=sweep.job_command,
     shell:
@@ -80,6 +86,8 @@ rule recheck_cell:
     priority: sweep.priority
     conda:
         sweep.active_env
+    resources:
+        **sweep.resources("recheck"),
     params:
         job=sweep.job_command,
     shell:

@@ -23,12 +23,14 @@ FEED = "finished"
 def measure(task: dict[str, Any], feed: Path) -> bool:
     from benchgrid.launch.cell import measure_cell
 
-    slot = Slot(Path(task["root"]), Spec.from_json(task["specs"][0]), task["replicate"])
-    record = measure_cell(slot, task["settings"])
-    samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
-    detail = f"{statistics.median(samples):.4g} ms" if samples else ""
-    announce(feed, task["label"], record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
-    return record["status"] in FINISHED
+    statuses = []
+    for spec, replicate, label in zip(task["specs"], task["replicates"], task["labels"], strict=True):
+        record = measure_cell(Slot(Path(task["root"]), Spec.from_json(spec), replicate), task["settings"])
+        samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
+        detail = f"{statistics.median(samples):.4g} ms" if samples else ""
+        announce(feed, label, record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
+        statuses.append(record["status"])
+    return set(statuses) <= set(FINISHED)
 
 
 def compare(task: dict[str, Any], feed: Path) -> bool:
@@ -59,21 +61,25 @@ def conclude(stage: str, run: Run) -> None:
     from benchgrid.analysis.results import collect
     from benchgrid.baselines.locate import to_read
 
+    results = collect(run)
     if stage == "aggregate":
-        conclude.aggregate(run, collect(run))
-    elif stage == "diff":
-        conclude.write_diff(run, conclude.judge_run(run, collect(run), to_read(run.plan.settings)))
+        conclude.aggregate(run, results)
+        return
+    diff = conclude.judge_run(run, results, to_read(run.plan.settings))
+    if stage == "diff":
+        conclude.write_diff(run, diff)
+    elif stage == "plot":
+        conclude.present(run, diff)
     else:
-        conclude.plot(run)
+        print(*conclude.closing_lines(run, diff), sep="\n")
+        sys.exit(int(diff.fails))
 
 
 def main(kind: str, stamp: Path) -> bool:
     task = json.loads(stamp.with_suffix(".json").read_bytes())
     feed = stamp.parent.parent / FEED
-    if kind == "cell":
-        return measure(task, feed)
-    if kind == "pair":
-        return compare(task, feed)
+    if kind in ("cell", "pair"):
+        return (measure if kind == "cell" else compare)(task, feed) or task["in_module"]
     if kind == "recheck":
         recheck(task, feed)
     elif kind == "reference":

@@ -19,6 +19,9 @@ from benchgrid.core.text import slug
 from benchgrid.grid.envs import Env
 from benchgrid.launch.build_env import is_built
 
+# A cell that needs more has a submission to itself.
+LARGE_MB = 12_000
+
 
 @dataclass
 class Job:
@@ -28,6 +31,15 @@ class Job:
     label: str = ""
     position: int = 0
     """Earlier ones start first."""
+    memory_mb: int | None = None
+    processes: int = 1
+    """How many it may run, one after the other."""
+    on_cpu: bool = False
+    """Whatever the sweep's device."""
+
+    @property
+    def labels(self) -> list[str]:
+        return self.task.get("labels", [self.label])
 
 
 @dataclass
@@ -37,6 +49,8 @@ class Jobs:
     reused: int = 0
     expected: int = 0
     damaged: list[str] = field(default_factory=list)
+    too_little_mb: dict[str, int] = field(default_factory=dict)
+    """By model: the memory with which a cluster's job was killed."""
 
     @property
     def cells(self) -> dict[str, Job]:
@@ -57,6 +71,8 @@ def is_failure(record: Record, slot: Slot) -> bool:
 
 def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: dict[str, Any]) -> bool:
     expected = (baseline.expects(slot.spec.cell) if baseline else None) or {}
+    if record.get("lost"):
+        return False
     if record["status"] in FINISHED:
         return expected.get("accuracy") == record["accuracy"]["verdict"]
     limit = {"timeout": "timeout", "oom": "memory_limit_mb"}.get(record["status"])
@@ -65,7 +81,9 @@ def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings:
     )
 
 
-def pending_slots(run: Run, baseline: Baseline | None, everything: bool, jobs: Jobs) -> list[Slot]:
+def pending_slots(
+    run: Run, baseline: Baseline | None, everything: bool, jobs: Jobs, only_passing: bool = False
+) -> list[Slot]:
     pending = []
     for slot in (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec)):
         try:
@@ -77,8 +95,11 @@ def pending_slots(run: Run, baseline: Baseline | None, everything: bool, jobs: J
             jobs.reused += 1
         elif record and is_expected(record, slot, baseline, run.plan.settings):
             jobs.expected += 1
-        else:
+        elif not only_passing or (record and record.get("passing")):
             pending.append(slot)
+            if record and (asked := record.get("too_little_mb")):
+                model = slot.spec.cell.model
+                jobs.too_little_mb[model] = max(asked, jobs.too_little_mb.get(model, 0))
     if len(run.plan.replicates) > 1:
         # Spread through the sweep, a cell's replicates see the host's slow drifts as all others do.
         random.Random(0).shuffle(pending)
@@ -100,11 +121,24 @@ class Scheduler:
             name: [*parts] for name, parts in wanted.items() if parts_to_compute(run.root / name, [*parts])
         }
 
-    def add(self, name: str, task: dict[str, Any], after: list[str], label: str = "") -> str:
-        self.jobs.by_name.setdefault(
-            name, Job({**self.common, **task, "label": label}, after, label, len(self.jobs.by_name))
-        )
+    def add(self, name: str, task: dict[str, Any], after: list[str], label: str = "", **needs: Any) -> str:
+        if name not in self.jobs.by_name:
+            task = {**self.common, **task, "label": label, "after": after}
+            self.jobs.by_name[name] = Job(task, after, label, len(self.jobs.by_name), **needs)
         return name
+
+    def memory_for(self, spec: Spec) -> int:
+        return max(spec.memory_mb or 0, 2 * self.jobs.too_little_mb.get(spec.cell.model, 0))
+
+    def reference(self, spec: Spec, after: list[str]) -> str:
+        name = f"reference/{slug(spec.cell.model)}-{spec.reference.rpartition('/')[2]}"
+        if name in self.jobs.by_name:
+            return name
+        task = {"spec": spec.to_json(), "precisions": self.lacking[spec.reference]}
+        in_fp64 = 2 * self.memory_for(spec) or None
+        return self.add(
+            name, task, after, memory_mb=in_fp64, processes=2, on_cpu=spec.reference_device == "cpu"
+        )
 
     def prerequisites(self, spec: Spec) -> list[str]:
         env, after = self.envs[spec.cell.env], []
@@ -112,28 +146,47 @@ class Scheduler:
             task = {"python": env.python, "requirements": str(env.requirements)}
             after.append(self.add(f"env/{slug(spec.cell.env)}", task, [], spec.cell.env))
         if spec.reference in self.lacking:
-            name = f"reference/{slug(spec.cell.model)}-{spec.reference.rpartition('/')[2]}"
-            after.append(
-                self.add(name, {"spec": spec.to_json(), "precisions": self.lacking[spec.reference]}, after[:])
-            )
+            after.append(self.reference(spec, after[:]))
         return after
 
     def measuring(
         self, kind: str, specs: list[Spec], label: str, after: Sequence[str] = (), **task: Any
     ) -> str:
-        needs = [name for spec in specs for name in self.prerequisites(spec)]
-        cell = specs[-1].cell
+        needs = dict.fromkeys(name for spec in specs for name in self.prerequisites(spec))
+        cell, replicates = specs[-1].cell, len(self.run.plan.replicates)
         name = f"{kind}/{len(self.jobs.by_name)}-{slug(cell.model)}-{slug(cell.backend)}-{cell.precision}"
-        return self.add(name, {"specs": [spec.to_json() for spec in specs], **task}, [*needs, *after], label)
+        return self.add(
+            name,
+            {"specs": [spec.to_json() for spec in specs], **task},
+            [*needs, *after],
+            label,
+            memory_mb=(sum if kind == "pair" else max)(map(self.memory_for, specs)) or None,
+            processes={"cell": len(specs), "pair": 2 * max(replicates, 2), "recheck": replicates}[kind],
+        )
 
 
-def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs) -> list[Pair]:
+def bundles(slots: list[Slot], size: int) -> Iterator[list[Slot]]:
+    """A bundle holds one model's cells, which so also get the same hardware."""
+    waiting: dict[tuple[str, int], list[Slot]] = {}
+    for slot in slots:
+        key = slot.spec.cell.model, slot.replicate
+        waiting.setdefault(key, []).append(slot)
+        if len(waiting[key]) == size or (slot.spec.memory_mb or 0) > LARGE_MB:
+            yield waiting.pop(key)
+    yield from waiting.values()
+
+
+def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs, only_pending: bool = False) -> list[Pair]:
     """Timed together, so if one side must run again, both do."""
     if run.plan.settings["measure"] != "time":
         return []
     cells = {slot.spec.cell for slot in pending}
     pairs = [Pair(a.spec, b.spec) for a, b in run.plan.pairs if a.spec and b.spec]
-    pairs = [p for p in pairs if {p.a.cell, p.b.cell} & cells or not p.read(run.root, run.plan.settings)]
+    pairs = [
+        p
+        for p in pairs
+        if {p.a.cell, p.b.cell} & cells or not (only_pending or p.read(run.root, run.plan.settings))
+    ]
     paired = {spec.cell for pair in pairs for spec in (pair.a, pair.b)}
     again = len(paired) * len(run.plan.replicates) - sum(slot.spec.cell in paired for slot in pending)
     jobs.reused = max(jobs.reused - again, 0)
@@ -159,23 +212,30 @@ def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dic
 
 
 def needed_jobs(
-    run: Run, envs: dict[str, Env], expectations: Expectations | None, retry: bool, everything: bool
+    run: Run,
+    envs: dict[str, Env],
+    expectations: Expectations | None,
+    retry: bool,
+    everything: bool,
+    cells_per_job: int = 1,
+    only_passing: bool = False,
 ) -> Jobs:
     jobs = Jobs()
     pending = pending_slots(
-        run, expectations.baseline if expectations and not retry else None, everything, jobs
+        run, expectations.baseline if expectations and not retry else None, everything, jobs, only_passing
     )
-    pairs = pending_pairs(run, pending, jobs)
+    pairs = pending_pairs(run, pending, jobs, only_passing)
     paired = [spec for pair in pairs for spec in (pair.a, pair.b)]
     paired_cells = {spec.cell for spec in paired}
     scheduler = Scheduler(run, envs, jobs, [slot.spec for slot in pending] + paired)
     measured_by: dict[Cell, list[str]] = defaultdict(list)
-    for slot in pending:
-        if slot.spec.cell not in paired_cells:
-            label = slot.spec.cell.label + (f" #{slot.replicate}" if len(run.plan.replicates) > 1 else "")
-            measured_by[slot.spec.cell].append(
-                scheduler.measuring("cell", [slot.spec], label, replicate=slot.replicate)
-            )
+    numbered = len(run.plan.replicates) > 1
+    for bundle in bundles([slot for slot in pending if slot.spec.cell not in paired_cells], cells_per_job):
+        labels = [slot.spec.cell.label + f" #{slot.replicate}" * numbered for slot in bundle]
+        specs, replicates = [slot.spec for slot in bundle], [slot.replicate for slot in bundle]
+        name = scheduler.measuring("cell", specs, labels[0], labels=labels, replicates=replicates)
+        for spec in specs:
+            measured_by[spec.cell].append(name)
     for pair in pairs:
         name = scheduler.measuring("pair", [pair.a, pair.b], pair.a.cell.label_shared_with(pair.b.cell))
         measured_by.update({pair.a.cell: [name], pair.b.cell: [name]})

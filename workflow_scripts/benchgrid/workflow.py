@@ -1,52 +1,47 @@
 """What the Snakefile and its rules call: one call of the workflow, from its config to its exit status."""
 
-import fcntl
 import json
-import logging
 import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from benchgrid import conclude
 from benchgrid.analysis.expectations import Expectations, load_expectations
+from benchgrid.analysis.history import damaged_points, keep_earlier, settle_previous
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
+from benchgrid.chatter import Chatter
+from benchgrid.cluster import Resource, Site
 from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
+from benchgrid.core.host import memory_mb
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import COSTS, FAILURES
+from benchgrid.core.run import lock_run
 from benchgrid.core.text import count, digest
 from benchgrid.job import FEED
 from benchgrid.jobs import Job, Jobs, needed_jobs
 from benchgrid.report import terminal
+from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.progress import Progress
 from benchgrid.report.wording import typed
+from benchgrid.submissions import Submissions
 
 WORK = Path(".snakemake/benchgrid")
+SHOWN = f"{WORK}/shown"
 STAGES = ("aggregate", "diff", "plot")
-JOB_EVENTS = {
-    "workflow_started",
-    "job_info",
-    "job_started",
-    "job_finished",
-    "job_error",
-    "progress",
-    "run_info",
-}
-CHATTER = (
-    *("Assuming unrestricted", "Building DAG", "Using shell", "Provided ", "Rules claiming", "Select jobs"),
-    *("Execute ", "Touching output", "Conda environments", "Singularity containers", "RuleException"),
-    *("Exiting because a job", "Shutting down", "At least one job", "Complete log", "Removing output"),
-)
+ATTEMPT = "BENCHGRID_ATTEMPT"
+NO_JOB = Job({})
 
 
 def say(*lines: str) -> None:
-    print(*lines, sep="\n", file=sys.stderr, flush=True)
+    if lines:
+        print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -65,37 +60,54 @@ def typed_command() -> list[str]:
     return [*launcher, "snakemake", *sys.argv[1:]]
 
 
+def wants_snakemakes_report() -> bool:
+    return any(word.partition("=")[0] == "--report" for word in sys.argv)
+
+
+def plots_to_show(root: Path) -> list[str]:
+    """Copies, because Snakemake would read braces in the run's path as wildcards."""
+    plots = [path for name in CAPTIONS if (path := root / "plots" / f"{name}.png").exists()]
+    if not plots:
+        raise UsageError(f"{root} has no plots yet. Run the same command without --report first.")
+    Path(SHOWN).mkdir(parents=True, exist_ok=True)
+    return [str(shutil.copy(path, SHOWN)) for path in plots]
+
+
+def caption_of(wildcards: Any) -> str:
+    return CAPTIONS[wildcards.plot]
+
+
 class Workflow:
     def __init__(self, snakemake: Any, config: Mapping[str, Any]) -> None:
-        self.snakemake, self.call = snakemake, "node"
+        self.snakemake, self.call, self.site = snakemake, "node", Site.of(snakemake)
+        # In another workflow, the command line and the handlers are that one's.
+        self.in_module = not snakemake.modifier.is_main_snakefile()
         # A cluster's job parses the Snakefile again, and needs only its task file.
         if not snakemake.is_main_process:
             return
         from benchgrid.grid.config import load_config
         from benchgrid.grid.plan import make_plan
 
+        files = list(map(Path, snakemake.overwrite_configfiles))
         with plain_errors():
-            self.config = load_config(config, list(map(Path, snakemake.overwrite_configfiles)), sys.argv)
-            self.planning = make_plan(self.config, typed_command())
+            self.config = load_config(config) if self.in_module else load_config(config, files, sys.argv)
+            self.site.settle(self.config)
+            self.planning = make_plan(
+                self.config, [] if self.in_module else typed_command(), self.site.is_cluster
+            )
             self.run = self.planning.run
             self.run_key = digest(str(self.run.root.resolve()))
+        self.attempt = int(os.environ.pop(ATTEMPT, 0))
         self.call = f"{self.run_key}-{uuid.uuid4().hex[:8]}"
-        logging.getLogger("snakemake.logging").addFilter(self._is_news)
-
-    def _is_news(self, record: logging.LogRecord) -> bool:
-        """Our line for each cell takes the place of Snakemake's blocks."""
-        output = self.snakemake.output_settings
-        if output.verbose or output.printshellcmds or self.snakemake.dryrun:
-            return True
-        return getattr(record, "event", None) not in JOB_EVENTS and not str(record.msg).lstrip().startswith(
-            CHATTER
-        )
+        self.folder = WORK / self.call
+        self.submissions = Submissions(self.folder)
+        self.chatter = Chatter(snakemake, self.submissions.notice, quiet=not self.in_module)
 
     # Snakemake knows its targets only after parsing, so all that depends on them is worked out on first use.
 
     @property
     def targets(self) -> set[str]:
-        return set(self.snakemake.dag_settings.targets) or {"all"}
+        return set(() if self.in_module else self.snakemake.dag_settings.targets) or {"all"}
 
     @cached_property
     def updating(self) -> Path | None:
@@ -111,30 +123,68 @@ class Workflow:
             )
         return load_expectations(location) if location else None
 
+    @property
+    def measures(self) -> bool:
+        return not self.targets <= {"plan", "report"}
+
+    @property
+    def executes(self) -> bool:
+        return self.snakemake.executor_plugin is not None and not self.snakemake.dryrun
+
+    def _take_over(self) -> None:
+        """From calls that were killed, whose jobs may still be at work."""
+        self._lock = lock_run(self.run.root)
+        for stale in WORK.glob(f"{self.run_key}-*"):
+            earlier = Submissions(stale)
+            if self.measures:
+                earlier.wait(say)
+            if not earlier.alive():
+                earlier.explain()
+                shutil.rmtree(stale, ignore_errors=True)
+
+    def _needed_jobs(self) -> Jobs:
+        config, first = self.config, not self.attempt
+        if self.snakemake.non_local_exec and config.device == "auto":
+            raise config.refuse("device", "the login node cannot tell. Set it, or use one of our profiles.")
+        if self.executes:
+            self._take_over()
+        fresh = config.fresh and first and self.measures
+        self.planning.notices += settle_previous(self.run, fresh, self.site.is_cluster)
+        self.planning.notices += damaged_points(config.history)
+        expectations = self._expectations()
+        gates_costs = config.is_given("gate") and set(config.gate) & set(COSTS)
+        if gates_costs and not (expectations and expectations.run):
+            self.planning.notices.append("Time and memory are gated only against a run: set baseline=FOLDER.")
+        if not self.measures:
+            return Jobs()
+        if fresh and self.executes:
+            keep_earlier(self.run)
+        everything = fresh or (first and self.snakemake.dag_settings.forceall)
+        envs, retry = self.planning.axes.envs, config.retry == "failed"
+        return needed_jobs(self.run, envs, expectations, retry, everything, config.cells_per_job, not first)
+
     @cached_property
     def jobs(self) -> Jobs:
-        jobs = Jobs()
         if not self.snakemake.is_main_process or self.snakemake.dag_settings is None:
-            return jobs
+            return Jobs()
         with plain_errors():
-            expectations = self._expectations()
-            if not self.targets <= {"plan", "report"}:
-                retry, forced = self.config.retry == "failed", self.snakemake.dag_settings.forceall
-                jobs = needed_jobs(self.run, self.planning.axes.envs, expectations, retry, forced)
-        if (
-            self.config.is_given("gate")
-            and set(self.config.gate) & set(COSTS)
-            and not (expectations and expectations.run)
-        ):
-            self.planning.notices.append("Time and memory are gated only against a run: set baseline=FOLDER.")
+            jobs = self._needed_jobs()
+        for job in jobs.by_name.values():
+            job.task |= {"resources": self.site.request(job, self.config), "in_module": self.in_module}
+        if self.snakemake.local_exec and self.snakemake.global_resources.get("mem_mb") is None:
+            self.snakemake.register_resource("mem_mb", memory_mb())  # large models then take turns
         notes = [*self.planning.notices, *jobs.notices()]
         say(self._opening(jobs), *(f"Note: {note}" for note in notes))
+        if self.in_module and self.executes:
+            self._start(jobs)
         return jobs
 
     def _opening(self, jobs: Jobs) -> str:
         plan = self.run.plan
         parts = {
-            "to measure": sum(name.startswith("cell/") for name in jobs.by_name),
+            "to measure": sum(
+                len(job.labels) for name, job in jobs.by_name.items() if name.startswith("cell/")
+            ),
             "to compare in pairs": 2 * sum(name.startswith("pair/") for name in jobs.by_name),
             "already measured": jobs.reused,
             "failed as expected (retry=failed runs them again)": jobs.expected,
@@ -153,12 +203,20 @@ class Workflow:
         """Of a rule's file. The call is a wildcard, so that a cluster's job is told it."""
         return f"{WORK}/{{call}}/{name}"
 
+    @property
+    def everything(self) -> list[str]:
+        """The inputs of the default target."""
+        if self.snakemake.is_main_process and not self.in_module and wants_snakemakes_report():
+            with plain_errors():
+                return plots_to_show(self.run.root)
+        return self.stamps("verdict" if self.in_module else "plot")
+
     def measurements(self, wildcards: Any) -> list[str]:
         return self.stamps(*self.jobs.by_name)
 
     def _job(self, wildcards: Any) -> Job:
         names = (f"{kind}/{wildcards.job}" for kind in ("cell", "pair", "recheck", "reference"))
-        return next((self.jobs.by_name[name] for name in names if name in self.jobs.by_name), Job({}))
+        return next((self.jobs.by_name[name] for name in names if name in self.jobs.by_name), NO_JOB)
 
     def prerequisites(self, wildcards: Any) -> list[str]:
         return self.stamps(*self._job(wildcards).after)
@@ -166,30 +224,32 @@ class Workflow:
     def priority(self, wildcards: Any) -> int:
         return len(self.jobs.by_name) - self._job(wildcards).position
 
+    def resources(self, kind: str) -> dict[str, Resource]:
+        def asked(name: str, wildcards: Any) -> int | str | None:
+            if self.snakemake.is_main_process:
+                return self._job(wildcards).task.get("resources", {}).get(name)
+            task = json.loads((WORK / wildcards.call / kind / f"{wildcards.job}.json").read_bytes())
+            return task["resources"].get(name)
+
+        return {name: partial(asked, name) for name in self.site.resource_names}
+
     # The next two are functions, because Snakemake would read braces in a plain path as wildcards.
 
     def job_command(self, wildcards: Any) -> list[str]:
         return [sys.executable, str(PACKAGE / "job.py")]
 
-    def active_env(self, wildcards: Any) -> str:
-        return sys.prefix
-
-    def _lock_run(self) -> None:
-        self.run.root.mkdir(parents=True, exist_ok=True)
-        self._lock = open(self.run.root / ".lock", "a")  # noqa: SIM115
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another sweep is writing to {self.run.root}. Wait, or set run=NAME.") from None
+    @property
+    def active_env(self) -> Callable[[Any], str] | None:
+        """None in a module: where Snakemake keeps metadata, it would ask conda about this env."""
+        return None if self.in_module else lambda wildcards: sys.prefix
 
     def start(self) -> None:
-        tasks = {name: job.task for name, job in self.jobs.by_name.items()}
-        tasks |= {stage: {"root": str(self.run.root)} for stage in STAGES}
-        self.folder = WORK / self.call
+        self._start(self.jobs)
+
+    def _start(self, jobs: Jobs) -> None:
+        tasks = {name: job.task for name, job in jobs.by_name.items()}
+        tasks |= {stage: {"root": str(self.run.root)} for stage in (*STAGES, "verdict")}
         with plain_errors():
-            self._lock_run()
-            for stale in WORK.glob(f"{self.run_key}-*"):
-                shutil.rmtree(stale, ignore_errors=True)
             if self.targets == {"plan"} and (self.run.root / "results.csv").exists():
                 self.run.write_plan_table()  # the stored plan still describes those results
             else:
@@ -198,24 +258,38 @@ class Workflow:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / f"{name}.json").write_text(json.dumps(task))
         references = sum(name.startswith("reference/") for name in tasks)
-        self.progress = Progress(
-            self.folder / FEED, [job.label for job in self.jobs.cells.values()], references
-        )
+        labels = [label for job in jobs.cells.values() for label in job.labels]
+        self.progress = Progress(self.folder / FEED, labels, references)
         self.progress.start()
+        if interval := getattr(self.snakemake.executor_settings, "init_seconds_before_status_checks", None):
+            self.submissions.requeue_preempted(interval)
 
     def _faults(self) -> list[str]:
         """What jobs said that could not even leave a record."""
         logs = (path for path in self.folder.glob("*/*.log") if path.stat().st_size)
-        return list(dict.fromkeys(f"benchgrid: {path.read_text(errors='replace').strip()}" for path in logs))
+        said = [path.read_text(errors="replace").strip() for path in logs]
+        said += [f"Slurm refused a job: {why} Correct the profile." for why in self.chatter.refusals]
+        return [f"benchgrid: {text}" for text in dict.fromkeys(said)]
+
+    def _try_again(self, cells: int) -> None:
+        """As a new call, because Snakemake's own retries cannot tell a lost node from a model's error."""
+        say(f"Submitting {count(cells, 'cell')} again after a passing fault.")
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if self.snakemake.overwrite_workdir:
+            os.chdir(os.environ.get("PWD", "."))
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, ATTEMPT: str(self.attempt + 1)})
 
     def finish(self) -> None:
         self.progress.end()
         with plain_errors():
+            if (passing := self.submissions.explain()) and self.attempt < self.config.retries:
+                self._try_again(passing)
+            say(*self._faults())
             if self.targets == {"plan"}:
                 lines, failed = list(terminal.plan_lines(self.run.plan, self.run.root)), False
             else:
                 lines, failed = self._conclude()
-            say(*self._faults(), *lines)
+            say(*lines)
             shutil.rmtree(self.folder, ignore_errors=True)
         sys.exit(int(failed))
 
@@ -230,8 +304,8 @@ class Workflow:
         diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
         if "diff" in undone or self.updating:
             conclude.write_diff(run, diff)
-        if "plot" in undone:
-            conclude.plot(run)
+        if "plot" in undone or self.updating:
+            conclude.present(run, diff)
         unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
         rerun = typed(run.plan, "update_baseline" if self.updating else None) if unfinished else ""
         return lines + conclude.closing_lines(run, diff, rerun), diff.fails

@@ -1,0 +1,13 @@
+# Each cell is a Slurm job on CPU cores. docs/cluster.md has the details.
+executor: slurm
+jobs: 50 # in the queue at once
+latency-wait: 60 # seconds for a shared file system to show a node's files
+slurm-requeue: true # after pre-emption or a lost node
+default-resources:
+  # Edit these two.
+  slurm_partition: cpu
+  # slurm_account: my_account
+
+  benchgrid_device: cpu
+  cpus_per_task: 2 # unless threads= is set
+  mem_mb: 8000 # at least; a large model asks for more

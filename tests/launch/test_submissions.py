@@ -1,0 +1,46 @@
+"""Verdicts that the tests' own Slurm cannot give: it has no cgroups, and limits time by the minute."""
+
+import json
+
+import pytest
+
+from benchgrid.cluster import Site
+from benchgrid.grid.config import load_config
+from benchgrid.jobs import needed_jobs
+from benchgrid.launch import slurm
+from benchgrid.submissions import Submissions
+
+SITE = Site({"benchgrid_device": "cpu", "mem_mb": "8000"})
+
+
+def jobs_of(planning, only_passing=False):
+    return needed_jobs(planning.run, planning.axes.envs, None, False, False, 1, only_passing).by_name
+
+
+@pytest.mark.parametrize(
+    ("state", "status", "reason", "next_mb"),
+    [
+        ("OUT_OF_MEMORY", "oom", "Slurm job 7 ran out of memory at 8000 MB", [16000]),
+        ("TIMEOUT", "timeout", "Slurm job 7 reached its time limit", []),
+        ("BOOT_FAIL", "crash", "Slurm job 7 got a node that did not boot", [8000]),
+        ("CANCELLED by 1000", "missing", "Slurm job 7 was cancelled before it began", []),
+    ],
+)
+def test_a_cell_keeps_slurms_cause_and_only_passing_faults_are_retried(
+    project, monkeypatch, state, status, reason, next_mb
+):
+    planning, config = project.suite("linear").planning(measure="counts"), load_config({})
+    ((name, job),) = jobs_of(planning).items()
+    call = project.folder / "call"
+    (call / "cell").mkdir(parents=True)
+    (call / f"{name}.json").write_text(json.dumps({**job.task, "resources": SITE.request(job, config)}))
+    submissions = Submissions(call)
+    log = f"/logs/rule_measure_cell/call_{name.partition('/')[2]}/7.log"
+    assert submissions.notice(f"Job 3 has been submitted with SLURM jobid 7 (log: {log}).")
+    monkeypatch.setattr(slurm, "ask", lambda tool, *rest: f"7|{state}\n" * (tool == "sacct"))
+
+    assert submissions.explain() == len(next_mb)
+    note = planning.run.slots(planning.run.plan.cells[0].spec)[0].outcome()
+    assert (note["status"], note["reason"]) == (status, reason)
+    assert [SITE.request(job, config)["mem_mb"] for job in jobs_of(planning, True).values()] == next_mb
+    assert len(jobs_of(planning)) == 1

@@ -1,0 +1,199 @@
+"""Sweeps through the Slurm that .ci/slurm starts. Only the accelerator is faked."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from projects import ROOT, read_csv, wait_for
+
+CONFIG = Path("/etc/slurm/slurm.conf")
+OURS = CONFIG.exists() and "Written by benchgrid" in CONFIG.read_text()
+needs_slurm = pytest.mark.skipif(not OURS, reason="the tests' own Slurm is not running: see .ci/slurm")
+FAKE = {"module": "fake_accelerator", "type": "cpu"}
+QUICKLY = ("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "1")
+MODELS = """
+import os, pathlib, time, torch
+
+def fine(batch_size):
+    return torch.nn.Linear(4, 4), torch.randn(batch_size, 4)
+
+def raises(batch_size):
+    raise ValueError("the model's own fault")
+
+def waits_once(batch_size):
+    if not os.path.exists("began"):
+        pathlib.Path("began").write_text(os.environ["SLURM_JOB_ID"])
+        while not os.path.exists("go on"):
+            time.sleep(0.1)
+    return fine(batch_size)
+"""
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture
+def site(project):
+    shutil.copy(ROOT / "tests" / "fake_accelerator.py", project.folder)
+    (project.folder / "models.py").write_text(MODELS)
+    # The plugin looks at the queue ever more rarely, which would be most of these tests' time.
+    (project.folder / "sitecustomize.py").write_text(
+        "import asyncio\nreal = asyncio.sleep\nasyncio.sleep = lambda s, *rest: real(min(s, 0.5), *rest)\n"
+    )
+    project.env["PYTHONPATH"] = str(project.folder)
+    return project
+
+
+def command(project, kind, fake=None, **config):
+    define = {**config.pop("define", {}), "devices": {fake: FAKE} if fake else {}}
+    profile = ["--profile", str(ROOT / "profiles" / f"slurm-{kind}"), *QUICKLY]
+    return project.command(*profile, **{"device": "auto", "measure": "counts", **config}, define=define)
+
+
+def submitted(project):
+    """From Slurm's own records, oldest first."""
+    lines = slurm("scontrol", "--oneliner", "show", "job").splitlines()
+    jobs = [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines]
+    return sorted(
+        (job for job in jobs if job.get("WorkDir") == str(project.folder)), key=lambda job: int(job["JobId"])
+    )
+
+
+def start(project, words):
+    sweep = subprocess.Popen(words, cwd=project.folder, env=project.env)
+    began = project.folder / "began"
+    return sweep, wait_for(lambda: began.exists() and began.read_text())
+
+
+@needs_slurm
+def test_a_cancelled_job_keeps_its_row_and_is_alone_submitted_again(site):
+    words = command(site.suite("fine", "waits_once"), "gpu", fake="cuda")
+    sweep, job = start(site, words)
+    slurm("scancel", job)
+    assert sweep.wait() == 1
+    rows = site.results()
+    assert (rows["fine"]["status"], rows["fine"]["device"]) == ("ok", "cuda")
+    assert (rows["waits_once"]["status"], rows["waits_once"]["reason"]) == (
+        "crash",
+        f"Slurm job {job} was cancelled",
+    )
+    assert len(submitted(site)) == 2
+
+    assert site.call(words).returncode == 0
+    jobs = submitted(site)
+    assert ["waits_once" in each["Comment"] for each in jobs[2:]] == [True]
+    for each in jobs:
+        asked = [
+            each[name] for name in ("Partition", "TresPerJob", "CPUs/Task", "MinMemoryNode", "TimeLimit")
+        ]
+        assert asked == ["gpu", "gres:gpu:1", "2", "8000M", "00:40:00"]
+
+
+@needs_slurm
+def test_a_compared_pair_is_one_job_on_one_tpu_and_its_reference_needs_none(site):
+    settings = {"compare": "base,other", "define": {"variants": {"other": {}}}, "measure": "time"}
+    done = site.call(command(site.suite("fine"), "tpu", "tpu", compare_budget=1, threshold=50, **settings))
+    assert done.returncode == 0
+    assert float(read_csv(site.run / "compare.csv")[0]["ratio"]) > 0
+    reference, pair = submitted(site)
+    assert (reference["Partition"], reference.get("TresPerNode")) == ("cpu", None)
+    assert (pair["Partition"], pair["TresPerNode"]) == ("tpu", "gres:tpu:1")
+
+
+@needs_slurm
+def test_a_node_without_the_device_runs_nothing_and_an_error_is_not_retried(site):
+    if shutil.which("nvidia-smi"):
+        pytest.skip("this host has a GPU")
+    done = site.call(
+        [*command(site.suite("fine"), "gpu", cells_per_job=2), "--config", "precisions=fp32,bf16"]
+    )
+    assert done.returncode == 1
+    assert ["has no cuda device" in row["reason"] for row in read_csv(site.run / "results.csv")] == [
+        True,
+        True,
+    ]
+    assert len(submitted(site)) == 1
+
+
+@needs_slurm
+def test_a_killed_submitter_is_taken_over_and_no_running_job_is_submitted_twice(site):
+    words = command(site.suite("waits_once"), "cpu")
+    sweep, job = start(site, words)
+    sweep.kill()
+    sweep.wait()
+    again = subprocess.Popen(words, cwd=site.folder, env=site.env, stderr=subprocess.PIPE, text=True)
+    assert any(f"scancel {job}" in line for line in again.stderr)
+    (site.folder / "go on").touch()
+    assert "1 already measured" in again.communicate()[1]
+    assert (again.returncode, len(submitted(site))) == (0, 1)
+
+
+@needs_slurm
+def test_a_preempted_job_runs_again(site):
+    sweep, job = start(site, command(site.suite("waits_once"), "cpu"))
+    slurm("srun", "--partition=urgent", "--exclusive", "--chdir=/", "true")
+    assert (sweep.wait(), site.results()["waits_once"]["status"]) == (0, "ok")
+    assert [(each["JobId"], each["Restarts"]) for each in submitted(site)] == [(job, "1")]
+
+
+@needs_slurm
+def test_a_lost_node_costs_a_second_submission_in_the_same_command(site):
+    words = command(site.suite("waits_once"), "cpu")
+    profile = site.folder / "profile"
+    shutil.copytree(words[words.index("--profile") + 1], profile)
+    text = (profile / "config.yaml").read_text()
+    (profile / "config.yaml").write_text(text.replace("slurm-requeue", "slurm-no-requeue"))
+    words[words.index("--profile") + 1] = str(profile)
+    sweep, _ = start(site, words)
+    slurm("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=test")
+    slurm("scontrol", "update", "NodeName=localhost", "State=RESUME")
+    assert sweep.wait() == 0
+    assert [each["JobState"] for each in submitted(site)] == ["NODE_FAIL", "COMPLETED"]
+
+
+@needs_slurm
+def test_what_slurm_refuses_is_said_once(site):
+    words = [
+        *command(site.suite("fine", "raises"), "cpu"),
+        "--set-resources",
+        "measure_cell:slurm_partition=absent",
+    ]
+    done = site.call(words)
+    assert done.stdout.count("Slurm refused a job") == 1
+    assert "nvalid partition" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("edit", "setting", "message"),
+    [
+        ("tpu_type: v4-32", "modes=eval", "v4-32 spans several hosts"),
+        ("tpu_type: v4-8", "device=cpu", "this profile is for tpu"),
+        ("tpu_type: v4-8", "modes=train", "1 cell of mine on tpu"),
+    ],
+)
+def test_a_profile_settles_its_device_whatever_else_is_set(project, edit, setting, message):
+    assert project.benchgrid("init", "--profile", "slurm-tpu").returncode == 0
+    path = project.folder / "profiles" / "slurm-tpu" / "config.yaml"
+    path.write_text(path.read_text().replace("# tpu_type: v6e-4", edit))
+    words = [
+        "--dry-run",
+        "--profile",
+        "slurm-tpu",
+        "--config",
+        "suite=suite.yaml",
+        "backends=lazy",
+        "precisions=fp32",
+    ]
+    assert message in project.suite("linear").benchgrid("run", *words, setting).stdout
+
+
+def test_the_script_leaves_another_slurm_alone(project):
+    theirs = project.folder / "slurm.conf"
+    theirs.write_text("ClusterName=theirs\n")
+    for action in ("start", "stop"):
+        done = project.call([str(ROOT / ".ci" / "slurm"), action], BENCHGRID_SLURM_ETC=str(project.folder))
+        assert (done.returncode, theirs.read_text()) == (1, "ClusterName=theirs\n")
+        assert "Nothing was changed" in done.stdout

@@ -1,0 +1,85 @@
+"""What a cluster's profile settles, and what each job asks for."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from benchgrid.core.devices import DEVICE_ALIASES, DEVICES, spans_hosts
+from benchgrid.core.errors import UsageError, choose
+
+if TYPE_CHECKING:
+    from benchgrid.grid.config import Config
+    from benchgrid.jobs import Job
+
+# A profile's `config` is replaced whole by --config, so these travel among its default resources.
+DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"
+USUAL_MEMORY_MB, SPARE_MINUTES = 8000, 10
+Resource = Callable[..., int | str | None]
+
+
+@dataclass
+class Site:
+    defaults: Mapping[str, Any]
+    """The profile's default resources."""
+
+    @classmethod
+    def of(cls, snakemake: Any) -> Site:
+        given = snakemake.resource_settings.default_resources or {}
+        return cls({name: str(resource.raw).strip("'\"") for name, resource in given.items()})
+
+    @property
+    def is_cluster(self) -> bool:
+        return DEVICE in self.defaults
+
+    def number(self, name: str) -> int | None:
+        text = self.defaults.get(name, "")
+        return int(text) if text.isdigit() else None
+
+    def settle(self, config: Config) -> None:
+        """Nothing in the grid may depend on the login node."""
+        if not self.is_cluster:
+            return
+        try:
+            names = [*DEVICES, *config.define.devices]
+            device = choose(self.defaults[DEVICE], names, "device", DEVICE_ALIASES)
+        except ValueError as problem:
+            raise UsageError(f"the profile: {DEVICE}: {problem}") from None
+        if config.device not in ("auto", device):
+            raise config.refuse(
+                "device", f"this profile is for {device}. Leave it out, or use another profile."
+            )
+        if spans_hosts(self.defaults.get(TPU_TYPE, "")) or (self.number("nodes") or 1) > 1:
+            fix = "A cell uses one device: name a partition of single hosts, such as v6e-8 or v4-8."
+            raise UsageError(
+                f"the profile: {self.defaults.get(TPU_TYPE, 'a job')} spans several hosts. {fix}"
+            )
+        config.device, config.threads = device, config.threads or self.number("cpus_per_task")
+        if device == "tpu" and device not in config.define.devices and not importlib.util.find_spec("libtpu"):
+            config.envs = config.envs if config.is_given("envs") else ["tpu"]
+
+    def request(self, job: Job, config: Config) -> dict[str, int | str | None]:
+        """None takes back what the profile asks for by default."""
+        if not self.is_cluster:
+            return {"mem_mb": job.memory_mb or 0}
+        limit = config.memory_limit_mb and config.memory_limit_mb + 1000
+        usual = self.number("mem_mb") or self.number("mem") or USUAL_MEMORY_MB
+        asked: dict[str, int | str | None] = {
+            "mem_mb": max(job.memory_mb or 0, limit or usual),
+            "runtime": math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES,
+            "cpus_per_task": config.threads,
+        }
+        asked |= {name: self.defaults.get(name) for name in ("slurm_partition", "gres", "gpu_model")}
+        asked["gpu"] = self.number("gpu")
+        if job.on_cpu and config.device != "cpu":
+            asked |= dict.fromkeys(["gres", "gpu", "gpu_model"])
+            asked["slurm_partition"] = self.defaults.get(CPU_PARTITION)
+        return asked
+
+    @property
+    def resource_names(self) -> list[str]:
+        on_cluster = ["runtime", "cpus_per_task", "slurm_partition", "gres", "gpu", "gpu_model"]
+        return ["mem_mb", *on_cluster * self.is_cluster]
