@@ -9,7 +9,7 @@ import pytest
 from projects import ROOT
 
 PACKAGE = ROOT / "workflow_scripts" / "benchgrid"
-LAYERS = ["core", "baselines", "grid", "launch", "analysis", "report"]
+LAYERS = ["core", "baselines", "grid", "launch", "analysis", "report", "formats"]
 WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers"}
 
 

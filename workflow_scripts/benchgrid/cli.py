@@ -15,8 +15,13 @@ from benchgrid.core.errors import USERS_ERRORS, UsageError, choose, describe
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.run import Run
+from benchgrid.core.text import count
 from benchgrid.report import terminal
 from benchgrid.report.wording import next_steps
+from benchgrid.starter import LOCAL_CONFIG, copy_profile, write_starter
+
+IMPORT_OPTIONS = ("suite", "backend", "precision", "mode", "device", "time")
+FORMATS = ("xla", "pytorch", "database")
 
 
 def absent_lines(run: Run) -> list[str]:
@@ -28,6 +33,8 @@ def apply_options(run: Run, options: argparse.Namespace) -> None:
     if options.baseline not in (None, settings["baseline"]):
         settings["baseline"] = options.baseline
         run.plan.command = []  # it would accept into another file
+    if "history" in options:
+        settings["history"] = options.history
     if options.gate:
         try:
             settings["gate"] = [
@@ -40,19 +47,13 @@ def apply_options(run: Run, options: argparse.Namespace) -> None:
 
 
 def report_on(run: Run) -> int:
-    results = collect(run)
-    conclude.aggregate(run, results)
-    conclude.plot(run)
-    if (
-        (given := run.plan.settings["baseline"])
-        and given.casefold() != "none"
-        and not Path(given).expanduser().exists()
-    ):
+    given = run.plan.settings["baseline"]
+    absent = given and given.casefold() != "none" and not Path(given).expanduser().exists()
+    diff = conclude.report(run, None if absent else locate.to_read(run.plan.settings))
+    if absent:
         raise UsageError(
             f"the baseline {given} is not here. Name one with --baseline FILE, or --baseline none."
         )
-    diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
-    conclude.write_diff(run, diff)
     print(*absent_lines(run), *conclude.closing_lines(run, diff), sep="\n")
     return int(diff.fails)
 
@@ -104,6 +105,53 @@ def repro_command(options: argparse.Namespace) -> int:
     return 0
 
 
+def init_command(options: argparse.Namespace) -> int:
+    run = " ".join(filter(None, [os.environ.get("BENCHGRID_RUN"), "benchgrid run"]))
+    if options.profile:
+        (written,) = copy_profile(options.profile, Path())
+        print(f"Wrote {written}. Edit it, and type:\n  {run} --profile profiles/{options.profile}")
+    else:
+        print(f"Wrote {', '.join(write_starter(options.model, Path()))}. To measure, type:\n  {run}")
+    return 0
+
+
+def doctor_command(options: argparse.Namespace) -> int:
+    from benchgrid.doctor import FIX, examine
+
+    findings = examine()
+    print(*(f"{level:<5}{text}" for level, text in findings), sep="\n")
+    return int(any(level == FIX for level, _ in findings))
+
+
+def import_command(options: argparse.Namespace) -> int:
+    from benchgrid.formats.importing import read_files, write_run
+
+    given = {key: value for key in IMPORT_OPTIONS if (value := getattr(options, key))}
+    runs, notices = read_files(options.files, given)
+    written = [write_run(imported, options.to) for imported in runs]
+    conclude.write_trends(options.to, written[-1].plan.settings)
+    for run in written:
+        conclude.report(run, None)
+        print(f"{run.root}: {count(len(run.plan.cells), 'cell')}")
+    print(*(f"Note: {notice}" for notice in notices), f"Trends are in {options.to}/trends.csv.", sep="\n")
+    return 0
+
+
+def export_command(options: argparse.Namespace) -> int:
+    from benchgrid.formats.exporting import export
+
+    run = Run.open(options.run)
+    print(*export(collect(run), options.format or FORMATS, options.to, options.hardware), sep="\n")
+    return 0
+
+
+def schema_command(options: argparse.Namespace) -> int:
+    from benchgrid.formats.schemas import schema_text
+
+    print(schema_text(options.kind), end="")
+    return 0
+
+
 def search_of(options: argparse.Namespace) -> search.Search:
     for name in options.configfile:
         if not (options.directory / name).is_file():
@@ -133,6 +181,24 @@ def make_parser() -> argparse.ArgumentParser:
         return command
 
     add("run", "Snakemake on the packaged workflow, in this folder; takes Snakemake's arguments", gates=False)
+    init = add("init", "write a starter config and suite into this folder", gates=False)
+    a_model = "file.py:function, torchvision:NAME, timm:NAME, or a Hugging Face id or folder"
+    init.add_argument("model", nargs="?", metavar="MODEL", help=f"{a_model}; by default an example")
+    init.add_argument("--profile", help="instead, copy a cluster's profile to edit, such as slurm-gpu")
+    add("doctor", "check this host's compiler, devices, versions and noise", gates=False)
+    reading = add("import", "make runs of the results of pytorch/xla's runner or of PyTorch's", gates=False)
+    reading.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    for key in IMPORT_OPTIONS:
+        reading.add_argument(f"--{key}", help="where a file does not say")
+    writing = add("export", "write a run in other tools' formats", gates=False)
+    writing.add_argument("run", type=Path, metavar="RUN")
+    writing.add_argument("--format", action="append", choices=FORMATS, help="default: all")
+    writing.add_argument("--hardware", metavar="NAME", help="for a reader that knows only some accelerators")
+    for command in (reading, writing):
+        command.add_argument("--to", type=Path, required=True, metavar="DIR")
+    add("schema", "print a JSON Schema", gates=False).add_argument(
+        "kind", choices=["config", "suite", "record"]
+    )
     report = add("report", "rebuild a run's tables and plots from its records")
     diff = add("diff", "judge a run by a baseline file or by another run")
     diff.add_argument("baseline", metavar="BASELINE")
@@ -149,6 +215,8 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
     for command in (report, joining, accept):
         command.add_argument("--baseline", metavar="FILE", help="default: the run's")
+    for command in (report, joining):
+        command.add_argument("--history", metavar="DIR", help="add the run to this history")
     an_env = "an env's name, a Python, a requirements file, a wheel, or a pin such as torch==2.8.0"
     check = add("check", "judge one cell against a good env: exit 0 good, 1 bad, 125 undecided", gates=False)
     check.add_argument("--good", required=True, metavar="ENV", help=an_env)
@@ -164,10 +232,28 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def with_defaults(words: list[str]) -> list[str]:
+    """Snakemake's arguments, with one core and this folder's config unless they say otherwise."""
+
+    def given(*flags: str) -> bool:
+        return any(word.startswith(flags) for word in words)
+
+    for index, word in enumerate(words):
+        shipped = WORKFLOW / "profiles" / Path(word).name
+        if words[index - 1] == "--profile" and not Path(word).exists() and shipped.is_dir():
+            own = Path("profiles", word)
+            words = [*words[:index], str(own if own.is_dir() else shipped), *words[index + 1 :]]
+    words = words + ["--cores", "1"] * (not given("-c", "--cores", "-j", "--jobs", "--profile", "--executor"))
+    if Path(LOCAL_CONFIG).is_file() and not given("--configfile"):
+        words += ["--configfile", LOCAL_CONFIG]
+    return words
+
+
 def main() -> int:
     if sys.argv[1:2] == ["run"]:
         snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
-        os.execve(sys.executable, [*snakemake, *sys.argv[2:]], {**os.environ, "BENCHGRID_PACKAGED": "1"})
+        words = with_defaults(sys.argv[2:])
+        os.execve(sys.executable, [*snakemake, *words], {**os.environ, "BENCHGRID_PACKAGED": "1"})
     # To git bisect, any other status would mean that the commit is bad.
     refused = search.UNDECIDED if sys.argv[1:2] == ["check"] else 2
     try:

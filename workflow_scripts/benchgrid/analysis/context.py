@@ -17,6 +17,7 @@ NUMBERS = {
     "executions_per_step": "executions per step",
 }
 SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|KEY$")
+OTHER_SOURCE = "the model's source differs"
 Context = dict[str, Any]
 
 
@@ -40,11 +41,20 @@ def context_of(result: Result) -> Context:
         ],
         "fallbacks": sorted(record.get("fallbacks", {})),
         "versions": record.get("versions"),
+        "source": source if (source := result.row.get("source") or "").startswith("checkout") else None,
         "variables": {
             name: digest(v) if SECRET.search(name) else v for name, v in record["variables"].items()
         },
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}
+
+
+def other_source(before: Context | None, now: Context) -> str | None:
+    """A checkout's model is not the built-in one of the same name."""
+    if before and now and ("source" in before) != ("source" in now):
+        sources = (each.get("source", "built-in") for each in (before, now))
+        return f"{OTHER_SOURCE} ({' and '.join(sources)})"
+    return None
 
 
 def only_in(breaks: list[list[Any]], others: list[list[Any]]) -> list[str]:
@@ -70,7 +80,12 @@ def changes(before: Context | None, now: Context, finished: bool = True) -> Iter
         old, new = before.get("fallbacks", []), now.get("fallbacks", [])
         yield from (f"new fallback {operator}" for operator in new if operator not in old)
         yield from (f"no more fallback {operator}" for operator in old if operator not in new)
-    for name, words in {**NUMBERS, "dtype_seen": "dtype seen", "graph_hash": "graph hash"}.items():
+    for name, words in {
+        **NUMBERS,
+        "dtype_seen": "dtype seen",
+        "graph_hash": "graph hash",
+        "source": "source",
+    }.items():
         if name in before and name in now and before[name] != now[name]:
             yield f"{words} {show(before[name])} -> {show(now[name])}"
     old, new = before.get("versions", {}), now.get("versions", {})

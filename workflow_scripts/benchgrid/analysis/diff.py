@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.compare import Compared
-from benchgrid.analysis.context import changes, context_of
+from benchgrid.analysis.context import changes, context_of, other_source
 from benchgrid.analysis.expectations import Expectations
 from benchgrid.analysis.results import Result
 from benchgrid.analysis.verdicts import Difference, badness
@@ -113,8 +113,13 @@ class Judge:
         flaky = result.planned.flaky or (expectations.baseline.flaky(result.cell) if expectations else "")
         excused = bool(flaky) and status != "missing"
         fine = result.sound or status == "skipped" or excused
-        if not expectations:
+        if not expectations or not expectations.baseline.covers(result.cell):
             return Judged(result, [], not fine, flaky)
+        if stranger := other_source(expectations.baseline.context_of(result.cell), context_of(result)):
+            unjudged = [
+                Difference(m, None, result.row.get(m), "incomparable", stranger) for m in self.metrics
+            ]
+            return Judged(result, unjudged, not fine, flaky)
         differences = []
         for found in self.differences(result, expectations):
             why = [found.why]

@@ -11,6 +11,7 @@ from benchgrid.analysis.results import Result, collect
 from benchgrid.analysis.stored import StoredRun
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location
+from benchgrid.baselines.pytorch_csv import read_pytorch_baseline
 from benchgrid.baselines.table import ENV, Baseline, Key, Values, folded, keys_for
 from benchgrid.baselines.update import Change, accept
 from benchgrid.core.cell import Cell
@@ -25,6 +26,10 @@ LOST = ("timeout", "missing")
 class Acceptance:
     changes: list[Change]
     declined: list[Result]
+
+
+def is_lost(result: Result) -> bool:
+    return result.row["status"] in LOST or bool(result.record.get("lost"))
 
 
 def observed(result: Result, metrics: Iterable[str]) -> Values:
@@ -50,7 +55,7 @@ def accept_results(
         is_flaky = result.planned.flaky or baseline.flaky(result.cell)
         if not result.planned.spec or (is_flaky and expected):
             continue
-        if result.row["status"] not in LOST or lost_too:
+        if not is_lost(result) or lost_too:
             accepted.append(result)
         elif result.row["status"] != (expected or {}).get("status"):
             declined.append(result)
@@ -77,7 +82,7 @@ class Expectations(NamedTuple):
 
 def load_expectations(location: Location) -> Expectations:
     if not location.path.is_dir():
-        return Expectations(location, read_baseline(location.path))
+        return Expectations(location, read_pytorch_baseline(location.path) or read_baseline(location.path))
     baseline = Baseline()
     results = [result for result in collect(Run.open(location.path)) if result.row["status"] != "missing"]
     accept_results(baseline, results, GATEABLE, lost_too=True)

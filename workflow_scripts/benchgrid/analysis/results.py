@@ -1,5 +1,6 @@
 """One row for each cell of the plan, whatever became of it."""
 
+import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any
 from benchgrid.core import stats
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
-from benchgrid.core.record import ACCURACIES, COUNTS, FINISHED, Record, times_count
+from benchgrid.core.record import ACCURACIES, COUNTS, FINISHED, Record, outcome_word, times_count
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
 from benchgrid.core.text import count
@@ -23,8 +24,15 @@ COLUMNS = (
     *("status", "reason", "accuracy", "step_ms", "step_ms_low", "step_ms_high"),
     *("speedup", "speedup_low", "speedup_high", "samples", "step_spread", *MEASURED),
     *(*COUNTS, "calls_captured", "graph_hash", "dtype_seen", *ERRORS, "reference", *PROFILED),
-    *("hardware", "threads", "notes", "log"),
+    *("hardware", "threads", "notes", "log", "source", "recompile_s", "proven"),
+    *("samples_per_s", "tokens_per_s", "step_ms_p95", "step_ms_p99", "speedup_fp32"),
 )
+TEXT_COLUMNS = (
+    *(*KEY_COLUMNS[:-1], "status", "reason", "accuracy", "graph_hash", "dtype_seen", "reference"),
+    *("hardware", "notes", "log", "source", "proven"),
+)
+# A percentile is given once two samples are expected beyond it.
+TAILS = {"step_ms_p95": 0.95, "step_ms_p99": 0.99}
 TERMS = {
     "hardware": "the hardware differs",
     "threads": "thread counts differ",
@@ -59,10 +67,11 @@ class Result:
     @property
     def outcome(self) -> str:
         """One word for it."""
-        accuracy = self.row.get("accuracy")
-        if self.row["status"] != "ok" or self.sound:
-            return self.row["status"]
-        return "inaccurate" if accuracy == "fail" else str(accuracy)
+        return outcome_word(self.row["status"], self.row.get("accuracy"))
+
+    @property
+    def table_row(self) -> Row:
+        return {**self.row, "notes": " | ".join(self.notes) or None}
 
     def values(self, metric: str) -> list[float]:
         return cost_values(self.replicates, metric)
@@ -71,7 +80,8 @@ class Result:
 def cost_values(records: list[Record], metric: str) -> list[float]:
     """One for each process."""
     if metric == "step_ms":
-        return [statistics.median(each["samples_ms"]) for each in records]
+        # An imported record keeps the statistic of its own tool.
+        return [each.get("step_ms") or statistics.median(each["samples_ms"]) for each in records]
     return [value for each in records if (value := each["metrics"].get(metric))]
 
 
@@ -101,19 +111,34 @@ def add_times(result: Result, timed: list[Record]) -> None:
         result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
     row = result.row
     row["step_ms"], row["step_ms_low"], row["step_ms_high"] = stats.typical(result.values("step_ms"))
-    row["samples"] = sum(len(each["samples_ms"]) for each in result.replicates)
+    samples = sorted(ms for each in result.replicates for ms in each["samples_ms"])
+    row["samples"] = len(samples)
+    for name, share in TAILS.items():
+        if round(len(samples) * (1 - share), 6) >= 2:
+            row[name] = samples[math.ceil(round(len(samples) * share, 6)) - 1]
+    row["samples_per_s"] = 1000 * result.cell.batch_size / row["step_ms"] or None
+    if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):
+        row["tokens_per_s"] = tokens * row["samples_per_s"]
     row["step_spread"] = stats.spread(timed[0]["samples_ms"])
-    row.update({name: statistics.median(values) for name in MEASURED if (values := result.values(name))})
+    row.update(
+        {
+            name: statistics.median(values)
+            for name in (*MEASURED, "recompile_s")
+            if (values := result.values(name))
+        }
+    )
 
 
 def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> Result:
     row: Row = {**planned.cell._asdict(), "status": "skipped", "reason": planned.reason}
+    row["batch_size"] = planned.cell.batch_size or None
     if not planned.spec:
         return Result(planned, row)
     records = [slot.outcome_or_missing() for slot in slots]
     slot, record = max(zip(slots, records, strict=True), key=lambda pair: severity(pair[1]))
     row.update(status=record["status"], reason=record["reason"])
     row["log"] = slot.relative(".log") if slot.log.exists() else None
+    row["source"] = planned.spec.model.get("source")
     result = Result(planned, row, record)
     if absent:
         row["reason"] = f"shard {planned.shard} is absent"
@@ -127,6 +152,10 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     row.update({name: accuracy.get(name) for name in (*ERRORS, "reference")})
     row.update(accuracy=accuracy.get("verdict"), hardware=record["hardware"], threads=record["threads"])
     row["reason"] = "; ".join(filter(None, [record["reason"], accuracy.get("reason")]))
+    proofs = [proof["holds"] for each in records for proof in each.get("proofs", {}).values()]
+    row["proven"] = str(bool(proofs) and all(proofs)).lower()
+    if record.get("speedup") and row["accuracy"] != "fail":
+        row["speedup"] = record["speedup"]  # imported, without the time of its base
     result.notes = list(dict.fromkeys(note for each in records for note in each["notes"]))
     if level == "time" and all(map(times_count, records)):
         add_times(result, records)
@@ -137,6 +166,9 @@ def add_speedups(results: list[Result], over: str) -> None:
     timed = {result.cell: result for result in results if result.replicates}
     planned = {result.cell for result in results if result.planned.spec}
     for cell, result in timed.items():
+        plain = timed.get(cell._replace(backend="eager", precision="fp32", variant=BASE_VARIANT))
+        if plain and not unequal_terms(result.replicates[0], plain.replicates[0], ("hardware", "threads")):
+            result.row["speedup_fp32"] = plain.row["step_ms"] / result.row["step_ms"]
         twin = cell._replace(backend=over)
         base = timed.get(twin if twin in planned else twin._replace(variant=BASE_VARIANT))
         if base is None:
@@ -166,5 +198,10 @@ def collect(run: Run) -> list[Result]:
     return results
 
 
+def digits_for(results: list[Result]) -> int:
+    """Another tool's figures are kept whole, so that they can be checked against its own."""
+    return 12 if any(result.record.get("imported") for result in results) else 6
+
+
 def write_results(path: Path, results: list[Result]) -> None:
-    write_csv(path, COLUMNS, ({**result.row, "notes": " | ".join(result.notes)} for result in results))
+    write_csv(path, COLUMNS, (result.table_row for result in results), digits_for(results))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchgrid.baselines.pytorch_csv import outcome_columns, read_table
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import read_text
 from benchgrid.core.packaged import INSTALLED, PACKAGE, WORKFLOW
@@ -15,15 +16,20 @@ SHIPPED = "# Ships with benchgrid: improvements and new cells are only notices."
 class Location(NamedTuple):
     path: Path
     shipped: bool = False
-    """Ours, made on another machine: what is better than it, or new to it, is only a notice."""
+    """Ours or PyTorch's, made elsewhere: what is better than it, or new to it, is only a notice."""
 
 
 def default_path(settings: dict[str, Any]) -> Path:
-    return Path("baselines") / f"{slug(settings['suite'])}-{settings['device']}.csv"
+    checkout = "-checkout" * settings.get("source", "").startswith("checkout")
+    return Path("baselines") / f"{slug(settings['suite'])}{checkout}-{slug(settings['device'])}.csv"
+
+
+def is_pytorchs(path: Path) -> bool:
+    return path.is_file() and bool(outcome_columns(read_table(path)[0]))
 
 
 def at(path: Path) -> Location:
-    return Location(path, path.is_file() and read_text(path).startswith(SHIPPED))
+    return Location(path, path.is_file() and (read_text(path).startswith(SHIPPED) or is_pytorchs(path)))
 
 
 def to_read(settings: dict[str, Any]) -> Location | None:
@@ -44,8 +50,10 @@ def to_read(settings: dict[str, Any]) -> Location | None:
 def to_write(settings: dict[str, Any]) -> Path:
     given = settings["baseline"]
     path = default_path(settings) if given is None else Path(given).expanduser()
-    if str(given).casefold() == "none" or path.is_dir():
+    if str(given).casefold() in ("none", "previous") or path.is_dir():
         raise UsageError(f"baseline: '{given}' cannot be updated. Name a file, as in baseline=expected.csv.")
+    if is_pytorchs(path):
+        raise UsageError(f"baseline: {path} is in PyTorch's format. To renew it, use benchgrid export.")
     if INSTALLED and path.resolve().is_relative_to(PACKAGE):
         raise UsageError(f"baseline: {path} is part of the installed package. Name a file of your own.")
     return path

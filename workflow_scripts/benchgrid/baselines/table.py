@@ -43,6 +43,10 @@ class Baseline:
     preamble: list[str] = field(default_factory=list)
     closing: list[str] = field(default_factory=list)
 
+    def covers(self, cell: Cell) -> bool:
+        """Whether the lack of a row for this cell is news."""
+        return True
+
     def rows_for(self, cell: Cell) -> list[Row]:
         return [self.rows[key] for key in map(folded, keys_for(cell)) if key in self.rows]
 

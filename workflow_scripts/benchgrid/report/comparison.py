@@ -9,6 +9,7 @@ from benchgrid.analysis.compare import Compared, Reading
 from benchgrid.analysis.context import show
 from benchgrid.core.cell import Cell
 from benchgrid.core.run import Plan
+from benchgrid.report.commands import launcher, selecting, typed_values
 
 CHANGED = ("regressed", "improved")
 
@@ -66,26 +67,14 @@ def reading_lines(pair: Compared, metrics: Iterable[str]) -> Iterator[str]:
 
 def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
     """For git bisect run, in the checkout that the cell's env is built from."""
-    words, flag, files, settings = plan.command, "", [], {}
-    for word in words:
-        if word.startswith("-"):
-            flag = word
-        elif flag.startswith("--configfile"):
-            files.append(word)
-        elif flag in ("--config", "-C"):
-            settings[word.partition("=")[0]] = word.partition("=")[2]
-    for key in ("compare", "envs", "baseline", "results", "run", "shard", "exclude", "replicates", "gate"):
-        settings.pop(key, None)
-    settings |= {
-        "models": cell.model,
-        "modes": cell.mode,
-        "backends": cell.backend,
-        "precisions": cell.precision,
-    }
-    settings |= {"variants": cell.variant, "batch_sizes": str(cell.batch_size)}
+    files, settings = typed_values(plan.command, "--configfile"), selecting(plan, cell)
     # It is typed in another folder.
-    folder, launcher = plan.settings["directory"], words[: words[0].endswith("run")]
-    command = [*(os.path.normpath(os.path.join(folder, each)) for each in launcher), "benchgrid", "check"]
+    folder = plan.settings["directory"]
+    command = [
+        *(os.path.normpath(os.path.join(folder, each)) for each in launcher(plan)),
+        "benchgrid",
+        "check",
+    ]
     command += ["--directory", folder, "--good", good, "--env", cell.env]
     command += ["--metric", metric] * (metric != "step_ms") + ["--configfile", *files] * bool(files)
     return shlex.join([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])

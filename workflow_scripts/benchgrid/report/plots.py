@@ -1,136 +1,186 @@
-"""Plots of speed-up and compile time, from results.csv."""
+"""A run's plots, from its tables. report/captions.py says what each shows."""
 
-import io
 import warnings
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import PercentFormatter
 
-from benchgrid.core.cell import KEY_COLUMNS
-from benchgrid.core.files import unguard, write_atomically
-from benchgrid.core.text import one_line
+from benchgrid.core.record import outcome_word
+from benchgrid.core.text import count, one_line
 from benchgrid.launch.conditions import EMULATES
+from benchgrid.report.drawing import (
+    FAILED,
+    STYLE,
+    Styles,
+    finish,
+    labelled,
+    log_axis,
+    panels,
+    read_table,
+    remove,
+    save,
+    styles_for,
+)
 
-# Okabe and Ito's colours, which people with colour blindness tell apart. Hatches take over after seven.
-COLOURS = ("#999999", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
-HATCHES = ("", "///", "...", "xxx")
-STYLE = {"font.size": 9, "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-BAR_INCHES, TALLEST_INCHES = 0.19, 120
+# Up to the first, each mark has its own line and its figure. Past the second, only the two ends are drawn.
+LABELLED_MARKS, MOST_ROWS = 48, 120
+MOST_CHANGES = 40
+UNITS = {"speedup": "×", "compile_s": " s", "peak_mem_mb": ""}
+VERDICT_STYLES = {"regressed": (FAILED, "X"), "improved": ("#009E73", "^"), "missing": (FAILED, "s")}
 
 
 def read_results(path: Path) -> pd.DataFrame:
-    text = [*KEY_COLUMNS, "status", "accuracy", "hardware", "notes"]
-    frame = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
-    frame[text] = frame[text].fillna("").map(unguard)
-    frame = frame[frame.groupby(["mode", "precision", "backend", "variant", "env"]).status.transform(tried)]
-
-    def with_varying(first: str, others: list[str], within: list[str]) -> pd.Series:
-        label = frame[first]
-        for name in others:
-            counts = frame.groupby(within)[name].nunique() if within else pd.Series([frame[name].nunique()])
-            if counts.max() > 1:
-                label = label + (" b" if name == "batch_size" else " ") + frame[name]
-        return label
-
-    return frame.assign(
-        series=with_varying("backend", ["variant", "env"], []),
-        workload=with_varying("model", ["batch_size"], ["model", "mode"]),
-        panel=frame["mode"] + ", " + frame["precision"],
+    frame = read_table(path)
+    tried = (frame.status != "skipped").groupby(
+        [frame[name] for name in ("mode", "precision", "backend", "variant", "env")]
     )
-
-
-def tried(statuses: pd.Series) -> bool:
-    return bool((statuses != "skipped").any())
+    return labelled(frame[tried.transform("any")])
 
 
 def why_absent(row: pd.Series) -> str:
-    if row.status != "ok":
-        return row.status
-    return {"fail": "inaccurate", "pass": "", "": ""}.get(row.accuracy, row.accuracy) or "no figure"
+    word = outcome_word(row.status, row.accuracy)
+    return "no figure" if word == "ok" else word
 
 
-def draw_panel(
-    axes: Axes, rows: pd.DataFrame, metric: str, styles: dict[str, dict], workloads: list[str]
-) -> None:
-    ratio = metric == "speedup"
-    origin, height = (1 if ratio else 0), 0.82 / len(styles)
-    for position, (series, style) in enumerate(styles.items()):
-        own = rows[rows.series == series]
-        own = own.assign(y=own.workload.map(workloads.index) + (position + 0.5) * height - 0.41)
-        known = own[own[metric].notna()]
-        axes.barh(known.y, known[metric] - origin, height * 0.9, left=origin, **style)
-        if ratio and known.speedup_low.notna().any():
-            axes.hlines(known.y, known.speedup_low, known.speedup_high, color="black", linewidth=0.8)
-        for _, row in own.iterrows():
-            if pd.isna(row[metric]):
-                text, x, colour = why_absent(row), origin, "#666666" if row.status == "skipped" else "#B00020"
-            else:
-                text, x, colour = (
-                    f"{row[metric]:.2f}×" if ratio else f"{row[metric]:.1f}",
-                    row[metric],
-                    "black",
-                )
-            side = -1 if x < origin else 1
-            options: dict = {
-                "xytext": (3 * side, 0),
-                "textcoords": "offset points",
-                "fontsize": 7.5,
-                "color": colour,
-            }
-            axes.annotate(text, (x, row.y), va="center", ha="left" if side > 0 else "right", **options)
-    values = rows[metric].dropna().tolist()
-    if ratio:
-        low, high = min([*values, 0.9]), max([*values, 1.1])
-        margin = (high / low) ** 0.22
-        axes.set(xscale="log", xlim=(low / margin, high * margin))
-        span = high / low * margin**2
-        axes.xaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if span > 5 else (1, 1.25, 1.5, 2, 3, 4, 5, 6, 8))
-        )
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.axvline(1, color="black", linewidth=0.8)
-    else:
-        axes.set_xlim(0, max(values, default=1) * 1.15)
-    axes.set_yticks(range(len(workloads)), [one_line(name, 40) for name in workloads])
-    axes.set_ylim(len(workloads) - 0.5, -0.5)
-    axes.grid(axis="x", color="#E5E5E5")
-    axes.set_axisbelow(True)
-
-
-def bar_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
-    # Colours follow the whole run's series, so that a backend has one colour in every plot.
-    styles: dict[str, dict] = {
-        name: {
-            "facecolor": COLOURS[index % 7],
-            "hatch": HATCHES[index // 7 % 4],
-            "edgecolor": "white",
-            "linewidth": 0,
-        }
-        for index, name in enumerate(frame.series.unique())
-        if name in set(shown.series)
+def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, workloads: list[str]) -> None:
+    roomy, unit = len(workloads) * len(styles) <= LABELLED_MARKS, UNITS[metric]
+    rows = rows[rows.workload.isin(workloads) & rows.series.isin(styles)]
+    offsets = {
+        name: (index + 0.5) / len(styles) * 0.8 - 0.4 if roomy else 0 for index, name in enumerate(styles)
     }
-    panels, workloads = list(shown.panel.unique()), list(shown.workload.unique())
-    columns = min(len(panels), 3)
-    lines = -(-len(panels) // columns)
-    inches = lines * (len(workloads) * (len(styles) + 0.7) * BAR_INCHES + 0.7) + 1
-    figure = Figure(figsize=(2.4 + 3.6 * columns, min(inches, TALLEST_INCHES)), layout="constrained")
-    grid = figure.subplots(lines, columns, sharey=True, squeeze=False).flatten()
-    for axes, panel in zip(grid, panels, strict=False):
+    rows = rows.assign(y=rows.workload.map(workloads.index) + rows.series.map(offsets))
+    known, absent = rows[rows[metric].notna()], rows[rows[metric].isna()]
+    values = known[metric].tolist()
+    if metric == "speedup":
+        axes.axvline(1, color="black", linewidth=0.8)
+        values += [
+            1,
+            *known.speedup_low.dropna().clip(lower=0.05),
+            *known.speedup_high.dropna().clip(upper=50),
+        ]
+    for name, own in known.groupby("series", sort=False):
+        if metric == "speedup":
+            axes.hlines(own.y, own.speedup_low, own.speedup_high, color=styles[name]["color"], linewidth=1)
+        axes.plot(own[metric], own.y, linestyle="", markersize=6 if roomy else 3.5, **styles[name])
+    log_axis(axes.xaxis, values, unit, 0.22 if roomy else 0.05)
+    size = 7.5 if roomy else 6
+    for value, y in zip(known[metric], known.y, strict=True) if roomy else ():
+        text = f"{value:.2f}×" if metric == "speedup" else f"{value:.0f}" if value > 100 else f"{value:.3g}"
+        axes.annotate(text, (value, y), (6, 1), textcoords="offset points", va="bottom", fontsize=size)
+    for y, cells in absent.groupby("y"):
+        words = [f"{row.series}: {why_absent(row)}" for _, row in cells.iterrows()]
+        text = words[0] + f" +{len(words) - 1}" * (len(words) > 1)
+        colour = "#555555" if (cells.status == "skipped").all() else FAILED
+        at = axes.get_yaxis_transform()
+        axes.text(1.01, y, one_line(text, 28), transform=at, va="center", fontsize=size, color=colour)
+    axes.hlines(
+        np.arange(len(workloads)) + 0.5 * roomy, *axes.get_xlim(), color="#E8E8E8", linewidth=0.6, zorder=0
+    )
+    axes.set_ylim(len(workloads) - 0.5, -0.5)
+    axes.set_yticks([])
+    axes.grid(axis="x")
+
+
+def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
+    styles = {name: style for name, style in styles_for(frame).items() if name in set(shown.series)}
+    order = np.log(shown[metric]).groupby(shown.workload, sort=False).mean().sort_values(ascending=False)
+    workloads = list(order.index)
+    if len(workloads) > MOST_ROWS:
+        title += f": the two ends of {len(workloads)}"
+        workloads = workloads[: MOST_ROWS // 2] + workloads[-MOST_ROWS // 2 :]
+    roomy = len(workloads) * len(styles) <= LABELLED_MARKS
+    height = len(workloads) * (0.2 * len(styles) + 0.1 if roomy else 0.115) + 0.8
+    figure, grid = panels(list(shown.panel.unique()), 3.8, height, margin=1.8)
+    for panel, axes in grid.items():
         draw_panel(axes, shown[shown.panel == panel], metric, styles, workloads)
         emulated = frame[frame.panel == panel].notes.str.contains(EMULATES, regex=False).any()
         axes.set(title=panel + " (emulated on this CPU)" * bool(emulated), xlabel=axis)
-    for axes in grid[len(panels) :]:
-        axes.remove()
-    hardware = ", ".join(sorted(set(frame.hardware) - {""}))
-    figure.suptitle(" on ".join(filter(None, [title, one_line(hardware, 50)])), fontweight="bold")
-    handles = [Patch(**style) for style in styles.values()]
-    figure.legend(handles, list(styles), loc="outside lower center", ncols=min(len(styles), 4), frameon=False)
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            names = [one_line(name, 40) for name in workloads]
+            axes.set_yticks(range(len(workloads)), names, fontsize=9 if roomy else 6.5)
+            axes.tick_params(axis="y", length=0)
+    return finish(figure, title, shown, styles)
+
+
+def curves(frame: pd.DataFrame, timed: pd.DataFrame, title: str) -> Figure:
+    styles = styles_for(frame)
+    figure, grid = panels(list(timed.panel.unique()), 3.6, 3)
+    for panel, axes in grid.items():
+        rows = timed[(timed.panel == panel) & timed.series.isin(styles)]
+        table = rows.pivot_table(values="speedup", index="workload", columns="series").dropna()
+        share = np.arange(1, len(table) + 1) / max(len(table), 1)
+        for name in table:
+            axes.plot(
+                share, np.sort(table[name]), markersize=4, markevery=len(table) // 12 + 1, **styles[name]
+            )
+        axes.axhline(1, color="black", linewidth=0.8)
+        log_axis(axes.yaxis, [1, *table.to_numpy().ravel()], "×")
+        axes.set(title=f"{panel}: {count(len(table), 'model')}", xlabel="share of models", xlim=(0, 1.03))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid()
+    return finish(figure, f"{title}, sorted", timed, styles)
+
+
+def cost_and_gain(frame: pd.DataFrame, both: pd.DataFrame, title: str) -> Figure:
+    styles = styles_for(frame)
+    figure, grid = panels(list(both.panel.unique()), 3.6, 3)
+    for panel, axes in grid.items():
+        rows = both[(both.panel == panel) & both.series.isin(styles)]
+        few = len(rows) <= 12
+        for name, own in rows.groupby("series", sort=False):
+            look = {"markersize": 6 if few else 3.5, "alpha": 0.8, **styles[name]}
+            axes.plot(own.compile_s, own.speedup, linestyle="", **look)
+        for row in rows.itertuples() if few else ():
+            at, name = (row.compile_s, row.speedup), one_line(row.workload, 18)
+            axes.annotate(name, at, (0, 5), textcoords="offset points", ha="center", fontsize=6.5)
+        axes.axhline(1, color="black", linewidth=0.8)
+        log_axis(axes.xaxis, rows.compile_s.tolist(), " s", 0.18)
+        log_axis(axes.yaxis, [1, *rows.speedup], "×", 0.12)
+        axes.set(title=panel, xlabel="compile time")
+        axes.grid()
+    return finish(figure, f"{title}, against compile time", both, styles)
+
+
+def changes(diff: pd.DataFrame) -> Figure | None:
+    """Costs as ratios on an axis, and all else in words beside it."""
+    before, now = (pd.to_numeric(diff[side], errors="coerce") for side in ("baseline", "current"))
+    is_cost = diff.metric.isin(["step_ms", "compile_s", "peak_mem_mb"])
+    diff = diff.assign(
+        ratio=(now / before).where(is_cost),
+        order=diff.verdict.map({"regressed": 0, "missing": 1, "improved": 2}),
+    )
+    rows = diff[diff.order.notna() | ((diff.metric == "step_ms") & diff.ratio.notna())]
+    if rows.empty:
+        return None
+    rows = labelled(rows).assign(size=-np.log(rows.ratio).abs().fillna(np.inf)).sort_values(["order", "size"])
+    title = "Against the baseline" + f": the first {MOST_CHANGES} of {len(rows)}" * (len(rows) > MOST_CHANGES)
+    rows = rows.head(MOST_CHANGES)
+    figure, grid = panels([""], 5.4, 0.2 * len(rows) + 0.3, margin=3.2)
+    axes = grid[""]
+    for y, row in enumerate(rows.itertuples()):
+        colour, marker = VERDICT_STYLES.get(row.verdict, ("#777777", "o"))
+        if np.isnan(row.ratio):
+            sides = (f"{side:g}" if isinstance(side, float) else side for side in (row.baseline, row.current))
+            words = " to ".join(side.replace("nan", "none") for side in sides)
+        else:
+            words = f"{row.ratio:.2f}×"
+            axes.plot([1, row.ratio], [y, y], color=colour, marker=marker, markevery=[1], linewidth=1)
+        text = f"{row.verdict}: {row.metric} {words}"
+        axes.text(
+            1.01, y, text, transform=axes.get_yaxis_transform(), va="center", fontsize=7.5, color=colour
+        )
+    axes.axvline(1, color="black", linewidth=0.8)
+    log_axis(axes.xaxis, [1, *rows.ratio.dropna()], "×")
+    names = [f"{one_line(row.workload, 30)}, {row.series}, {row.panel}" for row in rows.itertuples()]
+    axes.set_yticks(range(len(rows)), names, fontsize=7.5)
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="cost over the baseline's; lower is better")
+    axes.grid(axis="x")
+    figure.suptitle(title, fontsize=10)
     return figure
 
 
@@ -142,23 +192,34 @@ def placeholder(title: str) -> Figure:
     return figure
 
 
-def write_plots(results: Path, folder: Path, speedup_over: str) -> None:
-    frame = read_results(results)
+def figures(results: Path, speedup_over: str) -> dict[str, Figure | None]:
+    frame, title = read_results(results), f"Speed-up over {speedup_over}"
     # The base of the speed-ups is the line at 1, unless it is all there is.
     others = frame[(frame.backend != speedup_over) | (frame.variant != "base")]
+    others = frame if others.empty else others
     charts = {
-        "speedup": (
-            frame if others.empty else others,
-            f"Speed-up over {speedup_over}",
-            "higher is faster (log scale)",
-        ),
-        "compile_s": (frame[frame.backend != "eager"], "Compile time", "seconds"),
+        "speedup": (others, "speedup", title, "higher is faster"),
+        "compile_time": (frame[frame.backend != "eager"], "compile_s", "Compile time", "lower is better"),
+        "memory": (frame, "peak_mem_mb", "Peak memory", "MB; lower is better"),
     }
+    drawn = {
+        name: model_chart(frame, shown, metric, *words)
+        if shown[metric].notna().any()
+        else placeholder(words[0])
+        for name, (shown, metric, *words) in charts.items()
+    }
+    timed, diff = others[others.speedup.notna()], results.with_name("diff.csv")
+    both = timed[timed.compile_s.notna()]
+    return {
+        **drawn,
+        "speedup_curves": curves(frame, timed, title) if timed.workload.nunique() > 1 else None,
+        "compile_vs_speedup": None if both.empty else cost_and_gain(frame, both, title),
+        "changes": changes(read_table(diff)) if diff.exists() else None,
+    }
+
+
+def write_plots(results: Path, folder: Path, speedup_over: str) -> None:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for metric, (shown, title, axis) in charts.items():
-            drawable = shown[metric].notna().any()
-            figure = bar_chart(frame, shown, metric, title, axis) if drawable else placeholder(title)
-            image = io.BytesIO()
-            figure.savefig(image, format="png", dpi=130)
-            write_atomically(folder / f"{metric.replace('_s', '_time')}.png", image.getvalue())
+        for name, figure in figures(results, speedup_over).items():
+            save(figure, folder, name) if figure else remove(folder, name)

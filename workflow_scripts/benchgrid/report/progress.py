@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from benchgrid.core.record import Record
+from benchgrid.core.record import Record, outcome_word
 from benchgrid.core.text import one_line
 
 POLL_S = 0.25
@@ -20,9 +20,7 @@ def post(feed: Path, word: str, label: str, detail: str = "") -> None:
 
 def announce(feed: Path, label: str, record: Record, detail: str) -> None:
     accuracy = record.get("accuracy", {})
-    word = record["status"]
-    if word == "ok" and accuracy.get("verdict", "pass") != "pass":
-        word = "inaccurate" if accuracy["verdict"] == "fail" else accuracy["verdict"]
+    word = outcome_word(record["status"], accuracy.get("verdict"))
     post(feed, word, label, record["reason"] or accuracy.get("reason") or detail)
 
 

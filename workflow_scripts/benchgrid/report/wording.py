@@ -5,10 +5,10 @@ import shlex
 from collections import Counter
 
 from benchgrid.analysis.compare import METRICS
-from benchgrid.analysis.context import show
+from benchgrid.analysis.context import OTHER_SOURCE, show
 from benchgrid.analysis.diff import Diff, Judged
-from benchgrid.analysis.expectations import LOST
-from benchgrid.baselines.locate import default_path
+from benchgrid.analysis.expectations import is_lost
+from benchgrid.baselines.locate import default_path, is_pytorchs
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.comparison import check_command
@@ -59,7 +59,10 @@ def tally(diff: Diff) -> str:
 
 def undecided_lines(diff: Diff) -> list[str]:
     """What the baseline holds and this run could not judge, with the first of each kind as an example."""
-    lines = []
+    strangers = [
+        each.why for judged in diff.cells for each in judged.differences[:1] if OTHER_SOURCE in each.why
+    ]
+    lines = [f"Not compared in {count(len(strangers), 'cell')}: {first}." for first in strangers[:1]]
     for metric, verdict, subject in UNDECIDED:
         found = [
             f"{judged.result.cell.label}: {each.why}"
@@ -87,8 +90,8 @@ def typed(plan: Plan, target: str | None = None) -> str:
 
 def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
     """A sentence, and then its commands."""
-    acceptable = [each for each in diff.cells if each.fails and each.result.row["status"] not in LOST]
-    if not acceptable or not diff.location or diff.location.path.is_dir():
+    acceptable = [each for each in diff.cells if each.fails and not is_lost(each.result)]
+    if not acceptable or not diff.location or diff.location.path.is_dir() or is_pytorchs(diff.location.path):
         return []
     path = diff.location.path if plan.settings["baseline"] else default_path(plan.settings)
     inside = path.is_absolute() and path.is_relative_to(os.getcwd())

@@ -1,0 +1,116 @@
+"""History, trends, and the advice on what to deploy."""
+
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchgrid.analysis.deploy import advise
+from benchgrid.analysis.history import add_to_history, read_points, settle_previous
+from benchgrid.analysis.results import collect
+from benchgrid.analysis.trends import find_trends, step_changes
+from benchgrid.report.commands import compare_command
+
+
+def night(project, outcome, fresh=True, **config):
+    if fresh:
+        shutil.rmtree(project.run, ignore_errors=True)
+    run = project.made_up_run(outcome, **config)
+    add_to_history(run, collect(run), project.folder / "history")
+    return run
+
+
+def trends_of(project, latest=False):
+    return find_trends(read_points(project.folder / "history"), "eager", latest, 0.02)
+
+
+def test_a_trend_is_over_a_constant_set_of_models(project):
+    project.suite("linear", "other_linear", "raises")
+    night(project, lambda cell: {"ms": 10})
+    night(project, lambda cell: {"ms": 1 if cell.model == "raises" else 5})
+    night(project, lambda cell: {"status": "error"} if cell.model == "raises" else {"ms": 5})
+    night(project, lambda cell: {"status": "error"})
+    rows = trends_of(project).rows
+    assert [row.get("geomean") for row in rows] == pytest.approx([1, 2, 2, None])
+    assert [row["pass_rate"] for row in rows] == pytest.approx([1, 1, 2 / 3, 0])
+    assert trends_of(project, latest=True).rows[0]["geomean"] == pytest.approx(0.5)
+
+
+def test_a_redone_failure_completes_its_point_and_a_reused_record_is_no_new_one(project):
+    project.suite("linear", "raises")
+    night(project, lambda cell: {"status": "error"} if cell.model == "raises" else {})
+    night(project, lambda cell: {} if cell.model == "raises" else None, fresh=False)
+    night(project, lambda cell: None, fresh=False)
+    assert [row["pass_rate"] for row in trends_of(project).rows] == [1]
+    night(project, lambda cell: {"ms": 5} if cell.model == "raises" else None, fresh=False)
+    assert [row["model"] for row in trends_of(project).models] == ["linear", "raises", "raises"]
+
+
+def test_a_step_change_names_what_changed(project):
+    project.suite("linear")
+    for ms, torch in [(10, "2.8"), (10.1, "2.8"), (9.9, "2.8"), (13, "2.9"), (13.1, "2.9"), (12.9, "2.9")]:
+        night(project, lambda cell, ms=ms, torch=torch: {"ms": ms, "versions": {"torch": torch}})
+    marks = {
+        index: row["what_changed"]
+        for index, row in enumerate(trends_of(project).rows)
+        if "step_change" in row
+    }
+    assert marks == {3: "torch 2.8 -> 2.9"}
+
+
+def test_previous_is_never_the_run_itself(project):
+    project.suite("linear")
+    night(project, lambda cell: {"ms": 10})
+    night(project, lambda cell: {"ms": 20})
+    folders = [str(point.folder) for point in read_points(project.folder / "history")]
+    for fresh, wanted in zip((False, True), folders, strict=True):
+        run = project.planning(history=str(project.folder / "history"), baseline="previous").run
+        settle_previous(run, fresh, False)
+        assert run.plan.settings["baseline"] == wanted
+
+
+@pytest.mark.parametrize("length", [6, 15, 60])
+def test_noise_is_rarely_a_step(length):
+    draws = np.exp(np.random.default_rng(0).normal(0, 0.05, (200, length)))
+    assert sum(bool(step_changes(list(values), 0.02)) for values in draws) <= 6
+
+
+@given(st.integers(2, 20), st.integers(3, 20), st.sampled_from([0.5, 0.8, 1.2]), st.floats(0.01, 100))
+def test_a_clear_step_is_found_where_it_is(before, after, ratio, scale):
+    noise = np.exp(np.random.default_rng(before).normal(0, 0.005, before + after))
+    values = scale * noise * ([1] * before + [ratio] * after)
+    assert step_changes(list(values), 0.02) == pytest.approx({before: ratio}, rel=0.03)
+
+
+def test_the_advice_is_the_fastest_accurate_cell_within_the_limits(project):
+    cells = {
+        ("eager", 4): {"ms": 10},
+        ("eager", 32): {"ms": 60},
+        ("inductor", 4): {"ms": 8.5},
+        ("inductor", 32): {"ms": 20},
+        ("aot_eager", 4): {"ms": 1, "accuracy": "fail"},
+    }
+    run = project.suite("linear").made_up_run(
+        lambda cell: cells.get((cell.backend, cell.batch_size)),
+        backends="eager,inductor,aot_eager",
+        batch_sizes="4,32",
+    )
+    (free,), (bound,), (none,) = (advise(collect(run), [], {"latency_ms": ms}) for ms in (None, 15, 2))
+    assert (free.best.cell.label, free.within_noise, free.repaid_after_steps) == (
+        "linear eval inductor fp32 b32",
+        False,
+        50,
+    )
+    assert (bound.best.cell.label, bound.within_noise) == ("linear eval inductor fp32 b4", True)
+    assert "batch_sizes=4 envs=current run=compare baseline=none compare=eager,inductor" in compare_command(
+        run.plan, bound
+    )
+    assert (none.best, none.why) == (None, "no accurate cell keeps to latency_ms=2")
+
+
+@pytest.mark.parametrize(("samples", "tails"), [(39, [None, None]), (40, [38, None]), (200, [190, 198])])
+def test_a_tail_needs_enough_samples(project, samples, tails):
+    run = project.suite("linear").made_up_run(lambda cell: {"samples_ms": list(range(1, samples + 1))})
+    assert [collect(run)[0].row.get(name) for name in ("step_ms_p95", "step_ms_p99")] == tails

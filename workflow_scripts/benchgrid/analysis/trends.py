@@ -1,0 +1,182 @@
+"""A history over time: a line for each series and for each model, with their step changes."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from benchgrid.analysis.history import Point
+from benchgrid.analysis.results import Row
+from benchgrid.core.cell import BASE_VARIANT
+
+WHEN = ("time", "label", "commit")
+PERCENTILES = (5, 50, 95)
+FEWEST_POINTS = 5
+
+
+class Series(NamedTuple):
+    suite: str
+    mode: str
+    device: str
+    precision: str
+    backend: str
+    variant: str
+    env: str
+    source: str
+    hardware: str
+
+
+COLUMNS = (
+    *(*WHEN, *Series._fields, "reference", "models", "geomean", "p5", "p50", "p95", "pass_rate"),
+    *("compile_s", "step_change", "what_changed"),
+)
+MODEL_COLUMNS = (
+    *(*WHEN, *Series._fields, "model", "batch_size", "step_ms", "speedup", "step_change"),
+    "what_changed",
+)
+Workload = tuple[str, int]
+Sighting = tuple[Point, dict[Workload, Row]]
+
+
+@dataclass
+class Trends:
+    rows: list[Row] = field(default_factory=list)
+    models: list[Row] = field(default_factory=list)
+
+
+def step_changes(values: list[float], threshold: float) -> dict[int, float]:
+    """By the index of the first value after it, each step's ratio. PELT, on the logarithms."""
+    if len(values) < FEWEST_POINTS:
+        return {}
+    logs = np.log(values)
+    if np.ptp(logs) < threshold:
+        return {}
+    import ruptures
+
+    # From neighbours' differences, which a step hardly moves. A few of them may be small by chance.
+    differences = np.sort(np.abs(np.diff(logs)))
+    usual = differences[: len(differences) - max(len(differences) // 10, 1)]
+    noise = max(math.sqrt(np.mean(usual**2)) / 1.1, threshold / 4)
+    penalty = (4 * math.log(len(logs)) + 40 / len(logs)) * noise**2
+    ends = ruptures.KernelCPD(kernel="linear", min_size=2).fit(logs - logs.mean()).predict(pen=penalty)
+    levels = [np.median(logs[start:end]) for start, end in pairwise([0, *ends])]
+    steps = zip(ends, np.diff(levels), strict=False)
+    return {int(index): math.exp(size) for index, size in steps if abs(size) > math.log(1 + threshold)}
+
+
+def what_changed(before: Point, after: Point) -> str:
+    def facts(point: Point) -> dict[str, str]:
+        threads = sorted({str(row["threads"]) for row in point.rows if row["threads"]})
+        named = {"commit": point.commit, "source": point.source, "threads": ",".join(threads)}
+        return {**point.versions, **named, "label": point.label}
+
+    old, new = facts(before), facts(after)
+    changed = [
+        f"{name} {old[name]} -> {new[name]}" for name in new if old.get(name) and old[name] != new[name]
+    ]
+    return "; ".join(changed) or "nothing that is recorded"
+
+
+def mark_steps(rows: list[Row], points: list[Point], column: str, threshold: float) -> None:
+    line = [(row, point) for row, point in zip(rows, points, strict=True) if row.get(column)]
+    for index, ratio in step_changes([row[column] for row, _ in line], threshold).items():
+        line[index][0].update(
+            step_change=ratio, what_changed=what_changed(line[index - 1][1], line[index][1])
+        )
+
+
+def sightings_of(points: list[Point]) -> dict[Series, list[Sighting]]:
+    found: dict[Series, list[Sighting]] = defaultdict(list)
+    usual = next((row["hardware"] for point in points for row in point.rows if row["hardware"]), "")
+    for point in points:
+        own: dict[Series, dict[Workload, Row]] = defaultdict(dict)
+        # A cell that failed names no hardware.
+        usual = statistics.mode([row["hardware"] for row in point.rows if row["hardware"]] or [usual])
+        for row in (row for row in point.rows if row["status"] != "skipped"):
+            axes = [row[name] for name in Series._fields[:-2]]
+            series = Series._make([*axes, point.source.partition(" ")[0], row["hardware"] or usual])
+            own[series][row["model"], row["batch_size"]] = row
+        for series, rows in own.items():
+            if not all(row["reused"] for row in rows.values()):
+                found[series].append((point, rows))
+    return found
+
+
+def reference_times(sightings: list[Sighting], latest: bool) -> dict[Workload, float]:
+    times: dict[Workload, float] = {}
+    for _, rows in sightings if latest else reversed(sightings):
+        times |= {workload: row["step_ms"] for workload, row in rows.items() if row["step_ms"]}
+    return times
+
+
+def constant_set(sets: list[set[Workload]]) -> tuple[set[Workload], list[bool]]:
+    """What all have, and which take part: one with under half of the usual number would leave too little."""
+    usual = statistics.median_high(map(len, sets))
+    taking_part = [bool(each) and 2 * len(each) >= usual for each in sets]
+    kept = [each for each, takes_part in zip(sets, taking_part, strict=True) if takes_part]
+    return set.intersection(*kept) if kept else set(), taking_part
+
+
+def speed_figures(speedups: dict[Workload, float]) -> Row:
+    by_model = defaultdict(list)
+    for (model, _), speedup in speedups.items():
+        by_model[model].append(speedup)
+    values = list(map(statistics.geometric_mean, by_model.values()))
+    percentiles = {f"p{q}": float(np.percentile(values, q)) for q in PERCENTILES}
+    return {"models": len(values), "geomean": statistics.geometric_mean(values), **percentiles}
+
+
+def series_rows(sightings: list[Sighting], reference: dict[Workload, float]) -> Iterator[Row]:
+    def having(column: str) -> list[set[Workload]]:
+        return [{workload for workload, row in rows.items() if row[column]} for _, rows in sightings]
+
+    timed, is_timed = constant_set([each & set(reference) for each in having("step_ms")])
+    compiled, is_compiled = constant_set(having("compile_s"))
+    tried, is_tried = constant_set(having("status"))
+    for index, (_, rows) in enumerate(sightings):
+        figures: Row = {}
+        if timed and is_timed[index]:
+            figures = speed_figures({each: reference[each] / rows[each]["step_ms"] for each in sorted(timed)})
+        if compiled and is_compiled[index]:
+            figures["compile_s"] = statistics.median(rows[each]["compile_s"] for each in compiled)
+        if tried and is_tried[index]:
+            passed = [
+                rows[each]["status"] == "ok" and rows[each]["accuracy"] in (None, "pass") for each in tried
+            ]
+            figures["pass_rate"] = statistics.fmean(passed)
+        yield figures
+
+
+def find_trends(points: list[Point], over: str, latest: bool, threshold: float) -> Trends:
+    trends, found = Trends(), sightings_of(points)
+    for series, sightings in sorted(found.items()):
+        bases = (series._replace(backend=over), series._replace(backend=over, variant=BASE_VARIANT), series)
+        base = next(each for each in bases if each in found)
+        reference = reference_times(found[base], latest)
+        heads = [
+            {**{name: getattr(point, name) for name in WHEN}, **series._asdict()} for point, _ in sightings
+        ]
+        named = f"{'latest' if latest else 'oldest'} {base.backend}"
+        rows = [
+            {**head, "reference": named, **figures}
+            for head, figures in zip(heads, series_rows(sightings, reference), strict=True)
+        ]
+        mark_steps(rows, [point for point, _ in sightings], "geomean", threshold)
+        trends.rows += rows
+        lines: dict[Workload, list[tuple[Row, Point]]] = defaultdict(list)
+        for head, (point, cells) in zip(heads, sightings, strict=True):
+            for workload, cell in cells.items():
+                if cell["step_ms"] and not cell["reused"] and workload in reference:
+                    own = {name: cell[name] for name in ("model", "batch_size", "step_ms")}
+                    lines[workload].append(
+                        ({**head, **own, "speedup": reference[workload] / cell["step_ms"]}, point)
+                    )
+        for line in lines.values():
+            mark_steps([row for row, _ in line], [point for _, point in line], "speedup", threshold)
+            trends.models += [row for row, _ in line]
+    return trends

@@ -1,0 +1,119 @@
+"""The CSV files of PyTorch's benchmark runner: their rows, their words, and their use as a baseline."""
+
+import csv
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchgrid.baselines.csvfile import number
+from benchgrid.baselines.table import Baseline, Row, Values
+from benchgrid.core.cell import Cell
+from benchgrid.core.errors import UsageError, suggest
+from benchgrid.core.files import read_text, unguard
+
+OUTCOMES: dict[str, Values] = {
+    "pass": {"status": "ok", "accuracy": "pass"},
+    "pass_due_to_skip": {"status": "ok"},
+    "fail_accuracy": {"status": "ok", "accuracy": "fail"},
+    "eager_two_runs_differ": {"status": "ok", "accuracy": "nondeterministic"},
+    "oom": {"status": "oom"},
+    "timeout": {"status": "timeout"},
+    "infra_error": {"status": "crash"},
+}
+RAISED = re.compile(r"fail_to_(run|load)|run_fail|run_oom|error")
+PRECISION_WORDS = {
+    "amp_bf16": "amp",
+    "amp_fp16": "amp_fp16",
+    "amp": "amp",
+    "bfloat16": "bf16",
+    "bf16": "bf16",
+}
+PRECISION_WORDS |= {"float16": "fp16", "fp16": "fp16", "float32": "fp32", "fp32": "fp32"}
+WORDS_IN_NAMES = {
+    "suite": {"torchbench": "torchbench", "huggingface": "huggingface", "timm": "timm"},
+    "backend": {"dynamo_eager": "dynamo_eager", "aot_inductor": "aot_inductor", "aot_eager": "aot_eager"}
+    | {name: name for name in ("inductor", "openxla", "lazy", "eager")},
+    "mode": {"training": "train", "train": "train", "inference": "eval", "eval": "eval"},
+    "precision": PRECISION_WORDS,
+}
+Line = tuple[int, dict[str, str]]
+
+
+def told_by_name(path: Path) -> dict[str, str]:
+    """These files say what they are about only in their names."""
+    name = f"_{re.sub(r'[^a-z0-9]+', '_', path.stem.casefold())}_"
+    found = {
+        axis: next((value for word, value in words.items() if f"_{word}_" in name), None)
+        for axis, words in WORDS_IN_NAMES.items()
+    }
+    return {axis: value for axis, value in found.items() if value}
+
+
+def read_table(path: Path) -> tuple[list[str], list[Line]]:
+    """The columns, and each row with its line number. No columns if no line names `name`."""
+    columns: list[str] = []
+    rows, delimiter = [], ","
+    for line_number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
+        if not columns:
+            delimiter = max(",;\t", key=line.count)
+        fields = [each.strip() for each in next(csv.reader([line[:100_000]], delimiter=delimiter), [])]
+        names = [each.lstrip("# ").casefold() for each in fields]
+        if not columns:
+            columns = names if "name" in names else []
+        elif any(fields) and not fields[0].startswith("#") and names != columns:
+            rows.append((line_number, dict(zip(columns, map(unguard, fields), strict=False))))
+    return columns, rows
+
+
+def outcome_columns(columns: list[str]) -> dict[str, str | None]:
+    """With the precision that each is about, where the file has one column for each."""
+    if "model" in columns:
+        return {}
+    if "accuracy" in columns:
+        return {"accuracy": None}
+    return {name: PRECISION_WORDS[name] for name in columns if name in PRECISION_WORDS}
+
+
+def outcome_of(row: dict[str, str], column: str) -> Values:
+    """Raises ValueError for a word that the runner does not write."""
+    word = row.get(column, "").casefold()
+    if word not in OUTCOMES and not RAISED.search(word):
+        raise ValueError(
+            f"unknown {column} '{row.get(column, '')}'. {suggest(word, [*OUTCOMES, 'fail_to_run'])}"
+        )
+    values = dict(OUTCOMES.get(word, {"status": "error"}))
+    # A model that never ran has 0 here.
+    if "accuracy" in values and row.get("graph_breaks"):
+        values["graph_breaks"] = number(row["graph_breaks"], "graph_breaks")
+    return values
+
+
+@dataclass
+class PytorchBaseline(Baseline):
+    """Its rows are by model and precision, and speak of every device, variant, env and batch size."""
+
+    scope: dict[str, str] = field(default_factory=dict)
+
+    def covers(self, cell: Cell) -> bool:
+        return all(getattr(cell, axis) == value for axis, value in self.scope.items())
+
+    def rows_for(self, cell: Cell) -> list[Row]:
+        keys = ((cell.model.casefold(), precision) for precision in (cell.precision, ""))
+        return [self.rows[key] for key in keys if key in self.rows and self.covers(cell)]
+
+
+def read_pytorch_baseline(path: Path) -> PytorchBaseline | None:
+    """None if the file is of another kind."""
+    columns, rows = read_table(path)
+    if not (outcomes := outcome_columns(columns)):
+        return None
+    told = {axis: value for axis, value in told_by_name(path).items() if axis != "suite"}
+    baseline = PytorchBaseline(scope={"backend": "inductor", **told})
+    for line, row in rows:
+        for column, precision in outcomes.items():
+            key = (row.get("name", "").casefold(), precision or "")
+            try:
+                baseline.rows[key] = Row(key, outcome_of(row, column), line=line)
+            except ValueError as problem:
+                raise UsageError(f"{path}, line {line}: {problem}") from None
+    return baseline

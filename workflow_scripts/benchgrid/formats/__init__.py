@@ -1,0 +1,1 @@
+"""Other tools' results, in and out, and the schemas of our own files."""

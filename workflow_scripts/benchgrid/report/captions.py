@@ -1,0 +1,12 @@
+"""What each plot shows, by the name of its file."""
+
+CAPTIONS = {
+    "speedup": "Each model's speed-up. A line is the 95% interval across replicates, if there are several.",
+    "speedup_curves": "Each backend's speed-ups in ascending order, over the models that all backends timed.",
+    "compile_time": "Each model's compile time from empty caches, without the toolchain's start-up.",
+    "compile_vs_speedup": "What a compile costs, against what it buys. Up and to the left is better.",
+    "memory": "Each model's peak memory during the timed steps.",
+    "changes": "The cells that differ from the baseline, the worst first.",
+    "trends": "The history, over a constant set of models. A dotted line marks a step change.",
+    "model_trends": "Each model's own line through the history. A ring marks a step change.",
+}

@@ -1,0 +1,118 @@
+"""What all plots share: their data, their styles, and how they are saved."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+
+from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.files import unguard, write_atomically
+from benchgrid.core.text import one_line
+
+# Okabe and Ito's colours, which people with colour blindness tell apart. Shapes say the same without colour.
+COLOURS = ("#777777", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+MARKERS = "osD^vPX<>p*"
+FAILED = "#B00020"
+STYLE = {
+    **{"font.size": 9, "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False},
+    **{"axes.axisbelow": True, "grid.color": "#E8E8E8", "svg.fonttype": "none", "svg.hashsalt": "benchgrid"},
+}
+MOST_PANELS, MOST_SERIES = 6, 12
+TEXT = (*KEY_COLUMNS, "status", "accuracy", "hardware", "notes", "metric", "verdict", "label", "what_changed")
+Styles = dict[str, dict[str, Any]]
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    frame = pd.read_csv(path, dtype=dict.fromkeys(TEXT, str), keep_default_na=False, na_values=[""])
+    text = [name for name in TEXT if name in frame]
+    frame[text] = frame[text].fillna("").map(unguard)
+    return frame
+
+
+def labelled(frame: pd.DataFrame, more_in_panel: tuple[str, ...] = ()) -> pd.DataFrame:
+    """With the `series`, `workload` and `panel` of each row. An axis is named only if it varies."""
+
+    def with_varying(label: pd.Series, others: tuple[str, ...]) -> pd.Series:
+        for name in others:
+            label = label + ", " + frame[name] if frame[name].nunique() > 1 else label
+        return label.map(lambda text: one_line(text, 60))
+
+    frame = frame.assign(
+        series=with_varying(frame["backend"], ("variant", "env")),
+        panel=with_varying(frame["mode"] + ", " + frame["precision"], more_in_panel),
+    )
+    if "model" not in frame:
+        return frame
+    several = frame.groupby(["model", "mode"]).batch_size.transform("nunique") > 1
+    return frame.assign(workload=frame.model.where(~several, frame.model + " b" + frame.batch_size))
+
+
+def styles_for(frame: pd.DataFrame) -> Styles:
+    """From the whole run's series, so that a backend looks the same in every plot."""
+    names = sorted(frame.series.unique(), key=lambda name: not name.startswith("eager"))
+    first = 0 if names and names[0].startswith("eager") else 1
+    return {
+        name: {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+        for index, name in enumerate(names[:MOST_SERIES], first)
+    }
+
+
+def log_axis(axis: Axis, values: list[float], unit: str, margin: float = 0.08) -> tuple[float, float]:
+    """A few round ticks, however narrow or wide the range. Returns the limits."""
+    low, high = min(values, default=1) / 1.05, max(values, default=1) * 1.05
+    room = (high / low) ** margin
+    low, high = low / room, high * room
+    if high / low < 4:
+        ticks = list(MaxNLocator(5).tick_values(low, high))
+    else:
+        steps = (1, 2, 5) if high / low < 150 else (1,)
+        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        ticks = [step * 10.0**power for power in powers for step in steps]
+    axes, name = axis.axes, "x" if axis is axis.axes.xaxis else "y"
+    axes.set(**{f"{name}scale": "log", f"{name}lim": (low, high)})
+    axis.set_major_locator(FixedLocator([tick for tick in ticks if low <= tick <= high]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{unit}"))
+    axis.set_minor_locator(NullLocator())
+    return low, high
+
+
+def panels(
+    names: list[str], width: float, height: float, margin: float = 0.8
+) -> tuple[Figure, dict[str, Axes]]:
+    names = names[:MOST_PANELS]
+    columns = len(names) if len(names) <= 3 else math.ceil(len(names) / 2)
+    lines = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(max(margin + width * columns, 6), 0.9 + height * lines), layout="constrained")
+    return figure, {name: figure.add_subplot(lines, columns, index) for index, name in enumerate(names, 1)}
+
+
+def finish(figure: Figure, title: str, shown: pd.DataFrame, styles: Styles) -> Figure:
+    hardware = ", ".join(sorted(set(shown.hardware) - {""})) if "hardware" in shown else ""
+    cut = shown.panel.nunique() > MOST_PANELS or not set(shown.series) <= set(styles)
+    subtitle = "; ".join(filter(None, [one_line(hardware, 60), "some settings are left out" * cut]))
+    figure.suptitle("\n".join(filter(None, [title, subtitle])), fontsize=10)
+    used = {name: style for name, style in styles.items() if name in set(shown.series)}
+    if used:
+        handles = [Line2D([], [], linestyle="", **style) for style in used.values()]
+        figure.legend(handles, list(used), loc="outside lower center", ncols=min(len(used), 4), frameon=False)
+    return figure
+
+
+def save(figure: Figure, folder: Path, name: str) -> None:
+    for kind, metadata in (("png", None), ("svg", {"Date": None})):
+        image = io.BytesIO()
+        figure.savefig(image, format=kind, dpi=150, metadata=metadata)
+        write_atomically(folder / f"{name}.{kind}", image.getvalue())
+        figure.set_layout_engine("none")  # laying out is most of the time, and once is enough
+
+
+def remove(folder: Path, name: str) -> None:
+    for kind in ("png", "svg"):
+        (folder / f"{name}.{kind}").unlink(missing_ok=True)

@@ -1,0 +1,134 @@
+"""report.html: one file that needs no network. Its template, style and script are in page/."""
+
+import base64
+import gzip
+import hashlib
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from benchgrid.analysis.deploy import Advice
+from benchgrid.analysis.diff import Diff, Judged
+from benchgrid.analysis.results import Row
+from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.run import Run
+from benchgrid.core.text import ESCAPES
+from benchgrid.report.captions import CAPTIONS
+from benchgrid.report.commands import launcher
+from benchgrid.report.overview import overview
+
+PAGE = Path(__file__).with_name("page")
+# Details are packed in blocks of this many cells, and the page unpacks a block when a cell is opened.
+BLOCK = 200
+LOG_BYTES, MOST_SAMPLES = 3000, 200
+SHOWN_PLOTS = ("trends", "model_trends", "changes", "speedup_curves", "compile_vs_speedup", "speedup")
+GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
+
+
+def short(value: Any) -> Any:
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def log_end(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            start = file.seek(max(file.seek(0, 2) - LOG_BYTES, 0))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return ""
+    return ESCAPES.sub("", text.partition("\n")[2] if start else text)
+
+
+def details(judged: Judged, run: Run) -> dict[str, Any]:
+    result, record = judged.result, judged.result.record
+    samples = [ms for each in result.replicates or [record] for ms in each.get("samples_ms", [])]
+    repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
+    figures = {name: short(value) for name, value in result.row.items() if value not in (None, "")}
+    profile = record.get("profile", {})
+    return {
+        "figures": {name: value for name, value in figures.items() if name not in (*KEY_COLUMNS, "reason")},
+        "reason": result.row["reason"],
+        "notes": result.notes,
+        "changes": [list(map(short, each[:5])) for each in judged.changes],
+        "samples": [short(ms) for ms in samples[:: len(samples) // MOST_SAMPLES + 1]],
+        "warm_up": [[short(step["seconds"] * 1000), step["compiled"]] for step in record.get("warm_up", [])],
+        "proofs": record.get("proofs", {}),
+        "breaks": record.get("graph_breaks", []),
+        "fallbacks": sorted(record.get("fallbacks", {})),
+        "operators": profile.get("top_kernels")
+        or profile.get("top_operators")
+        or record.get("top_operators", []),
+        "log": log_end(run.root / result.row["log"]) if result.row.get("log") else "",
+        "command": shlex.join(repro) if result.planned.spec and not record.get("imported") else "",
+    }
+
+
+def packed(value: Any) -> str:
+    return base64.b64encode(gzip.compress(json.dumps(value).encode(), 4, mtime=0)).decode()
+
+
+def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
+    index = {judged.result.cell: number for number, judged in enumerate(diff.cells)}
+    rows = [
+        [
+            *judged.result.cell,
+            judged.result.outcome,
+            judged.verdict,
+            *(short(judged.result.row.get(name)) for name in GRID_FIGURES),
+        ]
+        for judged in diff.cells
+    ]
+    blocks = (diff.cells[start : start + BLOCK] for start in range(0, len(diff.cells), BLOCK))
+    return {
+        "columns": [*KEY_COLUMNS, "outcome", "verdict", *GRID_FIGURES],
+        "rows": rows,
+        "over": run.plan.settings["speedup_over"],
+        "block": BLOCK,
+        "details": [packed([details(judged, run) for judged in block]) for block in blocks],
+        "advice": [
+            {
+                **{name: getattr(each, name) for name in ("model", "mode", "within_noise", "why", "command")},
+                "best": each.best and index[each.best.cell],
+                "runner_up": each.runner_up and index[each.runner_up.cell],
+                "lead": short(each.lead),
+                "repaid": each.repaid_after_steps,
+            }
+            for each in advice
+        ],
+    }
+
+
+def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) -> str:
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(PAGE), autoescape=True, trim_blocks=True)
+    script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
+    records = [judged.result.record for judged in diff.cells]
+    versions = {name: version for record in records for name, version in record.get("versions", {}).items()}
+    facts = [
+        max((record.get("ended", "") for record in records), default="")[:16].replace("T", " "),
+        settings.get("label"),
+        settings.get("commit"),
+        settings.get("source") not in ("own", "built-in") and settings.get("source"),
+        *sorted({record["hardware"] for record in records if "hardware" in record}),
+        *(f"{name} {versions[name]}" for name in ("torch", "torch_xla") if name in versions),
+    ]
+    plots = (run.root / "plots" / f"{name}.png" for name in SHOWN_PLOTS)
+    return environment.get_template("report.html").render(
+        title=f"{settings['suite']} on {settings['device']}",
+        facts=list(filter(None, facts)),
+        fails=diff.fails,
+        answers=overview(diff, run.plan, steps),
+        index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
+        limits={name: limit for name, limit in settings.get("limits", {}).items() if limit},
+        plots=[
+            (CAPTIONS[path.stem], base64.b64encode(path.read_bytes()).decode())
+            for path in plots
+            if path.exists()
+        ],
+        data=page_data(run, diff, advice),
+        style=(PAGE / "report.css").read_text(encoding="utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,216 @@
+"use strict";
+// Users' text reaches the page only as text nodes, never as markup.
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const cells = data.rows.map((row, index) => ({ index, ...Object.fromEntries(data.columns.map((name, at) => [name, row[at]])) }));
+const PAGE_ROWS = 100;
+const ROW_AXES = ["mode", "precision", "variant", "env", "batch_size"];
+const FIGURES = {
+  speedup: [`speed-up over ${data.over}`, "×"],
+  speedup_fp32: ["speed-up over eager fp32", "×"],
+  step_ms: ["step time", " ms"],
+  samples_per_s: ["samples per second", "/s"],
+  compile_s: ["compile time", " s"],
+  peak_mem_mb: ["peak memory", " MB"],
+};
+const DOUBTFUL = ["invalid", "nondeterministic", "eager_failed"];
+const NOT_OK = "any problem";
+const distinct = (name) => [...new Set(cells.map((cell) => String(cell[name])))];
+const backends = distinct("backend");
+const axes = ROW_AXES.filter((name) => ["mode", "precision"].includes(name) || distinct(name).length > 1);
+const measured = Object.keys(FIGURES).filter((name) => cells.some((cell) => cell[name] !== null));
+const state = { filters: {}, figure: measured[0] ?? "speedup", sort: null, descending: false, rows: PAGE_ROWS, advice: PAGE_ROWS };
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter((child) => child !== null && child !== ""));
+  return node;
+}
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+const figure = (value, unit) => (value === null ? "" : (unit === "×" ? value.toFixed(2) : rounded(value)) + unit);
+const settingOf = (cell) => [cell.backend, cell.precision, cell.variant !== "base" && cell.variant, cell.env !== "current" && cell.env, cell.batch_size && `b${cell.batch_size}`].filter(Boolean).join(" ");
+const labelOf = (cell) => `${cell.model} ${cell.mode} ${settingOf(cell)}`;
+const linkTo = (cell) => html("button", { class: "link", "data-cell": cell.index }, settingOf(cell));
+const table = (heads, rows) => [html("thead", {}, html("tr", {}, heads.map((head) => html("th", { scope: "col" }, head)))), html("tbody", {}, rows.map((row) => html("tr", {}, row.map((value) => html("td", {}, value)))))];
+
+// The grid
+
+const gridRows = [...cells.reduce((rows, cell) => {
+  const key = JSON.stringify([cell.model, ...ROW_AXES.map((name) => cell[name])]);
+  if (!rows.has(key)) rows.set(key, { first: cell, byBackend: new Map() });
+  rows.get(key).byBackend.set(cell.backend, cell);
+  return rows;
+}, new Map()).values()];
+
+function matches(cell) {
+  return Object.entries(state.filters).every(([name, wanted]) => {
+    if (!wanted) return true;
+    if (name === "model") return cell.model.toLowerCase().includes(wanted.toLowerCase());
+    if (name === "outcome" && wanted === NOT_OK) return !["ok", "skipped"].includes(cell.outcome);
+    return String(cell[name]) === wanted;
+  });
+}
+
+function sorted(rows) {
+  if (!state.sort) return rows;
+  const [kind, name] = state.sort;
+  const key = (row) => (kind === "backend" ? row.byBackend.get(name)?.[state.figure] : row.first[name]) ?? null;
+  return [...rows].sort((one, other) => {
+    const [a, b] = [key(one), key(other)];
+    if (a === null || b === null) return (a === null) - (b === null);
+    return (typeof a === "number" ? a - b : a.localeCompare(b)) * (state.descending ? -1 : 1);
+  });
+}
+
+function gridCell(cell) {
+  if (!cell) return html("td");
+  const value = cell[state.figure];
+  const kind = cell.outcome === "ok" ? "" : cell.outcome === "skipped" ? "skipped" : DOUBTFUL.includes(cell.outcome) ? "doubtful" : "failed";
+  const speedup = cell[state.figure === "speedup_fp32" ? state.figure : "speedup"];
+  const arrow = state.figure.startsWith("speedup") && value !== null ? (value > 1.02 ? "▲ " : value < 0.98 ? "▼ " : "") : "";
+  const words = [{ failed: "✗ ", doubtful: "? " }[kind] ?? "", kind ? `${cell.outcome} ` : "", arrow, figure(value, FIGURES[state.figure][1])].join("").trim() || "ok";
+  const changed = ["regressed", "improved"].includes(cell.verdict);
+  const text = changed ? `${words} · ${cell.verdict}` : words;
+  const button = html("button", { class: `${kind} ${changed ? "changed" : ""}`, "data-cell": cell.index, tabindex: -1, "aria-label": `${labelOf(cell)}: ${text}` }, text);
+  if (!kind && speedup) {
+    const strength = Math.min(Math.abs(Math.log2(speedup)) / 1.5, 1) * 0.55;
+    button.style.background = `rgba(${speedup > 1 ? "0, 114, 178" : "230, 130, 0"}, ${strength + 0.04})`;
+  }
+  return html("td", { class: "cell" }, button);
+}
+
+function gridHead(kind, name) {
+  const active = state.sort?.[0] === kind && state.sort[1] === name;
+  const button = html("button", {}, name.replace("_", " ").replace("batch size", "batch"));
+  button.onclick = () => {
+    Object.assign(state, { sort: [kind, name], descending: active ? !state.descending : kind === "backend" });
+    drawGrid();
+    byId("grid").querySelector("[aria-sort] button").focus();
+  };
+  return html("th", { scope: "col", class: kind, ...(active && { "aria-sort": state.descending ? "descending" : "ascending" }) }, button);
+}
+
+function drawGrid() {
+  const rows = sorted(gridRows.filter((row) => [...row.byBackend.values()].some(matches)));
+  const head = html("tr", {}, ["model", ...axes].map((name) => gridHead("axis", name)), backends.map((name) => gridHead("backend", name)));
+  const body = rows.slice(0, state.rows).map((row) =>
+    html("tr", {}, html("th", { scope: "row" }, row.first.model), axes.map((name) => html("td", {}, String(row.first[name] || ""))), backends.map((name) => gridCell(row.byBackend.get(name)))));
+  byId("grid").replaceChildren(html("thead", {}, head), html("tbody", {}, body));
+  // One tab stop for the whole grid; the arrow keys move it.
+  byId("grid").querySelector(".cell button")?.setAttribute("tabindex", 0);
+  byId("count").textContent = rows.length ? `${body.length} of ${rows.length} rows.` : "No cell matches these filters.";
+  byId("more-cells").hidden = rows.length <= state.rows;
+}
+
+function moveInGrid(event) {
+  const [down, right] = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key] ?? [];
+  const from = event.target.closest("td.cell");
+  if (down === undefined || !from) return;
+  event.preventDefault();
+  for (let row = from.parentNode.rowIndex + down, column = from.cellIndex + right; ; row += down, column += right) {
+    const next = byId("grid").rows[row]?.cells[column];
+    if (!next) return;
+    if (next.matches(".cell")) {
+      event.target.tabIndex = -1;
+      next.firstChild.tabIndex = 0;
+      return next.firstChild.focus();
+    }
+  }
+}
+
+function drawFilters() {
+  const control = (label, id, node, change) => {
+    node.id = id;
+    node.oninput = () => { change(node.value); state.rows = PAGE_ROWS; drawGrid(); drawAdvice(); };
+    return html("span", {}, html("label", { for: id }, label), " ", node);
+  };
+  const select = (options) => html("select", {}, options.map(([value, text]) => html("option", { value }, text)));
+  const filter = (label, name, node) => control(label, `filter-${name}`, node, (value) => (state.filters[name] = value));
+  const choice = (label, name, more = []) => filter(label, name, select([["", "all"], ...[...more, ...distinct(name)].map((value) => [value, value])]));
+  byId("filters").append(
+    filter("Model", "model", html("input", { type: "search", size: 14 })),
+    choice("Mode", "mode"), choice("Precision", "precision"), choice("Variant", "variant"), choice("Status", "outcome", [NOT_OK]),
+    ...(distinct("verdict").length > 1 ? [choice("Change", "verdict")] : []),
+    ...(measured.length ? [control("Show", "figure", select(measured.map((name) => [name, FIGURES[name][0]])), (value) => (state.figure = value))] : []),
+  );
+}
+
+// What to deploy
+
+function leadOf(advice) {
+  if (advice.runner_up === null) return advice.why || "the only candidate";
+  const lead = [`${((advice.lead - 1) * 100).toFixed(0)}% over `, linkTo(cells[advice.runner_up]), advice.why && `; ${advice.why}`];
+  if (!advice.within_noise) return lead;
+  return [...lead, html("strong", {}, ", within the noise"), advice.command ? html("details", {}, html("summary", {}, "The command that settles it"), html("pre", {}, advice.command)) : ""];
+}
+
+function drawAdvice() {
+  const { model = "", mode = "" } = state.filters;
+  const wanted = data.advice.filter((each) => each.model.toLowerCase().includes(model.toLowerCase()) && [each.mode, ""].includes(mode));
+  const rows = wanted.slice(0, state.advice).map((advice) => {
+    const best = cells[advice.best];
+    if (!best) return [advice.model, advice.mode, "nothing", "", "", "", "", advice.why];
+    const repaid = advice.repaid ? `${advice.repaid.toLocaleString("en")} steps` : best.compile_s ? "not known to" : "no compile";
+    return [advice.model, advice.mode, linkTo(best), figure(best.samples_per_s, ""), figure(best.step_ms, " ms"), figure(best.peak_mem_mb, " MB"), repaid, leadOf(advice)];
+  });
+  byId("advice").replaceChildren(...table(["model", "mode", "deploy", "samples/s", "step", "memory", "compile repaid after", "lead"], rows));
+  byId("more-advice").hidden = wanted.length <= state.advice;
+}
+
+// One cell
+
+async function detailsOf(index) {
+  const bytes = Uint8Array.from(atob(data.details[Math.floor(index / data.block)]), (letter) => letter.charCodeAt(0));
+  const block = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  return block[index % data.block];
+}
+
+function samplesChart(samples) {
+  const [low, high] = [Math.min(...samples), Math.max(...samples)];
+  const y = (value) => (high === low ? 50 : 90 - (80 * (value - low)) / (high - low));
+  const marks = [...new Set([low, high])].flatMap((value) => [
+    svg("line", { x1: 76, x2: 860, y1: y(value), y2: y(value), stroke: "#d8dee4" }),
+    svg("text", { x: 70, y: y(value) + 4, "text-anchor": "end" }, figure(value, " ms")),
+  ]);
+  const dots = samples.map((value, at) => svg("circle", { cx: 84 + (768 * at) / Math.max(samples.length - 1, 1), cy: y(value), r: 2.5, fill: "#0072b2" }, svg("title", {}, `${value} ms`)));
+  return svg("svg", { viewBox: "0 0 860 100", role: "img", "aria-label": `${samples.length} steps, from ${low} to ${high} ms` }, marks, dots);
+}
+
+async function openCell(index) {
+  const [cell, found] = [cells[index], await detailsOf(index)];
+  const section = (title, items, draw) => (items.length ? [html("h3", {}, title), draw(items)] : []);
+  const rows = (heads, toRow) => (items) => html("table", {}, table(heads, items.map(toRow)));
+  const list = (items) => html("ul", {}, items.map((item) => html("li", {}, item)));
+  const block = (text) => html("pre", {}, text);
+  const holds = (proof) => (proof.holds === null ? "? not shown" : proof.holds ? "✓ holds" : "✗ broken");
+  byId("cell-title").textContent = `${labelOf(cell)}: ${cell.outcome}`;
+  byId("cell-body").replaceChildren(
+    html("p", {}, found.reason),
+    ...section("Notes", found.notes, list),
+    ...section("Against the baseline", found.changes, rows(["metric", "baseline", "now", "verdict", "why"], (row) => row.map((value) => String(value ?? "")))),
+    ...section("Timed steps, in order", found.samples, samplesChart),
+    ...section("Warm-up", found.warm_up, (steps) => html("p", {}, steps.map(([ms, compiled]) => figure(ms, " ms") + (compiled ? " (compiled)" : "")).join(", "))),
+    ...section("Proofs", Object.entries(found.proofs), rows(["proof", "result", "what was seen"], ([name, proof]) => [name, holds(proof), proof.seen])),
+    ...section("Graph breaks", found.breaks, rows(["where", "why"], (at) => [[`${at.file}:${at.line}`, at.code ? block(at.code) : ""], at.reason])),
+    ...section("Operators that fell back to the host", found.fallbacks, list),
+    ...section("Top operators", found.operators, rows(["operator", "calls per step", "ms per step"], (op) => [op.name, rounded(op.calls_per_step), rounded(op.ms_per_step)])),
+    ...section("Figures", Object.entries(found.figures), (all) => html("dl", {}, all.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, String(value)))))),
+    ...section("The end of its log", found.log, block),
+    ...section("To repeat it", found.command, block),
+  );
+  document.querySelector("dialog").showModal();
+  document.querySelector("dialog").scrollTop = 0;
+}
+
+document.addEventListener("click", (event) => {
+  const index = event.target.closest("[data-cell]")?.dataset.cell;
+  if (index !== undefined) openCell(Number(index));
+});
+byId("grid").addEventListener("keydown", moveInGrid);
+byId("more-cells").onclick = () => { state.rows += 4 * PAGE_ROWS; drawGrid(); };
+byId("more-advice").onclick = () => { state.advice += 4 * PAGE_ROWS; drawAdvice(); };
+drawFilters();
+drawGrid();
+drawAdvice();
