@@ -14,6 +14,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
 from benchgrid.core.pair import Pair, round_ratio, step_ratio
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
+from benchgrid.launch.pair import Turn, usable_ratios
 from benchgrid.search import BAD, GOOD, UNDECIDED, first_bad
 
 
@@ -191,3 +192,9 @@ def test_bisecting_envs_narrows_to_the_first_bad_one(case):
     assert culprit in suspects
     assert set(suspects[:-1]) <= broken
     assert broken or len(tried) <= math.ceil(math.log2(count))
+
+
+@pytest.mark.parametrize(("calm", "kept"), [(20, {0.05}), (5, {0.05, 0.4})])
+def test_disturbed_rounds_are_set_aside_while_enough_remain(calm, kept):
+    rounds = [(Turn(0, False), Turn(0.05, False))] * calm + [(Turn(0, False), Turn(0.4, True))] * 80
+    assert set(usable_ratios(rounds)) == kept

@@ -6,9 +6,13 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
+from benchgrid.core.pair import Pair
+from benchgrid.launch.pair import compare_pair
 from projects import needs_xla, read_csv
 
 # A step that sleeps is as long on a busy machine as on an idle one, so no verdict here depends on speed.
@@ -135,6 +139,26 @@ def test_git_bisect_run_finds_a_commit_that_is_25_percent_slower(project):
     assert "is the first bad commit" in said
     assert git("log", "-1", "--format=%s", "refs/bisect/bad").strip() == "commit 4"
     assert "undecided" in said
+
+
+def test_bisect_names_the_first_bad_env_of_a_list(project):
+    envs = []
+    for number, ms in enumerate([20, 20, 60]):
+        (library := project.folder / f"library{number}").mkdir()
+        (library / "kernels.py").write_text(f"MS = {ms}\n{'#' * number}\n")
+        envs.append(env_with(project.folder / f"env{number}", library))
+    settings = ["suite=suite.yaml", "device=cpu", "backends=eager", "precisions=fp32", "threshold=30"]
+    done = project.suite("uses_kernels").benchgrid("bisect", *envs, "--config", *settings)
+    assert done.returncode == 0
+    assert "env2" in done.stdout.splitlines()[-1]
+
+
+def test_with_too_little_memory_for_both_whole_processes_alternate(project, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
+    run = project.suite("sleeps").planning(compare="base,slower", define=SLOWER, compare_budget=0.1).run
+    pair = Pair(*(side.spec for side in run.plan.pairs[0]))
+    assert [record["status"] for record in compare_pair(run.root, pair, run.plan.settings)] == ["ok", "ok"]
+    assert [session["rounds"] for session in pair.read(run.root, run.plan.settings)["sessions"]] == [[]] * 3
 
 
 def test_check_refuses_with_the_status_that_skips(project):

@@ -38,11 +38,11 @@ def test_xla_variants_without_their_variables_are_invalid(project):
 def test_torch_variants_take_effect(project):
     skip = [
         {"backend": "inductor", "variant": ["fullgraph", "channels_last", "mine"], "reason": "time"},
-        {"model": "branches", "variant": ["dynamic", "max_autotune", "mine"], "reason": "time"},
+        {"model": "branches", "variant": ["dynamic", "max_autotune", "freezing", "mine"], "reason": "time"},
     ]
     project.suite("varied", "branches").snakemake(
         backends="inductor,aot_eager",
-        variants="dynamic,fullgraph,max_autotune,channels_last,mine",
+        variants="dynamic,fullgraph,max_autotune,freezing,channels_last,mine",
         define={"variants": {"mine": {"env": {"ANY": 1}, "counter": "stats.never"}}},
         skip=[*skip, {"backend": "aot_eager", "variant": "dynamic", "reason": "time"}],
         measure="counts",
@@ -51,6 +51,7 @@ def test_torch_variants_take_effect(project):
     for key, status, seen in [
         (("varied", "inductor", "dynamic"), "ok", "batch size 5 caused no recompile"),
         (("varied", "inductor", "max_autotune"), "ok", "autotuning on"),
+        (("varied", "inductor", "freezing"), "ok", "holds the weights as constants"),
         (("varied", "aot_eager", "fullgraph"), "ok", "0 graph breaks"),
         (("varied", "aot_eager", "channels_last"), "ok", "2 of 2"),
         (("varied", "aot_eager", "mine"), "invalid", "stats.never fired 0 times"),
