@@ -23,7 +23,7 @@ def night(project, outcome, fresh=True, **config):
 
 
 def trends_of(project, latest=False):
-    return find_trends(read_points(project.folder / "history"), "eager", latest, 0.02)
+    return find_trends(read_points(project.folder / "history"), latest, 0.02)
 
 
 def test_a_trend_is_over_a_constant_set_of_models(project):
@@ -58,6 +58,25 @@ def test_a_step_change_names_what_changed(project):
         if "step_change" in row
     }
     assert marks == {3: "torch 2.8 -> 2.9"}
+
+
+def test_previous_passes_over_a_run_of_only_some_cells(project):
+    project.suite("linear", "other_linear")
+    night(project, lambda cell: {})
+    night(project, lambda cell: {}, models="linear")
+    run = project.planning(history=str(project.folder / "history"), baseline="previous").run
+    settle_previous(run, True, False)
+    assert run.plan.settings["baseline"] == str(read_points(project.folder / "history")[0].folder)
+
+
+def test_a_failure_that_is_mended_under_another_label_stays_in_the_history(project):
+    project.suite("linear", "raises")
+    night(project, lambda cell: {"status": "error"} if cell.model == "raises" else {}, label="monday")
+    night(project, lambda cell: {} if cell.model == "raises" else None, fresh=False, label="friday")
+    assert [(row["label"], row["pass_rate"]) for row in trends_of(project).rows] == [
+        ("monday", 0.5),
+        ("friday", 1),
+    ]
 
 
 def test_previous_is_never_the_run_itself(project):

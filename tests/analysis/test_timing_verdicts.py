@@ -194,7 +194,9 @@ def test_bisecting_envs_narrows_to_the_first_bad_one(case):
     assert broken or len(tried) <= math.ceil(math.log2(count))
 
 
-@pytest.mark.parametrize(("calm", "kept"), [(20, {0.05}), (5, {0.05, 0.4})])
-def test_disturbed_rounds_are_set_aside_while_enough_remain(calm, kept):
-    rounds = [(Turn(0, False), Turn(0.05, False))] * calm + [(Turn(0, False), Turn(0.4, True))] * 80
+@pytest.mark.parametrize(
+    ("calm", "both", "kept"), [(20, True, {0.05}), (5, True, {0.05, 0.4}), (20, False, {0.05, 0.4})]
+)
+def test_rounds_that_a_neighbour_disturbed_are_set_aside_while_enough_remain(calm, both, kept):
+    rounds = [(Turn(0, False), Turn(0.05, False))] * calm + [(Turn(0, both), Turn(0.4, True))] * 80
     assert set(usable_ratios(rounds)) == kept

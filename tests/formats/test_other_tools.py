@@ -40,7 +40,10 @@ def expected(report):
 
 @needs_data
 def test_pytorch_xlas_own_figures_are_reproduced(project):
-    assert project.benchgrid("import", DATA / "v100.jsonl", "--to", "in").returncode == 0
+    (other := project.folder / "other.csv").write_text(
+        "dev,name,batch_size,speedup,abs_latency\ncpu,a,1,2,3\n"
+    )
+    assert project.benchgrid("import", DATA / "v100.jsonl", other, "--to", "in").returncode == 0
     trends, lines = (read_csv(project.folder / "in" / f"{name}.csv") for name in ("trends", "model_trends"))
     ours = {(row["time"][:19], row["backend"]): row for row in trends if row["mode"] == "eval"}
     checked = 0
@@ -65,7 +68,7 @@ def test_pytorch_xlas_own_figures_are_reproduced(project):
     assert checked == 21
     frame = benchgrid.load(project.folder / "in")
     failed = frame[frame.status != "ok"]
-    assert (len(frame), len(failed), failed.step_ms.count()) == (17, 2, 0)
+    assert (len(frame), len(failed), failed.step_ms.count()) == (18, 2, 0)
     assert set(frame[frame.status == "ok"].proven) == {"false"}
 
 
@@ -89,7 +92,8 @@ def test_a_row_of_zeros_is_a_failure_and_both_passes_make_one_run(tmp_path):
     stem = tmp_path / "inductor_timm_models_amp_training_cuda"
     timing, checking = Path(f"{stem}_performance.csv"), Path(f"{stem}_accuracy.csv")
     timing.write_text(
-        "dev,name,batch_size,speedup,abs_latency\ncuda,a,64,9,9\ncuda,a,64,1.5,20\ncuda,b,0,0,0\ncuda,c,8,3,1\n"
+        "dev,name,batch_size,speedup,abs_latency\ncuda,a,64,9,9\ncuda,a,64,1.5,20\ncuda,b,0,0,0\ncuda,c,0,0,0\n"
+        "cuda,c,8,3,1\n"
     )
     checking.write_text(
         "dev,name,batch_size,accuracy,graph_breaks\ncuda,a,8,pass,2\ncuda,c,8,fail_accuracy,0\n"
@@ -135,6 +139,9 @@ def test_an_expected_accuracy_csv_is_a_baseline(project):
         ]
 
     assert (fails([1]), fails([1, 2])) == ([], ["linear eval inductor fp32 b4"])
+    run = project.made_up_run(modes="train", backends="inductor")
+    with pytest.raises(UsageError, match="is about inductor eval, and no cell is"):
+        conclude.judge_run(run, collect(run), locate.at(path))
     with pytest.raises(UsageError, match="PyTorch's format"):
         locate.to_write({"baseline": str(path)})
 
@@ -146,7 +153,9 @@ def exported(project):
             return {"status": "oom", "reason": "out of memory"}
         return {"ms": {"eager": 12, "inductor": 6, "openxla": 4}[cell.backend], "breaks": [1, 2]}
 
-    run = project.suite("linear", "raises").made_up_run(outcome, backends="eager,inductor,openxla")
+    run = project.suite("linear", "raises").made_up_run(
+        outcome, backends="eager,inductor,openxla", speedup_over="inductor"
+    )
     export(collect(run), ["xla", "pytorch", "database"], project.folder / "out", "NVIDIA A100-SXM4-40GB")
     return project.folder / "out"
 
@@ -159,6 +168,18 @@ def test_an_export_comes_back_with_its_figures_and_its_failures(exported, files)
     assert list(frame.loc["linear", ["precision", "accuracy"]]) == ["fp32", "pass"]
     assert list(frame.loc["linear", ["step_ms", "compile_s"]]) == pytest.approx([6, 2])
     assert frame.status["raises"] == "oom"
+
+
+def test_an_exported_speed_up_is_over_eager(exported):
+    assert [row["speedup"] for row in read_csv(next(exported.glob("inductor*performance.csv")))] == ["2", "0"]
+
+
+def test_two_files_that_give_one_cell_are_refused_and_sizes_stay_apart(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text("name,batch_size,speedup,abs_latency\nm,32,2,5\nm,64,0,0\n")
+    assert list(imported(tmp_path / "in", tmp_path / "a.csv")[0].status) == ["ok", "error"]
+    with pytest.raises(UsageError, match="both give m on inductor"):
+        read_files(sorted(tmp_path.glob("*.csv")), {})
 
 
 def test_the_database_gets_no_figure_that_was_not_measured(exported):

@@ -1,6 +1,7 @@
 """Verdicts that the tests' own Slurm cannot give: it has no cgroups, and limits time by the minute."""
 
 import json
+import shutil
 
 import pytest
 
@@ -13,8 +14,35 @@ from benchgrid.submissions import Submissions
 SITE = Site({"benchgrid_device": "cpu", "mem_mb": "8000"})
 
 
-def jobs_of(planning, only_passing=False):
-    return needed_jobs(planning.run, planning.axes.envs, None, False, False, 1, only_passing).by_name
+def jobs_of(planning, only_passing=False, cells_per_job=1):
+    return needed_jobs(
+        planning.run, planning.axes.envs, None, False, False, cells_per_job, only_passing
+    ).by_name
+
+
+def submit(planning, folder, monkeypatch, state, cells_per_job=1):
+    """The run's one job, which only accounting still remembers."""
+    ((name, job),) = jobs_of(planning, cells_per_job=cells_per_job).items()
+    (folder / "call" / "cell").mkdir(parents=True)
+    task = {**job.task, "resources": SITE.request(job, load_config({}))}
+    (folder / "call" / f"{name}.json").write_text(json.dumps(task))
+    submissions = Submissions(folder / "call")
+    log = f"/logs/rule_measure_cell/call_{name.partition('/')[2]}/7.log"
+    assert submissions.notice(f"Job 3 has been submitted with SLURM jobid 7 (log: {log}).")
+    monkeypatch.setattr(slurm, "ask", lambda tool, *rest: f"7|{state}\n" if tool == "sacct" else None)
+    return submissions
+
+
+def test_a_cell_that_uses_up_a_shared_jobs_time_costs_the_others_nothing(project, monkeypatch):
+    planning = project.suite("linear").planning(measure="counts", precisions="fp32,bf16")
+    assert submit(planning, project.folder, monkeypatch, "TIMEOUT", cells_per_job=2).explain() == 1
+    assert [job.label for job in jobs_of(planning, True).values()] == ["linear eval eager bf16 b4"]
+
+
+def test_a_silent_controller_does_not_mean_that_jobs_have_ended(project, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    planning = project.suite("linear").planning(measure="counts")
+    assert submit(planning, project.folder, monkeypatch, "RUNNING").alive() == ["7"]
 
 
 @pytest.mark.parametrize(
@@ -30,16 +58,7 @@ def test_a_cell_keeps_slurms_cause_and_only_passing_faults_are_retried(
     project, monkeypatch, state, status, reason, next_mb
 ):
     planning, config = project.suite("linear").planning(measure="counts"), load_config({})
-    ((name, job),) = jobs_of(planning).items()
-    call = project.folder / "call"
-    (call / "cell").mkdir(parents=True)
-    (call / f"{name}.json").write_text(json.dumps({**job.task, "resources": SITE.request(job, config)}))
-    submissions = Submissions(call)
-    log = f"/logs/rule_measure_cell/call_{name.partition('/')[2]}/7.log"
-    assert submissions.notice(f"Job 3 has been submitted with SLURM jobid 7 (log: {log}).")
-    monkeypatch.setattr(slurm, "ask", lambda tool, *rest: f"7|{state}\n" * (tool == "sacct"))
-
-    assert submissions.explain() == len(next_mb)
+    assert submit(planning, project.folder, monkeypatch, state).explain() == len(next_mb)
     note = planning.run.slots(planning.run.plan.cells[0].spec)[0].outcome()
     assert (note["status"], note["reason"]) == (status, reason)
     assert [SITE.request(job, config)["mem_mb"] for job in jobs_of(planning, True).values()] == next_mb

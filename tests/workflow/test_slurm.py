@@ -100,7 +100,7 @@ def test_a_compared_pair_is_one_job_on_one_tpu_and_its_reference_needs_none(site
     assert float(read_csv(site.run / "compare.csv")[0]["ratio"]) > 0
     reference, pair = submitted(site)
     assert (reference["Partition"], reference.get("TresPerNode")) == ("cpu", None)
-    assert (pair["Partition"], pair["TresPerNode"]) == ("tpu", "gres:tpu:1")
+    assert (pair["Partition"], pair["TresPerNode"], pair["OverSubscribe"]) == ("tpu", "gres:tpu:1", "NO")
 
 
 @needs_slurm
@@ -188,6 +188,11 @@ def test_a_profile_settles_its_device_whatever_else_is_set(project, edit, settin
         "precisions=fp32",
     ]
     assert message in project.suite("linear").benchgrid("run", *words, setting).stdout
+
+
+def test_a_profile_that_names_no_device_is_refused(project):
+    done = project.suite("linear").snakemake("--executor", "slurm", "--jobs", "1")
+    assert "the profile names no device" in done.stdout.splitlines()[-1]
 
 
 def test_the_script_leaves_another_slurm_alone(project):

@@ -29,7 +29,9 @@ class Site:
     @classmethod
     def of(cls, snakemake: Any) -> Site:
         given = snakemake.resource_settings.default_resources or {}
-        return cls({name: str(resource.raw).strip("'\"") for name, resource in given.items()})
+        # Snakemake has turned sizes and times, such as 2h, into numbers.
+        values = {name: each.raw if each.is_evaluable() else each.value for name, each in given.items()}
+        return cls({name: str(value).strip("'\"") for name, value in values.items()})
 
     @property
     def is_cluster(self) -> bool:
@@ -57,6 +59,10 @@ class Site:
             raise UsageError(
                 f"the profile: {self.defaults.get(TPU_TYPE, 'a job')} spans several hosts. {fix}"
             )
+        if "mem_mb_per_cpu" in self.defaults:
+            raise UsageError(
+                "the profile: mem_mb_per_cpu would hide what a model needs. Write mem_mb instead."
+            )
         config.device, config.threads = device, config.threads or self.number("cpus_per_task")
         if device == "tpu" and device not in config.define.devices and not importlib.util.find_spec("libtpu"):
             config.envs = config.envs if config.is_given("envs") else ["tpu"]
@@ -67,19 +73,33 @@ class Site:
             return {"mem_mb": job.memory_mb or 0}
         limit = config.memory_limit_mb and config.memory_limit_mb + 1000
         usual = self.number("mem_mb") or self.number("mem") or USUAL_MEMORY_MB
+        minutes = math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES
         asked: dict[str, int | str | None] = {
             "mem_mb": max(job.memory_mb or 0, limit or usual),
-            "runtime": math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES,
+            "runtime": min(minutes, self.number("runtime") or minutes),
             "cpus_per_task": config.threads,
         }
-        asked |= {name: self.defaults.get(name) for name in ("slurm_partition", "gres", "gpu_model")}
+        asked |= {
+            name: self.defaults.get(name) for name in ("slurm_partition", "gres", "gpu_model", "slurm_extra")
+        }
         asked["gpu"] = self.number("gpu")
         if job.on_cpu and config.device != "cpu":
             asked |= dict.fromkeys(["gres", "gpu", "gpu_model"])
             asked["slurm_partition"] = self.defaults.get(CPU_PARTITION)
+        elif config.device == "tpu":
+            # Slurm does not say which of a host's chips are a job's.
+            asked["slurm_extra"] = f"{asked['slurm_extra'] or ''} --exclusive".strip()
         return asked
 
     @property
     def resource_names(self) -> list[str]:
-        on_cluster = ["runtime", "cpus_per_task", "slurm_partition", "gres", "gpu", "gpu_model"]
+        on_cluster = [
+            "runtime",
+            "cpus_per_task",
+            "slurm_partition",
+            "gres",
+            "gpu",
+            "gpu_model",
+            "slurm_extra",
+        ]
         return ["mem_mb", *on_cluster * self.is_cluster]

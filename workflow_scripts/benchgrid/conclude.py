@@ -8,7 +8,7 @@ from typing import Any
 from benchgrid.analysis import deploy, summary
 from benchgrid.analysis.compare import compare_all, write_comparisons
 from benchgrid.analysis.diff import Diff, Judge
-from benchgrid.analysis.expectations import Acceptance, accept_results, load_expectations
+from benchgrid.analysis.expectations import Acceptance, accept_results, checked_expectations
 from benchgrid.analysis.history import add_to_history, read_points
 from benchgrid.analysis.results import Result, Row, collect, digits_for, write_results
 from benchgrid.baselines import locate
@@ -23,6 +23,8 @@ from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.wording import next_steps
 
+# A step shows only once a second point follows it.
+RECENT_POINTS = 3
 TREND_PLOTS = ("trends", "model_trends")
 
 
@@ -32,7 +34,7 @@ def aggregate(run: Run, results: list[Result]) -> None:
 
 
 def judge_run(run: Run, results: list[Result], location: locate.Location | None) -> Diff:
-    judge = Judge(load_expectations(location) if location else None, run.plan)
+    judge = Judge(checked_expectations(location, run.plan), run.plan)
     cells = list(map(judge, results))
     return Diff(
         cells, location, compare_all(run, results, {each.result.cell for each in cells if each.flaky})
@@ -76,7 +78,7 @@ def plot(run: Run) -> None:
 
 
 def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
-    """Returns the step changes of this suite, the newest first."""
+    """Returns the step changes of this suite and device that its last points show, the newest first."""
     from benchgrid.analysis import trends
 
     def draw() -> None:
@@ -85,12 +87,16 @@ def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
         write_trend_plots(history)
 
     latest, threshold = settings.get("trend_reference") == "latest", settings["threshold"] / 100
-    found = trends.find_trends(read_points(history), settings["speedup_over"], latest, threshold)
+    found = trends.find_trends(read_points(history), latest, threshold)
     tables = [history / f"{name}.csv" for name in TREND_PLOTS]
     write_csv(tables[0], trends.COLUMNS, found.rows, digits=10)
     write_csv(tables[1], trends.MODEL_COLUMNS, found.models, digits=10)
     unless_drawn(history / "plots", tables, draw)
-    steps = [row for row in found.rows if "step_change" in row and row["suite"] == settings["suite"]]
+    own = [
+        row for row in found.rows if (row["suite"], row["device"]) == (settings["suite"], settings["device"])
+    ]
+    recent = sorted({row["time"] for row in own})[-RECENT_POINTS:]
+    steps = [row for row in own if "step_change" in row and row["time"] in recent]
     return sorted(steps, key=lambda row: row["time"], reverse=True)
 
 

@@ -10,7 +10,7 @@ from benchgrid.analysis.expectations import Expectations
 from benchgrid.analysis.stored import FEWEST_REPLICATES, TERMS, StoredRun, needs_recheck
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import Cell
-from benchgrid.core.pair import Pair
+from benchgrid.core.pair import MOST_SESSIONS, Pair
 from benchgrid.core.record import COSTS, FINISHED, DamagedRecordError, Record
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Run, Slot
@@ -161,7 +161,9 @@ class Scheduler:
             [*needs, *after],
             label,
             memory_mb=(sum if kind == "pair" else max)(map(self.memory_for, specs)) or None,
-            processes={"cell": len(specs), "pair": 2 * max(replicates, 2), "recheck": replicates}[kind],
+            processes={"cell": len(specs), "pair": 2 * max(replicates, MOST_SESSIONS), "recheck": replicates}[
+                kind
+            ],
         )
 
 
@@ -170,8 +172,11 @@ def bundles(slots: list[Slot], size: int) -> Iterator[list[Slot]]:
     waiting: dict[tuple[str, int], list[Slot]] = {}
     for slot in slots:
         key = slot.spec.cell.model, slot.replicate
+        if (slot.spec.memory_mb or 0) > LARGE_MB:
+            yield [slot]
+            continue
         waiting.setdefault(key, []).append(slot)
-        if len(waiting[key]) == size or (slot.spec.memory_mb or 0) > LARGE_MB:
+        if len(waiting[key]) == size:
             yield waiting.pop(key)
     yield from waiting.values()
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +21,8 @@ SUBMITTED = re.compile(r"submitted with SLURM jobid (\S+) \(log: (.*)\)")
 KILLED = re.compile(r"killed by SIG(TERM|KILL)|the kernel killed")
 KINDS = {"measure_cell": "cell", "compare_pair": "pair", "compute_reference": "reference"}
 KINDS |= {"recheck_cell": "recheck"}
-POLL_S = 5
+POLL_S, LONGEST_EPILOG_S = 5, 60
+LIMITS = ("timeout", "memory_limit_mb")
 
 
 def slots_of(task: dict[str, Any]) -> list[Slot]:
@@ -43,6 +45,7 @@ class Submissions:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.ledger = folder, folder / "submitted"
+        self._seen: dict[str, str] = {}
 
     def notice(self, message: str) -> bool:
         """Takes a job's id from the plugin's log line. Its log's folder is named after the job."""
@@ -63,8 +66,8 @@ class Submissions:
 
     def alive(self) -> list[str]:
         ours = [job for job, _ in self.jobs().values()]
-        states = slurm.queue_states() if ours else {}
-        return [job for job in ours if states.get(job, "COMPLETED") not in slurm.ENDED]
+        states = slurm.queue_states() if ours and shutil.which("squeue") else {}
+        return [job for job in ours if states is None or states.get(job, "COMPLETED") not in slurm.ENDED]
 
     def wait(self, say: Callable[[str], None]) -> None:
         if alive := self.alive():
@@ -73,24 +76,33 @@ class Submissions:
             time.sleep(POLL_S)
             alive = self.alive()
 
-    def requeue_preempted(self, interval_s: float) -> None:
-        """Where pre-emption cancels a job, the plugin would wait for it for ever."""
+    def watch(self, interval_s: float) -> None:
+        """Notes how jobs end before Slurm forgets it, and requeues those that pre-emption cancelled.
 
-        def watch() -> None:
+        The plugin would wait for those for ever.
+        """
+
+        def look() -> None:
             while True:
                 time.sleep(interval_s)
-                states = slurm.queue_states()
+                states = slurm.queue_states() or {}
                 for job, _ in self.jobs().values():
+                    if job in states:
+                        self._seen[job] = states[job]
                     if states.get(job) == "PREEMPTED":
                         slurm.requeue(job)
 
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=look, daemon=True).start()
 
     def _endings(self) -> dict[str, tuple[slurm.Ending, str]]:
         unfinished = {
             name: at for name, at in self.jobs().items() if not (self.folder / f"{name}.done").exists()
         }
-        states, endings = slurm.states_of([job for job, _ in unfinished.values()]), {}
+        ids = [job for job, _ in unfinished.values()]
+        deadline = time.monotonic() + LONGEST_EPILOG_S
+        while "COMPLETING" in (states := slurm.states_of(ids)).values() and time.monotonic() < deadline:
+            time.sleep(1)
+        states, endings = self._seen | states, {}
         for name, (job, log) in unfinished.items():
             ending = slurm.ENDINGS.get(states.get(job, ""), slurm.Ending("crash", f"failed: see {log}"))
             if states.get(job) == "CANCELLED" and not log.exists():
@@ -98,39 +110,63 @@ class Submissions:
             endings[name] = ending, job
         return endings
 
-    def _unfinished_cells(self) -> Iterator[tuple[str, dict[str, Any], Slot, Record | None]]:
-        for path in (path for kind in ("cell", "pair") for path in self.folder.glob(f"{kind}/*.json")):
-            if not path.with_suffix(".done").exists():
-                task = json.loads(path.read_bytes())
-                for slot in slots_of(task):
-                    outcome = outcome_since(slot, path)
-                    if not outcome or outcome["status"] not in FINISHED:
-                        yield f"{path.parent.name}/{path.stem}", task, slot, outcome
+    def _notes(
+        self, name: str, endings: dict[str, tuple[slurm.Ending, str]]
+    ) -> Iterator[tuple[Slot, Record]]:
+        """For each cell of one job that has Slurm to blame."""
+        path = self.folder / f"{name}.json"
+        task = json.loads(path.read_bytes())
+        culprit = next((each for each in (name, *task["after"]) if each in endings), None)
+        if not culprit:
+            return
+        (ending, job), asked = endings[culprit], task["resources"].get("mem_mb")
+        by_slurm, is_pair = ending in slurm.ENDINGS.values(), name.startswith("pair/")
+        outcomes = [(slot, outcome_since(slot, path)) for slot in slots_of(task)]
+        cut_short = False
+        for slot, outcome in outcomes:
+            finished = outcome and outcome["status"] in FINISHED
+            if finished and not (is_pair and by_slurm):  # a pair's records are nothing without its rounds
+                continue
+            note: Record = {"status": ending.status, "passing": ending.passing}
+            if culprit != name:
+                note |= {"status": "missing", "reason": f"Slurm job {job}, its reference, {ending.words}"}
+            elif cut_short and not is_pair:
+                note = {"status": "missing", "reason": f"Slurm job {job} {ending.words} before its turn"}
+                note["passing"] = ending.passing or ending.status == "timeout"
+            elif not outcome or finished or (by_slurm and KILLED.search(outcome["reason"])):
+                note["reason"] = f"Slurm job {job} {ending.words}" + f" at {asked} MB" * (
+                    ending.status == "oom"
+                )
+                cut_short = ending.status != "missing"
+            elif "the kernel killed" in outcome["reason"] or PASSING_FAULT.search(outcome["reason"]):
+                note = {**outcome, "passing": True}
+            else:
+                continue
+            more = (
+                {"too_little_mb": asked}
+                if "oom" in (note["status"], culprit != name and ending.status)
+                else {}
+            )
+            yield (
+                slot,
+                {**note, **more, "lost": True, "limits": {key: task["settings"][key] for key in LIMITS}},
+            )
 
     def explain(self) -> int:
         """Gives each cell that Slurm ended its note. Returns how many cells deserve another try."""
         endings, passing = self._endings(), 0
-        for name, task, slot, note in self._unfinished_cells() if endings else ():
-            culprit = next((each for each in (name, *task["after"]) if each in endings), None)
-            if not culprit:
-                continue
-            (ending, job), asked = endings[culprit], task["resources"].get("mem_mb")
-            if culprit != name:
-                reason = f"Slurm job {job}, which computes its reference, {ending.words}"
-                note = {"status": "missing", "reason": reason, "passing": ending.passing}
-            elif not note or (KILLED.search(note["reason"]) and ending in slurm.ENDINGS.values()):
-                reason = f"Slurm job {job} {ending.words}" + f" at {asked} MB" * (ending.status == "oom")
-                note = {"status": ending.status, "reason": reason, "passing": ending.passing}
-            elif "the kernel killed" in note["reason"] or PASSING_FAULT.search(note["reason"]):
-                note["passing"] = True
-            else:
-                continue
-            if ending.status == "oom" or note["status"] == "oom":
-                note["too_little_mb"] = asked
-            passing += note["passing"]
-            note["lost"] = True
-            if "format" in note:
-                write_json(slot.failure, note)
-            else:
-                publish(slot, note, task["settings"])
+        tasks = [path for kind in ("cell", "pair") if endings for path in self.folder.glob(f"{kind}/*.json")]
+        for path in (path for path in tasks if not path.with_suffix(".done").exists()):
+            for slot, note in self._notes(f"{path.parent.name}/{path.stem}", endings):
+                publish(slot, note, note["limits"])
+                passing += note["passing"]
         return passing
+
+    def forget_refused_memory(self) -> None:
+        """A doubled request that Slurm refused would be made again in every call."""
+        submitted = self.jobs()
+        for path in (path for kind in ("cell", "pair") for path in self.folder.glob(f"{kind}/*.json")):
+            refused = f"{path.parent.name}/{path.stem}" not in submitted
+            for slot in slots_of(json.loads(path.read_bytes())) if refused else []:
+                if (note := slot.outcome_or_missing()).pop("too_little_mb", None):
+                    write_json(slot.failure, {**note, "passing": False})

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid import conclude
-from benchgrid.analysis.expectations import Expectations, load_expectations
+from benchgrid.analysis.expectations import Expectations, checked_expectations
 from benchgrid.analysis.history import damaged_points, keep_earlier, settle_previous
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
@@ -121,7 +121,7 @@ class Workflow:
             raise self.config.refuse(
                 "baseline", "a run cannot be its own baseline. Rename this one: run=NAME."
             )
-        return load_expectations(location) if location else None
+        return checked_expectations(location, self.run.plan)
 
     @property
     def measures(self) -> bool:
@@ -144,12 +144,14 @@ class Workflow:
 
     def _needed_jobs(self) -> Jobs:
         config, first = self.config, not self.attempt
-        if self.snakemake.non_local_exec and config.device == "auto":
-            raise config.refuse("device", "the login node cannot tell. Set it, or use one of our profiles.")
+        if self.snakemake.non_local_exec and not self.site.is_cluster:
+            fix = "Add `benchgrid_device: cuda` (or tpu, or cpu) to its default-resources."
+            raise UsageError(f"the profile names no device, and the login node cannot tell. {fix}")
         if self.executes:
             self._take_over()
         fresh = config.fresh and first and self.measures
-        self.planning.notices += settle_previous(self.run, fresh, self.site.is_cluster)
+        everything = fresh or (first and self.measures and self.snakemake.dag_settings.forceall)
+        self.planning.notices += settle_previous(self.run, everything, self.site.is_cluster)
         self.planning.notices += damaged_points(config.history)
         expectations = self._expectations()
         gates_costs = config.is_given("gate") and set(config.gate) & set(COSTS)
@@ -159,7 +161,6 @@ class Workflow:
             return Jobs()
         if fresh and self.executes:
             keep_earlier(self.run)
-        everything = fresh or (first and self.snakemake.dag_settings.forceall)
         envs, retry = self.planning.axes.envs, config.retry == "failed"
         return needed_jobs(self.run, envs, expectations, retry, everything, config.cells_per_job, not first)
 
@@ -262,7 +263,7 @@ class Workflow:
         self.progress = Progress(self.folder / FEED, labels, references)
         self.progress.start()
         if interval := getattr(self.snakemake.executor_settings, "init_seconds_before_status_checks", None):
-            self.submissions.requeue_preempted(interval)
+            self.submissions.watch(interval)
 
     def _faults(self) -> list[str]:
         """What jobs said that could not even leave a record."""
@@ -282,9 +283,11 @@ class Workflow:
     def finish(self) -> None:
         self.progress.end()
         with plain_errors():
+            say(*self._faults())
+            if self.chatter.refusals:
+                self.submissions.forget_refused_memory()
             if (passing := self.submissions.explain()) and self.attempt < self.config.retries:
                 self._try_again(passing)
-            say(*self._faults())
             if self.targets == {"plan"}:
                 lines, failed = list(terminal.plan_lines(self.run.plan, self.run.root)), False
             else:

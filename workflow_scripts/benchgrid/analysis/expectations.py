@@ -11,12 +11,13 @@ from benchgrid.analysis.results import Result, collect
 from benchgrid.analysis.stored import StoredRun
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location
-from benchgrid.baselines.pytorch_csv import read_pytorch_baseline
+from benchgrid.baselines.pytorch_csv import PytorchBaseline, read_pytorch_baseline
 from benchgrid.baselines.table import ENV, Baseline, Key, Values, folded, keys_for
 from benchgrid.baselines.update import Change, accept
 from benchgrid.core.cell import Cell
+from benchgrid.core.errors import UsageError
 from benchgrid.core.record import DEFAULT_GATE, GATEABLE
-from benchgrid.core.run import Run
+from benchgrid.core.run import Plan, Run
 
 # More often the machine's doing than the model's.
 LOST = ("timeout", "missing")
@@ -87,3 +88,18 @@ def load_expectations(location: Location) -> Expectations:
     results = [result for result in collect(Run.open(location.path)) if result.row["status"] != "missing"]
     accept_results(baseline, results, GATEABLE, lost_too=True)
     return Expectations(location, baseline, StoredRun(results))
+
+
+def checked_expectations(location: Location | None, plan: Plan) -> Expectations | None:
+    """A baseline that judges no cell would pass any run."""
+    expectations = load_expectations(location) if location else None
+    baseline = expectations and expectations.baseline
+    if (
+        location
+        and isinstance(baseline, PytorchBaseline)
+        and not any(baseline.covers(p.cell) for p in plan.grid)
+    ):
+        scope = " ".join(baseline.scope.values())
+        fix = "Name the file for this run's backend and mode."
+        raise UsageError(f"baseline: by its name {location.path} is about {scope}, and no cell is. {fix}")
+    return expectations

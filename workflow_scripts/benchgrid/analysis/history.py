@@ -33,6 +33,8 @@ class Point:
     source: str
     """Built-in, the user's own, a checkout, or another tool."""
     versions: dict[str, str]
+    over: str
+    """The backend that its trends are relative to."""
     rows: list[Row]
     """One for each cell of the plan. `record` identifies what was measured, and `reused` marks a repeat."""
 
@@ -70,11 +72,13 @@ def is_same_run(point: Point, results: list[Result]) -> bool:
     return bool(kept) and all(kept)
 
 
-def is_comparable(point: Point, run: Run, hardware: str | None) -> bool:
-    cells, source = {planned.cell for planned in run.plan.cells}, run.plan.settings.get("source", "")
-    shared = [row for row in point.rows if row["hardware"] and Cell.of(row) in cells]
-    same_hardware = hardware is None or any(row["hardware"] == hardware for row in shared)
-    return bool(shared) and same_hardware and point.source.split()[:1] == source.split()[:1]
+def likeness(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] | None:
+    """How many of the run's cells it has, and whether on this hardware. Other hardware still tells status."""
+    cells = {planned.cell for planned in run.plan.grid}
+    shared = [row for row in point.rows if row["record"] and Cell.of(row) in cells]
+    if not shared or point.source.split()[:1] != run.plan.settings.get("source", "").split()[:1]:
+        return None
+    return len(shared), hardware is None or any(row["hardware"] == hardware for row in shared)
 
 
 def local_hardware(device: str) -> str | None:
@@ -93,12 +97,12 @@ def settle_previous(run: Run, fresh: bool, on_cluster: bool) -> list[str]:
     points = read_points(Path(settings["history"]).expanduser())[::-1]
     # Typing the command again must not judge the run by itself, which would turn it green.
     results = [] if fresh else collect(run)
-    # Other hardware still tells status and accuracy, so it is the second choice.
-    for hardware in (None if on_cluster else local_hardware(settings["device"]), None):
-        for point in points:
-            if is_comparable(point, run, hardware) and not is_same_run(point, results):
-                settings["baseline"] = str(point.folder)
-                return []
+    hardware = None if on_cluster else local_hardware(settings["device"])
+    ranked = [(like, point) for point in points if (like := likeness(point, run, hardware))]
+    for _, point in sorted(ranked, key=lambda each: each[0], reverse=True):
+        if not is_same_run(point, results):
+            settings["baseline"] = str(point.folder)
+            return []
     settings["baseline"] = "none"
     return [f"{settings['history']} holds no comparable run yet, so this one has no baseline."]
 
@@ -140,7 +144,7 @@ def point_of(
         env = "" if result.cell.env == "current" else f" in {result.cell.env}"
         versions |= {name + env: version for name, version in result.record.get("versions", {}).items()}
     label, commit, source = (settings.get(name) or "" for name in ("label", "commit", "source"))
-    return Point(folder, time, label, commit, source, versions, rows)
+    return Point(folder, time, label, commit, source, versions, settings["speedup_over"], rows)
 
 
 def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
@@ -159,7 +163,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
 
 
 def add_to_history(run: Run, results: list[Result], history: Path) -> None:
-    """A call that only redoes failures completes its point, and one that measures nothing adds none."""
+    """The same command, redoing only failures, completes its point. One that measures nothing adds none."""
     history.mkdir(parents=True, exist_ok=True)
     with open(history / ".lock", "a") as lock:
         with suppress(OSError):
@@ -169,12 +173,14 @@ def add_to_history(run: Run, results: list[Result], history: Path) -> None:
         new = [result.record["ended"] for result in results if identity(result) not in known]
         if not new:
             return
-        cells = {result.cell for result in results}
+        cells, settings = {result.cell for result in results}, run.plan.settings
         own = next(
             (
                 point
                 for point in reversed(points)
-                if all(Cell.of(row) in cells for row in point.rows) and is_same_run(point, results)
+                if (point.commit, point.label) == (settings.get("commit") or "", settings.get("label") or "")
+                and all(Cell.of(row) in cells for row in point.rows)
+                and is_same_run(point, results)
             ),
             None,
         )

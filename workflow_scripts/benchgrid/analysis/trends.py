@@ -152,9 +152,10 @@ def series_rows(sightings: list[Sighting], reference: dict[Workload, float]) -> 
         yield figures
 
 
-def find_trends(points: list[Point], over: str, latest: bool, threshold: float) -> Trends:
+def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
     trends, found = Trends(), sightings_of(points)
     for series, sightings in sorted(found.items()):
+        over = sightings[-1][0].over
         bases = (series._replace(backend=over), series._replace(backend=over, variant=BASE_VARIANT), series)
         base = next(each for each in bases if each in found)
         reference = reference_times(found[base], latest)

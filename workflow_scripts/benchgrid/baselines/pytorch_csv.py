@@ -35,6 +35,11 @@ WORDS_IN_NAMES = {
     | {name: name for name in ("inductor", "openxla", "lazy", "eager")},
     "mode": {"training": "train", "train": "train", "inference": "eval", "eval": "eval"},
     "precision": PRECISION_WORDS,
+    "variant": {"with_cudagraphs": "cudagraphs", "no_cudagraphs": "base"}
+    | {
+        name: name
+        for name in ("max_autotune", "freezing", "channels_last", "dynamic", "fullgraph", "cudagraphs")
+    },
 }
 Line = tuple[int, dict[str, str]]
 
@@ -107,7 +112,7 @@ def read_pytorch_baseline(path: Path) -> PytorchBaseline | None:
     columns, rows = read_table(path)
     if not (outcomes := outcome_columns(columns)):
         return None
-    told = {axis: value for axis, value in told_by_name(path).items() if axis != "suite"}
+    told = {axis: value for axis, value in told_by_name(path).items() if axis not in ("suite", "variant")}
     baseline = PytorchBaseline(scope={"backend": "inductor", **told})
     for line, row in rows:
         for column, precision in outcomes.items():

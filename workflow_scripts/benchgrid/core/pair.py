@@ -19,6 +19,8 @@ Session = dict[str, Any]
 
 # The interval is looked at up to this often, and each look gets its share of the error rate.
 LOOKS = (12, 24, 50, 100, 200, 400, 800, 2000)
+# Of whole processes; in rounds, half as many.
+MOST_SESSIONS = 8
 # The standard deviation of the log ratio between pairs of equal processes, and how many an interval spans.
 USUAL_LUCK, LUCK_MULTIPLE = 0.005, 2.5
 

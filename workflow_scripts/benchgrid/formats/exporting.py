@@ -12,7 +12,7 @@ from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_atomically, write_csv, write_json
-from benchgrid.core.text import slug
+from benchgrid.core.text import count, slug
 from benchgrid.formats.pytorch_runner import ACCURACY, PERFORMANCE, database_entries, file_stem, runner_row
 from benchgrid.formats.xla_runner import xla_row
 
@@ -46,15 +46,18 @@ def export_xla(results: list[Result], folder: Path, hardware: str | None) -> Ite
         yield f"Note: pytorch/xla's format has no place for {', '.join(others)}."
 
 
+def eager_twin(cell: Cell, by_cell: dict[Cell, Result]) -> Result | None:
+    twin = cell._replace(backend="eager")
+    return by_cell.get(twin) or by_cell.get(twin._replace(variant=BASE_VARIANT))
+
+
 def export(results: list[Result], formats: Sequence[str], folder: Path, hardware: str | None) -> list[str]:
     """Returns the files' paths, and notices."""
     results = [result for result in results if result.planned.spec]
     if not any("ended" in result.record for result in results):
         raise UsageError("this run has no record to export. Measure it first.")
     by_cell = {result.cell: result for result in results}
-    rows = {
-        cell: runner_row(each, by_cell.get(cell._replace(backend="eager"))) for cell, each in by_cell.items()
-    }
+    rows = {cell: runner_row(each, eager_twin(cell, by_cell)) for cell, each in by_cell.items()}
     lines = list(export_xla(results, folder, hardware)) if "xla" in formats else []
     if "pytorch" in formats:
         # Its checkers look a model up by name, so a file may hold it once.
@@ -62,15 +65,20 @@ def export(results: list[Result], formats: Sequence[str], folder: Path, hardware
         for stem, some in grouped(
             results, lambda cell: file_stem(cell) + f"_b{cell.batch_size}" * several
         ).items():
-            # A row of zeros means a failure, so a run without speed-ups has no performance file.
-            timed = any(each.row.get("speedup") for each in some)
-            for kind, columns in {
-                "accuracy": ACCURACY,
-                **({"performance": PERFORMANCE} if timed else {}),
-            }.items():
-                path = folder / f"{plain(stem)}_{kind}.csv"
-                write_csv(path, columns, (rows[each.cell] for each in some))
-                lines.append(str(path))
+            # A row of zeros means a failure, so a cell that ran and has no speed-up has no row there.
+            timed = [
+                each for each in some if rows[each.cell]["speedup"] or not (each.sound or each.replicates)
+            ]
+            tables = {"accuracy": (ACCURACY, some), "performance": (PERFORMANCE, timed)}
+            for kind, (columns, cells) in tables.items():
+                if kind == "accuracy" or any(rows[each.cell]["speedup"] for each in cells):
+                    path = folder / f"{plain(stem)}_{kind}.csv"
+                    write_csv(path, columns, (rows[each.cell] for each in cells))
+                    lines.append(str(path))
+        if left_out := sum(bool(each.replicates and not rows[each.cell]["speedup"]) for each in results):
+            lines.append(
+                f"Note: no performance row for {count(left_out, 'cell')} with no eager time beside it."
+            )
     if "database" in formats:
         entries = [entry for cell, each in by_cell.items() for entry in database_entries(each, rows[cell])]
         write_json(folder / "benchmark_database.json", entries)

@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from benchgrid.core.cell import Cell
+from benchgrid.core.errors import UsageError
 from benchgrid.core.record import Record
 
 # A failed row often gives no batch size.
@@ -16,37 +19,49 @@ def is_figure(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value) and value > 0
 
 
+def joined(timing: Record, check: Record) -> Record:
+    failure = next((each for each in (check, timing) if each and each["status"] != "ok"), None)
+    return failure or {**timing, **check, "metrics": check.get("metrics", {}) | timing.get("metrics", {})}
+
+
 @dataclass
 class Imported:
     tool: str
     time: datetime
     hardware: str
     speedup_over: str
-    cells: dict[Cell, Record] = field(default_factory=dict)
+    timings: dict[Cell, tuple[Path, Record]] = field(default_factory=dict)
+    checks: dict[Cell, tuple[Path, Record]] = field(default_factory=dict)
+    """Those tools time a cell in one pass, and check it in another."""
     repeats: int = 0
 
-    def add(self, cell: Cell, record: Record) -> None:
-        """A pass that timed a cell and one that checked it make one record. Of two alike, the last counts."""
-        earlier = self.cells.get(cell)
-        if earlier is None:
-            self.cells[cell] = record
-        elif earlier["pass"] == record["pass"]:
-            self.cells[cell] = record
-            self.repeats += 1
-        else:
-            timing, checking = (earlier, record) if record["pass"] == "accuracy" else (record, earlier)
-            merged = {
-                **checking,
-                **timing,
-                "metrics": checking.get("metrics", {}) | timing.get("metrics", {}),
-            }
-            failure = next((each for each in (checking, timing) if each["status"] != "ok"), None)
-            self.cells[cell] = failure or merged
+    def add(self, cell: Cell, record: Record, path: Path) -> None:
+        """Of two rows of one file, the last counts. Two files must not speak of the same."""
+        rows = self.checks if record["pass"] == "accuracy" else self.timings
+        if cell in rows and not rows[cell][0].samefile(path):
+            fix = "Import them one at a time, each with its own --time, --backend or --precision."
+            raise UsageError(f"{rows[cell][0]} and {path} both give {cell.model} on {cell.backend}. {fix}")
+        self.repeats += cell in rows
+        rows[cell] = path, record
 
-    def settle_sizes(self) -> None:
-        """A row with no batch size is about the size that the model has in other rows."""
-        sizes = {(cell.model, cell.mode): cell.batch_size for cell in self.cells if cell.batch_size}
-        cells, self.cells = self.cells, {}
-        for cell, record in cells.items():
-            size = cell.batch_size or sizes.get((cell.model, cell.mode), UNKNOWN_SIZE)
-            self.add(cell._replace(batch_size=size), record)
+    @cached_property
+    def cells(self) -> dict[Cell, Record]:
+        """A row with no batch size is about each size that its cell, or else its model, has in other rows."""
+        sizes: dict[tuple[Any, ...], dict[int, None]] = {}
+        for cell in (cell for cell in (*self.timings, *self.checks) if cell.batch_size):
+            sizes.setdefault(cell[:-1], {})[cell.batch_size] = None
+            sizes.setdefault(cell[:3], {cell.batch_size: None})
+
+        def sized(rows: dict[Cell, tuple[Path, Record]]) -> dict[Cell, Record]:
+            return {
+                cell._replace(batch_size=size): record
+                for cell, (_, record) in rows.items()
+                for size in (
+                    [cell.batch_size]
+                    if cell.batch_size
+                    else sizes.get(cell[:-1], sizes.get(cell[:3], [UNKNOWN_SIZE]))
+                )
+            }
+
+        timings, checks = sized(self.timings), sized(self.checks)
+        return {cell: joined(timings.get(cell, {}), checks.get(cell, {})) for cell in timings | checks}

@@ -21,6 +21,7 @@ from benchgrid.core.text import count, digest, slug
 from benchgrid.core.variants import Variant
 from benchgrid.formats.imported import Imported
 from benchgrid.formats.pytorch_runner import read_pytorch
+from benchgrid.formats.xla_runner import TOOL as XLA_RUNNER
 from benchgrid.formats.xla_runner import read_xla
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import STORED_SETTINGS
@@ -76,12 +77,13 @@ def read_files(paths: list[Path], options: dict[str, str]) -> tuple[list[Importe
     runs: dict[Any, Imported] = {}
     notices = [notice for path in paths for notice in read_file(path, given, runs)]
     for run in runs.values():
-        run.settle_sizes()
         if time and run.speedup_over == "eager":
             run.time = time
+        elif time:
+            notices.append("--time does not apply to results.jsonl, whose rows have their own.")
     if repeats := sum(run.repeats for run in runs.values()):
         notices.append(f"{count(repeats, 'row')} repeated an earlier one, and replaced it.")
-    return sorted(runs.values(), key=lambda run: run.time), notices
+    return sorted(runs.values(), key=lambda run: run.time), list(dict.fromkeys(notices))
 
 
 def spec_of(cell: Cell, fingerprint: str, source: str) -> Spec:
@@ -113,7 +115,9 @@ def write_run(imported: Imported, history: Path) -> Run:
         imported.time.isoformat(),
         f"imported from {imported.tool}",
     )
-    mark = digest([time, imported.hardware, sorted(imported.cells)])
+    # A results.jsonl that has grown replaces its run. CSVs of one time may be about different things.
+    about = sorted({cell[:1] + cell[2:-1] for cell in imported.cells}) if imported.tool != XLA_RUNNER else []
+    mark = digest([time, imported.hardware, about])
     settings = {
         **load_config({}).model_dump(include=STORED_SETTINGS),
         **{

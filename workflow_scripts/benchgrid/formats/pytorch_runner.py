@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchgrid.analysis.results import Result, Row
+from benchgrid.analysis.results import Result, Row, unequal_terms
 from benchgrid.baselines.pytorch_csv import Line, outcome_columns, outcome_of, told_by_name
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.errors import UsageError
@@ -95,9 +95,12 @@ def read_pytorch(
             records = {precision: accuracy_record(row, column) for column, precision in outcomes.items()}
             for precision, record in (records or {None: timing_record(row)}).items():
                 keys = (axes["suite"], row["name"], axes["mode"], device, axes["backend"])
-                rest = (precision or axes["precision"], row.get("tag") or BASE_VARIANT, CURRENT_ENV)
-                sized = record["pass"] == "time" and record["status"] == "ok"
-                run.add(Cell(*keys, *rest, size if sized else UNKNOWN_SIZE), record)
+                rest = (
+                    precision or axes["precision"],
+                    row.get("tag") or told.get("variant", BASE_VARIANT),
+                    CURRENT_ENV,
+                )
+                run.add(Cell(*keys, *rest, size if record["pass"] == "time" else UNKNOWN_SIZE), record, path)
         except ValueError as problem:
             raise UsageError(f"{path}, line {line}: {problem}") from None
 
@@ -108,12 +111,20 @@ def accuracy_word(result: Result) -> str:
     return {"oom": "OOM", "timeout": "timeout"}.get(result.row["status"], "fail_to_run")
 
 
+def speedup_over_eager(result: Result, eager: Result | None) -> float | None:
+    """Whatever the run's own speed-ups are over."""
+    if eager and eager.replicates and result.replicates:
+        alike = not unequal_terms(eager.replicates[0], result.replicates[0])
+        return eager.row["step_ms"] / result.row["step_ms"] if alike else None
+    return result.record.get("speedup") and result.row.get("speedup")
+
+
 def runner_row(result: Result, eager: Result | None) -> Row:
     """In that format a failure is a row of zeros."""
     row = result.row
     memories = [each.row.get("peak_mem_mb") if each else None for each in (eager, result)]
     figures = {
-        "speedup": row.get("speedup"),
+        "speedup": speedup_over_eager(result, eager),
         "abs_latency": row.get("step_ms"),
         "compilation_latency": row.get("compile_s"),
         "compression_ratio": memories[0] and memories[1] and memories[0] / memories[1],

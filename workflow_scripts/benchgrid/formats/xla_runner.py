@@ -38,8 +38,8 @@ def cell_of(row: dict[str, Any], given: dict[str, str]) -> Cell:
         str(experiment.get("accelerator") or given.get("device", "cuda")),
         str(experiment["dynamo"] or ("lazy" if experiment["xla"] else "eager")),
         given.get("precision") or str(row.get("precision", "default")),
-        " ".join(map(str, filter(None, settings))) or BASE_VARIANT,
-        CURRENT_ENV,
+        str(row.get("variant") or " ".join(map(str, filter(None, settings))) or BASE_VARIANT),
+        str(row.get("env") or CURRENT_ENV),
         int(experiment["batch_size"] or UNKNOWN_SIZE),
     )
 
@@ -76,7 +76,7 @@ def read_xla(path: Path, given: dict[str, str], runs: dict[Any, Imported]) -> It
             time, hardware = float(row["timestamp"]), str(row["experiment"]["accelerator_model"])
             run = Imported(TOOL, datetime.fromtimestamp(time, UTC), hardware, "inductor")
             cell, record = cell_of(row, given), record_of(row)
-            runs.setdefault((time, hardware), run).add(cell, record)
+            runs.setdefault((time, hardware), run).add(cell, record, path)
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             if isinstance(error, json.JSONDecodeError) and line_number == lines[-1][0] and len(lines) > 1:
                 yield f"{path}, line {line_number}: the last line is cut short, and is left out."
@@ -110,7 +110,7 @@ def xla_row(result: Result, timestamp: float, hardware: str) -> dict[str, Any]:
             "test": cell.mode,
             "batch_size": cell.batch_size or None,
         },
-        "precision": cell.precision,
+        **{axis: getattr(cell, axis) for axis in ("precision", "variant", "env")},
         "repeat": len(times),
         "iterations_per_run": 1,
         "metrics": {"total_time": times, "per_iter_time": times} if times else failure,

@@ -95,7 +95,6 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
     skips = [] if config.no_skip else prepared([*config.skip, *suite.skip])
     flaky = prepared([*config.flaky, *suite.flaky])
     room_mb = config.device_memory_mb or (None if on_cluster else device_memory_mb(device))
-    room_mb = None if config.no_skip else room_mb
     for (position, model), mode in itertools.product(enumerate(suite.select(config)), config.modes):
         entry = suite.models[model]
         own_size = [in_scope(entry.batch_size, device, mode, 1)]

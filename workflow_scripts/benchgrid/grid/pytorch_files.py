@@ -77,10 +77,8 @@ class Settings:
             suite.skip += self.rules(key, fields, words)
         for key in UNSTEADY:
             suite.flaky += self.rules(key, {}, "lists it as not deterministic")
-        for name in self.models("dont_change_batch_size"):
-            suite.models[name].fixed_batch_size = True
         for name, divisor in self.numbers("batch_size.divisors").items():
-            if name in listed:
+            if name in listed and not suite.models[name].fixed_batch_size:
                 suite.models[name].batch_size = {"default": max(listed[name] // divisor, 1)}
         for key, mode in (("training", "train"), ("inference", "eval")):
             for name, size in self.numbers(f"batch_size.{key}").items():
@@ -108,7 +106,9 @@ def read_list(path: Path) -> dict[str, int]:
 def apply_pytorch_files(suite: Suite, files: list[str], device: str) -> Iterator[str]:
     """Changes the suite, and yields notices."""
     paths = [Path(file).expanduser() for file in files]
-    settings = [path for path in paths if path.suffix.casefold() in (".yaml", ".yml")]
+    settings = {path: Settings(path, suite) for path in paths if path.suffix.casefold() in (".yaml", ".yml")}
+    for name in (name for each in settings.values() for name in each.models("dont_change_batch_size")):
+        suite.models[name].fixed_batch_size = True
     listed: dict[str, int] = {}
     for path in (path for path in paths if path not in settings):
         sizes = read_list(path)
@@ -121,5 +121,5 @@ def apply_pytorch_files(suite: Suite, files: list[str], device: str) -> Iterator
     for name, size in listed.items():
         if not suite.models[name].fixed_batch_size:
             suite.models[name].batch_size = {"default": size}
-    for path in settings:
-        Settings(path, suite).apply(device, listed)
+    for each in settings.values():
+        each.apply(device, listed)

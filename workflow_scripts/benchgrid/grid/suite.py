@@ -133,4 +133,7 @@ def suite_for(config: Config, device: str) -> Suite:
         raise config.refuse("torchbench_dir", problem) from None
     suite = suite_from(as_suite_file(checkout, device), checkout.package, config.own_names)
     suite.checkout = checkout
+    for name, built_in in load_suite(find_suite(config)).models.items():
+        if name in suite.models:
+            suite.models[name].parameters = built_in.parameters
     return suite

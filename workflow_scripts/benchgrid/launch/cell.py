@@ -24,7 +24,7 @@ from benchgrid.launch.turns import Turns
 
 Settings = dict[str, Any]
 # A chip or a port can stay busy for a moment after the last cell has ended.
-WAITS_FOR_A_BUSY_TPU_S = (2, 8)
+WAITS_S = (0, 2, 8)
 
 
 def worker_job(slot: Slot) -> dict[str, Any]:
@@ -148,15 +148,19 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
     return {"status": "error", "reason": str(error)}
 
 
+def measure_patiently(slot: Slot, settings: Settings, turns: Turns, unit: str | None) -> Record:
+    for wait_s in WAITS_S:
+        time.sleep(wait_s)
+        result = CellProcess(slot, settings, turns, unit).measure()
+        if not PASSING_FAULT.search(result["reason"]):
+            break
+    return result
+
+
 def measure_cell(slot: Slot, settings: Settings) -> Record:
     try:
         with claim(slot.spec.cell.device, slot.spec.device_row) as unit:
-            turns = Turns()
-            for wait_s in (0, *WAITS_FOR_A_BUSY_TPU_S):
-                time.sleep(wait_s)
-                result = CellProcess(slot, settings, turns, unit).measure()
-                if not PASSING_FAULT.search(result["reason"]):
-                    break
+            result = measure_patiently(slot, settings, Turns(), unit)
     except (NoDeviceError, FileNotFoundError) as error:
         result = failure_to_start(slot, error)
     return publish(slot, result, settings)

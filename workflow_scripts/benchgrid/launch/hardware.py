@@ -34,7 +34,7 @@ def claim(device: str, row: Device | None = None) -> Iterator[str | None]:
         raise NoDeviceError(
             "this host is one of a multi-host TPU slice, where a cell would hang: use one host"
         )
-    if "SLURM_JOB_ID" in os.environ and len(units) == 1:
+    if device == "cuda" and {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= set(os.environ) and len(units) == 1:
         yield units[0]  # Slurm keeps jobs apart, and numbers each one's devices from 0
         return
     with one_of(units, device) as unit:

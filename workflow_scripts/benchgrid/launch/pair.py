@@ -12,20 +12,28 @@ import psutil
 from benchgrid.core import stats
 from benchgrid.core.devices import query_gpus
 from benchgrid.core.files import write_json
-from benchgrid.core.pair import LOOKS, Pair, Session, process_ratio, round_ratio, step_ratio, threshold_of
+from benchgrid.core.pair import (
+    LOOKS,
+    MOST_SESSIONS,
+    Pair,
+    Session,
+    process_ratio,
+    round_ratio,
+    step_ratio,
+    threshold_of,
+)
 from benchgrid.core.record import FORMAT, Record, times_count
 from benchgrid.core.run import Slot
-from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, publish
+from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, measure_patiently, publish
 from benchgrid.launch.conditions import Watch
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.turns import Turns
 
 # A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
-STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_S = 4, 2, 0.03
+STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_MS = 4, 2, 30
 FEWEST_ROUNDS = 4
 # The share of a turn that its main thread may spend waiting for a core.
 MOST_WAITING = 0.1
-MOST_SESSIONS_IN_ROUNDS, MOST_WHOLE_PROCESSES = 4, 8
 # More than one process's luck could explain. A smaller change is confirmed by fresh processes.
 BEYOND_LUCK = math.log(1.15)
 
@@ -50,7 +58,7 @@ def one_turn(process: CellProcess, steps: int) -> Turn | None:
     """The idle side is stopped, or its thread pool would spin on the cores."""
     waited_ms = process.worker.waited_ms()
     process.worker.thaw()
-    samples = process.time(steps=steps, budget_s=LONGEST_TURN_S)
+    samples = process.time(steps=steps, budget_s=process.settings["timeout"])
     process.worker.freeze()
     if not samples:
         return None
@@ -63,7 +71,9 @@ def usable_ratios(rounds: list[tuple[Turn, Turn]]) -> list[float]:
     """A longer step is more often interrupted, so disturbed rounds overstate a difference."""
     calm = [(a, b) for a, b in rounds if not (a.disturbed or b.disturbed)]
     enough = len(calm) >= max(len(rounds) / 10, LOOKS[0])
-    return [b.log_ms - a.log_ms for a, b in (calm if enough else rounds)]
+    # A neighbour disturbs both. Where one side suffers far more, its own threads are the cause.
+    fewer, more = sorted(sum(turns[side].disturbed for turns in rounds) for side in (0, 1))
+    return [b.log_ms - a.log_ms for a, b in (calm if enough and more <= 2 * fewer + 5 else rounds)]
 
 
 def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
@@ -74,11 +84,18 @@ def is_settled(estimate: stats.Estimate, threshold: float) -> bool:
     return width < max(0.75 * threshold, size / 20)
 
 
+def steps_in_a_turn(slower_ms: float) -> int:
+    """One count for both sides: a side with fewer steps would be judged more by its cold one."""
+    return max(
+        min(STEPS_IN_A_TURN, math.ceil(LONGEST_TURN_MS / slower_ms)), math.ceil(SHORTEST_TURN_MS / slower_ms)
+    )
+
+
 def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int) -> list[float]:
     """Each round's log ratio. Who goes first alternates, which cancels a steady drift."""
     rounds: list[tuple[Turn, Turn]] = []
     deadline = time.monotonic() + budget_s
-    steps = max(STEPS_IN_A_TURN, math.ceil(SHORTEST_TURN_MS / max(a.warm_step_ms, b.warm_step_ms)))
+    steps = steps_in_a_turn(max(a.warm_step_ms, b.warm_step_ms))
     while len(rounds) < FEWEST_ROUNDS or (time.monotonic() < deadline and len(rounds) < LOOKS[-1]):
         for order in ((a, b), (b, a)):
             times = {side: one_turn(side, steps) for side in order}
@@ -145,7 +162,9 @@ class Comparison:
 
     def one_after_the_other(self) -> list[Record]:
         sides, in_order = self.processes()
-        records = {side: side.measure() for side in in_order}
+        records = {
+            side: measure_patiently(side.slot, self.settings, self.turns, self.unit) for side in in_order
+        }
         self.budget_s -= sum(sum(record.get("samples_ms", [])) for record in records.values()) / 1000
         return [records[side] for side in sides]
 
@@ -176,7 +195,7 @@ class Comparison:
             return True
         if estimate is None or not all(map(times_count, last)):
             return False
-        if done >= (MOST_SESSIONS_IN_ROUNDS if self.in_rounds else MOST_WHOLE_PROCESSES):
+        if done >= (MOST_SESSIONS // 2 if self.in_rounds else MOST_SESSIONS):
             return False
         verdict = stats.decide(estimate, self.threshold)
         if not self.in_rounds:

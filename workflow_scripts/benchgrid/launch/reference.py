@@ -1,12 +1,13 @@
 """Computes a reference's missing parts. Whatever happens, each ends with answers or a reason."""
 
+import time
 from contextlib import closing
 from pathlib import Path
 
-from benchgrid.core.record import Record
+from benchgrid.core.record import PASSING_FAULT, Record
 from benchgrid.core.reference import parts_to_compute, read_note, write_note
 from benchgrid.core.spec import Spec
-from benchgrid.launch.cell import Settings
+from benchgrid.launch.cell import WAITS_S, Settings
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.log import Log
@@ -33,8 +34,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
         return {"status": "error", "reason": str(error)}, ""
 
 
-def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
-    folder = root / spec.reference
+def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
     parts = parts_to_compute(folder, precisions)
     for part in parts:
         (folder / f"{part}.json").unlink(missing_ok=True)
@@ -50,3 +50,13 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
             for part in lost:
                 write_note(folder, part, {"failure": result["reason"]})
             parts = [part for part in left if part not in lost]
+
+
+def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
+    folder = root / spec.reference
+    for wait_s in WAITS_S:
+        time.sleep(wait_s)
+        compute_parts(folder, spec, precisions, settings)
+        notes = [read_note(folder, part) or {} for part in parts_to_compute(folder, precisions)]
+        if not any(PASSING_FAULT.search(note.get("failure", "")) for note in notes):
+            return

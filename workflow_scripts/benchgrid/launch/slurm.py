@@ -25,29 +25,31 @@ ENDED = (*ENDINGS, "COMPLETED", "FAILED")
 IDS_IN_A_QUERY = 2000
 
 
-def ask(*command: str) -> str:
-    """Empty where this site lacks the tool or its database."""
+def ask(*command: str) -> str | None:
+    """None where the tool fails, or this site lacks it."""
     try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
-def parse_states(text: str) -> dict[str, str]:
-    rows = (line.split("|") for line in text.splitlines() if "|" in line)
+def parse_states(text: str | None) -> dict[str, str]:
+    rows = (line.split("|") for line in (text or "").splitlines() if "|" in line)
     return {job.strip(): state.split()[0].rstrip("+") for job, state, *_ in rows if state.strip()}
 
 
-def queue_states() -> dict[str, str]:
-    return parse_states(ask("squeue", "--me", "--noheader", "--states=all", "--format=%i|%T"))
+def queue_states() -> dict[str, str] | None:
+    """None if the controller did not answer, which says nothing about any job."""
+    text = ask("squeue", "--me", "--noheader", "--states=all", "--format=%i|%T")
+    return None if text is None else parse_states(text)
 
 
 def states_of(jobs: Collection[str]) -> dict[str, str]:
     """The controller forgets a job some minutes after its end, and accounting is optional."""
-    states = queue_states() if jobs else {}
-    forgotten = [job for job in jobs if job not in states]
-    for start in range(0, len(forgotten), IDS_IN_A_QUERY):
-        some = ",".join(forgotten[start : start + IDS_IN_A_QUERY])
+    states = (queue_states() if jobs else None) or {}
+    open_ended = [job for job in jobs if states.get(job) not in ENDED]
+    for start in range(0, len(open_ended), IDS_IN_A_QUERY):
+        some = ",".join(open_ended[start : start + IDS_IN_A_QUERY])
         states |= parse_states(ask("sacct", "-X", "-n", "-P", "--format=JobID,State", f"--jobs={some}"))
     return {job: states[job] for job in jobs if job in states}
 

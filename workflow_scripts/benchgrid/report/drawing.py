@@ -72,7 +72,7 @@ def log_axis(axis: Axis, values: list[float], unit: str, margin: float = 0.08) -
     if high / low < 4:
         ticks = list(MaxNLocator(5).tick_values(low, high))
     else:
-        steps = (1, 2, 5) if high / low < 150 else (1,)
+        steps = (1, 1.5, 2, 3, 5, 7) if high / low < 9 else (1, 2, 5) if high / low < 150 else (1,)
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         ticks = [step * 10.0**power for power in powers for step in steps]
     axes, name = axis.axes, "x" if axis is axis.axes.xaxis else "y"

@@ -9,7 +9,7 @@ from benchgrid.analysis.summary import summarize
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count, one_line
-from benchgrid.report.wording import heading, tally, what_changed
+from benchgrid.report.wording import heading, tally, undecided_lines, what_changed
 
 MOST_LINES = 4
 
@@ -75,13 +75,14 @@ def changed(diff: Diff, steps: list[Row]) -> Answer:
                     Line(f"{reading.verdict}: {pair.b.cell.label} {reading.metric}{size}", pair.b.cell)
                 )
     for row in steps:
-        when = f"{series_name(row)} on {row['time'][:10]}"
+        when = f"{series_name(row)} {row['mode']} {row['precision']} on {row['time'][:10]}"
         lines.append(Line(f"speed {row['step_change'] - 1:+.0%} for {when}: {row['what_changed']}"))
     if not diff.location and not diff.compared:
         return Answer(
             "What changed?", "No baseline", first_few(lines) or [Line("Set baseline= or compare= to see.")]
         )
     against = [Line(f"Against {diff.location.path.name}: {tally(diff)}.")] if diff.location else []
+    against += [Line(text.partition(", such as")[0].rstrip(".") + ".") for text in undecided_lines(diff)]
     bad = any(each.fails and each.changes for each in diff.cells) or any(pair.fails for pair in diff.compared)
     return Answer(
         "What changed?", count(len(lines), "change") if lines else "Nothing", first_few(lines) + against, bad
@@ -108,7 +109,7 @@ def trust(results: list[Result], plan: Plan) -> Answer:
     ran = [result for result in results if result.row["status"] == "ok"]
     proven = sum(result.row.get("proven") == "true" for result in ran)
     checked = sum(result.row.get("accuracy") == "pass" for result in ran)
-    lines = [Line(f"{checked} of them match the reference's answers.")]
+    lines = [Line(f"{checked} of {len(ran)} match the reference's answers.")]
     if any(result.replicates for result in ran):
         processes = len(plan.replicates)
         alone = "One process per cell, so no intervals: a lead under 25% may be noise."

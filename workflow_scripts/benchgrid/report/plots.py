@@ -42,6 +42,23 @@ def read_results(path: Path) -> pd.DataFrame:
     return labelled(frame[tried.transform("any")])
 
 
+def panels_of(frame: pd.DataFrame, some: pd.DataFrame) -> list[str]:
+    """In the run's order, whichever cells failed."""
+    return [name for name in frame.panel.unique() if name in set(some.panel)]
+
+
+def name_points(axes: Axes, rows: pd.DataFrame) -> None:
+    """A name that would run into another is left out."""
+    taken: list[np.ndarray] = []
+    for row in rows.itertuples():
+        at = row.compile_s, row.speedup
+        place = (axes.transScale + axes.transLimits).transform(at)
+        if all((abs(place - other) > (0.25, 0.05)).any() for other in taken):
+            taken.append(place)
+            name = one_line(row.workload, 18)
+            axes.annotate(name, at, (0, 5), textcoords="offset points", ha="center", fontsize=6.5)
+
+
 def why_absent(row: pd.Series) -> str:
     word = outcome_word(row.status, row.accuracy)
     return "no figure" if word == "ok" else word
@@ -109,7 +126,7 @@ def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: st
 
 def curves(frame: pd.DataFrame, timed: pd.DataFrame, title: str) -> Figure:
     styles = styles_for(frame)
-    figure, grid = panels(list(timed.panel.unique()), 3.6, 3)
+    figure, grid = panels(panels_of(frame, timed), 3.6, 3)
     for panel, axes in grid.items():
         rows = timed[(timed.panel == panel) & timed.series.isin(styles)]
         table = rows.pivot_table(values="speedup", index="workload", columns="series").dropna()
@@ -128,20 +145,18 @@ def curves(frame: pd.DataFrame, timed: pd.DataFrame, title: str) -> Figure:
 
 def cost_and_gain(frame: pd.DataFrame, both: pd.DataFrame, title: str) -> Figure:
     styles = styles_for(frame)
-    figure, grid = panels(list(both.panel.unique()), 3.6, 3)
+    figure, grid = panels(panels_of(frame, both), 3.6, 3)
     for panel, axes in grid.items():
         rows = both[(both.panel == panel) & both.series.isin(styles)]
         few = len(rows) <= 12
         for name, own in rows.groupby("series", sort=False):
             look = {"markersize": 6 if few else 3.5, "alpha": 0.8, **styles[name]}
             axes.plot(own.compile_s, own.speedup, linestyle="", **look)
-        for row in rows.itertuples() if few else ():
-            at, name = (row.compile_s, row.speedup), one_line(row.workload, 18)
-            axes.annotate(name, at, (0, 5), textcoords="offset points", ha="center", fontsize=6.5)
         axes.axhline(1, color="black", linewidth=0.8)
         log_axis(axes.xaxis, rows.compile_s.tolist(), " s", 0.18)
         log_axis(axes.yaxis, [1, *rows.speedup], "×", 0.12)
         axes.set(title=panel, xlabel="compile time")
+        name_points(axes, rows if few else rows[:0])
         axes.grid()
     return finish(figure, f"{title}, against compile time", both, styles)
 

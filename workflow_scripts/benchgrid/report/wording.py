@@ -51,6 +51,10 @@ def reasons(judged: Judged) -> list[str]:
 def tally(diff: Diff) -> str:
     counted = Counter(heading(judged) for judged in diff.noteworthy())
     skipped = sum(judged.result.row["status"] == "skipped" for judged in diff.cells)
+    counted["not in the baseline's scope"] = sum(
+        bool(diff.location and each.result.planned.spec and not each.differences and not each.fails)
+        for each in diff.cells
+    )
     quiet = len(diff.cells) - sum(counted.values()) - skipped
     counted.update({"unchanged" if diff.location else "ok": quiet, "skipped": skipped})
     counted["failing the comparison"] = sum(pair.fails for pair in diff.compared)

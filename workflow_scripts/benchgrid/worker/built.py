@@ -13,7 +13,7 @@ class Built(NamedTuple):
     inputs: Any
     """A tensor, a tuple or a dict of keyword arguments; or a list of those, which a step cycles through."""
     labels: Any = None
-    """With these the default loss is cross-entropy. For a list of inputs, a list."""
+    """For the loss. For a list of inputs, a list."""
     step: Callable[[torch.nn.Module, Any], Any] | None = None
     """Takes the place of calling the module."""
     loss: Callable[..., torch.Tensor] | None = None

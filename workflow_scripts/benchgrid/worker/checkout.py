@@ -35,9 +35,9 @@ def mirror(source: Path, target: Path, wanted: Path) -> None:
     target.mkdir()
     for path in source.iterdir():
         on_the_way = path == wanted or path in wanted.parents or wanted in path.parents
-        if path.is_dir() and (on_the_way or path.name in ("util", "data", ".data")):
+        if path.is_dir() and (on_the_way or path.name in ("util", "data", ".data") or source.name == ".data"):
             mirror(path, target / path.name, wanted)
-        elif path.is_file() and path.stat().st_size < LARGEST_COPY:
+        elif path.is_file() and path.stat().st_size < LARGEST_COPY and source.parent.name != ".data":
             shutil.copyfile(path, target / path.name)
         elif path.name not in (".git", "__pycache__"):
             (target / path.name).symlink_to(path)
@@ -75,8 +75,7 @@ def construct(entry: dict[str, Any], batch_size: int, mode: str, device: str) ->
         raise NotInstalledError(f"{lacking} is missing ({said}): {fix}") from error
     finally:
         torch.manual_seed = real_seed  # TorchBench puts one in its place that ignores the seed
-        if device == "cpu":
-            torch.set_default_device(None)
+        torch.set_default_device(None)
 
 
 def holders(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:

@@ -13,6 +13,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.built import Built
 from benchgrid.worker.checkout import holders
 from benchgrid.worker.devices import Device
+from benchgrid.worker.placing import compile_in_place
 from benchgrid.worker.trees import map_tensors, tensors_in
 from benchgrid.worker.workload import Batch, Workload
 
@@ -71,7 +72,7 @@ class CheckoutWorkload(Workload):
             return
         for part in self.module:
             if part is self.module[0] or list(part.parameters()):
-                part.forward = compiled(part.forward)
+                compile_in_place(part, compiled)
 
     def run(self, batch: Batch) -> Any:
         if not self.training:

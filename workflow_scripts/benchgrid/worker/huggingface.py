@@ -21,6 +21,7 @@ def vocabulary(module: Any) -> int:
 
 def token_count(module: Any, entry: Entry) -> int:
     longest = getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0
+    longest -= 2 * hasattr(getattr(module.base_model, "embeddings", None), "padding_idx")  # as in RoBERTa
     room = longest - (entry.get("new_tokens") or 0)
     return entry["sequence_length"] or (min(TOKENS, room) if room > 0 else TOKENS)
 
@@ -136,9 +137,14 @@ def from_huggingface(entry: Entry, batch_size: int, mode: str) -> Built:
             raise
         fix = "if you trust it, add `trust_remote_code: true` to the entry"
         raise ValueError(f"{name} wants to run code of its own: {fix}") from None
-    remote = [auto for auto in getattr(config, "auto_map", {}) if trusted and auto.startswith("AutoModel")]
+    own = tuple(config.architectures or [""])
+    remote = [
+        auto
+        for auto, code in getattr(config, "auto_map", {}).items()
+        if trusted and auto.startswith("AutoModel") and code.endswith(own)
+    ]
     known = [each for each in config.architectures or [] if hasattr(transformers, each)]
-    chosen = entry.get("architecture") or [*sorted(remote, reverse=True), *known, "AutoModel"][0]
+    chosen = entry.get("architecture") or [*remote, *known, "AutoModel"][0]
     architecture = architecture_named(chosen)
     if entry.get("pretrained"):
         module = architecture.from_pretrained(name, config=config, dtype=torch.float32, **where)

@@ -12,7 +12,7 @@ from benchgrid.worker.built import Built
 from benchgrid.worker.huggingface import from_huggingface, from_transformers
 from benchgrid.worker.loading import parameters_of
 
-VISION_SHAPES = {"video": [3, 16, 112, 112], "optical_flow": [3, 256, 256], "detection": [3, 320, 320]}
+VISION_SHAPES = {"optical_flow": [3, 256, 256], "detection": [3, 320, 320]}
 
 
 def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:
@@ -45,8 +45,9 @@ def from_torchvision(entry: dict[str, Any], batch_size: int, mode: str) -> Built
         options["weights_backbone"] = None  # by default it is downloaded
     module = builder(**{**options, **entry["args"]})
     task = builder.__module__.split(".")[2]
-    side = getattr(weights.transforms(), "crop_size", [224])[0] if weights else 224
-    shape = entry["input_shape"] or VISION_SHAPES.get(task, [3, side, side])
+    published = next(iter(models.get_model_weights(name)), None)
+    side = getattr(published.transforms(), "crop_size", [224])[0] if published else 224
+    shape = entry["input_shape"] or VISION_SHAPES.get(task, [3, *[16] * (task == "video"), side, side])
     if task == "detection":
         return detector(module, shape, batch_size, mode)
     if task == "optical_flow":
@@ -64,7 +65,12 @@ def from_timm(entry: dict[str, Any], batch_size: int, mode: str) -> Built:
     if ":" not in name and not timm.is_model(name):
         raise ValueError(f"unknown timm model '{name}'. {suggest(name, timm.list_models())}")
     module = timm.create_model(name, pretrained=bool(entry.get("pretrained")), **entry["args"])
-    shape = entry["input_shape"] or module.pretrained_cfg["input_size"]
+    channels, *sides = module.pretrained_cfg["input_size"]
+    sides = entry["args"].get("img_size", sides)
+    shape = entry["input_shape"] or [
+        entry["args"].get("in_chans", channels),
+        *([sides] * 2 if isinstance(sides, int) else sides),
+    ]
     return classifier(module, shape, module.num_classes, batch_size)
 
 

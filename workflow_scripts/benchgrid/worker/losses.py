@@ -25,6 +25,8 @@ def loss_of(output: Any, labels: torch.Tensor | None) -> torch.Tensor:
     tensors = [tensor for tensor in tensors_in(output) if tensor.requires_grad]
     if not tensors:
         raise ValueError("no output depends on a trainable weight, so this model cannot train")
+    if labels is not None and labels.is_floating_point():
+        return torch.nn.functional.mse_loss(widened(tensors[0]), widened(labels).view_as(tensors[0]))
     if labels is not None:
         return torch.nn.functional.cross_entropy(widened(tensors[0]), labels)
     if len(tensors) == 1 and tensors[0].dim() == 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
@@ -27,6 +28,8 @@ def move_keeping_ties(module: torch.nn.Module, device: torch.device) -> None:
 
 def layers_matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.nn.Module]:
     """By name, as in `named_modules`, or by class. Of nested matches, only the outer one."""
+    if not patterns:
+        return []
     named = {name: (name, type(layer).__name__) for name, layer in module.named_modules() if name}
     chosen: set[str] = set()
     for pattern in patterns:
@@ -35,6 +38,9 @@ def layers_matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.
             hint = suggest(pattern, [word for words in named.values() for word in words])
             raise ValueError(f"keep_fp32: no module's name or class matches '{pattern}'. {hint}")
         chosen |= found
+    # A layer that shares a weight with one of these has it in fp32 too.
+    weights = {id(weight) for name in chosen for weight in module.get_submodule(name).parameters()}
+    chosen |= {name for name in named if weights & set(map(id, module.get_submodule(name).parameters(False)))}
     outer = [name for name in chosen if not any(name.startswith(f"{other}.") for other in chosen)]
     return [module.get_submodule(name) for name in sorted(outer)]
 
@@ -53,6 +59,14 @@ def run_in_fp32(layer: torch.nn.Module, outside: torch.dtype, device_type: str) 
         return floats_as(outside, output)
 
     layer.forward = in_fp32
+
+
+def compile_in_place(module: torch.nn.Module, compiled: Callable[[Any], Any]) -> None:
+    """So that a method such as generate() reaches it. As a bound method, so that a deep copy runs itself."""
+    if "forward" in vars(module):
+        module.forward = compiled(module.forward)
+    else:
+        module.forward = types.MethodType(compiled(type(module).forward), module)
 
 
 def cast_module(

@@ -18,7 +18,13 @@ from benchgrid.worker.built import Built
 from benchgrid.worker.devices import Device
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.losses import as_loss
-from benchgrid.worker.placing import cast_module, layers_matching, move_keeping_ties, run_in_fp32
+from benchgrid.worker.placing import (
+    cast_module,
+    compile_in_place,
+    layers_matching,
+    move_keeping_ties,
+    run_in_fp32,
+)
 from benchgrid.worker.trees import map_tensors, tensors_in
 
 
@@ -95,8 +101,7 @@ class Workload:
 
     def compile(self, compiled: Callable[[Any], Any]) -> None:
         if self._own_step:
-            # In place, so that a method such as generate() reaches it.
-            self.module.forward = compiled(self.module.forward)
+            compile_in_place(self.module, compiled)
         else:
             self.forward = compiled(self.module)
 
