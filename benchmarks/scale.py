@@ -60,7 +60,7 @@ def cost_of(command: list[str]) -> Cost:
 
 
 def configure(models: int, **config: str) -> list[str]:
-    entries = {f"model_{number}": "model.py:mlp" for number in range(models)}
+    entries = {f"model_{number}": {"factory": "model.py:mlp", "parameters": 1} for number in range(models)}
     Path("suite.yaml").write_text(json.dumps({"name": "scale", "models": entries}))
     Path("scale.yaml").write_text(json.dumps(GRID | config))
     return ["--configfile", "scale.yaml"]
@@ -81,7 +81,7 @@ def fill(run: Run, example: Run) -> None:
 
 
 def parsing_in_a_job(config: list[str]) -> float:
-    """What Snakemake does on a node before the job's command, less the same for a bare Snakefile."""
+    """What Snakemake does on a node before the job's command, less the same for a Snakefile of two jobs."""
     on_a_node = ["--mode", "remote", "--dry-run", "--allowed-rules"]
     ours = [*OURS, *on_a_node, "measure_cell", "--target-jobs", "measure_cell:call=a,job=b", *config]
     task = Path(".snakemake/benchgrid/a/cell/b.json")
@@ -106,6 +106,7 @@ def measure(cells: int, example: Run) -> str:
     jobs = int(Path("output.txt").read_text().rpartition("\ntotal")[2].split()[0])
     Path("bare.smk").write_text(BARE.format(jobs=jobs - 1))
     theirs = cost_of([*THEIRS, "--dry-run"])
+    Path("bare.smk").write_text(BARE.format(jobs=2))
     parsing = parsing_in_a_job(config)
     cost_of([*OURS, "plan", *config])
     run = Run.open(Path(f"results/of-{cells}"))

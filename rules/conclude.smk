@@ -11,10 +11,8 @@ rule aggregate_records:
     localrule: True
     conda:
         sweep.active_env
-    params:
-        job=sweep.job_command,
     shell:
-        "exec {params.job:q} aggregate {output:q} 2> {log:q}"
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" aggregate {output:q} 2> {log:q}'
 
 
 rule diff_baseline:
@@ -27,10 +25,8 @@ rule diff_baseline:
     localrule: True
     conda:
         sweep.active_env
-    params:
-        job=sweep.job_command,
     shell:
-        "exec {params.job:q} diff {output:q} 2> {log:q}"
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" diff {output:q} 2> {log:q}'
 
 
 rule plot_results:
@@ -43,10 +39,8 @@ rule plot_results:
     localrule: True
     conda:
         sweep.active_env
-    params:
-        job=sweep.job_command,
     shell:
-        "exec {params.job:q} plot {output:q} 2> {log:q}"
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" plot {output:q} 2> {log:q}'
 
 
 # In a module no handler sets the exit status, so this job fails in its place.
@@ -60,18 +54,16 @@ rule pass_gate:
     localrule: True
     conda:
         sweep.active_env
-    params:
-        job=sweep.job_command,
     shell:
-        "exec {params.job:q} verdict {output:q} 2> {log:q}"
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" verdict {output:q} 2> {log:q}'
 
 
 # For `snakemake --report`, which collects files that exist and runs nothing.
 rule caption_plot:
     output:
-        report(SHOWN + "/{plot}.png", caption="caption.rst", category="Plots"),
+        report(SHOWN_PLOT, caption="caption.rst", category="Plots"),
     log:
-        SHOWN + "/{plot}.log",
+        SHOWN_LOG,
     localrule: True
     conda:
         sweep.active_env

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 
 import pytest
@@ -37,6 +38,13 @@ def test_a_folder_imports_only_what_it_may(folder):
         assert ours <= set(LAYERS[: LAYERS.index(folder) + 1])
     if folder == "core":
         assert not libraries
+
+
+def test_what_the_snakefile_imports_is_light():
+    code = "import sys, benchgrid.workflow, benchgrid.grid.plan; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "pydantic" in modules
+    assert not {"pandas", "numpy", "matplotlib"} & set(modules)
 
 
 def test_links_between_the_docs_lead_somewhere():

@@ -103,6 +103,7 @@ def test_a_cell_opens_by_keyboard_and_users_text_stays_text(project, visit):
     page.keyboard.press("Escape")
     expect(page.locator("#grid [data-cell='3']")).to_be_focused()
     expect(page.locator("#advice")).to_contain_text("within the noise")
+    assert page.locator("figure img").count() == 3
     assert page.locator("img:not(figure img)").count() == 0
     assert "$a_b$" in (run.root / "plots" / "speedup.svg").read_text()
 

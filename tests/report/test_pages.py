@@ -37,5 +37,5 @@ def test_plots_show_each_figure_and_name_each_cell_that_has_none(project):
     assert all(imread(run.root / "plots" / name).std() > 0.05 for name in ("speedup.png", "compile_time.png"))
     frame = plots.read_results(run.root / "results.csv")
     (axes,) = plots.model_chart(frame, frame[frame.backend == "inductor"], "speedup", "", "").axes
-    assert [text.get_text() for text in axes.texts] == ["2.50×", "inductor: oom", "inductor: inaccurate"]
-    assert [label.get_text() for label in axes.get_yticklabels()] == ["linear", ODD, "NA"]
+    texts = [text.get_text() for text in axes.texts]
+    assert texts == ["2.50×", "inductor: oom", "inductor: inaccurate", "linear", ODD, "NA"]

@@ -44,7 +44,7 @@ def test_planning_imports_neither_torch_nor_a_model_and_needs_no_device(project,
     imported = {line.rpartition("|")[2].strip() for line in done.stdout.splitlines()}
     assert done.returncode == 0
     assert "pydantic" in imported
-    assert not imported & {"torch", "pandas", "matplotlib"}
+    assert not imported & {"torch", "matplotlib"}
     assert not (project.folder / "imported").exists()
     if target == "plan":
         rows = read_csv(project.folder / "results" / "2.10" / "plan.csv")

@@ -19,6 +19,7 @@ from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.run import Run
 from benchgrid.report import terminal
 from benchgrid.report.commands import compare_command
+from benchgrid.report.html import report_html, with_plots
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.wording import next_steps
@@ -75,6 +76,8 @@ def plot(run: Run) -> None:
         write_plots(run.root / "results.csv", run.root / "plots", run.plan.settings["speedup_over"])
 
     unless_drawn(run.root / "plots", [run.root / "results.csv", run.root / "diff.csv"], draw)
+    if (page := run.root / "report.html").exists():
+        write_atomically(page, with_plots(page.read_text(encoding="utf-8"), run.root / "plots"))
 
 
 def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
@@ -114,13 +117,10 @@ def follow_history(run: Run, results: list[Result]) -> list[Row]:
     return steps
 
 
-def present(run: Run, diff: Diff) -> None:
-    """The history, the plots, the advice and the page."""
-    from benchgrid.report.html import report_html
-
+def write_page(run: Run, diff: Diff) -> None:
+    """The history, the advice, and the page but for its plots."""
     results = [judged.result for judged in diff.cells]
     steps = follow_history(run, results)
-    plot(run)
     advice = list(deploy.advise(results, diff.compared, run.plan.settings.get("limits", {})))
     for each in advice:
         each.command = compare_command(run.plan, each)
@@ -134,7 +134,8 @@ def report(run: Run, location: locate.Location | None) -> Diff:
     aggregate(run, results)
     diff = judge_run(run, results, location)
     write_diff(run, diff)
-    present(run, diff)
+    write_page(run, diff)
+    plot(run)
     return diff
 
 

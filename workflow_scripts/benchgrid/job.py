@@ -1,5 +1,6 @@
 """What a rule runs: `python job.py KIND STAMP`. The task lies beside the stamp."""
 
+import gc
 import json
 import signal
 import statistics
@@ -18,6 +19,8 @@ from benchgrid.launch.guardian import AbandonedError
 from benchgrid.report.progress import ASIDE, REFERENCE, announce, post
 
 FEED = "finished"
+# For the garbage collector: plans and records are many small objects, and all live to the end.
+RARELY = 500_000
 
 
 def measure(task: dict[str, Any], feed: Path) -> bool:
@@ -61,6 +64,9 @@ def conclude(stage: str, run: Run) -> None:
     from benchgrid.analysis.results import collect
     from benchgrid.baselines.locate import to_read
 
+    if stage == "plot":
+        conclude.plot(run)
+        return
     results = collect(run)
     if stage == "aggregate":
         conclude.aggregate(run, results)
@@ -68,8 +74,7 @@ def conclude(stage: str, run: Run) -> None:
     diff = conclude.judge_run(run, results, to_read(run.plan.settings))
     if stage == "diff":
         conclude.write_diff(run, diff)
-    elif stage == "plot":
-        conclude.present(run, diff)
+        conclude.write_page(run, diff)
     else:
         print(*conclude.closing_lines(run, diff), sep="\n")
         sys.exit(int(diff.fails))
@@ -98,6 +103,7 @@ def main(kind: str, stamp: Path) -> bool:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(RARELY)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     try:

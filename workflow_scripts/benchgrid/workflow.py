@@ -1,5 +1,7 @@
 """What the Snakefile and its rules call: one call of the workflow, from its config to its exit status."""
 
+import gc
+import inspect
 import json
 import os
 import shutil
@@ -9,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from benchgrid import conclude
 from benchgrid.analysis.expectations import Expectations, checked_expectations
@@ -24,7 +26,7 @@ from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import COSTS, FAILURES
 from benchgrid.core.run import lock_run
 from benchgrid.core.text import count, digest
-from benchgrid.job import FEED
+from benchgrid.job import FEED, RARELY
 from benchgrid.jobs import Job, Jobs, needed_jobs
 from benchgrid.report import terminal
 from benchgrid.report.captions import CAPTIONS
@@ -33,7 +35,8 @@ from benchgrid.report.wording import typed
 from benchgrid.submissions import Submissions
 
 WORK = Path(".snakemake/benchgrid")
-SHOWN = f"{WORK}/shown"
+SHOWN = WORK / "shown"
+SHOWN_PLOT, SHOWN_LOG = (f"{SHOWN}/{{plot}}.{suffix}" for suffix in ("png", "log"))
 STAGES = ("aggregate", "diff", "plot")
 ATTEMPT = "BENCHGRID_ATTEMPT"
 NO_JOB = Job({})
@@ -69,8 +72,15 @@ def plots_to_show(root: Path) -> list[str]:
     plots = [path for name in CAPTIONS if (path := root / "plots" / f"{name}.png").exists()]
     if not plots:
         raise UsageError(f"{root} has no plots yet. Run the same command without --report first.")
-    Path(SHOWN).mkdir(parents=True, exist_ok=True)
+    SHOWN.mkdir(parents=True, exist_ok=True)
     return [str(shutil.copy(path, SHOWN)) for path in plots]
+
+
+def per_job(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Snakemake inspects a rule's function for every job, which is quick if it carries its signature."""
+    wrapped = partial(function)
+    wrapped.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    return wrapped
 
 
 def caption_of(wildcards: Any) -> str:
@@ -82,12 +92,15 @@ class Workflow:
         self.snakemake, self.call, self.site = snakemake, "node", Site.of(snakemake)
         # In another workflow, the command line and the handlers are that one's.
         self.in_module = not snakemake.modifier.is_main_snakefile()
+        # For the rules' commands. In a variable, no character of a path means anything.
+        os.environ.update(BENCHGRID_PYTHON=sys.executable, BENCHGRID_JOB=str(PACKAGE / "job.py"))
         # A cluster's job parses the Snakefile again, and needs only its task file.
         if not snakemake.is_main_process:
             return
         from benchgrid.grid.config import load_config
         from benchgrid.grid.plan import make_plan
 
+        gc.set_threshold(RARELY)
         files = list(map(Path, snakemake.overwrite_configfiles))
         with plain_errors():
             self.config = load_config(config) if self.in_module else load_config(config, files, sys.argv)
@@ -100,6 +113,7 @@ class Workflow:
         self.attempt = int(os.environ.pop(ATTEMPT, 0))
         self.call = f"{self.run_key}-{uuid.uuid4().hex[:8]}"
         self.folder = WORK / self.call
+        self._lock: IO[str] | None = None
         self.submissions = Submissions(self.folder)
         self.chatter = Chatter(snakemake, self.submissions.notice, quiet=not self.in_module)
 
@@ -147,7 +161,7 @@ class Workflow:
         if self.snakemake.non_local_exec and not self.site.is_cluster:
             fix = "Add `benchgrid_device: cuda` (or tpu, or cpu) to its default-resources."
             raise UsageError(f"the profile names no device, and the login node cannot tell. {fix}")
-        if self.executes:
+        if self.executes and self.run.root.exists():
             self._take_over()
         fresh = config.fresh and first and self.measures
         everything = fresh or (first and self.measures and self.snakemake.dag_settings.forceall)
@@ -232,17 +246,14 @@ class Workflow:
             task = json.loads((WORK / wildcards.call / kind / f"{wildcards.job}.json").read_bytes())
             return task["resources"].get(name)
 
-        return {name: partial(asked, name) for name in self.site.resource_names}
-
-    # The next two are functions, because Snakemake would read braces in a plain path as wildcards.
-
-    def job_command(self, wildcards: Any) -> list[str]:
-        return [sys.executable, str(PACKAGE / "job.py")]
+        return {name: per_job(partial(asked, name)) for name in self.site.resource_names}
 
     @property
-    def active_env(self) -> Callable[[Any], str] | None:
+    def active_env(self) -> str | Callable[[Any], str] | None:
         """None in a module: where Snakemake keeps metadata, it would ask conda about this env."""
-        return None if self.in_module else lambda wildcards: sys.prefix
+        if self.in_module:
+            return None
+        return (lambda wildcards: sys.prefix) if "{" in sys.prefix else sys.prefix  # braces are wildcards
 
     def start(self) -> None:
         self._start(self.jobs)
@@ -251,6 +262,7 @@ class Workflow:
         tasks = {name: job.task for name, job in jobs.by_name.items()}
         tasks |= {stage: {"root": str(self.run.root)} for stage in (*STAGES, "verdict")}
         with plain_errors():
+            self._lock = self._lock or lock_run(self.run.root)
             if self.targets == {"plan"} and (self.run.root / "results.csv").exists():
                 self.run.write_plan_table()  # the stored plan still describes those results
             else:
@@ -307,8 +319,9 @@ class Workflow:
         diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
         if "diff" in undone or self.updating:
             conclude.write_diff(run, diff)
+            conclude.write_page(run, diff)
         if "plot" in undone or self.updating:
-            conclude.present(run, diff)
+            conclude.plot(run)
         unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
         rerun = typed(run.plan, "update_baseline" if self.updating else None) if unfinished else ""
         return lines + conclude.closing_lines(run, diff, rerun), diff.fails

@@ -115,7 +115,8 @@ class Judge:
         fine = result.sound or status == "skipped" or excused
         if not expectations or not expectations.baseline.covers(result.cell):
             return Judged(result, [], not fine, flaky)
-        if stranger := other_source(expectations.baseline.context_of(result.cell), context_of(result)):
+        seen = expectations.baseline.context_of(result.cell), context_of(result)
+        if stranger := other_source(*seen):
             unjudged = [
                 Difference(m, None, result.row.get(m), "incomparable", stranger) for m in self.metrics
             ]
@@ -124,7 +125,6 @@ class Judge:
         for found in self.differences(result, expectations):
             why = [found.why]
             if found.verdict in CHANGES and status != "missing":
-                seen = expectations.baseline.context_of(result.cell), context_of(result)
                 why = [f"flaky: {flaky}" if excused else "", *why, *changes(*seen, status in FINISHED)]
             fails = found.fails and found.metric in self.settings["gate"] and not excused
             differences.append(found._replace(why="; ".join(filter(None, why)), fails=fails))

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from benchgrid.baselines.table import ENV, Baseline, Row, folded
@@ -29,9 +30,14 @@ def split(line: str, delimiter: str) -> list[str]:
     ]
 
 
+@cache
+def column_name(field: str) -> str:
+    spelt = re.sub(r"[\s-]+", "_", field.lstrip("# ").casefold())
+    return spelt if spelt in KNOWN_COLUMNS else field
+
+
 def column_names(fields: list[str]) -> list[str]:
-    spelt = [re.sub(r"[\s-]+", "_", field.lstrip("# ").casefold()) for field in fields]
-    return [name if name in KNOWN_COLUMNS else field for name, field in zip(spelt, fields, strict=True)]
+    return list(map(column_name, fields))
 
 
 def find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
@@ -143,7 +149,8 @@ def read_baseline(path: Path) -> Baseline:
             baseline.closing.append(as_comment(line, delimiter))
             continue
         try:
-            remark = next((i for i, field in enumerate(fields) if is_remark(columns[i : i + 1], field)), None)
+            remarks = (i for i, field in enumerate(fields) if "#" in field and is_remark(columns[i : i + 1], field))
+            remark = next(remarks, None)
             if remark is not None:
                 value, _, comment = delimiter.join(fields[remark:]).partition("#")
                 fields = [*fields[:remark], value.strip()]

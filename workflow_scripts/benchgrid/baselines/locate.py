@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchgrid.baselines.pytorch_csv import outcome_columns, read_table
+from benchgrid.baselines.pytorch_csv import is_pytorchs
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import read_text
 from benchgrid.core.packaged import INSTALLED, PACKAGE, WORKFLOW
@@ -22,10 +22,6 @@ class Location(NamedTuple):
 def default_path(settings: dict[str, Any]) -> Path:
     checkout = "-checkout" * settings.get("source", "").startswith("checkout")
     return Path("baselines") / f"{slug(settings['suite'])}{checkout}-{slug(settings['device'])}.csv"
-
-
-def is_pytorchs(path: Path) -> bool:
-    return path.is_file() and bool(outcome_columns(read_table(path)[0]))
 
 
 def at(path: Path) -> Location:

@@ -54,11 +54,11 @@ def told_by_name(path: Path) -> dict[str, str]:
     return {axis: value for axis, value in found.items() if value}
 
 
-def read_table(path: Path) -> tuple[list[str], list[Line]]:
+def read_table(path: Path, most_lines: int | None = None) -> tuple[list[str], list[Line]]:
     """The columns, and each row with its line number. No columns if no line names `name`."""
     columns: list[str] = []
     rows, delimiter = [], ","
-    for line_number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
+    for line_number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path))[:most_lines], 1):
         if not columns:
             delimiter = max(",;\t", key=line.count)
         fields = [each.strip() for each in next(csv.reader([line[:100_000]], delimiter=delimiter), [])]
@@ -77,6 +77,10 @@ def outcome_columns(columns: list[str]) -> dict[str, str | None]:
     if "accuracy" in columns:
         return {"accuracy": None}
     return {name: PRECISION_WORDS[name] for name in columns if name in PRECISION_WORDS}
+
+
+def is_pytorchs(path: Path) -> bool:
+    return path.is_file() and bool(outcome_columns(read_table(path, most_lines=100)[0]))
 
 
 def outcome_of(row: dict[str, str], column: str) -> Values:
@@ -109,9 +113,10 @@ class PytorchBaseline(Baseline):
 
 def read_pytorch_baseline(path: Path) -> PytorchBaseline | None:
     """None if the file is of another kind."""
-    columns, rows = read_table(path)
-    if not (outcomes := outcome_columns(columns)):
+    if not is_pytorchs(path):
         return None
+    columns, rows = read_table(path)
+    outcomes = outcome_columns(columns)
     told = {axis: value for axis, value in told_by_name(path).items() if axis not in ("suite", "variant")}
     baseline = PytorchBaseline(scope={"backend": "inductor", **told})
     for line, row in rows:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from benchgrid.core.cell import BASE_VARIANT, Cell
@@ -23,15 +24,21 @@ class Row:
     line: int = 0
 
 
+@cache
+def fold(part: str) -> str:
+    return unicodedata.normalize("NFC", part).casefold()
+
+
 def folded(key: Key) -> Key:
-    return tuple(unicodedata.normalize("NFC", part).casefold() for part in key)
+    return tuple(map(fold, key))
 
 
 def keys_for(cell: Cell) -> list[Key]:
     """The keys of the rows that may speak of a cell, the most specific first."""
     scopes = [(cell.env, str(cell.batch_size)), (cell.env, ""), ("", str(cell.batch_size)), ("", "")]
     variants = dict.fromkeys([cell.variant, BASE_VARIANT])
-    return [(*map(str, cell[:VARIANT]), variant, *scope) for variant in variants for scope in scopes]
+    head = tuple(map(str, cell[:VARIANT]))
+    return [(*head, variant, *scope) for variant in variants for scope in scopes]
 
 
 @dataclass

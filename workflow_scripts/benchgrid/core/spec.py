@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from benchgrid.core.backends import Backend
@@ -76,7 +76,7 @@ class Spec:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Spec:
-        known = {item.name: data[item.name] for item in fields(cls) if item.name in data}
+        known = {name: value for name, value in data.items() if name in cls.__annotations__}
         known.update(
             cell=Cell.of(data["cell"]), backend=Backend(**data["backend"]), variant=Variant(**data["variant"])
         )

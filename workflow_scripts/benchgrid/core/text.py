@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
@@ -24,6 +25,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+@functools.cache
 def slug(name: str) -> str:
     """One plain path component. A name that had to change gets a hash, so it stays distinct."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lstrip(".-")[:48]

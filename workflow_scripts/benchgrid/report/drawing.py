@@ -105,12 +105,32 @@ def finish(figure: Figure, title: str, shown: pd.DataFrame, styles: Styles) -> F
     return figure
 
 
+def set_margins(figure: Figure, left: float, right: float) -> None:
+    """In inches, for a grid of panels with a title above and a legend below. `right` is of each panel."""
+    figure.set_layout_engine(None)
+    (width, height), place = figure.get_size_inches(), figure.axes[0].get_subplotspec()
+    lines, columns = place.get_geometry()[:2] if place else (1, 1)
+    top, bottom, between = 0.85, 0.95 + 0.2 * ((len(figure.legends[0].texts) - 1) // 4), 0.85
+    panel_width, panel_height = (
+        (width - left) / columns - right,
+        (height - top - bottom + between) / lines - between,
+    )
+    edges = left / width, bottom / height, 1 - right / width, 1 - top / height
+    figure.subplots_adjust(*edges, right / panel_width, between / panel_height)
+    figure.texts[0].set_y(1 - 0.08 / height)
+
+
 def save(figure: Figure, folder: Path, name: str) -> None:
-    for kind, metadata in (("png", None), ("svg", {"Date": None})):
+    dpi = 150 if math.prod(figure.get_size_inches()) < 150 else 100
+    options: dict[str, Any] = {
+        "png": {"pil_kwargs": {"compress_level": 4}},
+        "svg": {"metadata": {"Date": None}},
+    }
+    for kind in options:
         image = io.BytesIO()
-        figure.savefig(image, format=kind, dpi=150, metadata=metadata)
+        figure.savefig(image, format=kind, dpi=dpi, **options[kind])
         write_atomically(folder / f"{name}.{kind}", image.getvalue())
-        figure.set_layout_engine("none")  # laying out is most of the time, and once is enough
+        figure.set_layout_engine(None)  # laying out is most of the time, and once is enough
 
 
 def remove(folder: Path, name: str) -> None:

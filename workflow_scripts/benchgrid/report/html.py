@@ -5,10 +5,12 @@ import gzip
 import hashlib
 import json
 import shlex
+from array import array
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff, Judged
@@ -25,6 +27,10 @@ PAGE = Path(__file__).with_name("page")
 BLOCK = 200
 LOG_BYTES, MOST_SAMPLES = 3000, 200
 SHOWN_PLOTS = ("trends", "model_trends", "changes", "speedup_curves", "compile_vs_speedup", "speedup")
+PLOTS_MARK = "<!-- plots -->"
+FIGURE = Markup(
+    '<figure><img alt="{0}" src="data:image/png;base64,{1}"><figcaption>{0}</figcaption></figure>'
+)
 GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
 
 
@@ -53,7 +59,7 @@ def details(judged: Judged, run: Run) -> dict[str, Any]:
         "reason": result.row["reason"],
         "notes": result.notes,
         "changes": [list(map(short, each[:5])) for each in judged.changes],
-        "samples": [short(ms) for ms in samples[:: len(samples) // MOST_SAMPLES + 1]],
+        "samples": base64.b64encode(array("f", samples[:: len(samples) // MOST_SAMPLES + 1])).decode(),
         "warm_up": [[short(step["seconds"] * 1000), step["compiled"]] for step in record.get("warm_up", [])],
         "proofs": record.get("proofs", {}),
         "breaks": record.get("graph_breaks", []),
@@ -67,7 +73,7 @@ def details(judged: Judged, run: Run) -> dict[str, Any]:
 
 
 def packed(value: Any) -> str:
-    return base64.b64encode(gzip.compress(json.dumps(value).encode(), 4, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(json.dumps(value).encode(), 2, mtime=0)).decode()
 
 
 def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
@@ -114,7 +120,6 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
         *sorted({record["hardware"] for record in records if "hardware" in record}),
         *(f"{name} {versions[name]}" for name in ("torch", "torch_xla") if name in versions),
     ]
-    plots = (run.root / "plots" / f"{name}.png" for name in SHOWN_PLOTS)
     return environment.get_template("report.html").render(
         title=f"{settings['suite']} on {settings['device']}",
         facts=list(filter(None, facts)),
@@ -122,13 +127,18 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
         answers=overview(diff, run.plan, steps),
         index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
         limits={name: limit for name, limit in settings.get("limits", {}).items() if limit},
-        plots=[
-            (CAPTIONS[path.stem], base64.b64encode(path.read_bytes()).decode())
-            for path in plots
-            if path.exists()
-        ],
         data=page_data(run, diff, advice),
         style=(PAGE / "report.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def with_plots(page: str, folder: Path) -> str:
+    """Plots are drawn after the page, which so needs no second reading of the records."""
+    paths = [path for name in SHOWN_PLOTS if (path := folder / f"{name}.png").exists()]
+    figures = (
+        FIGURE.format(CAPTIONS[each.stem], base64.b64encode(each.read_bytes()).decode()) for each in paths
+    )
+    parts = page.split(PLOTS_MARK)
+    return PLOTS_MARK.join([parts[0], "\n".join(figures), parts[-1]]) if len(parts) == 3 else page

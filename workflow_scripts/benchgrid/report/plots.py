@@ -24,6 +24,7 @@ from benchgrid.report.drawing import (
     read_table,
     remove,
     save,
+    set_margins,
     styles_for,
 )
 
@@ -103,6 +104,14 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
     axes.grid(axis="x")
 
 
+def name_rows(axes: Axes, names: list[str], size: float) -> None:
+    """As texts, which cost a fraction of as many ticks."""
+    for y, name in enumerate(names):
+        axes.text(
+            -0.02, y, name, transform=axes.get_yaxis_transform(), ha="right", va="center", fontsize=size
+        )
+
+
 def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
     styles = {name: style for name, style in styles_for(frame).items() if name in set(shown.series)}
     order = np.log(shown[metric]).groupby(shown.workload, sort=False).mean().sort_values(ascending=False)
@@ -112,16 +121,22 @@ def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: st
         workloads = workloads[: MOST_ROWS // 2] + workloads[-MOST_ROWS // 2 :]
     roomy = len(workloads) * len(styles) <= LABELLED_MARKS
     height = len(workloads) * (0.2 * len(styles) + 0.1 if roomy else 0.115) + 0.8
-    figure, grid = panels(list(shown.panel.unique()), 3.8, height, margin=1.8)
+    names, size = [one_line(name, 40) for name in workloads], 9 if roomy else 6.5
+    width = 4.6 if shown[metric].isna().any() else 3.5
+    figure, grid = panels(list(shown.panel.unique()), width, height + 0.3, margin=1.8)
     for panel, axes in grid.items():
         draw_panel(axes, shown[shown.panel == panel], metric, styles, workloads)
         emulated = frame[frame.panel == panel].notes.str.contains(EMULATES, regex=False).any()
         axes.set(title=panel + " (emulated on this CPU)" * bool(emulated), xlabel=axis)
         if (place := axes.get_subplotspec()) and place.is_first_col():
-            names = [one_line(name, 40) for name in workloads]
-            axes.set_yticks(range(len(workloads)), names, fontsize=9 if roomy else 6.5)
-            axes.tick_params(axis="y", length=0)
-    return finish(figure, title, shown, styles)
+            name_rows(axes, names, size)
+    finish(figure, title, shown, styles)
+    # By hand, because measuring hundreds of names takes longer than drawing them.
+    flagged = shown[metric].isna().any()
+    set_margins(
+        figure, 0.2 + max(map(len, names)) * size / 118, (1.35 if roomy else 1.15) if flagged else 0.25
+    )
+    return figure
 
 
 def curves(frame: pd.DataFrame, timed: pd.DataFrame, title: str) -> Figure:

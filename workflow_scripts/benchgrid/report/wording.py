@@ -8,7 +8,8 @@ from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.context import OTHER_SOURCE, show
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
-from benchgrid.baselines.locate import default_path, is_pytorchs
+from benchgrid.baselines.locate import default_path
+from benchgrid.baselines.pytorch_csv import is_pytorchs
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.comparison import check_command

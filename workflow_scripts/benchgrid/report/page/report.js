@@ -162,9 +162,11 @@ function drawAdvice() {
 // One cell
 
 async function detailsOf(index) {
-  const bytes = Uint8Array.from(atob(data.details[Math.floor(index / data.block)]), (letter) => letter.charCodeAt(0));
+  const bytesOf = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  const bytes = bytesOf(data.details[Math.floor(index / data.block)]);
   const block = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-  return block[index % data.block];
+  const found = block[index % data.block];
+  return { ...found, samples: [...new Float32Array(bytesOf(found.samples).buffer)] };
 }
 
 function samplesChart(samples) {
@@ -174,8 +176,8 @@ function samplesChart(samples) {
     svg("line", { x1: 76, x2: 860, y1: y(value), y2: y(value), stroke: "#d8dee4" }),
     svg("text", { x: 70, y: y(value) + 4, "text-anchor": "end" }, figure(value, " ms")),
   ]);
-  const dots = samples.map((value, at) => svg("circle", { cx: 84 + (768 * at) / Math.max(samples.length - 1, 1), cy: y(value), r: 2.5, fill: "#0072b2" }, svg("title", {}, `${value} ms`)));
-  return svg("svg", { viewBox: "0 0 860 100", role: "img", "aria-label": `${samples.length} steps, from ${low} to ${high} ms` }, marks, dots);
+  const dots = samples.map((value, at) => svg("circle", { cx: 84 + (768 * at) / Math.max(samples.length - 1, 1), cy: y(value), r: 2.5, fill: "#0072b2" }, svg("title", {}, figure(value, " ms"))));
+  return svg("svg", { viewBox: "0 0 860 100", role: "img", "aria-label": `${samples.length} steps, from ${rounded(low)} to ${rounded(high)} ms` }, marks, dots);
 }
 
 async function openCell(index) {
