@@ -7,7 +7,8 @@ from snakemake.utils import min_version
 min_version("9.27")
 sys.path.insert(0, str(workflow.current_basedir.join("workflow_scripts")))
 
-from benchgrid.workflow import SHOWN_LOG, SHOWN_PLOT, Workflow, caption_of, per_job
+from benchgrid.report.shown import SHOWN_LOG, SHOWN_PLOT, caption_of
+from benchgrid.workflow import Workflow, per_job
 
 
 configfile: str(workflow.current_basedir.join("config.yaml"))

@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 
 from benchgrid import conclude, search
@@ -13,13 +12,13 @@ from benchgrid.analysis.merge import gather, merge
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.errors import USERS_ERRORS, UsageError, choose, describe
-from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.run import Run
 from benchgrid.core.text import count
 from benchgrid.report import terminal
 from benchgrid.report.wording import next_steps
-from benchgrid.starter import LOCAL_CONFIG, copy_profile, write_starter
+from benchgrid.runner import become_snakemake
+from benchgrid.starter import copy_profile, write_starter
 
 IMPORT_OPTIONS = ("suite", "backend", "precision", "mode", "device", "time")
 FORMATS = ("xla", "pytorch", "database")
@@ -233,38 +232,9 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def find_profile(given: str) -> str:
-    """Ours only where Snakemake would find no other of that name."""
-    from snakemake.cli import get_profile_dir
-
-    name = given.removeprefix("profiles/").rstrip("/")
-    if "/" in name or get_profile_dir(given):
-        return given
-    folders = (Path("profiles", name), WORKFLOW / "profiles" / name)
-    return next((str(folder) for folder in folders if folder.is_dir()), given)
-
-
-def with_defaults(words: list[str]) -> list[str]:
-    """Snakemake's arguments, with one core and this folder's config unless they say otherwise."""
-
-    def given(*flags: str) -> bool:
-        return any(word.startswith(flags) for word in words)
-
-    words = [
-        part for word in words for part in (word.split("=", 1) if word.startswith("--profile=") else [word])
-    ]
-    words = [find_profile(word) if before == "--profile" else word for before, word in pairwise(["", *words])]
-    words = words + ["--cores", "1"] * (not given("-c", "--cores", "-j", "--jobs", "--profile", "--executor"))
-    if Path(LOCAL_CONFIG).is_file() and not given("--configfile"):
-        words += ["--configfile", LOCAL_CONFIG]
-    return words
-
-
 def main() -> int:
     if sys.argv[1:2] == ["run"]:
-        snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
-        words = with_defaults(sys.argv[2:])
-        os.execve(sys.executable, [*snakemake, *words], {**os.environ, "BENCHGRID_PACKAGED": "1"})
+        become_snakemake(sys.argv[2:])
     # To git bisect, any other status would mean that the commit is bad.
     refused = search.UNDECIDED if sys.argv[1:2] == ["check"] else 2
     try:

@@ -29,14 +29,12 @@ from benchgrid.core.text import count, digest
 from benchgrid.job import FEED, RARELY
 from benchgrid.jobs import Job, Jobs, needed_jobs
 from benchgrid.report import terminal
-from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.progress import Progress
+from benchgrid.report.shown import plots_to_show, wants_snakemakes_report
 from benchgrid.report.wording import typed
 from benchgrid.submissions import Submissions
 
 WORK = Path(".snakemake/benchgrid")
-SHOWN = WORK / "shown"
-SHOWN_PLOT, SHOWN_LOG = (f"{SHOWN}/{{plot}}.{suffix}" for suffix in ("png", "log"))
 STAGES = ("aggregate", "diff", "plot")
 ATTEMPT = "BENCHGRID_ATTEMPT"
 NO_JOB = Job({})
@@ -63,28 +61,11 @@ def typed_command() -> list[str]:
     return [*launcher, "snakemake", *sys.argv[1:]]
 
 
-def wants_snakemakes_report() -> bool:
-    return any(word.partition("=")[0] == "--report" for word in sys.argv)
-
-
-def plots_to_show(root: Path) -> list[str]:
-    """Copies, because Snakemake would read braces in the run's path as wildcards."""
-    plots = [path for name in CAPTIONS if (path := root / "plots" / f"{name}.png").exists()]
-    if not plots:
-        raise UsageError(f"{root} has no plots yet. Run the same command without --report first.")
-    SHOWN.mkdir(parents=True, exist_ok=True)
-    return [str(shutil.copy(path, SHOWN)) for path in plots]
-
-
 def per_job(function: Callable[..., Any]) -> Callable[..., Any]:
     """Snakemake inspects a rule's function for every job, which is quick if it carries its signature."""
     wrapped = partial(function)
     wrapped.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
     return wrapped
-
-
-def caption_of(wildcards: Any) -> str:
-    return CAPTIONS[wildcards.plot]
 
 
 class Workflow:

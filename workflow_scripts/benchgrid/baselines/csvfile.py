@@ -149,7 +149,9 @@ def read_baseline(path: Path) -> Baseline:
             baseline.closing.append(as_comment(line, delimiter))
             continue
         try:
-            remarks = (i for i, field in enumerate(fields) if "#" in field and is_remark(columns[i : i + 1], field))
+            remarks = (
+                i for i, field in enumerate(fields) if "#" in field and is_remark(columns[i : i + 1], field)
+            )
             remark = next(remarks, None)
             if remark is not None:
                 value, _, comment = delimiter.join(fields[remark:]).partition("#")

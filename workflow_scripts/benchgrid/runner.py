@@ -1,0 +1,41 @@
+"""`benchgrid run`: Snakemake on the packaged workflow."""
+
+import os
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+from benchgrid.core.packaged import WORKFLOW
+from benchgrid.starter import LOCAL_CONFIG
+
+
+def find_profile(given: str) -> str:
+    """Ours only where Snakemake would find no other of that name."""
+    from snakemake.cli import get_profile_dir
+
+    name = given.removeprefix("profiles/").rstrip("/")
+    if "/" in name or get_profile_dir(given):
+        return given
+    folders = (Path("profiles", name), WORKFLOW / "profiles" / name)
+    return next((str(folder) for folder in folders if folder.is_dir()), given)
+
+
+def with_defaults(words: list[str]) -> list[str]:
+    """Snakemake's arguments, with one core and this folder's config unless they say otherwise."""
+
+    def given(*flags: str) -> bool:
+        return any(word.startswith(flags) for word in words)
+
+    words = [
+        part for word in words for part in (word.split("=", 1) if word.startswith("--profile=") else [word])
+    ]
+    words = [find_profile(word) if before == "--profile" else word for before, word in pairwise(["", *words])]
+    words = words + ["--cores", "1"] * (not given("-c", "--cores", "-j", "--jobs", "--profile", "--executor"))
+    if Path(LOCAL_CONFIG).is_file() and not given("--configfile"):
+        words += ["--configfile", LOCAL_CONFIG]
+    return words
+
+
+def become_snakemake(words: list[str]) -> None:
+    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
+    os.execve(sys.executable, [*snakemake, *with_defaults(words)], {**os.environ, "BENCHGRID_PACKAGED": "1"})
