@@ -1,0 +1,236 @@
+"""Times a grid through benchgrid, a peer and the floor, each from cold caches. docs/speed.md has the figures.
+
+    ./run python benchmarks/speed.py small --checkout ../benchmark --peer-folder .. \\
+        --peer "python xla/benchmarks/experiment_runner.py"
+
+The peer takes the flags of pytorch/xla's runner. It starts in --peer-folder, where that runner must find
+TorchBench as benchmark/ and PyTorch's benchmarks/dynamo/torchbench.yaml. Stop all other work first.
+"""
+
+import argparse
+import csv
+import itertools
+import json
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.record import Record
+
+BACKENDS = ("eager", "inductor", "lazy", "openxla")
+# The peer offers no choice of precision on a CPU.
+PRECISIONS = {"eval": "bf16", "train": "fp32"}
+PEER_STEPS = 10
+Key = tuple[str, str, str]
+
+
+class Grid(NamedTuple):
+    models: list[str]
+    modes: list[str]
+    batch_size: int
+
+    @property
+    def cells(self) -> list[Key]:
+        return list(itertools.product(self.models, self.modes, BACKENDS))
+
+
+GRIDS = {
+    "small": Grid(["lennard_jones", "phlippe_resnet"], ["eval"], 4),
+    "large": Grid(["dcgan", "nvidia_deeprecommender", "tts_angular"], ["eval", "train"], 4),
+}
+
+
+class Contender:
+    """Has a temporary folder of its own, where all caches and host-wide facts lie: so it starts cold."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.seconds = folder, 0.0
+        (folder / "tmp").mkdir(parents=True)
+
+    def run(self, command: list[Any], cwd: Path | None = None, **variables: str) -> str:
+        env = {**os.environ, "TMPDIR": str(self.folder / "tmp"), **variables}
+        start = time.perf_counter()
+        done = subprocess.run(
+            list(map(str, command)), cwd=cwd or self.folder, env=env, capture_output=True, text=True
+        )
+        self.seconds += time.perf_counter() - start
+        if done.returncode:
+            sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout[-1000:]}{done.stderr[-3000:]}")
+        return done.stdout
+
+
+class Floor(Contender):
+    def measure(self, grid: Grid, checkout: Path) -> None:
+        script, self.cells = Path(__file__).resolve().with_name("floor.py"), {}
+        for model, mode, backend in grid.cells:
+            cell = [model, mode, backend, PRECISIONS[mode], grid.batch_size, PEER_STEPS]
+            said = self.run([sys.executable, script, checkout, *cell], PJRT_DEVICE="CPU")
+            self.cells[model, mode, backend] = json.loads(said.splitlines()[-1])
+
+
+class Peer(Contender):
+    def measure(self, grid: Grid, command: str, folder: Path) -> None:
+        flags = ["--suite-name=torchbench", "--accelerator=cpu", "--xla=None", "--xla=PJRT"]
+        flags += ["--dynamo=None", "--dynamo=inductor", "--dynamo=openxla", f"--batch-size={grid.batch_size}"]
+        flags += [f"--repeat={PEER_STEPS}", "--iterations-per-run=1", "--no-skip"]
+        flags += [
+            *(f"--filter=^{model}$" for model in grid.models),
+            *(f"--test={mode}" for mode in grid.modes),
+        ]
+        self.passes = {}
+        for name, more in (("timing", []), ("verify", ["--verify"])):
+            before, output = self.seconds, self.folder / name
+            self.run([*shlex.split(command), *flags, *more, f"--output-dirname={output}"], folder)
+            rows = list(map(json.loads, (output / "results.jsonl").read_text().splitlines()))
+            sound = sum("error" not in row["metrics"] for row in rows)
+            self.passes[name] = (
+                f"{self.seconds - before:.0f} s, {sound} of {len(grid.cells)} cells without error"
+            )
+
+
+class Ours(Contender):
+    def call(self, grid: Grid, checkout: Path, cores: int, **config: Any) -> None:
+        others = [
+            {"mode": mode, "precision": p}
+            for mode, own in PRECISIONS.items()
+            for p in {"fp32", "bf16"} - {own}
+        ]
+        settings = {
+            **{"torchbench_dir": str(checkout), "models": grid.models, "modes": grid.modes, "device": "cpu"},
+            **{"batch_sizes": grid.batch_size, "precisions": [PRECISIONS[mode] for mode in grid.modes]},
+            **{"skip": [{**rule, "reason": "not in the grid"} for rule in others], "baseline": "none"},
+        }
+        (self.folder / "grid.yaml").write_text(json.dumps({**settings, "run": "grid", **config}))
+        snakemake = [sys.executable, "-m", "snakemake", "--snakefile", WORKFLOW / "Snakefile"]
+        self.run([*snakemake, "--cores", cores, "--configfile", "grid.yaml"])
+
+    def measure(self, grid: Grid, checkout: Path, cores: int) -> None:
+        self.call(grid, checkout, cores)
+        whole, root = self.seconds, self.folder / "results" / "grid"
+        self.records, self.rows = records_in(root), rows_in(root)
+        logs = "".join(path.read_text() for path in root.glob("references/*/*/reference.log"))
+        self.references_s = sum(map(float, re.findall(r"^benchgrid: took ([\d.]+) s", logs, re.MULTILINE)))
+        # With nothing to measure and the plots to draw, a call costs what every call does.
+        (root / "plots" / ".drawn").unlink()
+        self.call(grid, checkout, cores)
+        self.seconds, self.fixed_s = whole, self.seconds - whole
+
+    def phases_s(self) -> Counter[str]:
+        phases: Counter[str] = Counter()
+        for record in self.records.values():
+            phases.update(record["phases_s"])
+        outside = self.seconds - phases.total() - self.references_s - self.fixed_s
+        phases.update({"references": self.references_s, "Snakemake and the launcher": outside})
+        phases["once a call: planning, tables, plots"] = self.fixed_s
+        return phases
+
+
+def key_of(cell: dict[str, Any]) -> Key:
+    return cell["model"], cell["mode"], cell["backend"]
+
+
+def records_in(root: Path) -> dict[Key, Record]:
+    records = (json.loads(path.read_bytes()) for path in root.glob("cells/*/*/*.r1.json"))
+    return {key_of(record["cell"]): record for record in records}
+
+
+def rows_in(root: Path) -> dict[Key, dict[str, str]]:
+    with open(root / "results.csv") as file:
+        return {key_of(row): row for row in csv.DictReader(file) if row["status"] != "skipped"}
+
+
+def span(ratios: list[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def cold_and_warm(ours: Ours, grid: Grid, checkout: Path) -> Iterator[str]:
+    """Each compiler's first cell of the cold run, against the same cell on the host that is warm by now."""
+    model, mode = grid.models[0], grid.modes[0]
+    ours.call(Grid([model], [mode], grid.batch_size), checkout, 1, backends=BACKENDS[1:], run="warm")
+    for key, row in rows_in(ours.folder / "results" / "warm").items():
+        cold, warm = (float(each["compile_s"]) for each in (ours.rows[key], row))
+        yield f"{key[2]} {cold:.2f} s and {warm:.2f} s"
+
+
+def cost_inside_a_step_us() -> float:
+    """Our timed step around a module that does nothing, less a bare loop's around the same module."""
+    import torch
+
+    from benchgrid.core.precisions import PRECISIONS as ROWS
+    from benchgrid.core.spec import Spec
+    from benchgrid.worker.built import Built
+    from benchgrid.worker.devices import Device
+    from benchgrid.worker.timing import time_steps
+    from benchgrid.worker.workload import Workload
+
+    record = next(record for record in Path().glob("*/results/grid/cells/*/eval-*/*.r1.json"))
+    spec, module, batch = (
+        Spec.from_json(json.loads(record.read_bytes())["spec"]),
+        torch.nn.Identity(),
+        torch.ones(1),
+    )
+    ours, bare = Workload(spec, Built(module, batch), ROWS["fp32"], Device()).step, []
+    for _ in range(100_000):
+        start = time.perf_counter_ns()
+        module(batch)
+        bare.append((time.perf_counter_ns() - start) / 1e6)
+    return 1000 * (statistics.median(time_steps(ours, len(bare), 10)) - statistics.median(bare))
+
+
+def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
+    checkout, here, cells = options.checkout, Path.cwd(), len(grid.cells)
+    floor, peer = Floor(here / "floor"), Peer(here / "peer")
+    serial, parallel = Ours(here / "cores-1"), Ours(here / "cores-2")
+    floor.measure(grid, checkout)
+    yield f"the floor: {floor.seconds:.1f} s"
+    if options.peer:
+        peer.measure(grid, options.peer, options.peer_folder)
+        yield f"the peer: {peer.seconds:.1f} s; {peer.passes}"
+    for cores, ours in enumerate((serial, parallel), 1):
+        ours.measure(grid, checkout, cores)
+        over_peer = f", {peer.seconds / ours.seconds:.2f} times the peer's speed" * bool(options.peer)
+        over_floor = f"{ours.seconds / floor.seconds:.2f} times the floor"
+        yield f"--cores {cores}: {ours.seconds:.1f} s, {over_floor}{over_peer}"
+    phases = serial.phases_s()
+    yield from (f"  {phase}: {seconds / cells:.2f} s a cell" for phase, seconds in phases.items())
+    own = sum(phases[phase] for phase in ("starting", "Snakemake and the launcher"))
+    yield f"our own cost: {own / cells:.2f} s a cell, and {serial.fixed_s:.1f} s a call"
+    peaks = [serial.records[key]["process_peak_mb"] / floor.cells[key]["peak_mb"] for key in grid.cells]
+    yield f"peak memory over the floor's: {span(peaks)}"
+    for name, other in (("--cores 2", parallel.rows), ("the floor", floor.cells)):
+        ratios = [float(other[key]["step_ms"]) / float(serial.rows[key]["step_ms"]) for key in grid.cells]
+        yield f"step times of {name} over those of --cores 1: {span(ratios)}"
+    for cores, ours in enumerate((serial, parallel), 1):
+        marked = sum("compile_s was taken beside" in row["notes"] for row in ours.rows.values())
+        compiled = sum(bool(row["compile_s"]) for row in ours.rows.values())
+        yield f"--cores {cores}: {marked} of {compiled} compile times are marked as taken under load"
+    yield f"compile_s on a cold host and a warm one: {'; '.join(cold_and_warm(serial, grid, checkout))}"
+    yield f"inside a timed step: {cost_inside_a_step_us():.2f} µs"
+
+
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("grid", choices=GRIDS)
+    parser.add_argument("--checkout", type=absolute, required=True, help="of pytorch/benchmark")
+    parser.add_argument("--peer", metavar="COMMAND", help="without it, only the floor is compared")
+    parser.add_argument("--peer-folder", type=absolute, default=".")
+    parser.add_argument("--folder", type=absolute, help="an empty one in which to keep the runs")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(given.folder or scratch)
+        for line in report(GRIDS[given.grid], given):
+            print(line, flush=True)
