@@ -24,9 +24,11 @@ measure: time # counts (status and graphs), accuracy (also the answers), time (a
 replicates: 1 # processes per cell; two or more give intervals
 steps: 100 # timed steps at most
 budget: 3 # seconds of timed steps at most
+uncertainty: # percent; timing ends once the median is known this well. By default 2, or never if steps or budget is set
 timeout: 1800 # seconds per process
 memory_limit_mb: # a process that grows past this ends as oom
 threads: # cores per cell; by default all that this process may use
+cells_per_device: 1 # more lets cells compile side by side on one GPU; each is still timed alone
 seed: 0 # of weights and inputs
 lock_clocks: false # true fixes GPU clocks and the CPU governor while timing; needs root
 profile: false # true adds a profiled pass that is not timed

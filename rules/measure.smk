@@ -1,7 +1,7 @@
 # Outputs are stamps in a folder of this call's own. Records are not declared: Snakemake deletes a failed
 # job's outputs, and reads braces in a user's paths as wildcards.
 
-prerequisites, priority_of = per_job(sweep.prerequisites), per_job(sweep.priority)
+prerequisites, priority_of = per_job(sweep.prerequisites), sweep.priority
 
 
 # Build an env from its requirements, on the submitting host: nodes may have no network.

@@ -167,10 +167,7 @@ def test_replicates_are_spread_through_the_sweep(project):
     from benchgrid.jobs import needed_jobs
 
     planning = project.suite("linear", "varied", "sleeps", "noisy").planning(replicates=3)
-    labels = [
-        job.label.split()
-        for job in needed_jobs(planning.run, planning.axes.envs, None, False, False).cells.values()
-    ]
+    labels = [job.label.split() for job in needed_jobs(planning.run, planning.axes.envs, None).cells.values()]
     assert [label[-1] for label in labels] == ["#1"] * 4 + ["#2"] * 4 + ["#3"] * 4
     assert len({tuple(label[0] for label in labels[start : start + 4]) for start in (0, 4, 8)}) > 1
 

@@ -65,3 +65,18 @@ def test_a_mistake_in_a_file_names_the_file(tmp_path):
     path.write_text("modes: eval\nsteps: 2\nmodes: train\n")
     with pytest.raises(UsageError, match="line 3: 'modes' is already given on line 1"):
         load_config({"modes": "train"}, [path])
+
+
+@pytest.mark.parametrize(
+    ("typed", "percent"),
+    [
+        ([], 2),
+        (["steps=50"], 0),
+        (["budget=9"], 0),
+        (["steps=50", "uncertainty=1"], 1),
+        (["uncertainty=0"], 0),
+    ],
+)
+def test_whoever_asks_for_steps_or_seconds_gets_them_all(typed, percent):
+    given = dict(word.split("=") for word in typed)
+    assert load_config(given, argv=["--config", *typed]).uncertainty_percent == percent

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 from benchgrid.core import devices, host
-from benchgrid.launch import conditions
+from benchgrid.launch import cell, conditions
 from benchgrid.launch.cause import cause_of_death
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.environment import own_variables
@@ -17,7 +17,7 @@ from benchgrid.launch.hardware import claim
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Worker
 from benchgrid.launch.turns import Turns
-from projects import wait_for
+from projects import made_up, wait_for
 
 NVIDIA_SMI = """#!/bin/sh
 case "$*" in
@@ -49,6 +49,33 @@ def test_two_cells_never_share_a_gpu_and_a_users_choice_is_kept(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     with claim("cuda") as only:
         assert only == "1"
+
+
+def test_cells_share_gpus_evenly_and_never_with_one_that_wants_its_own():
+    with claim("cuda", seats=2) as first, claim("cuda", seats=2) as second, claim("cuda", seats=2) as third:
+        assert (first, second, third) == ("GPU-a", "GPU-b", "GPU-a")
+    with claim("cuda") as own, claim("cuda", seats=2) as first, claim("cuda", seats=2) as second:
+        assert (own, first, second) == ("GPU-a", "GPU-b", "GPU-b")
+    with claim("cuda", seats=2) as shared, claim("cuda") as own:
+        assert (shared, own) == ("GPU-a", "GPU-b")
+
+
+def test_a_cell_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
+    def on_the_gpu(slot, settings, turns, unit, shares_gpu):
+        return made_up(slot.spec.cell, status="oom" if shares_gpu else "ok")
+
+    monkeypatch.setattr(cell, "measure_patiently", on_the_gpu)
+    run = project.suite("linear").planning(device="cuda", cells_per_device=3).run
+    (slot,) = run.slots(run.plan.cells[0].spec)
+    assert cell.measure_cell(slot, run.plan.settings)["status"] == "ok"
+
+
+def test_a_timed_process_keeps_torchs_own_threads_and_pages(project, tmp_path):
+    timed, untimed = (project.suite("linear").plan(measure=m).cells[0].spec for m in ("time", "accuracy"))
+    tuned = {"OMP_WAIT_POLICY", "THP_MEM_ALLOC_ENABLE"}
+    assert not tuned & set(own_variables(timed, tmp_path, None))
+    assert tuned <= set(own_variables(timed, tmp_path, None, for_reference=True))
+    assert tuned <= set(own_variables(untimed, tmp_path, None))
 
 
 def test_a_tpu_is_found_in_sysfs_and_a_cell_gets_one_chip(project, tmp_path, monkeypatch):

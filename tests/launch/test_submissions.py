@@ -7,7 +7,7 @@ import pytest
 
 from benchgrid.cluster import Site
 from benchgrid.grid.config import load_config
-from benchgrid.jobs import needed_jobs
+from benchgrid.jobs import Again, needed_jobs
 from benchgrid.launch import slurm
 from benchgrid.submissions import Submissions
 
@@ -15,9 +15,8 @@ SITE = Site({"benchgrid_device": "cpu", "mem_mb": "8000"})
 
 
 def jobs_of(planning, only_passing=False, cells_per_job=1):
-    return needed_jobs(
-        planning.run, planning.axes.envs, None, False, False, cells_per_job, only_passing
-    ).by_name
+    again = Again.PASSING_FAULTS if only_passing else Again.UNEXPECTED
+    return needed_jobs(planning.run, planning.axes.envs, None, again, cells_per_job).by_name
 
 
 def submit(planning, folder, monkeypatch, state, cells_per_job=1):

@@ -16,6 +16,7 @@ from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.run import Run
 from benchgrid.core.text import count
 from benchgrid.report import terminal
+from benchgrid.report.trend_files import write_trends
 from benchgrid.report.wording import next_steps
 from benchgrid.runner import become_snakemake
 from benchgrid.starter import copy_profile, write_starter
@@ -129,7 +130,7 @@ def import_command(options: argparse.Namespace) -> int:
     given = {key: value for key in IMPORT_OPTIONS if (value := getattr(options, key))}
     runs, notices = read_files(options.files, given)
     written = [write_run(imported, options.to) for imported in runs]
-    conclude.write_trends(options.to, written[-1].plan.settings)
+    write_trends(options.to, written[-1].plan.settings)
     for run in written:
         conclude.report(run, None)
         print(f"{run.root}: {count(len(run.plan.cells), 'cell')}")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # A profile's `config` is replaced whole by --config, so these travel among its default resources.
 DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"
 USUAL_MEMORY_MB, SPARE_MINUTES = 8000, 10
+PASSED_ON = ("slurm_partition", "gres", "gpu_model", "slurm_extra")
 Resource = Callable[..., int | str | None]
 
 
@@ -79,9 +80,7 @@ class Site:
             "runtime": min(minutes, self.number("runtime") or minutes),
             "cpus_per_task": config.threads,
         }
-        asked |= {
-            name: self.defaults.get(name) for name in ("slurm_partition", "gres", "gpu_model", "slurm_extra")
-        }
+        asked |= {name: self.defaults.get(name) for name in PASSED_ON}
         asked["gpu"] = self.number("gpu")
         if job.on_cpu and config.device != "cpu":
             asked |= dict.fromkeys(["gres", "gpu", "gpu_model"])
@@ -93,13 +92,4 @@ class Site:
 
     @property
     def resource_names(self) -> list[str]:
-        on_cluster = [
-            "runtime",
-            "cpus_per_task",
-            "slurm_partition",
-            "gres",
-            "gpu",
-            "gpu_model",
-            "slurm_extra",
-        ]
-        return ["mem_mb", *on_cluster * self.is_cluster]
+        return ["mem_mb", *("runtime", "cpus_per_task", "gpu", *PASSED_ON) * self.is_cluster]

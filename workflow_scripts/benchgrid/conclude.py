@@ -1,32 +1,27 @@
 """The stages after measuring. The rules, the error handler and the command all call these."""
 
-import hashlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from benchgrid.analysis import deploy, summary
 from benchgrid.analysis.compare import compare_all, write_comparisons
 from benchgrid.analysis.diff import Diff, Judge
 from benchgrid.analysis.expectations import Acceptance, accept_results, checked_expectations
-from benchgrid.analysis.history import add_to_history, read_points
-from benchgrid.analysis.results import Result, Row, collect, digits_for, write_results
+from benchgrid.analysis.results import Result, collect, digits_for, write_results
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
 from benchgrid.report import terminal
 from benchgrid.report.commands import compare_command
-from benchgrid.report.html import report_html, with_plots
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
-from benchgrid.report.wording import next_steps
-
-# A step shows only once a second point follows it.
-RECENT_POINTS = 3
-TREND_PLOTS = ("trends", "model_trends")
+from benchgrid.report.redraw import unless_drawn
+from benchgrid.report.trend_files import follow_history
+from benchgrid.report.wording import next_steps, typed
 
 
 def aggregate(run: Run, results: list[Result]) -> None:
@@ -55,21 +50,9 @@ def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings["suite"]))
 
 
-def unless_drawn(folder: Path, sources: list[Path], draw: Callable[[], None]) -> None:
-    """Drawing takes seconds, so plots of the same tables are kept."""
-    code = sorted(Path(terminal.__file__).parent.glob("*.py"))
-    drawn_from = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *code) if path.exists()))
-
-    def state() -> str:
-        return " ".join([drawn_from.hexdigest(), *sorted(path.name for path in folder.glob("*.*g"))])
-
-    marker = folder / ".drawn"
-    if not marker.exists() or marker.read_text() != state():
-        draw()
-        write_atomically(marker, state())
-
-
 def plot(run: Run) -> None:
+    from benchgrid.report.html import with_plots
+
     def draw() -> None:
         from benchgrid.report.plots import write_plots
 
@@ -80,45 +63,11 @@ def plot(run: Run) -> None:
         write_atomically(page, with_plots(page.read_text(encoding="utf-8"), run.root / "plots"))
 
 
-def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
-    """Returns the step changes of this suite and device that its last points show, the newest first."""
-    from benchgrid.analysis import trends
+def write_findings(run: Run, diff: Diff) -> None:
+    """The diff, the history, the advice, and the page but for its plots."""
+    from benchgrid.report.html import report_html
 
-    def draw() -> None:
-        from benchgrid.report.trend_plots import write_trend_plots
-
-        write_trend_plots(history)
-
-    latest, threshold = settings.get("trend_reference") == "latest", settings["threshold"] / 100
-    found = trends.find_trends(read_points(history), latest, threshold)
-    tables = [history / f"{name}.csv" for name in TREND_PLOTS]
-    write_csv(tables[0], trends.COLUMNS, found.rows, digits=10)
-    write_csv(tables[1], trends.MODEL_COLUMNS, found.models, digits=10)
-    unless_drawn(history / "plots", tables, draw)
-    own = [
-        row for row in found.rows if (row["suite"], row["device"]) == (settings["suite"], settings["device"])
-    ]
-    recent = sorted({row["time"] for row in own})[-RECENT_POINTS:]
-    steps = [row for row in own if "step_change" in row and row["time"] in recent]
-    return sorted(steps, key=lambda row: row["time"], reverse=True)
-
-
-def follow_history(run: Run, results: list[Result]) -> list[Row]:
-    given, steps = run.plan.settings.get("history"), []
-    history = Path(given).expanduser() if given and not run.plan.shard else None
-    if history:
-        add_to_history(run, results, history)
-        steps = write_trends(history, run.plan.settings)
-    for name in (f"plots/{plot}.{kind}" for plot in TREND_PLOTS for kind in ("png", "svg")):
-        if history and (history / name).exists():
-            write_atomically(run.root / name, (history / name).read_bytes())
-        else:
-            (run.root / name).unlink(missing_ok=True)
-    return steps
-
-
-def write_page(run: Run, diff: Diff) -> None:
-    """The history, the advice, and the page but for its plots."""
+    write_diff(run, diff)
     results = [judged.result for judged in diff.cells]
     steps = follow_history(run, results)
     advice = list(deploy.advise(results, diff.compared, run.plan.settings.get("limits", {})))
@@ -133,8 +82,7 @@ def report(run: Run, location: locate.Location | None) -> Diff:
     results = collect(run)
     aggregate(run, results)
     diff = judge_run(run, results, location)
-    write_diff(run, diff)
-    write_page(run, diff)
+    write_findings(run, diff)
     plot(run)
     return diff
 
@@ -169,3 +117,14 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         terminal.step_lines(next_steps(diff, run.plan, str(run.root))),
     ]
     return [line for paragraph in paragraphs if paragraph for line in ["", *paragraph]]
+
+
+class Verdict(NamedTuple):
+    lines: list[str]
+    fails: bool
+
+
+def verdict_of(run: Run, diff: Diff, target: str | None = None) -> Verdict:
+    """What a call of the workflow ends with."""
+    unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
+    return Verdict(closing_lines(run, diff, typed(run.plan, target) if unfinished else ""), diff.fails)

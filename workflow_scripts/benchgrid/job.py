@@ -12,13 +12,16 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from benchgrid.core.errors import USERS_ERRORS, describe
+from benchgrid.core.files import write_json
 from benchgrid.core.record import FINISHED, times_count
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.launch.guardian import AbandonedError
-from benchgrid.report.progress import ASIDE, REFERENCE, announce, post
+from benchgrid.report.progress import ASIDE, announce, post
 
 FEED = "finished"
+# The diff's job leaves it, so that the records need not be read once more.
+VERDICT = "verdict.result"
 # For the garbage collector: plans and records are many small objects, and all live to the end.
 RARELY = 500_000
 
@@ -59,25 +62,19 @@ def recheck(task: dict[str, Any], feed: Path) -> None:
             measure_cell(slot, task["settings"])
 
 
-def conclude(stage: str, run: Run) -> None:
+def conclude(stage: str, run: Run, folder: Path) -> None:
     from benchgrid import conclude
     from benchgrid.analysis.results import collect
     from benchgrid.baselines.locate import to_read
 
-    if stage == "plot":
-        conclude.plot(run)
-        return
-    results = collect(run)
     if stage == "aggregate":
-        conclude.aggregate(run, results)
-        return
-    diff = conclude.judge_run(run, results, to_read(run.plan.settings))
-    if stage == "diff":
-        conclude.write_diff(run, diff)
-        conclude.write_page(run, diff)
+        conclude.aggregate(run, collect(run))
+    elif stage == "diff":
+        diff = conclude.judge_run(run, collect(run), to_read(run.plan.settings))
+        conclude.write_findings(run, diff)
+        write_json(folder / VERDICT, conclude.verdict_of(run, diff))
     else:
-        print(*conclude.closing_lines(run, diff), sep="\n")
-        sys.exit(int(diff.fails))
+        conclude.plot(run)
 
 
 def main(kind: str, stamp: Path) -> bool:
@@ -92,13 +89,17 @@ def main(kind: str, stamp: Path) -> bool:
 
         spec = Spec.from_json(task["spec"])
         compute_reference(Path(task["root"]), spec, task["precisions"], task["settings"])
-        post(feed, REFERENCE, f"reference for {spec.cell.model} {spec.cell.mode} b{spec.cell.batch_size}")
+        post(feed, ASIDE, task["label"])
     elif kind == "env":
         from benchgrid.launch.build_env import build_env
 
         build_env(task["python"], task["requirements"])
+    elif kind == "verdict":
+        lines, fails = json.loads((stamp.parent / VERDICT).read_bytes())
+        print(*lines, sep="\n")
+        return not fails
     else:
-        conclude(kind, Run.open(Path(task["root"])))
+        conclude(kind, Run.open(Path(task["root"])), stamp.parent)
     return True
 
 

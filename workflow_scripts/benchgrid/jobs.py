@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from benchgrid.analysis.expectations import Expectations
@@ -17,18 +18,37 @@ from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import slug
 from benchgrid.grid.envs import Env
+from benchgrid.grid.memory import LIBRARIES_MB
 from benchgrid.launch.build_env import is_built
 
 # A cell that needs more has a submission to itself.
 LARGE_MB = 12_000
 
 
+class Again(Enum):
+    """Which cells are measured, beside those that have no record."""
+
+    EVERYTHING = auto()
+    FAILED = auto()
+    UNEXPECTED = auto()
+    PASSING_FAULTS = auto()
+    """These alone."""
+
+
+def effort_of(spec: Spec, as_reference: bool = False) -> float:
+    """Seconds, roughly: enough to order cells, and to scale the time left by what has passed."""
+    size = 1 + max((spec.memory_mb or 0) - LIBRARIES_MB["host"], 0) / 1000
+    compiler = "eager" if as_reference else spec.backend.compiler or spec.cell.backend
+    compiling = {"eager": 0, "lazy": 4, "inductor": 20}.get(compiler, 8) * (
+        2.5 if spec.cell.mode == "train" else 1
+    )
+    return 5 + 3 * size + compiling * size**0.5
+
+
 @dataclass
 class Job:
     task: dict[str, Any]
     """All that the job's process is told."""
-    after: list[str] = field(default_factory=list)
-    label: str = ""
     position: int = 0
     """Earlier ones start first."""
     memory_mb: int | None = None
@@ -36,6 +56,17 @@ class Job:
     """How many it may run, one after the other."""
     on_cpu: bool = False
     """Whatever the sweep's device."""
+
+    efforts: list[float] = field(default_factory=list)
+    """One for each of its labels."""
+
+    @property
+    def after(self) -> list[str]:
+        return self.task["after"]
+
+    @property
+    def label(self) -> str:
+        return self.task["label"]
 
     @property
     def labels(self) -> list[str]:
@@ -56,6 +87,24 @@ class Jobs:
     def cells(self) -> dict[str, Job]:
         """Those that end with a line of progress."""
         return {name: job for name, job in self.by_name.items() if name.startswith(("cell/", "pair/"))}
+
+    def efforts(self) -> dict[str, float]:
+        """By the label in a line of progress."""
+        efforts: dict[str, float] = {}
+        for job in self.by_name.values():
+            efforts.update(zip(job.labels, job.efforts, strict=False))
+        return efforts
+
+    def put_long_ones_first(self) -> None:
+        """So that none is left to run alone at the end. A job counts with the longest that waits for it."""
+        waiting: dict[str, float] = defaultdict(float)
+        ahead = {}
+        for name, job in reversed(self.by_name.items()):
+            ahead[name] = sum(job.efforts) + waiting[name]
+            for earlier in job.after:
+                waiting[earlier] = max(waiting[earlier], ahead[name])
+        for position, name in enumerate(sorted(self.by_name, key=lambda name: -ahead[name])):
+            self.by_name[name].position = position
 
     def notices(self) -> Iterator[str]:
         yield from (f"{path} is damaged, so its cell is measured again." for path in self.damaged)
@@ -81,13 +130,12 @@ def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings:
     )
 
 
-def pending_slots(
-    run: Run, baseline: Baseline | None, everything: bool, jobs: Jobs, only_passing: bool = False
-) -> list[Slot]:
+def pending_slots(run: Run, baseline: Baseline | None, again: Again, jobs: Jobs) -> list[Slot]:
     pending = []
+    anew = again is Again.EVERYTHING or not (run.root / "cells").exists()
     for slot in (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec)):
         try:
-            record = None if everything else slot.outcome()
+            record = None if anew else slot.outcome()
         except DamagedRecordError as damaged:
             jobs.damaged.append(str(damaged))
             record = None
@@ -95,7 +143,7 @@ def pending_slots(
             jobs.reused += 1
         elif record and is_expected(record, slot, baseline, run.plan.settings):
             jobs.expected += 1
-        elif not only_passing or (record and record.get("passing")):
+        elif again is not Again.PASSING_FAULTS or (record and record.get("passing")):
             pending.append(slot)
             if record and (asked := record.get("too_little_mb")):
                 model = slot.spec.cell.model
@@ -124,7 +172,7 @@ class Scheduler:
     def add(self, name: str, task: dict[str, Any], after: list[str], label: str = "", **needs: Any) -> str:
         if name not in self.jobs.by_name:
             task = {**self.common, **task, "label": label, "after": after}
-            self.jobs.by_name[name] = Job(task, after, label, len(self.jobs.by_name), **needs)
+            self.jobs.by_name[name] = Job(task, len(self.jobs.by_name), **needs)
         return name
 
     def memory_for(self, spec: Spec) -> int:
@@ -136,9 +184,9 @@ class Scheduler:
             return name
         task = {"spec": spec.to_json(), "precisions": self.lacking[spec.reference]}
         in_fp64 = 2 * self.memory_for(spec) or None
-        return self.add(
-            name, task, after, memory_mb=in_fp64, processes=2, on_cpu=spec.reference_device == "cpu"
-        )
+        label = f"reference for {spec.cell.model} {spec.cell.mode} b{spec.cell.batch_size}"
+        needs = {"memory_mb": in_fp64, "processes": 2, "on_cpu": spec.reference_device == "cpu"}
+        return self.add(name, task, after, label, efforts=[effort_of(spec, as_reference=True)], **needs)
 
     def prerequisites(self, spec: Spec) -> list[str]:
         env, after = self.envs[spec.cell.env], []
@@ -155,15 +203,16 @@ class Scheduler:
         needs = dict.fromkeys(name for spec in specs for name in self.prerequisites(spec))
         cell, replicates = specs[-1].cell, len(self.run.plan.replicates)
         name = f"{kind}/{len(self.jobs.by_name)}-{slug(cell.model)}-{slug(cell.backend)}-{cell.precision}"
+        processes = {"cell": len(specs), "pair": 2 * max(replicates, MOST_SESSIONS), "recheck": replicates}
+        efforts = list(map(effort_of, specs))
         return self.add(
             name,
             {"specs": [spec.to_json() for spec in specs], **task},
             [*needs, *after],
             label,
             memory_mb=(sum if kind == "pair" else max)(map(self.memory_for, specs)) or None,
-            processes={"cell": len(specs), "pair": 2 * max(replicates, MOST_SESSIONS), "recheck": replicates}[
-                kind
-            ],
+            processes=processes[kind],
+            efforts={"cell": efforts, "pair": [sum(efforts)], "recheck": []}[kind],
         )
 
 
@@ -220,16 +269,13 @@ def needed_jobs(
     run: Run,
     envs: dict[str, Env],
     expectations: Expectations | None,
-    retry: bool,
-    everything: bool,
+    again: Again = Again.UNEXPECTED,
     cells_per_job: int = 1,
-    only_passing: bool = False,
 ) -> Jobs:
     jobs = Jobs()
-    pending = pending_slots(
-        run, expectations.baseline if expectations and not retry else None, everything, jobs, only_passing
-    )
-    pairs = pending_pairs(run, pending, jobs, only_passing)
+    baseline = expectations.baseline if expectations and again is not Again.FAILED else None
+    pending = pending_slots(run, baseline, again, jobs)
+    pairs = pending_pairs(run, pending, jobs, again is Again.PASSING_FAULTS)
     paired = [spec for pair in pairs for spec in (pair.a, pair.b)]
     paired_cells = {spec.cell for spec in paired}
     scheduler = Scheduler(run, envs, jobs, [slot.spec for slot in pending] + paired)

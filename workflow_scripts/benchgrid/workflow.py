@@ -13,31 +13,28 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
-from benchgrid import conclude
 from benchgrid.analysis.expectations import Expectations, checked_expectations
 from benchgrid.analysis.history import damaged_points, keep_earlier, settle_previous
-from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.chatter import Chatter
+from benchgrid.closing import STAGES, fault_lines, final_verdict
 from benchgrid.cluster import Resource, Site
 from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
 from benchgrid.core.host import memory_mb
 from benchgrid.core.packaged import PACKAGE
-from benchgrid.core.record import COSTS, FAILURES
+from benchgrid.core.record import COSTS
 from benchgrid.core.run import lock_run
 from benchgrid.core.text import count, digest
 from benchgrid.job import FEED, RARELY
-from benchgrid.jobs import Job, Jobs, needed_jobs
+from benchgrid.jobs import Again, Job, Jobs, needed_jobs
 from benchgrid.report import terminal
 from benchgrid.report.progress import Progress
 from benchgrid.report.shown import plots_to_show, wants_snakemakes_report
-from benchgrid.report.wording import typed
 from benchgrid.submissions import Submissions
 
 WORK = Path(".snakemake/benchgrid")
-STAGES = ("aggregate", "diff", "plot")
 ATTEMPT = "BENCHGRID_ATTEMPT"
-NO_JOB = Job({})
+NO_JOB = Job({"after": []})
 
 
 def say(*lines: str) -> None:
@@ -156,8 +153,13 @@ class Workflow:
             return Jobs()
         if fresh and self.executes:
             keep_earlier(self.run)
-        envs, retry = self.planning.axes.envs, config.retry == "failed"
-        return needed_jobs(self.run, envs, expectations, retry, everything, config.cells_per_job, not first)
+        usual = Again.FAILED if config.retry == "failed" else Again.UNEXPECTED
+        again = Again.EVERYTHING if everything else usual if first else Again.PASSING_FAULTS
+        jobs = needed_jobs(self.run, self.planning.axes.envs, expectations, again, config.cells_per_job)
+        side_by_side = self.site.is_cluster or (self.snakemake.resource_settings.cores or 1) > 1
+        if side_by_side and config.replicates == 1:  # replicates keep their shuffled order
+            jobs.put_long_ones_first()
+        return jobs
 
     @cached_property
     def jobs(self) -> Jobs:
@@ -210,15 +212,27 @@ class Workflow:
     def measurements(self, wildcards: Any) -> list[str]:
         return self.stamps(*self.jobs.by_name)
 
+    @cached_property
+    def _by_wildcard(self) -> dict[str, Job]:
+        return {name.partition("/")[2]: job for name, job in self.jobs.by_name.items() if name[:4] != "env/"}
+
     def _job(self, wildcards: Any) -> Job:
-        names = (f"{kind}/{wildcards.job}" for kind in ("cell", "pair", "recheck", "reference"))
-        return next((self.jobs.by_name[name] for name in names if name in self.jobs.by_name), NO_JOB)
+        return self._by_wildcard.get(wildcards.job, NO_JOB)
 
     def prerequisites(self, wildcards: Any) -> list[str]:
         return self.stamps(*self._job(wildcards).after)
 
-    def priority(self, wildcards: Any) -> int:
-        return len(self.jobs.by_name) - self._job(wildcards).position
+    @property
+    def _schedules(self) -> bool:
+        """A dry run starts nothing, and a rule's functions are slow to call for every job."""
+        return not self.snakemake.output_settings.dryrun
+
+    @property
+    def priority(self) -> int | Callable[[Any], int]:
+        def by_position(wildcards: Any) -> int:
+            return len(self.jobs.by_name) - self._job(wildcards).position
+
+        return per_job(by_position) if self._schedules else 0
 
     def resources(self, kind: str) -> dict[str, Resource]:
         def asked(name: str, wildcards: Any) -> int | str | None:
@@ -227,7 +241,8 @@ class Workflow:
             task = json.loads((WORK / wildcards.call / kind / f"{wildcards.job}.json").read_bytes())
             return task["resources"].get(name)
 
-        return {name: per_job(partial(asked, name)) for name in self.site.resource_names}
+        names = self.site.resource_names if self._schedules or self.site.is_cluster else []
+        return {name: per_job(partial(asked, name)) for name in names}
 
     @property
     def active_env(self) -> str | Callable[[Any], str] | None:
@@ -251,19 +266,11 @@ class Workflow:
             for name, task in tasks.items():
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.folder / f"{name}.json").write_text(json.dumps(task))
-        references = sum(name.startswith("reference/") for name in tasks)
         labels = [label for job in jobs.cells.values() for label in job.labels]
-        self.progress = Progress(self.folder / FEED, labels, references)
+        self.progress = Progress(self.folder / FEED, labels, jobs.efforts())
         self.progress.start()
         if interval := getattr(self.snakemake.executor_settings, "init_seconds_before_status_checks", None):
             self.submissions.watch(interval)
-
-    def _faults(self) -> list[str]:
-        """What jobs said that could not even leave a record."""
-        logs = (path for path in self.folder.glob("*/*.log") if path.stat().st_size)
-        said = [path.read_text(errors="replace").strip() for path in logs]
-        said += [f"Slurm refused a job: {why} Correct the profile." for why in self.chatter.refusals]
-        return [f"benchgrid: {text}" for text in dict.fromkeys(said)]
 
     def _try_again(self, cells: int) -> None:
         """As a new call, because Snakemake's own retries cannot tell a lost node from a model's error."""
@@ -276,7 +283,7 @@ class Workflow:
     def finish(self) -> None:
         self.progress.end()
         with plain_errors():
-            say(*self._faults())
+            say(*fault_lines(self.folder, self.chatter.refusals))
             if self.chatter.refusals:
                 self.submissions.forget_refused_memory()
             if (passing := self.submissions.explain()) and self.attempt < self.config.retries:
@@ -284,25 +291,7 @@ class Workflow:
             if self.targets == {"plan"}:
                 lines, failed = list(terminal.plan_lines(self.run.plan, self.run.root)), False
             else:
-                lines, failed = self._conclude()
+                lines, failed = final_verdict(self.run, self.folder, self.updating, self.config.accept_lost)
             say(*lines)
             shutil.rmtree(self.folder, ignore_errors=True)
         sys.exit(int(failed))
-
-    def _conclude(self) -> tuple[list[str], bool]:
-        run, lines, results = self.run, [], collect(self.run)
-        undone = {stage for stage in STAGES if not (self.folder / f"{stage}.done").exists()}
-        if "aggregate" in undone:
-            conclude.aggregate(run, results)
-        if self.updating:
-            acceptance = conclude.update_baseline(run, results, self.updating, self.config.accept_lost)
-            lines += ["", *terminal.acceptance_lines(acceptance, self.updating, "accept_lost=true")]
-        diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
-        if "diff" in undone or self.updating:
-            conclude.write_diff(run, diff)
-            conclude.write_page(run, diff)
-        if "plot" in undone or self.updating:
-            conclude.plot(run)
-        unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
-        rerun = typed(run.plan, "update_baseline" if self.updating else None) if unfinished else ""
-        return lines + conclude.closing_lines(run, diff, rerun), diff.fails

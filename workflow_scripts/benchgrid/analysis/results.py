@@ -31,8 +31,6 @@ TEXT_COLUMNS = (
     *(*KEY_COLUMNS[:-1], "status", "reason", "accuracy", "graph_hash", "dtype_seen", "reference"),
     *("hardware", "notes", "log", "source", "proven"),
 )
-# A percentile is given once two samples are expected beyond it.
-TAILS = {"step_ms_p95": 0.95, "step_ms_p99": 0.99}
 TERMS = {
     "hardware": "the hardware differs",
     "threads": "thread counts differ",
@@ -113,8 +111,8 @@ def add_times(result: Result, timed: list[Record]) -> None:
     row["step_ms"], row["step_ms_low"], row["step_ms_high"] = stats.typical(result.values("step_ms"))
     samples = sorted(ms for each in result.replicates for ms in each["samples_ms"])
     row["samples"] = len(samples)
-    for name, share in TAILS.items():
-        if round(len(samples) * (1 - share), 6) >= 2:
+    for name, share in stats.TAILS.items():
+        if len(samples) >= stats.samples_for_tail(share):
             row[name] = samples[math.ceil(round(len(samples) * share, 6)) - 1]
     row["samples_per_s"] = 1000 * result.cell.batch_size / row["step_ms"] or None
     if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):

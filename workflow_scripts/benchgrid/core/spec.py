@@ -52,6 +52,8 @@ class Spec:
     """These two are from `define`."""
     memory_mb: int | None = None
     """Of the host, by the size of the weights, where the suite gives that."""
+    uncertainty: float = 0
+    """Timing ends early once the median is known to within this share. 0 never does."""
 
     @property
     def precision_row(self) -> Precision:

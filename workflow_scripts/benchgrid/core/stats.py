@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+TAILS = {"step_ms_p95": 0.95, "step_ms_p99": 0.99}
+
 
 class Estimate(NamedTuple):
     value: float
@@ -72,6 +74,20 @@ def spread(samples: Sequence[float]) -> float | None:
         return None
     first, middle, third = statistics.quantiles(samples, n=4, method="inclusive")
     return (third - first) / middle
+
+
+def samples_for_tail(share: float) -> int:
+    """A percentile is given once two samples are expected beyond it."""
+    return math.ceil(round(2 / (1 - share), 6))
+
+
+def median_uncertainty(samples: Sequence[float]) -> float:
+    """Half of the median's 95% interval by ranks, over the median. It only says when to stop."""
+    ordered = sorted(samples)
+    outside = math.floor((len(ordered) - 1) / 2 - 0.98 * math.sqrt(len(ordered)))
+    if outside < 0:
+        return math.inf
+    return (ordered[-1 - outside] - ordered[outside]) / 2 / (statistics.median(ordered) or math.nan)
 
 
 def trimmed_ratio(log_ratios: Sequence[float], confidence: float) -> Estimate:

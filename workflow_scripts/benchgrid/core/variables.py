@@ -73,6 +73,9 @@ VARIABLES = {
     "CUDA_LAUNCH_BLOCKING": Variable("Waits for every kernel.", OFF, advice="It slows timed steps."),
     "PYTORCH_CUDA_ALLOC_CONF": Variable("Options of the CUDA memory allocator."),
     "LD_PRELOAD": Variable("Loads another allocator or OpenMP runtime."),
+    "THP_MEM_ALLOC_ENABLE": Variable(
+        "Puts large CPU tensors on huge pages. Set where nothing is timed.", OFF
+    ),
     "PYTHONOPTIMIZE": Variable("Removes assertions, torch's included.", OFF),
     "PYTHONHASHSEED": Variable("Fixes the order of sets. Set to 0.", "random"),
 }

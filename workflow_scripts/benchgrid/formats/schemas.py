@@ -40,7 +40,8 @@ def config_schema() -> Schema:
     schema = as_people_write(Config.model_json_schema())
     del schema["required"]
     comments = dict(re.findall(r"^(\w+):.*?# (.*)$", (WORKFLOW / "config.yaml").read_text(), re.MULTILINE))
-    schema["properties"]["threshold"] = {"type": ["number", "string", "null"]}
+    for in_percent in ("threshold", "uncertainty"):
+        schema["properties"][in_percent] = {"type": ["number", "string", "null"]}
     for key, comment in comments.items():
         schema["properties"][key]["description"] = comment
     return schema
@@ -81,6 +82,7 @@ def record_schema() -> Schema:
             "accuracy": objects(verdict={"enum": list(ACCURACIES)}, reason=text),
             "graph_breaks": {"type": "array", "items": objects(file=text, line=number, reason=text)},
             "proofs": {"additionalProperties": objects(holds={"type": ["boolean", "null"]}, seen=text)},
+            "phases_s": {"type": "object", "additionalProperties": number},
             "versions": {"type": "object", "additionalProperties": text},
         },
         "if": {"properties": {"status": {"enum": list(FINISHED)}}},

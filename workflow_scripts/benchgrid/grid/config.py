@@ -44,6 +44,7 @@ COMMAND_LINE = "--config"
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
 TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
+USUAL_UNCERTAINTY = 2
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -161,9 +162,11 @@ class Config(Strict):
     replicates: PositiveInt
     steps: PositiveInt
     budget: Seconds
+    uncertainty: Annotated[float, BeforeValidator(as_percent), Field(ge=0, allow_inf_nan=False)] | None
     timeout: Seconds
     memory_limit_mb: PositiveInt | None
     threads: PositiveInt | None
+    cells_per_device: PositiveInt
     seed: Annotated[NonNegativeInt, Field(lt=2**31)]
     lock_clocks: bool
     profile: bool
@@ -211,6 +214,13 @@ class Config(Strict):
     @property
     def own_names(self) -> dict[str, list[str]]:
         return own_names(vars(self.define))
+
+    @property
+    def uncertainty_percent(self) -> float:
+        """Whoever asks for a number of steps or seconds gets them."""
+        if self.uncertainty is not None:
+            return self.uncertainty
+        return 0 if self.is_given("steps") or self.is_given("budget") else USUAL_UNCERTAINTY
 
     @property
     def extras(self) -> list[str]:

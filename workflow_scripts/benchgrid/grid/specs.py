@@ -152,6 +152,7 @@ class SpecMaker:
             ]
         effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
         settings = [config.auto_env, config.threads, config.steps, config.budget, model["tolerance"]]
+        settings += [config.uncertainty] * (config.uncertainty is not None)
         return Spec(
             cell=cell,
             fingerprint=digest(
@@ -176,4 +177,5 @@ class SpecMaker:
             own_precision=own_precision,
             own_device=own_device,
             memory_mb=memory_mb,
+            uncertainty=config.uncertainty_percent / 100,
         )

@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -15,16 +15,27 @@ from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
 from benchgrid.launch.clocks import locked_clocks
-from benchgrid.launch.conditions import HIGH_LOAD, Conditions, Watch, advice, gpu_state
+from benchgrid.launch.conditions import HIGH_LOAD, Conditions, Watch, advice, gpu_in_use
 from benchgrid.launch.environment import cores_for, own_variables
-from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Event, Worker
-from benchgrid.launch.turns import Turns
+from benchgrid.launch.turns import Turns, wait_until
 
 Settings = dict[str, Any]
 # A chip or a port can stay busy for a moment after the last cell has ended.
 WAITS_S = (0, 2, 8)
+DRAINING_S = 5
+
+
+def patiently(attempt: Callable[[], Record]) -> Record:
+    """Tries again while the reason is a passing fault."""
+    for wait_s in WAITS_S:
+        time.sleep(wait_s)
+        result = attempt()
+        if not PASSING_FAULT.search(result["reason"]):
+            break
+    return result
 
 
 def worker_job(slot: Slot) -> dict[str, Any]:
@@ -65,8 +76,11 @@ def publish(slot: Slot, result: Record, settings: Settings) -> Record:
 class CellProcess:
     """A cell's worker, with what the launcher adds to its record."""
 
-    def __init__(self, slot: Slot, settings: Settings, turns: Turns, unit: str | None) -> None:
+    def __init__(
+        self, slot: Slot, settings: Settings, turns: Turns, unit: str | None, shares_gpu: bool = False
+    ) -> None:
         self.slot, self.settings, self.unit = slot, settings, unit
+        self.shares_gpu = shares_gpu
         self.cores = cores_for(slot.spec)
         self.gpu = unit if slot.spec.cell.device == "cuda" else None
         self.conditions: Conditions = {}
@@ -81,9 +95,9 @@ class CellProcess:
         if spec.extras:
             shutil.rmtree(self.slot.dumps, ignore_errors=True)
             self.slot.dumps.mkdir(parents=True)
-        if self.gpu and check_gpu:
+        if self.gpu and check_gpu and not self.shares_gpu:
             # Before we start, any use is another's. In a container, process ids would not tell.
-            self.conditions["gpu_shared"] = gpu_state(self.gpu).get("utilization", "0") not in ("0", "[N/A]")
+            self.conditions["gpu_shared"] = gpu_in_use(self.gpu)
         with closing(self.log), self.worker:
             self.variables = own_variables(spec, self.worker.scratch, self.unit)
             self.worker.start(spec.python, worker_job(self.slot), self.variables)
@@ -112,6 +126,8 @@ class CellProcess:
 
     def time_alone(self) -> None:
         with self.steady_host():
+            if self.shares_gpu and (gpu := self.gpu):  # a stopped cell's queued kernels still run
+                self.conditions["gpu_shared"] = not wait_until(lambda: not gpu_in_use(gpu), DRAINING_S)
             watch = Watch(self.cores, self.worker.cpu_seconds, self.gpu)
             self.time()
             self.conditions |= watch.read()
@@ -129,14 +145,13 @@ class CellProcess:
             # In turns, noise is cancelled or shows in the interval.
             samples = [] if self.paired else result["samples_ms"]
             result["notes"] += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
-            if (
-                result["metrics"].get("compile_s")
-                and (self.conditions["load_while_compiling"] or 0) > HIGH_LOAD
-            ):
+            loaded = self.shares_gpu or (self.conditions["load_while_compiling"] or 0) > HIGH_LOAD
+            if loaded and result["metrics"].get("compile_s"):
                 result["notes"].append("compile_s was taken beside other work: use --cores 1 on an idle host")
         extra = {
             "conditions": self.conditions,
             "wall_s": round(self.worker.working_s, 2),
+            "phases_s": {phase: round(seconds, 3) for phase, seconds in self.worker.phases_s.items()},
             "cores": self.cores,
         }
         return {**result, **extra, "environment": self.variables}
@@ -148,19 +163,23 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
     return {"status": "error", "reason": str(error)}
 
 
-def measure_patiently(slot: Slot, settings: Settings, turns: Turns, unit: str | None) -> Record:
-    for wait_s in WAITS_S:
-        time.sleep(wait_s)
-        result = CellProcess(slot, settings, turns, unit).measure()
-        if not PASSING_FAULT.search(result["reason"]):
-            break
-    return result
+def measure_patiently(
+    slot: Slot, settings: Settings, turns: Turns, unit: str | None, shares_gpu: bool = False
+) -> Record:
+    return patiently(lambda: CellProcess(slot, settings, turns, unit, shares_gpu).measure())
+
+
+def measure_on_a_unit(slot: Slot, settings: Settings, seats: int) -> Record:
+    with claim(slot.spec.cell.device, slot.spec.device_row, seats) as unit:
+        return measure_patiently(slot, settings, Turns(), unit, shares_gpu=seats > 1)
 
 
 def measure_cell(slot: Slot, settings: Settings) -> Record:
+    seats = seats_on(slot.spec.cell.device, settings)
     try:
-        with claim(slot.spec.cell.device, slot.spec.device_row) as unit:
-            result = measure_patiently(slot, settings, Turns(), unit)
+        result = measure_on_a_unit(slot, settings, seats)
+        if seats > 1 and result["status"] == "oom":  # its neighbours may have had the memory
+            result = measure_on_a_unit(slot, settings, 1)
     except (NoDeviceError, FileNotFoundError) as error:
         result = failure_to_start(slot, error)
     return publish(slot, result, settings)

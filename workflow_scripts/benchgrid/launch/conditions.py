@@ -43,6 +43,10 @@ def gpu_state(gpu: str) -> Conditions:
     return {}
 
 
+def gpu_in_use(gpu: str) -> bool:
+    return gpu_state(gpu).get("utilization", "0") not in ("0", "[N/A]")
+
+
 class Watch:
     """From its creation to `read`."""
 

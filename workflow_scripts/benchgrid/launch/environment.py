@@ -9,6 +9,8 @@ from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 
 OTHER_DUMP = re.compile(r"--xla_dump_(to|hlo_module_re|max_hlo_modules)=\S*")
+# Beside other cells, threads that spin make a step up to ten times slower. Huge pages fault in sooner.
+WHEN_NOT_TIMED = {"OMP_WAIT_POLICY": "PASSIVE", "THP_MEM_ALLOC_ENABLE": "1"}
 
 
 def cores_for(spec: Spec) -> list[int]:
@@ -23,6 +25,8 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
     variables = {"PYTHONHASHSEED": "0", "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
     if spec.auto_env:
         variables |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+        if for_reference or spec.measure != "time":
+            variables |= WHEN_NOT_TIMED
         if on_xla:
             variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}
     if unit is not None and device.select:

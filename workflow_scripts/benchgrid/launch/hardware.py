@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from benchgrid.core.devices import DEVICES, Device, spans_hosts
 from benchgrid.launch.turns import one_of
@@ -19,8 +20,14 @@ def is_part_of_a_slice() -> bool:
     )
 
 
+def seats_on(device: str, settings: dict[str, Any]) -> int:
+    """Only a GPU serves several processes, and Slurm gives each job its own."""
+    shareable = device == "cuda" and "SLURM_JOB_ID" not in os.environ
+    return settings.get("cells_per_device", 1) if shareable else 1
+
+
 @contextmanager
-def claim(device: str, row: Device | None = None) -> Iterator[str | None]:
+def claim(device: str, row: Device | None = None, seats: int = 1) -> Iterator[str | None]:
     list_units = (row or DEVICES[device]).units
     if list_units is None:
         yield None
@@ -37,5 +44,5 @@ def claim(device: str, row: Device | None = None) -> Iterator[str | None]:
     if device == "cuda" and {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= set(os.environ) and len(units) == 1:
         yield units[0]  # Slurm keeps jobs apart, and numbers each one's devices from 0
         return
-    with one_of(units, device) as unit:
+    with one_of(units, device, seats) as unit:
         yield unit

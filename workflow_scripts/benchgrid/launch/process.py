@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,10 +43,15 @@ class Worker:
         self.log, self.turns = log, turns
         self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
         self.phase = "starting"
-        self.working_s = self.paused_s = 0.0
+        self.paused_s = 0.0
+        self.phases_s: dict[str, float] = defaultdict(float)
         self._stopped_for: Record | None = None
         self._events = b""
         self._cleanup = contextlib.ExitStack()
+
+    @property
+    def working_s(self) -> float:
+        return sum(self.phases_s.values())
 
     def __enter__(self) -> Self:
         self.scratch = Path(tempfile.mkdtemp(prefix="benchgrid-cell-"))
@@ -54,6 +60,8 @@ class Worker:
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
+        phases = ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in self.phases_s.items())
+        self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
     def start(self, python: str, job: dict[str, Any], variables: dict[str, str]) -> None:
         (self.scratch / "job.json").write_text(json.dumps({**job, "scratch": str(self.scratch)}))
@@ -160,7 +168,7 @@ class Worker:
             start = time.monotonic()
             # Every time that we wake during a timed stretch, we take a core from it.
             self._read((0.5 if self.turns.timing else 0.05) if self._open else 0.005)
-            self.working_s += time.monotonic() - start
+            self.phases_s[self.phase] += time.monotonic() - start
             if self.process.poll() is not None:
                 self._kill()
                 while self._read(0):

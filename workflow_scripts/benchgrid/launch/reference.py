@@ -1,15 +1,14 @@
 """Computes a reference's missing parts. Whatever happens, each ends with answers or a reason."""
 
-import time
 from contextlib import closing
 from pathlib import Path
 
-from benchgrid.core.record import PASSING_FAULT, Record
+from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.reference import parts_to_compute, read_note, write_note
 from benchgrid.core.spec import Spec
-from benchgrid.launch.cell import WAITS_S, Settings
+from benchgrid.launch.cell import Settings, patiently
 from benchgrid.launch.environment import cores_for, own_variables
-from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Worker
 from benchgrid.launch.turns import Turns
@@ -25,7 +24,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
     }
     try:
         with (
-            claim(spec.reference_device) as unit,
+            claim(spec.reference_device, seats=seats_on(spec.reference_device, settings)) as unit,
             Worker(log, Turns(), settings["timeout"], settings["memory_limit_mb"]) as worker,
         ):
             worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))
@@ -54,9 +53,12 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
 
 def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
     folder = root / spec.reference
-    for wait_s in WAITS_S:
-        time.sleep(wait_s)
-        compute_parts(folder, spec, precisions, settings)
+
+    def compute(**more: int) -> Record:
+        compute_parts(folder, spec, precisions, {**settings, **more})
         notes = [read_note(folder, part) or {} for part in parts_to_compute(folder, precisions)]
-        if not any(PASSING_FAULT.search(note.get("failure", "")) for note in notes):
-            return
+        return {"reason": "; ".join(note.get("failure", "") for note in notes)}
+
+    failures = patiently(compute)["reason"]
+    if seats_on(spec.reference_device, settings) > 1 and OUT_OF_MEMORY.search(failures):
+        compute(cells_per_device=1)

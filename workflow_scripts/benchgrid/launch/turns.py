@@ -78,14 +78,22 @@ class Turns:
 
 
 @contextmanager
-def one_of(units: list[str], device: str) -> Iterator[str]:
-    """A GPU or TPU chip that no other cell has, for as long as ours lives."""
+def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
+    """A GPU or TPU chip that no other cell has while ours lives; with several seats, that so many share."""
     with ExitStack() as stack:
         locks = {unit: stack.enter_context(open_lock(f"{device}-{unit}")) for unit in units}
+        # Every unit's first seat goes before any second one.
+        places = [
+            (unit, stack.enter_context(open_lock(f"{device}-{unit}-seat-{seat}")))
+            for seat in range(seats)
+            for unit in units
+        ]
         while True:
-            for unit, lock in locks.items():
-                if try_lock(lock, fcntl.LOCK_EX):
-                    yield unit
-                    return
+            for unit, seat_lock in places:
+                if try_lock(seat_lock, fcntl.LOCK_EX):
+                    if try_lock(locks[unit], fcntl.LOCK_SH if seats > 1 else fcntl.LOCK_EX):
+                        yield unit
+                        return
+                    fcntl.flock(seat_lock, fcntl.LOCK_UN)
             check_parent()
             time.sleep(POLL_S)

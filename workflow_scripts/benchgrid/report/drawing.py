@@ -2,6 +2,11 @@
 
 import io
 import math
+import multiprocessing
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import unguard, write_atomically
 from benchgrid.core.text import one_line
 
@@ -27,6 +33,8 @@ STYLE = {
 MOST_PANELS, MOST_SERIES = 6, 12
 TEXT = (*KEY_COLUMNS, "status", "accuracy", "hardware", "notes", "metric", "verdict", "label", "what_changed")
 Styles = dict[str, dict[str, Any]]
+Drawing = Callable[[], Figure | None]
+MOST_PROCESSES = 3
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -136,3 +144,31 @@ def save(figure: Figure, folder: Path, name: str) -> None:
 def remove(folder: Path, name: str) -> None:
     for kind in ("png", "svg"):
         (folder / f"{name}.{kind}").unlink(missing_ok=True)
+
+
+def save_all(drawings: dict[str, Drawing], folder: Path) -> None:
+    """On several cores where forking is safe. What a child fails to draw is drawn again here, and raises."""
+
+    def draw(names: list[str]) -> None:
+        for name in names:
+            save(figure, folder, name) if (figure := drawings[name]()) else remove(folder, name)
+
+    def draw_quietly(names: list[str]) -> None:
+        with suppress(Exception):
+            draw(names)
+            return
+        sys.exit(1)
+
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    processes = min(len(usable_cores()), MOST_PROCESSES) if can_fork else 1
+    own, *shares = (list(drawings)[first::processes] for first in range(processes))
+    children = [
+        multiprocessing.get_context("fork").Process(target=draw_quietly, args=[each]) for each in shares
+    ]
+    for child in children:
+        child.start()
+    draw(own)
+    for child, share in zip(children, shares, strict=True):
+        child.join()
+        if child.exitcode:
+            draw(share)

@@ -1,6 +1,7 @@
 """A run's plots, from its tables. report/captions.py says what each shows."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 
 import matplotlib
@@ -16,14 +17,14 @@ from benchgrid.launch.conditions import EMULATES
 from benchgrid.report.drawing import (
     FAILED,
     STYLE,
+    Drawing,
     Styles,
     finish,
     labelled,
     log_axis,
     panels,
     read_table,
-    remove,
-    save,
+    save_all,
     set_margins,
     styles_for,
 )
@@ -222,7 +223,13 @@ def placeholder(title: str) -> Figure:
     return figure
 
 
-def figures(results: Path, speedup_over: str) -> dict[str, Figure | None]:
+def metric_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
+    return (
+        model_chart(frame, shown, metric, title, axis) if shown[metric].notna().any() else placeholder(title)
+    )
+
+
+def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
     frame, title = read_results(results), f"Speed-up over {speedup_over}"
     # The base of the speed-ups is the line at 1, unless it is all there is.
     others = frame[(frame.backend != speedup_over) | (frame.variant != "base")]
@@ -232,24 +239,17 @@ def figures(results: Path, speedup_over: str) -> dict[str, Figure | None]:
         "compile_time": (frame[frame.backend != "eager"], "compile_s", "Compile time", "lower is better"),
         "memory": (frame, "peak_mem_mb", "Peak memory", "MB; lower is better"),
     }
-    drawn = {
-        name: model_chart(frame, shown, metric, *words)
-        if shown[metric].notna().any()
-        else placeholder(words[0])
-        for name, (shown, metric, *words) in charts.items()
-    }
     timed, diff = others[others.speedup.notna()], results.with_name("diff.csv")
     both = timed[timed.compile_s.notna()]
     return {
-        **drawn,
-        "speedup_curves": curves(frame, timed, title) if timed.workload.nunique() > 1 else None,
-        "compile_vs_speedup": None if both.empty else cost_and_gain(frame, both, title),
-        "changes": changes(read_table(diff)) if diff.exists() else None,
+        **{name: partial(metric_chart, frame, *chart) for name, chart in charts.items()},
+        "speedup_curves": lambda: curves(frame, timed, title) if timed.workload.nunique() > 1 else None,
+        "compile_vs_speedup": lambda: None if both.empty else cost_and_gain(frame, both, title),
+        "changes": lambda: changes(read_table(diff)) if diff.exists() else None,
     }
 
 
 def write_plots(results: Path, folder: Path, speedup_over: str) -> None:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, figure in figures(results, speedup_over).items():
-            save(figure, folder, name) if figure else remove(folder, name)
+        save_all(drawings(results, speedup_over), folder)

@@ -9,7 +9,7 @@ from benchgrid.core.record import Record, outcome_word
 from benchgrid.core.text import one_line
 
 POLL_S = 0.25
-REFERENCE, ASIDE = "reference", "aside"
+ASIDE = "aside"
 
 
 def post(feed: Path, word: str, label: str, detail: str = "") -> None:
@@ -31,11 +31,11 @@ def time_left(seconds: float) -> str:
 
 
 class Progress(threading.Thread):
-    def __init__(self, feed: Path, labels: list[str], references: int) -> None:
+    def __init__(self, feed: Path, labels: list[str], efforts: dict[str, float]) -> None:
         super().__init__(daemon=True)
         self.feed, self.total, self.width = feed, len(labels), max(map(len, labels), default=0)
-        self.finished = self.references_finished = 0
-        self.jobs = self.total + references
+        self.efforts, self.whole_effort = efforts, sum(efforts.values())
+        self.finished, self.spent = 0, 0.0
         self._started_at = time.monotonic()
         self._ending = threading.Event()
         feed.touch()
@@ -50,13 +50,12 @@ class Progress(threading.Thread):
                     self.show(*line.split("\t", 2))
 
     def show(self, word: str, label: str = "", detail: str = "") -> None:
-        if word in (REFERENCE, ASIDE):
-            self.references_finished += word == REFERENCE
+        self.spent += self.efforts.get(label, 0)
+        if word == ASIDE:
             print(f"{'':{2 * len(str(self.total)) + 3}} {label}", file=sys.stderr, flush=True)
             return
         self.finished += 1
-        done = self.finished + self.references_finished
-        remaining = (time.monotonic() - self._started_at) / done * (self.jobs - done)
+        remaining = (time.monotonic() - self._started_at) * (self.whole_effort / max(self.spent, 1) - 1)
         left = f"  (about {time_left(remaining)} left)" if self.finished < self.total else ""
         counter = f"[{self.finished:>{len(str(self.total))}}/{self.total}]"
         print(

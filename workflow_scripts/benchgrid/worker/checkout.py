@@ -16,6 +16,7 @@ import torch
 from benchgrid.core.record import OUT_OF_MEMORY
 from benchgrid.core.text import one_line
 from benchgrid.worker.built import Built
+from benchgrid.worker.loading import import_source
 
 LARGEST_COPY = 2**20
 # These hold what torch keeps about an object, not what the model does.
@@ -51,7 +52,7 @@ def import_model(checkout: str, name: str) -> Any:
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(shadow))
     os.chdir(shadow)
-    return importlib.import_module(f"torchbenchmark.models.{name}").Model
+    return import_source(f"torchbenchmark.models.{name}").Model
 
 
 def in_the_checkout(file: str, checkout: str) -> str:

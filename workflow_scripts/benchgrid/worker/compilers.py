@@ -13,6 +13,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 from benchgrid.worker import hlo
 from benchgrid.worker.checkout import in_the_checkout
+from benchgrid.worker.collector import importing
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import dynamo, inductor, optional, xla
 from benchgrid.worker.loading import import_source, resolve
@@ -56,10 +57,17 @@ class Compiler:
 
     def start_toolchain(self, device: Device) -> None:
         """Compiles a toy, so that what every process pays once is not charged to the model."""
-        if self._backend == "inductor":
-            inductor.remember_instruction_sets()
         if not (self.uses_dynamo or self.uses_xla):
             return
+        with importing():  # a first compile is mostly imports
+            if self._backend != "inductor":
+                self._compile_toy(device)
+                return
+            inductor.remember_instruction_sets()
+            with inductor.kernels_shared_on_this_host():
+                self._compile_toy(device)
+
+    def _compile_toy(self, device: Device) -> None:
         training = self.spec.cell.mode == "train"
         if training and self.uses_xla and self.uses_dynamo:
             self._mended = xla.mend_dropout(device.handle, lambda: self.notes.add(MENDED_DROPOUT))

@@ -13,11 +13,18 @@ import torch
 
 from benchgrid.core.host import cpu_name, memory_mb, read_system_file
 from benchgrid.core.spec import Spec
+from benchgrid.worker.collector import importing
 from benchgrid.worker.internals import xla
 from benchgrid.worker.loading import import_source
 from benchgrid.worker.trees import tensors_in
 
 MB = 2**20
+
+
+def resident_peak_mb() -> float:
+    if found := re.search(r"VmHWM:\s*(\d+)", read_system_file("/proc/self/status")):
+        return int(found[1]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MB if sys.platform == "darwin" else 1024)
 
 
 class Device:
@@ -52,9 +59,7 @@ class Device:
             Path("/proc/self/clear_refs").write_text("5")
 
     def peak_memory_mb(self) -> float | None:
-        if found := re.search(r"VmHWM:\s*(\d+)", read_system_file("/proc/self/status")):
-            return int(found[1]) / 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MB if sys.platform == "darwin" else 1024)
+        return resident_peak_mb()
 
 
 class Cuda(Device):
@@ -94,7 +99,8 @@ class Cuda(Device):
 
 class Xla(Device):
     def __init__(self) -> None:
-        self._torch_xla = xla.load()
+        with importing():
+            self._torch_xla = xla.load()
         self._model = self._torch_xla.core.xla_model
         self.handle = self._torch_xla.device()
 

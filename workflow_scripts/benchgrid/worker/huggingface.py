@@ -8,6 +8,7 @@ import torch
 
 from benchgrid.core.errors import suggest
 from benchgrid.worker.built import Built
+from benchgrid.worker.collector import importing
 from benchgrid.worker.loading import parameters_of
 
 TOKENS, AUDIO_SAMPLES = 512, 16000
@@ -112,8 +113,9 @@ def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
 def architecture_named(name: str) -> Any:
     import transformers
 
-    if not hasattr(transformers, name):
-        raise ValueError(f"transformers has no class '{name}'. {suggest(name, dir(transformers))}")
+    with importing():  # its classes load on first use
+        if not hasattr(transformers, name):
+            raise ValueError(f"transformers has no class '{name}'. {suggest(name, dir(transformers))}")
     return getattr(transformers, name)
 
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from benchgrid.worker.collector import importing
+
 
 @functools.cache
 def import_file(path: Path) -> Any:
@@ -28,9 +30,10 @@ def import_source(source: str, folder: str | None = None) -> Any:
     """The module named by `file.py` or `package.module`."""
     if folder and folder not in sys.path:
         sys.path.insert(0, folder)
-    if source.endswith(".py"):
-        return import_file(Path(folder or "", Path(source).expanduser()).absolute())
-    return importlib.import_module(source)
+    with importing():
+        if source.endswith(".py"):
+            return import_file(Path(folder or "", Path(source).expanduser()).absolute())
+        return importlib.import_module(source)
 
 
 def resolve(target: str, folder: str | None = None) -> Any:

@@ -24,7 +24,7 @@ from benchgrid.worker.channel import Channel
 from benchgrid.worker.checkout_workload import workload_for
 from benchgrid.worker.compilers import Compiler
 from benchgrid.worker.cores import confine_to
-from benchgrid.worker.devices import device_of
+from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.evidence import variant_proof
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models import build_model, checksum, seed_everything
@@ -52,6 +52,7 @@ class Measurement:
         self.events: list[Event] | None = None
         self.result: Any = None
         self.idle: bool | None = None
+        self.process_peak_mb = 0.0
 
         self.device = device_of(spec)
         if self.precision.dtype:
@@ -105,16 +106,22 @@ class Measurement:
         samples = self.record["samples_ms"]
         gc.collect()
         gc.freeze()  # a collection inside a step would walk all that the compiler left behind
+        self.process_peak_mb = resident_peak_mb()
         self.device.reset_peak_memory()
         order = self.channel.ask("ready", step_ms=self.warm_up_steps[-1].seconds * 1000)
         while not order.get("stop"):
-            limits = order.get("steps", self.spec.steps), order.get("budget_s", self.spec.budget_s)
-            taken = [ms / self.batches for ms in timing.time_steps(self.workload.step, *limits)]
+            taken = [ms / self.batches for ms in self.timed_steps(order)]
             samples += taken
             order = self.channel.ask("timed", samples_ms=taken) or {"stop": True}
         self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
         self.metrics["compile_s"] = timing.compile_seconds(self.warm_up_steps, samples)
         self.metrics["recompile_s"] = timing.compile_seconds(self.warm_up_steps[1:], samples)
+
+    def timed_steps(self, order: dict[str, Any]) -> list[float]:
+        step, spec = self.workload.step, self.spec
+        if "steps" in order:
+            return timing.time_steps(step, order["steps"], order["budget_s"])
+        return timing.time_until_tight(step, spec.steps, spec.budget_s, spec.uncertainty)
 
     def observed_step(self) -> Any:
         if self.compiler.uses_xla and not self.compiler.uses_dynamo:
@@ -214,6 +221,7 @@ class Measurement:
             "proofs": {name: proof._asdict() for name, proof in found.items()},
             "batches": self.batches,
             "hardware": self.device.name(),
+            "process_peak_mb": max(self.process_peak_mb, resident_peak_mb()),
             "threads": torch.get_num_threads(),
             "versions": loaded_versions(),
         }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import random
 import re
 import zlib
@@ -20,7 +19,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.built import Built
 from benchgrid.worker.checkout import from_checkout
 from benchgrid.worker.libraries import LIBRARIES
-from benchgrid.worker.loading import parameters_of, resolve
+from benchgrid.worker.loading import import_source, parameters_of, resolve
 from benchgrid.worker.trees import tensors_in
 
 # Above zero, so that dropout's kernels still run and are timed; so small that nothing is dropped.
@@ -88,7 +87,7 @@ def from_source(spec: Spec) -> Built:
         # Where its reference is, so that both draw the same weights.
         return from_checkout(entry, cell.batch_size, cell.mode, spec.reference_device)
     library = next(name for name in LIBRARIES if entry.get(name))
-    importlib.import_module("transformers" if library == "huggingface" else library)
+    import_source("transformers" if library == "huggingface" else library)
     seed_everything(spec.seed)
     return LIBRARIES[library](entry, cell.batch_size, cell.mode)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import traceback
 from pathlib import Path
@@ -16,12 +17,17 @@ from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, read_note, write_not
 from benchgrid.core.spec import Spec
 from benchgrid.worker.accuracy import distances
 from benchgrid.worker.answers import Answers, save_part, take_answers
+from benchgrid.worker.built import Built
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checkout_workload import workload_for
 from benchgrid.worker.devices import open_device
+from benchgrid.worker.libraries import LIBRARIES
 from benchgrid.worker.models import build_model, checksum, seed_everything
 from benchgrid.worker.session import describe_failure
 from benchgrid.worker.workload import Workload
+
+# The spare copy must fit in the margin of a reference's memory.
+MOST_COPIED_WEIGHTS = 300_000_000
 
 
 def nudge(workload: Workload, size: float) -> None:
@@ -31,15 +37,44 @@ def nudge(workload: Workload, size: float) -> None:
                 weight.mul_(1 + size * torch.randn_like(weight))
 
 
-def compute_part(spec: Spec, part: str, state: Path) -> tuple[Answers, dict[str, Any]]:
+class Builder:
+    """Drawing weights takes longer than a step, so a library's model is built once and copied."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._kept: tuple[Built, str] | None = None
+        # Other code may depend on the precision, or keep state that a copy would miss.
+        self._copies = any(map(spec.model.get, LIBRARIES)) and not spec.model.get("trust_remote_code")
+
+    def __call__(self) -> tuple[Built, str]:
+        """The model, and its checksum."""
+        if self._kept is None:
+            built = build_model(self.spec)
+            if not self._copies or weights_in(built.module) > MOST_COPIED_WEIGHTS:
+                return built, checksum(built)
+            self._kept = built, checksum(built)
+        try:
+            return copy.deepcopy(self._kept)
+        except Exception:  # weight_norm, for one, leaves tensors that cannot be copied
+            made, self._kept, self._copies = self._kept, None, False
+            return made
+
+
+def weights_in(module: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
+
+
+def compute_part(
+    spec: Spec, part: str, state: Path, build: Builder | None = None
+) -> tuple[Answers, dict[str, Any]]:
     device = open_device(spec.reference_device)
     if part != "native":
         device.use_arithmetic(part)
-    built = build_model(spec)
-    note: dict[str, Any] = {"checksum": checksum(built)}
+    built, built_checksum = (build or Builder(spec))()
+    note: dict[str, Any] = {"checksum": built_checksum}
     precision = spec.precision_row if part == spec.precision else FP64 if part == TRUTH else PRECISIONS[part]
     workload = workload_for(spec, built, precision, device)
-    note["weights"] = sum(weight.numel() for weight in workload.module.parameters() if not is_lazy(weight))
+    note["weights"] = weights_in(workload.module)
     if part == FALLBACK_TRUTH:
         workload.save_state(state)
     seed_everything(spec.seed)
@@ -73,6 +108,7 @@ def check_room_for_truth(spec: Spec, folder: Path) -> None:
 
 
 def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Channel) -> Record:
+    build = Builder(spec)
     # `native` goes first, while torch's switches are still as they ship.
     for part in sorted(parts, key=lambda name: name != "native"):
         channel.enter(f"computing {part}")
@@ -80,7 +116,7 @@ def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Chann
         try:
             if part == TRUTH:
                 check_room_for_truth(spec, folder)
-            save_part(folder, part, *compute_part(spec, part, channel.scratch / "state.pt"))
+            save_part(folder, part, *compute_part(spec, part, channel.scratch / "state.pt", build))
         except Exception as error:
             traceback.print_exc()
             write_note(folder, part, {"failure": describe_failure(error)["reason"]})

@@ -17,6 +17,7 @@ from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import one_line
 from benchgrid.worker.channel import Channel
+from benchgrid.worker.collector import importing
 from benchgrid.worker.cores import confine_to
 
 
@@ -39,7 +40,8 @@ def carry_out(job: dict[str, Any], channel: Channel) -> Record:
         confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
     os.environ["BENCHGRID_SCRATCH"] = job["scratch"]
     channel.enter("importing")
-    import torch
+    with importing():
+        import torch
 
     if spec.sets_threads:
         torch.set_num_threads(len(job["cores"]))  # MKL would cap the variables at the physical cores

@@ -7,10 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from benchgrid.core import stats
+
 # Dynamo gives up after 8 recompiles of a frame, and lazy tensors settle in 2 or 3 steps.
 MOST_COMPILING_STEPS = 12
 QUIET_STEPS = 3
 QUIET_SECONDS = 1.0
+# Between two looks at the samples. The launcher needs this long to tell the host's load.
+STRETCH_S = 0.5
+FEWEST_SAMPLES = 10
 
 
 class WarmUpStep(NamedTuple):
@@ -48,6 +53,27 @@ def time_steps(step: Callable[[], Any], most: int, budget_s: float) -> list[floa
         if end >= deadline:
             break
     return samples
+
+
+def is_enough(samples_ms: list[float], most: int, budget_s: float, uncertainty: float) -> bool:
+    """Stopping early never costs a percentile that the limits would have reached."""
+    within_reach = min(most, 1000 * budget_s / (statistics.fmean(samples_ms) or 1e-6))
+    tails = [needed for needed in map(stats.samples_for_tail, stats.TAILS.values()) if needed <= within_reach]
+    return (
+        len(samples_ms) >= max([FEWEST_SAMPLES, *tails])
+        and stats.median_uncertainty(samples_ms) <= uncertainty
+    )
+
+
+def time_until_tight(step: Callable[[], Any], most: int, budget_s: float, uncertainty: float) -> list[float]:
+    """As `time_steps`, but it also ends once the median is known to within that share."""
+    samples: list[float] = []
+    deadline = time.perf_counter() + budget_s
+    while True:
+        samples += time_steps(step, most - len(samples), min(STRETCH_S, deadline - time.perf_counter()))
+        at_a_limit = len(samples) >= most or time.perf_counter() >= deadline
+        if at_a_limit or (uncertainty and is_enough(samples, most, budget_s, uncertainty)):
+            return samples
 
 
 def compile_seconds(warm_up_steps: list[WarmUpStep], samples_ms: list[float]) -> float | None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from benchgrid.core.files import write_atomically
 from benchgrid.core.host import cpu_flags, host_folder
 from benchgrid.core.text import digest
 from benchgrid.worker.internals import optional
@@ -31,17 +33,20 @@ def on_lowered_graph(keep: Callable[[torch.fx.GraphModule, bool], None]) -> None
     GraphLowering.run = run
 
 
+def toolchain() -> list[Any]:
+    compiler = shutil.which(os.environ.get("CXX", "g++"))
+    return [sys.executable, torch.__file__, torch.__version__, compiler and os.stat(compiler).st_mtime]
+
+
 @optional
 def remember_instruction_sets() -> None:
     """Each probe compiles a file and imports torch again. What passed once on this host need not."""
     from torch._inductor.cpu_vec_isa import VecISA
 
     original = VecISA.check_build
-    compiler = shutil.which(os.environ.get("CXX", "g++"))
-    toolchain = [sys.executable, torch.__file__, torch.__version__, compiler and os.stat(compiler).st_mtime]
 
     def check_build(self: Any, code: str) -> bool:
-        key = digest([toolchain, sorted(cpu_flags()), self.build_arch_flags(), code])
+        key = digest([toolchain(), sorted(cpu_flags()), self.build_arch_flags(), code])
         passed = host_folder() / f"isa-{key}"
         if not passed.exists() and original(self, code):
             passed.touch()
@@ -50,11 +55,41 @@ def remember_instruction_sets() -> None:
     VecISA.check_build = check_build
 
 
-@optional
-def generated_files() -> list[Path]:
+def cache_folder() -> Path:
     from torch._inductor.runtime.runtime_utils import cache_dir
 
-    files = sorted(Path(cache_dir()).glob("??/*.py"), key=os.path.getmtime)
+    return Path(cache_dir())
+
+
+@optional
+def built_kernels() -> set[Path]:
+    return {path.relative_to(cache_folder()) for path in cache_folder().glob("??/*.so")}
+
+
+@optional
+def copy_kernels(names: Iterable[Path], source: Path, target: Path) -> None:
+    for name in names:
+        if not (target / name).exists():
+            write_atomically(target / name, (source / name).read_bytes())
+
+
+@contextmanager
+def kernels_shared_on_this_host() -> Iterator[None]:
+    """For the toy alone, never a model. A kernel's name is a hash of its code and flags."""
+    before = built_kernels()
+    if before is None:
+        yield
+        return
+    built_at = os.stat(torch._C.__file__).st_mtime  # a source build keeps its version
+    shared = host_folder() / f"toy-{digest([toolchain(), built_at, sorted(cpu_flags())])}"
+    copy_kernels((path.relative_to(shared) for path in shared.glob("??/*.so")), shared, cache_folder())
+    yield
+    copy_kernels((built_kernels() or set()) - before, cache_folder(), shared)
+
+
+@optional
+def generated_files() -> list[Path]:
+    files = sorted(cache_folder().glob("??/*.py"), key=os.path.getmtime)
     return [path for path in files if "def call(" in path.read_text()]
 
 

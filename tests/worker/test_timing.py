@@ -1,0 +1,90 @@
+"""When timing ends, and what processes share to start sooner."""
+
+import gc
+import itertools
+import random
+import sys
+import tempfile
+import types
+
+import pytest
+
+from benchgrid.core import stats
+from benchgrid.worker import timing
+from benchgrid.worker.collector import MANY_MODULES, importing
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    """On a made-up clock, which each step moves by its next duration."""
+    now = [0]
+    clock = types.SimpleNamespace(perf_counter_ns=lambda: now[0], perf_counter=lambda: now[0] / 1e9)
+    monkeypatch.setattr(timing, "time", clock)
+
+    def samples(durations_ms, most=100, budget_s=3, uncertainty=0.02):
+        durations = itertools.cycle(durations_ms)
+
+        def step():
+            now[0] += int(next(durations) * 1e6)
+
+        return len(timing.time_until_tight(step, most, budget_s, uncertainty))
+
+    return samples
+
+
+def test_steady_steps_end_early_and_unsteady_ones_use_the_budget(timed):
+    assert timed([100]) == 10
+    assert timed([80, 100, 120, 90, 110]) == 30
+    assert timed([100], uncertainty=0) == 30
+
+
+def test_stopping_early_costs_no_percentile(timed):
+    assert timed([50]) == 40
+    assert timed([10], most=300) == 200
+
+
+def test_the_limits_still_hold(timed):
+    assert timed([1]) == 100
+    assert timed([100], most=7) == 7
+    assert timed([5000]) == 1
+
+
+@pytest.mark.parametrize("size", [10, 40, 100])
+def test_a_median_that_is_called_tight_is_so(size):
+    draw = random.Random(size)
+    trials = [sorted(draw.lognormvariate(0, 0.05) for _ in range(size)) for _ in range(400)]
+    held = sum(abs(each[size // 2] - 1) <= stats.median_uncertainty(each) for each in trials)
+    assert 0.88 < held / len(trials) < 1
+
+
+def test_only_a_large_import_is_frozen_and_the_collector_comes_back(monkeypatch):
+    try:
+        for modules, frozen in ((1, False), (MANY_MODULES, True)):
+            gc.unfreeze()
+            with pytest.raises(ImportError), importing():
+                assert not gc.isenabled()
+                for number in range(modules):
+                    monkeypatch.setitem(sys.modules, f"made_up_{modules}_{number}", sys)
+                raise ImportError
+            assert (gc.isenabled(), gc.get_freeze_count() > 0) == (True, frozen)
+    finally:
+        gc.unfreeze()
+
+
+def test_the_toys_kernel_reaches_the_next_process_and_a_models_never_does(tmp_path, monkeypatch):
+    from benchgrid.worker.internals import inductor
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def build(cache, name):
+        (tmp_path / cache / "ab").mkdir(parents=True, exist_ok=True)
+        (tmp_path / cache / "ab" / name).write_text(name)
+
+    monkeypatch.setattr(inductor, "cache_folder", lambda: tmp_path / "first")
+    build("first", "of_the_factory.so")
+    with inductor.kernels_shared_on_this_host():
+        build("first", "toy.so")
+    build("first", "model.so")
+    monkeypatch.setattr(inductor, "cache_folder", lambda: tmp_path / "second")
+    with inductor.kernels_shared_on_this_host():
+        assert [path.read_text() for path in tmp_path.glob("second/*/*")] == ["toy.so"]
