@@ -12,7 +12,7 @@ precisions: [fp32, bf16] # also tf32, fp16, amp, int8, default (the model's own)
 modes: [eval] # eval, train
 device: auto # auto, cpu, cuda, tpu, or from define
 variants: [base] # built in, or from define
-envs: [current] # current, previous (torch 2.8), latest (the newest torch, no XLA), tpu, or from define
+envs: [current] # current, previous (torch 2.8), latest (a newer torch, no XLA), tpu, or from define
 batch_sizes: # by default each model's own
 skip: [] # rules beside the suite's: any of a cell's fields, and a reason
 no_skip: false # true tries the cells that rules skip
@@ -43,7 +43,7 @@ auto_env: true # false leaves PJRT_DEVICE and the thread counts for you to set
 compare: # A,B: two variants, envs, backends or precisions; it selects them too
 threshold: 2 # percent; a smaller change in step time is called the same
 compare_budget: 60 # seconds of rounds for a pair at most
-alternate: rounds # processes never has both sides alive at once
+alternate: rounds # or processes, where only one side is alive at a time
 
 # What is expected
 baseline: # a baseline file, a run's folder, previous (in history) or none; by default baselines/SUITE-DEVICE.csv if it exists
@@ -58,7 +58,7 @@ fetch_command: gh run download $GITHUB_RUN_ID --pattern '{artifact}*' --dir {fol
 
 # On a cluster
 cells_per_job: 1 # so many of a small model's cells share a submission, each in its own process
-retries: 2 # further tries after a passing fault, such as a lost node or too little memory
+retries: 2 # further tries after a transient fault, such as a lost node or too little memory
 
 # History
 history: # a folder in which runs accumulate
@@ -68,6 +68,7 @@ trend_reference: oldest # or latest: the run that trends are relative to
 
 # Results
 limits: {} # for the advice on what to deploy: latency_ms, memory_mb, error
+plots: true # false draws none, which saves a few seconds
 speedup_over: # a backend; by default eager, and lazy on a TPU
 results: results # the run's folder is RESULTS/RUN
 run: # by default the suite's name

@@ -1,4 +1,4 @@
-"""The least that one cell can cost: import, build, compile and time, with no check of any kind.
+"""A bare script for one cell: import, build, compile and time, with no check of any kind.
 
 python floor.py CHECKOUT MODEL MODE BACKEND PRECISION BATCH_SIZE STEPS
 """
@@ -24,24 +24,23 @@ if on_xla:
 
     device = torch_xla.device()
 
-model = importlib.import_module(f"torchbenchmark.models.{name}").Model(mode, "cpu", int(batch_size))
+training, model_class = mode == "train", importlib.import_module(f"torchbenchmark.models.{name}").Model
+# A model's own train step keeps its labels and optimizer where it was built.
+model = model_class(mode, device.type if training else "cpu", int(batch_size))
 module, inputs = model.get_module()
-module = module.to(dtype).to(device).train(mode == "train")
-inputs = tree_map_only(
-    torch.Tensor, lambda t: (t.to(dtype) if t.is_floating_point() else t).to(device), inputs
-)
-forward = module if backend in ("eager", "lazy") else torch.compile(module, backend=backend)
-optimizer = torch.optim.SGD(module.parameters(), lr=0.01) if mode == "train" else None
-torch.set_grad_enabled(mode == "train")
+if not training:
+    module = module.to(dtype).to(device).eval()
+    inputs = tree_map_only(
+        torch.Tensor, lambda t: (t.to(dtype) if t.is_floating_point() else t).to(device), inputs
+    )
+if backend not in ("eager", "lazy"):
+    module.forward = torch.compile(module.forward, backend=backend)
+torch.set_grad_enabled(training)
 
 
 def step_ms() -> float:
     start = time.perf_counter()
-    result = forward(*inputs)
-    if optimizer:
-        optimizer.zero_grad()
-        result.mean().backward()
-        optimizer.step()
+    _alive = model.invoke() if training else module(*inputs)
     if on_xla:
         torch_xla.sync()
         wait_device_ops()

@@ -17,6 +17,7 @@ class BenchmarkModel:
         self.folder = pathlib.Path(__file__).parent.parent / "models" / name
         self.metadata = yaml.safe_load((self.folder / "metadata.yaml").read_text())
         self.model, self.batch = torch.nn.Linear(8, 2), torch.randn(self.batch_size, 8)
+        torch.get_default_device()  # as transformers does
         self.setup()
     def setup(self): pass
     def get_module(self): return self.model, [self.batch]

@@ -57,7 +57,9 @@ class Project:
         return self
 
     def command(self, *arguments, **config):
-        (self.folder / "test.yaml").write_text(yaml.safe_dump({"suite": "suite.yaml", **QUICK, **config}))
+        (self.folder / "test.yaml").write_text(
+            yaml.safe_dump({"suite": "suite.yaml", "plots": False, **QUICK, **config})
+        )
         return [
             "snakemake",
             "-s",

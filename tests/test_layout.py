@@ -20,6 +20,7 @@ def imports(folder):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
@@ -38,6 +39,19 @@ def test_a_folder_imports_only_what_it_may(folder):
         assert ours <= set(LAYERS[: LAYERS.index(folder) + 1])
     if folder == "core":
         assert not libraries
+
+
+def test_private_torch_apis_stay_behind_the_seam():
+    private = re.compile(r"\btorch(_xla)?\._[A-Za-z]")
+    files = [path for path in (PACKAGE / "worker").glob("*.py") if private.search(path.read_text())]
+    assert files == []
+
+
+def test_the_probe_of_an_env_needs_only_the_standard_library():
+    tree = ast.parse((PACKAGE / "grid" / "probe.py").read_text())
+    modules = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    modules += [each.name for node in ast.walk(tree) if isinstance(node, ast.Import) for each in node.names]
+    assert {name.partition(".")[0] for name in modules} <= set(sys.stdlib_module_names)
 
 
 def test_what_the_snakefile_imports_is_light():

@@ -80,3 +80,7 @@ def test_a_mistake_in_a_file_names_the_file(tmp_path):
 def test_whoever_asks_for_steps_or_seconds_gets_them_all(typed, percent):
     given = dict(word.split("=") for word in typed)
     assert load_config(given, argv=["--config", *typed]).uncertainty_percent == percent
+
+
+def test_other_limits_turn_the_early_end_off_wherever_they_come_from():
+    assert load_config({"steps": 500}).uncertainty_percent == 0

@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 from benchgrid.core import devices, host
+from benchgrid.core.errors import UsageError
 from benchgrid.launch import cell, conditions
 from benchgrid.launch.cause import cause_of_death
 from benchgrid.launch.clocks import locked_clocks
@@ -76,6 +77,12 @@ def test_a_timed_process_keeps_torchs_own_threads_and_pages(project, tmp_path):
     assert not tuned & set(own_variables(timed, tmp_path, None))
     assert tuned <= set(own_variables(timed, tmp_path, None, for_reference=True))
     assert tuned <= set(own_variables(untimed, tmp_path, None))
+
+
+def test_a_host_folder_that_others_can_write_to_is_refused():
+    host.host_folder().chmod(0o777)
+    with pytest.raises(UsageError, match="not yours alone"):
+        host.host_folder()
 
 
 def test_a_tpu_is_found_in_sysfs_and_a_cell_gets_one_chip(project, tmp_path, monkeypatch):

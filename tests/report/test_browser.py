@@ -9,7 +9,10 @@ from benchgrid import conclude
 from benchgrid.baselines.locate import Location
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed"),
+    pytest.mark.xdist_group("browser"),
+]
 ODD = ["<img src=x onerror=alert(1)>", "=1+1", "$a_b$", "</script><!--", "__proto__"]
 
 

@@ -21,13 +21,16 @@ def timed(monkeypatch):
     clock = types.SimpleNamespace(perf_counter_ns=lambda: now[0], perf_counter=lambda: now[0] / 1e9)
     monkeypatch.setattr(timing, "time", clock)
 
-    def samples(durations_ms, most=100, budget_s=3, uncertainty=0.02):
+    def samples(durations_ms, most=100, budget_s=3, uncertainty=0.02, replicates=1):
         durations = itertools.cycle(durations_ms)
 
         def step():
             now[0] += int(next(durations) * 1e6)
 
-        return len(timing.time_until_tight(step, most, budget_s, uncertainty))
+        spec = types.SimpleNamespace(
+            steps=most, budget_s=budget_s, uncertainty=uncertainty, replicates=replicates
+        )
+        return len(timing.time_until_tight(step, spec))
 
     return samples
 
@@ -41,6 +44,7 @@ def test_steady_steps_end_early_and_unsteady_ones_use_the_budget(timed):
 def test_stopping_early_costs_no_percentile(timed):
     assert timed([50]) == 40
     assert timed([10], most=300) == 200
+    assert timed([100], replicates=2) == 20
 
 
 def test_the_limits_still_hold(timed):

@@ -45,7 +45,7 @@ def test_its_own_train_step_and_optimizer_are_checked_on_each_backend(project):
     )
     assert done.returncode == 0
     for row in project.results("backend").values():
-        assert (row["accuracy"], row["batch_size"]) == ("pass", "6")
+        assert (row["accuracy"], row["reference"], row["batch_size"]) == ("pass", "fp64", "6")
         assert 0 < float(row["error"]) < 1e-5  # of gradients that the step itself drops
         assert "its own step" in (project.run / row["log"]).read_text()
 

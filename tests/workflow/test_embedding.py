@@ -36,7 +36,7 @@ def test_another_workflow_uses_ours_as_a_module(project):
 
 def test_snakemakes_own_report_has_the_plots_with_captions(project):
     project.suite("linear", "other_linear").made_up_run(backends="eager,inductor")
-    assert project.snakemake("report", backends="eager,inductor").returncode == 0
+    assert project.snakemake("report", backends="eager,inductor", plots=True).returncode == 0
     assert project.snakemake("--report", "theirs.html", backends="eager,inductor").returncode == 0
     page = (project.folder / "theirs.html").read_text()
     assert "speedup_curves.png" in page

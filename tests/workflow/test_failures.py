@@ -30,7 +30,7 @@ def is_gone(pid):
 
 def test_failed_cells_keep_their_rows_and_only_they_run_again(project):
     project.suite("linear", *EXPECTED)
-    done = project.snakemake(measure="counts", memory_limit_mb=1500)
+    done = project.snakemake(measure="counts", memory_limit_mb=1500, plots=True)
     rows = project.results()
     assert done.returncode == 1
     assert "Traceback" not in done.stdout
@@ -57,6 +57,7 @@ def test_failed_cells_keep_their_rows_and_only_they_run_again(project):
     before = project.launches()
     assert project.snakemake(measure="counts").returncode == 0
     assert project.models_launched_since(before) == []
+    assert not list(project.run.glob("plots/*.png"))  # with plots=false, none may stay that is out of date
 
 
 def test_a_time_out_ends_the_children_and_says_where_it_hung(project):

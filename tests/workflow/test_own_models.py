@@ -45,7 +45,9 @@ def test_a_defined_precision_is_held_to_its_type_and_its_tolerance(own):
         "claims": {"transform": "own.py:untouched", "expect": "int8", "tolerance": 0.1},
         "ruins": {"transform": "own.py:ruined", "expect": "fp32", "tolerance": 0.1},
     }
-    own.suite(entries=entries("mlp")).snakemake(precisions="claims,ruins", define={"precisions": precisions})
+    own.suite(entries=entries("mlp")).snakemake(
+        precisions="claims,ruins", measure="accuracy", define={"precisions": precisions}
+    )
     rows = own.results("precision")
     assert rows["claims"]["status"] == "invalid"
     assert outcome(rows["ruins"]) == ("ok", "fail")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects import HAS_XLA, Project, needs_xla
+from projects import HAS_XLA, needs_xla
 
 BACKENDS = ["eager", "inductor", *["lazy", "openxla"] * HAS_XLA]
 COMPILED = BACKENDS[1:]
@@ -15,11 +15,11 @@ def sweep(project, models, **config):
 
 
 @pytest.fixture(scope="module")
-def sound(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("sound"))
-    return project, *sweep(project, ["varied"], modes="train", precisions="amp")
+def sound(shared_project):
+    return shared_project, *sweep(shared_project, ["varied"], modes="train", precisions="amp")
 
 
+@pytest.mark.xdist_group("sound")
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_sound_model_with_dropout_ties_and_nested_outputs_is_proven(sound, backend):
     project, done, rows = sound
@@ -102,10 +102,13 @@ def test_a_suppressed_compiler_error_is_invalid(project):
 
 
 def test_a_model_that_never_stops_compiling_is_invalid(project):
-    _, rows = sweep(project, ["never_stops_compiling"], backends=COMPILED, measure="counts")
+    _, rows = sweep(
+        project, ["never_stops_compiling"], backends=["aot_eager", *COMPILED[1:]], measure="counts"
+    )
     for (_, backend), row in rows.items():
         assert row["status"] == "invalid"
         assert ("never stops compiling" if backend == "lazy" else "hit the recompile limit") in row["reason"]
+        assert "None" not in row["reason"]
         assert int(row["recompiles"]) >= 8
 
 

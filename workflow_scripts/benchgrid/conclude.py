@@ -16,11 +16,12 @@ from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
 from benchgrid.report import terminal
+from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import compare_command
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.redraw import unless_drawn
-from benchgrid.report.trend_files import follow_history
+from benchgrid.report.trend_files import TREND_PLOTS, follow_history
 from benchgrid.report.wording import next_steps, typed
 
 
@@ -58,7 +59,12 @@ def plot(run: Run) -> None:
 
         write_plots(run.root / "results.csv", run.root / "plots", run.plan.settings["speedup_over"])
 
-    unless_drawn(run.root / "plots", [run.root / "results.csv", run.root / "diff.csv"], draw)
+    if run.plan.settings.get("plots", True):
+        unless_drawn(run.root / "plots", [run.root / "results.csv", run.root / "diff.csv"], draw)
+    else:
+        for path in run.root.glob("plots/*.*g"):
+            if path.stem in CAPTIONS and path.stem not in TREND_PLOTS:
+                path.unlink()
     if (page := run.root / "report.html").exists():
         write_atomically(page, with_plots(page.read_text(encoding="utf-8"), run.root / "plots"))
 
@@ -106,7 +112,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         "summary.csv",
         *["compare.csv"] * bool(diff.compared),
         "diff.md",
-        "plots/",
+        *["plots/"] * run.plan.settings.get("plots", True),
     ]
     paragraphs = [
         terminal.summary_lines(summary.summarize(results), run.plan),
@@ -127,4 +133,7 @@ class Verdict(NamedTuple):
 def verdict_of(run: Run, diff: Diff, target: str | None = None) -> Verdict:
     """What a call of the workflow ends with."""
     unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
-    return Verdict(closing_lines(run, diff, typed(run.plan, target) if unfinished else ""), diff.fails)
+    return Verdict(
+        closing_lines(run, diff, typed(run.plan, target) if unfinished and run.plan.command else ""),
+        diff.fails,
+    )

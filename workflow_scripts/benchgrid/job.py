@@ -62,7 +62,7 @@ def recheck(task: dict[str, Any], feed: Path) -> None:
             measure_cell(slot, task["settings"])
 
 
-def conclude(stage: str, run: Run, folder: Path) -> None:
+def run_stage(stage: str, run: Run, folder: Path) -> None:
     from benchgrid import conclude
     from benchgrid.analysis.results import collect
     from benchgrid.baselines.locate import to_read
@@ -99,7 +99,7 @@ def main(kind: str, stamp: Path) -> bool:
         print(*lines, sep="\n")
         return not fails
     else:
-        conclude(kind, Run.open(Path(task["root"])), stamp.parent)
+        run_stage(kind, Run.open(Path(task["root"])), stamp.parent)
     return True
 
 

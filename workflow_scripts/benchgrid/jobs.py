@@ -10,7 +10,7 @@ from typing import Any
 from benchgrid.analysis.expectations import Expectations
 from benchgrid.analysis.stored import FEWEST_REPLICATES, TERMS, StoredRun, needs_recheck
 from benchgrid.baselines.table import Baseline
-from benchgrid.core.cell import Cell
+from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.pair import MOST_SESSIONS, Pair
 from benchgrid.core.record import COSTS, FINISHED, DamagedRecordError, Record
 from benchgrid.core.reference import parts_to_compute
@@ -185,6 +185,7 @@ class Scheduler:
         task = {"spec": spec.to_json(), "precisions": self.lacking[spec.reference]}
         in_fp64 = 2 * self.memory_for(spec) or None
         label = f"reference for {spec.cell.model} {spec.cell.mode} b{spec.cell.batch_size}"
+        label += f" {spec.cell.env}" * (spec.cell.env != CURRENT_ENV)
         needs = {"memory_mb": in_fp64, "processes": 2, "on_cpu": spec.reference_device == "cpu"}
         return self.add(name, task, after, label, efforts=[effort_of(spec, as_reference=True)], **needs)
 

@@ -8,6 +8,18 @@ from pathlib import Path
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.starter import LOCAL_CONFIG
 
+USAGE = f"""usage: benchgrid run [plan | report | update_baseline] [--cores N] [--config KEY=VALUE ...]
+
+Measures what is missing, then writes tables, plots and report.html.
+
+  --cores N          cells that run at once (default: 1)
+  --config KEY=VALUE such as suite=timm models=all backends=eager,inductor
+  --configfile FILE  default: {LOCAL_CONFIG}, if it is here
+  --profile NAME     slurm-gpu, slurm-tpu, slurm-cpu, or your own
+
+Every key is in {WORKFLOW / "config.yaml"}.
+Any other argument of `snakemake --help` is passed on."""
+
 
 def find_profile(given: str) -> str:
     """Ours only where Snakemake would find no other of that name."""
@@ -21,7 +33,7 @@ def find_profile(given: str) -> str:
 
 
 def with_defaults(words: list[str]) -> list[str]:
-    """Snakemake's arguments, with one core and this folder's config unless they say otherwise."""
+    """Snakemake's arguments, with --cores 1 and this folder's config unless they say otherwise."""
 
     def given(*flags: str) -> bool:
         return any(word.startswith(flags) for word in words)
@@ -37,5 +49,8 @@ def with_defaults(words: list[str]) -> list[str]:
 
 
 def become_snakemake(words: list[str]) -> None:
+    if words in (["-h"], ["--help"]):
+        print(USAGE)
+        sys.exit(0)
     snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
     os.execve(sys.executable, [*snakemake, *with_defaults(words)], {**os.environ, "BENCHGRID_PACKAGED": "1"})

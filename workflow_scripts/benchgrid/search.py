@@ -22,7 +22,7 @@ GOOD, BAD, UNDECIDED = 0, 1, 125
 WORDS = {GOOD: "good", BAD: "bad", UNDECIDED: "undecided"}
 # Not status: a commit that cannot run is seldom the one that is sought.
 DEFAULT_METRICS = ("step_ms", "accuracy", "graph_breaks")
-OURS = ("compare", "envs", "baseline", "results", "run", "shard")
+OURS = ("compare", "envs", "baseline", "results", "run", "shard", "plots")
 
 
 def definition_of(word: str, scratch: Path) -> dict[str, str] | None:
@@ -69,6 +69,7 @@ class Search:
     def _snakemake(self, scratch: Path, target: str, envs: list[str]) -> Run:
         given = [word for word in self.config if word.partition("=")[0] not in OURS]
         ours = [f"compare={','.join(envs)}", "baseline=none", f"results={scratch}", "run=check", "shard=1/1"]
+        ours.append("plots=false")
         done = subprocess.run(
             [
                 *(sys.executable, "-m", "snakemake", target, "--snakefile", str(WORKFLOW / "Snakefile")),

@@ -83,6 +83,8 @@ class Workflow:
         with plain_errors():
             self.config = load_config(config) if self.in_module else load_config(config, files, sys.argv)
             self.site.settle(self.config)
+            if not self._side_by_side:
+                self.config.cells_per_device = 1
             self.planning = make_plan(
                 self.config, [] if self.in_module else typed_command(), self.site.is_cluster
             )
@@ -94,6 +96,10 @@ class Workflow:
         self._lock: IO[str] | None = None
         self.submissions = Submissions(self.folder)
         self.chatter = Chatter(snakemake, self.submissions.notice, quiet=not self.in_module)
+
+    @property
+    def _side_by_side(self) -> bool:
+        return self.site.is_cluster or (self.snakemake.resource_settings.cores or 1) > 1
 
     # Snakemake knows its targets only after parsing, so all that depends on them is worked out on first use.
 
@@ -156,8 +162,7 @@ class Workflow:
         usual = Again.FAILED if config.retry == "failed" else Again.UNEXPECTED
         again = Again.EVERYTHING if everything else usual if first else Again.PASSING_FAULTS
         jobs = needed_jobs(self.run, self.planning.axes.envs, expectations, again, config.cells_per_job)
-        side_by_side = self.site.is_cluster or (self.snakemake.resource_settings.cores or 1) > 1
-        if side_by_side and config.replicates == 1:  # replicates keep their shuffled order
+        if self._side_by_side and config.replicates == 1:  # replicates keep their shuffled order
             jobs.put_long_ones_first()
         return jobs
 
@@ -274,7 +279,7 @@ class Workflow:
 
     def _try_again(self, cells: int) -> None:
         """As a new call, because Snakemake's own retries cannot tell a lost node from a model's error."""
-        say(f"Submitting {count(cells, 'cell')} again after a passing fault.")
+        say(f"Submitting {count(cells, 'cell')} again after a transient fault.")
         shutil.rmtree(self.folder, ignore_errors=True)
         if self.snakemake.overwrite_workdir:
             os.chdir(os.environ.get("PWD", "."))

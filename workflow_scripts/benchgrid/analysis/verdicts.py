@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from benchgrid.core import stats
 from benchgrid.core.record import ACCURACIES, FINISHED, Record
-from benchgrid.launch.conditions import HIGH_LOAD
+from benchgrid.launch.conditions import compiled_under_load
 
 
 class Difference(NamedTuple):
@@ -25,8 +25,8 @@ def badness(metric: str, value: Any) -> float:
 
 def unless_under_load(metric: str, verdict: str, why: str, records: list[Record]) -> tuple[str, str]:
     """Other work slows a compile by far more than any threshold, and can do so in every replicate."""
-    loads = (record.get("conditions", {}).get("load_while_compiling") or 0 for record in records)
-    if metric == "compile_s" and verdict in ("regressed", "improved") and max(loads, default=0) > HIGH_LOAD:
+    loaded = any(compiled_under_load(record.get("conditions", {})) for record in records)
+    if metric == "compile_s" and verdict in ("regressed", "improved") and loaded:
         return "inconclusive", "it compiled beside other work: --cores 1 on an idle host would settle it"
     return verdict, why
 

@@ -9,7 +9,7 @@ from benchgrid.core.cell import BASE_VARIANT, Cell
 
 Key = tuple[str, ...]
 Values = dict[str, Any]
-VARIANT, ENV, BATCH_SIZE = (Cell._fields.index(name) for name in ("variant", "env", "batch_size"))
+VARIANT, ENV = (Cell._fields.index(name) for name in ("variant", "env"))
 
 
 @dataclass

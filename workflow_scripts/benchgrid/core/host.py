@@ -9,6 +9,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from benchgrid.core.errors import UsageError
+
 GOVERNOR = "/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"
 
 
@@ -58,4 +60,7 @@ def host_folder() -> Path:
     """On the host's own disk, and shared by all of this user's runs: locks and toolchain facts."""
     folder = Path(tempfile.gettempdir()) / f"benchgrid-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & 0o022:  # cells load a kernel from it
+        raise UsageError(f"{folder} is not yours alone. Remove it, or set TMPDIR to a folder of your own.")
     return folder

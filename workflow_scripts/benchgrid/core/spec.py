@@ -54,6 +54,8 @@ class Spec:
     """Of the host, by the size of the weights, where the suite gives that."""
     uncertainty: float = 0
     """Timing ends early once the median is known to within this share. 0 never does."""
+    replicates: int = 1
+    """Whose samples are pooled for the percentiles."""
 
     @property
     def precision_row(self) -> Precision:

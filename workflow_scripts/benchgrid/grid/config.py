@@ -44,7 +44,8 @@ COMMAND_LINE = "--config"
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
 TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
-USUAL_UNCERTAINTY = 2
+# Timing ends early by default only at these steps and budget.
+USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (100, 3)
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -198,6 +199,7 @@ class Config(Strict):
     trend_reference: Annotated[str, one_of(["oldest", "latest"], "choice")]
 
     limits: Limits
+    plots: bool
     speedup_over: Text | None
     results: Text
     run: Text | None
@@ -220,7 +222,11 @@ class Config(Strict):
         """Whoever asks for a number of steps or seconds gets them."""
         if self.uncertainty is not None:
             return self.uncertainty
-        return 0 if self.is_given("steps") or self.is_given("budget") else USUAL_UNCERTAINTY
+        return 0 if self.is_given("steps") or self.is_given("budget") else self.usual_uncertainty
+
+    @property
+    def usual_uncertainty(self) -> float:
+        return USUAL_UNCERTAINTY if (self.steps, self.budget) == USUAL_LIMITS else 0
 
     @property
     def extras(self) -> list[str]:

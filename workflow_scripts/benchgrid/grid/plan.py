@@ -26,7 +26,7 @@ from benchgrid.grid.suite import Suite, suite_for
 
 STORED_SETTINGS = {"replicates", "timeout", "memory_limit_mb", "lock_clocks", "measure", "baseline", "gate"}
 STORED_SETTINGS |= {"artifact", "threshold", "compare_budget", "alternate"}
-STORED_SETTINGS |= {"history", "label", "trend_reference", "limits", "cells_per_device"}
+STORED_SETTINGS |= {"history", "label", "trend_reference", "limits", "cells_per_device", "plots"}
 MOST_PROCESSES = 100_000
 
 

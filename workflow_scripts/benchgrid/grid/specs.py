@@ -152,7 +152,7 @@ class SpecMaker:
             ]
         effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
         settings = [config.auto_env, config.threads, config.steps, config.budget, model["tolerance"]]
-        settings += [config.uncertainty] * (config.uncertainty is not None)
+        settings += [config.uncertainty_percent] * (config.uncertainty_percent != config.usual_uncertainty)
         return Spec(
             cell=cell,
             fingerprint=digest(
@@ -178,4 +178,5 @@ class SpecMaker:
             own_device=own_device,
             memory_mb=memory_mb,
             uncertainty=config.uncertainty_percent / 100,
+            replicates=config.replicates,
         )

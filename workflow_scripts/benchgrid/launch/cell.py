@@ -15,7 +15,7 @@ from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
 from benchgrid.launch.clocks import locked_clocks
-from benchgrid.launch.conditions import HIGH_LOAD, Conditions, Watch, advice, gpu_in_use
+from benchgrid.launch.conditions import Conditions, Watch, advice, compiled_under_load, gpu_in_use
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
 from benchgrid.launch.log import Log
@@ -83,7 +83,7 @@ class CellProcess:
         self.shares_gpu = shares_gpu
         self.cores = cores_for(slot.spec)
         self.gpu = unit if slot.spec.cell.device == "cuda" else None
-        self.conditions: Conditions = {}
+        self.conditions: Conditions = {"shares_gpu": True} if shares_gpu else {}
         self.notes: list[str] = []
         self.paired = False
         self.log = Log(slot.log)
@@ -145,8 +145,7 @@ class CellProcess:
             # In turns, noise is cancelled or shows in the interval.
             samples = [] if self.paired else result["samples_ms"]
             result["notes"] += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
-            loaded = self.shares_gpu or (self.conditions["load_while_compiling"] or 0) > HIGH_LOAD
-            if loaded and result["metrics"].get("compile_s"):
+            if compiled_under_load(self.conditions) and result["metrics"].get("compile_s"):
                 result["notes"].append("compile_s was taken beside other work: use --cores 1 on an idle host")
         extra = {
             "conditions": self.conditions,

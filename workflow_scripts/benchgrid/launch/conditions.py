@@ -75,6 +75,10 @@ class Watch:
         }
 
 
+def compiled_under_load(conditions: Conditions) -> bool:
+    return (conditions.get("load_while_compiling") or 0) > HIGH_LOAD or bool(conditions.get("shares_gpu"))
+
+
 def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Iterator[str]:
     if (conditions.get("other_load") or 0) > HIGH_LOAD:
         yield "other work used the cell's cores while it was timed: stop that work, and measure again"

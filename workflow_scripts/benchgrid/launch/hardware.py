@@ -1,4 +1,4 @@
-"""Gives a job a device to itself, or says why this host cannot."""
+"""Gives a job its device, or says why this host cannot."""
 
 import os
 from collections.abc import Iterator

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
-from benchgrid.core.reference import parts_to_compute, read_note, write_note
+from benchgrid.core.reference import parts_for, parts_to_compute, read_note, write_note
 from benchgrid.core.spec import Spec
 from benchgrid.launch.cell import Settings, patiently
 from benchgrid.launch.environment import cores_for, own_variables
@@ -54,11 +54,18 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
 def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
     folder = root / spec.reference
 
-    def compute(**more: int) -> Record:
-        compute_parts(folder, spec, precisions, {**settings, **more})
-        notes = [read_note(folder, part) or {} for part in parts_to_compute(folder, precisions)]
-        return {"reason": "; ".join(note.get("failure", "") for note in notes)}
+    def failures() -> dict[str, str]:
+        return {part: (read_note(folder, part) or {}).get("failure", "") for part in parts_for(precisions)}
 
-    failures = patiently(compute)["reason"]
-    if seats_on(spec.reference_device, settings) > 1 and OUT_OF_MEMORY.search(failures):
-        compute(cells_per_device=1)
+    def compute() -> Record:
+        compute_parts(folder, spec, precisions, settings)
+        return {"reason": "; ".join(failures()[part] for part in parts_to_compute(folder, precisions))}
+
+    patiently(compute)
+    if seats_on(spec.reference_device, settings) > 1:
+        # Its neighbours on the GPU may have had the memory.
+        starved = [part for part, failure in failures().items() if OUT_OF_MEMORY.search(failure)]
+        for part in starved:
+            (folder / f"{part}.json").unlink()
+        if starved:
+            compute_parts(folder, spec, precisions, {**settings, "cells_per_device": 1})

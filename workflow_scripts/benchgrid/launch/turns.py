@@ -77,6 +77,12 @@ class Turns:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
 
+def is_unheld(lock: IO[str]) -> bool:
+    free = try_lock(lock, fcntl.LOCK_EX)
+    fcntl.flock(lock, fcntl.LOCK_UN)
+    return free
+
+
 @contextmanager
 def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
     """A GPU or TPU chip that no other cell has while ours lives; with several seats, that so many share."""
@@ -88,12 +94,20 @@ def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
             for seat in range(seats)
             for unit in units
         ]
-        while True:
+
+        def take_a_place() -> str | None:
             for unit, seat_lock in places:
                 if try_lock(seat_lock, fcntl.LOCK_EX):
                     if try_lock(locks[unit], fcntl.LOCK_SH if seats > 1 else fcntl.LOCK_EX):
-                        yield unit
-                        return
+                        return unit
                     fcntl.flock(seat_lock, fcntl.LOCK_UN)
-            check_parent()
-            time.sleep(POLL_S)
+            return None
+
+        # While a job waits for a whole unit, no sharer sits down, or it would wait for ever.
+        with open_lock(f"{device}-wanted-whole") as wanted:
+            if seats == 1:
+                fcntl.flock(wanted, fcntl.LOCK_SH)
+            while (unit := take_a_place() if seats == 1 or is_unheld(wanted) else None) is None:
+                check_parent()
+                time.sleep(POLL_S)
+        yield unit

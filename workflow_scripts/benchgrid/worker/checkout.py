@@ -16,6 +16,7 @@ import torch
 from benchgrid.core.record import OUT_OF_MEMORY
 from benchgrid.core.text import one_line
 from benchgrid.worker.built import Built
+from benchgrid.worker.internals.defaults import forget_default_device
 from benchgrid.worker.loading import import_source
 
 LARGEST_COPY = 2**20
@@ -76,7 +77,7 @@ def construct(entry: dict[str, Any], batch_size: int, mode: str, device: str) ->
         raise NotInstalledError(f"{lacking} is missing ({said}): {fix}") from error
     finally:
         torch.manual_seed = real_seed  # TorchBench puts one in its place that ignores the seed
-        torch.set_default_device(None)
+        forget_default_device()
 
 
 def holders(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:

@@ -70,6 +70,7 @@ class Compiler:
     def _compile_toy(self, device: Device) -> None:
         training = self.spec.cell.mode == "train"
         if training and self.uses_xla and self.uses_dynamo:
+            # The mend lasts as long as this object is kept.
             self._mended = xla.mend_dropout(device.handle, lambda: self.notes.add(MENDED_DROPOUT))
         batch, weight = torch.ones(3, 40).to(device.handle), torch.ones(40, 24).to(device.handle)
         try:

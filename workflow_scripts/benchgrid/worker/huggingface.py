@@ -145,7 +145,8 @@ def from_huggingface(entry: Entry, batch_size: int, mode: str) -> Built:
         for auto, code in getattr(config, "auto_map", {}).items()
         if trusted and auto.startswith("AutoModel") and code.endswith(own)
     ]
-    known = [each for each in config.architectures or [] if hasattr(transformers, each)]
+    with importing():
+        known = [each for each in config.architectures or [] if hasattr(transformers, each)]
     chosen = entry.get("architecture") or [*remote, *known, "AutoModel"][0]
     architecture = architecture_named(chosen)
     if entry.get("pretrained"):

@@ -29,12 +29,12 @@ from benchgrid.worker.evidence import variant_proof
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models import build_model, checksum, seed_everything
 
-LIBRARIES = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
+VERSIONED = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
 
 
 def loaded_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in filter(sys.modules.__contains__, LIBRARIES):
+    for name in filter(sys.modules.__contains__, VERSIONED):
         versions[name] = str(
             getattr(sys.modules[name], "__version__", "") or importlib.metadata.version(name)
         )
@@ -60,6 +60,7 @@ class Measurement:
         channel.enter("building the model")
         built = build_model(spec)
         self.record["checksum"] = checksum(built)
+        seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = workload_for(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
         self.compiler = Compiler(spec, channel.scratch)
@@ -118,10 +119,9 @@ class Measurement:
         self.metrics["recompile_s"] = timing.compile_seconds(self.warm_up_steps[1:], samples)
 
     def timed_steps(self, order: dict[str, Any]) -> list[float]:
-        step, spec = self.workload.step, self.spec
         if "steps" in order:
-            return timing.time_steps(step, order["steps"], order["budget_s"])
-        return timing.time_until_tight(step, spec.steps, spec.budget_s, spec.uncertainty)
+            return timing.time_steps(self.workload.step, order["steps"], order["budget_s"])
+        return timing.time_until_tight(self.workload.step, self.spec)
 
     def observed_step(self) -> Any:
         if self.compiler.uses_xla and not self.compiler.uses_dynamo:

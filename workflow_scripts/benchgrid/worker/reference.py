@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import gc
 import traceback
@@ -40,8 +41,8 @@ def nudge(workload: Workload, size: float) -> None:
 class Builder:
     """Drawing weights takes longer than a step, so a library's model is built once and copied."""
 
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, uses: int) -> None:
+        self.spec, self._uses = spec, uses
         self._kept: tuple[Built, str] | None = None
         # Other code may depend on the precision, or keep state that a copy would miss.
         self._copies = any(map(spec.model.get, LIBRARIES)) and not spec.model.get("trust_remote_code")
@@ -53,26 +54,26 @@ class Builder:
             if not self._copies or weights_in(built.module) > MOST_COPIED_WEIGHTS:
                 return built, checksum(built)
             self._kept = built, checksum(built)
-        try:
-            return copy.deepcopy(self._kept)
-        except Exception:  # weight_norm, for one, leaves tensors that cannot be copied
-            made, self._kept, self._copies = self._kept, None, False
-            return made
+        self._uses -= 1
+        if self._uses > 0:
+            with contextlib.suppress(Exception):  # weight_norm, for one, leaves tensors that cannot be copied
+                return copy.deepcopy(self._kept)
+        made, self._kept, self._copies = self._kept, None, False
+        return made
 
 
 def weights_in(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
 
 
-def compute_part(
-    spec: Spec, part: str, state: Path, build: Builder | None = None
-) -> tuple[Answers, dict[str, Any]]:
+def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, dict[str, Any]]:
     device = open_device(spec.reference_device)
     if part != "native":
         device.use_arithmetic(part)
-    built, built_checksum = (build or Builder(spec))()
+    built, built_checksum = build()
     note: dict[str, Any] = {"checksum": built_checksum}
     precision = spec.precision_row if part == spec.precision else FP64 if part == TRUTH else PRECISIONS[part]
+    seed_everything(spec.seed)
     workload = workload_for(spec, built, precision, device)
     note["weights"] = weights_in(workload.module)
     if part == FALLBACK_TRUTH:
@@ -108,7 +109,7 @@ def check_room_for_truth(spec: Spec, folder: Path) -> None:
 
 
 def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Channel) -> Record:
-    build = Builder(spec)
+    build = Builder(spec, len(parts))
     # `native` goes first, while torch's switches are still as they ship.
     for part in sorted(parts, key=lambda name: name != "native"):
         channel.enter(f"computing {part}")

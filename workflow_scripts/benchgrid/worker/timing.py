@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from benchgrid.core import stats
+from benchgrid.core.spec import Spec
 
 # Dynamo gives up after 8 recompiles of a frame, and lazy tensors settle in 2 or 3 steps.
 MOST_COMPILING_STEPS = 12
@@ -55,24 +56,22 @@ def time_steps(step: Callable[[], Any], most: int, budget_s: float) -> list[floa
     return samples
 
 
-def is_enough(samples_ms: list[float], most: int, budget_s: float, uncertainty: float) -> bool:
+def is_enough(samples_ms: list[float], spec: Spec) -> bool:
     """Stopping early never costs a percentile that the limits would have reached."""
-    within_reach = min(most, 1000 * budget_s / (statistics.fmean(samples_ms) or 1e-6))
-    tails = [needed for needed in map(stats.samples_for_tail, stats.TAILS.values()) if needed <= within_reach]
-    return (
-        len(samples_ms) >= max([FEWEST_SAMPLES, *tails])
-        and stats.median_uncertainty(samples_ms) <= uncertainty
-    )
+    within_reach = min(spec.steps, 1000 * spec.budget_s / (statistics.fmean(samples_ms) or 1e-6))
+    shares = (stats.samples_for_tail(tail) / spec.replicates for tail in stats.TAILS.values())
+    fewest = max([FEWEST_SAMPLES, *(needed for needed in shares if needed <= within_reach)])
+    return len(samples_ms) >= fewest and stats.median_uncertainty(samples_ms) <= spec.uncertainty
 
 
-def time_until_tight(step: Callable[[], Any], most: int, budget_s: float, uncertainty: float) -> list[float]:
-    """As `time_steps`, but it also ends once the median is known to within that share."""
+def time_until_tight(step: Callable[[], Any], spec: Spec) -> list[float]:
+    """As `time_steps`, but it also ends once the median is known to within its uncertainty."""
     samples: list[float] = []
-    deadline = time.perf_counter() + budget_s
+    deadline = time.perf_counter() + spec.budget_s
     while True:
-        samples += time_steps(step, most - len(samples), min(STRETCH_S, deadline - time.perf_counter()))
-        at_a_limit = len(samples) >= most or time.perf_counter() >= deadline
-        if at_a_limit or (uncertainty and is_enough(samples, most, budget_s, uncertainty)):
+        samples += time_steps(step, spec.steps - len(samples), min(STRETCH_S, deadline - time.perf_counter()))
+        at_a_limit = len(samples) >= spec.steps or time.perf_counter() >= deadline
+        if at_a_limit or (spec.uncertainty and is_enough(samples, spec)):
             return samples
 
 

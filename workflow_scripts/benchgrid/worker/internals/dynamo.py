@@ -59,11 +59,12 @@ def abandoned() -> list[str]:
     causes = []
     for entry in get_compilation_metrics():
         failure = f"{entry.fail_type}: {entry.fail_reason}"
+        function = entry.co_name or "a function"
         if re.search(r"RecompileLimit|CacheLimit|(recompile|cache_size)_limit", failure):
             why = one_line(getattr(entry, "recompile_reason", None) or "", 120)
-            causes.append(f"{entry.co_name} hit the recompile limit and ran in eager ({why})")
+            causes.append(f"{function} hit the recompile limit and ran in eager ({why})")
         elif entry.fail_type and not BREAK_ERRORS.search(str(entry.fail_type)):
-            causes.append(f"a compiler error was suppressed, and {entry.co_name} ran in eager ({failure})")
+            causes.append(f"a compiler error was suppressed, and {function} ran in eager ({failure})")
     return [one_line(cause) for cause in causes]
 
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +66,11 @@ def built_kernels() -> set[Path]:
     return {path.relative_to(cache_folder()) for path in cache_folder().glob("??/*.so")}
 
 
-@optional
 def copy_kernels(names: Iterable[Path], source: Path, target: Path) -> None:
-    for name in names:
-        if not (target / name).exists():
-            write_atomically(target / name, (source / name).read_bytes())
+    with suppress(OSError):  # what is not copied is built again
+        for name in names:
+            if not (target / name).exists():
+                write_atomically(target / name, (source / name).read_bytes())
 
 
 @contextmanager
