@@ -14,9 +14,9 @@ def test_long_cells_start_first_each_after_its_reference(project):
     assert [job.label for job in sorted(jobs.by_name.values(), key=lambda job: job.position)] == [
         "reference for big eval b1",
         "big eval inductor fp32 b1",
+        "big eval eager fp32 b1",
         "reference for small eval b1",
         "small eval inductor fp32 b1",
-        "big eval eager fp32 b1",
         "small eval eager fp32 b1",
     ]
 

@@ -29,6 +29,12 @@ def test_bad_input_gets_one_message_and_no_job(project, setting, message):
     assert not (project.folder / "results").exists()
 
 
+def test_the_scheduler_sleeps_while_a_cell_works(project):
+    done = project.suite("linear", "sleeps").snakemake("--verbose", measure="counts")
+    # Six jobs, and so about as many passes. With the rate limiter's timers there are more in every second.
+    assert 1 < done.stdout.count("Resources before job selection") <= 7
+
+
 @pytest.mark.parametrize("target", ["plan", "--dry-run"])
 def test_planning_imports_neither_torch_nor_a_model_and_needs_no_device(project, target):
     project.suite("linear")

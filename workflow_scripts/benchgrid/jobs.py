@@ -1,5 +1,6 @@
 """Which jobs a call of the workflow needs: only those for cells with no good record."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -96,14 +97,25 @@ class Jobs:
         return efforts
 
     def put_long_ones_first(self) -> None:
-        """So that none is left to run alone at the end. A job counts with the longest that waits for it."""
-        waiting: dict[str, float] = defaultdict(float)
-        ahead = {}
-        for name, job in reversed(self.by_name.items()):
-            ahead[name] = sum(job.efforts) + waiting[name]
-            for earlier in job.after:
-                waiting[earlier] = max(waiting[earlier], ahead[name])
-        for position, name in enumerate(sorted(self.by_name, key=lambda name: -ahead[name])):
+        """So that none runs alone at the end. Jobs that wait for one reference stay together, behind it."""
+        groups: dict[str, list[str]] = defaultdict(list)
+        for name, job in self.by_name.items():
+            groups[next((each for each in job.after if each.startswith("reference/")), name)].append(name)
+
+        def rank(name: str) -> float:
+            return -sum(self.by_name[name].efforts) if self.by_name[name].task.get("specs") else -math.inf
+
+        def longest(names: list[str]) -> float:
+            return max(
+                math.inf if name.startswith("env/") else sum(self.by_name[name].efforts) for name in names
+            )
+
+        in_order = (
+            name
+            for names in sorted(groups.values(), key=longest, reverse=True)
+            for name in sorted(names, key=rank)
+        )
+        for position, name in enumerate(in_order):
             self.by_name[name].position = position
 
     def notices(self) -> Iterator[str]:

@@ -30,6 +30,7 @@ from benchgrid.jobs import Again, Job, Jobs, needed_jobs
 from benchgrid.report import terminal
 from benchgrid.report.progress import Progress
 from benchgrid.report.shown import plots_to_show, wants_snakemakes_report
+from benchgrid.scheduling import calm_scheduler
 from benchgrid.submissions import Submissions
 
 WORK = Path(".snakemake/benchgrid")
@@ -176,6 +177,8 @@ class Workflow:
             job.task |= {"resources": self.site.request(job, self.config), "in_module": self.in_module}
         if self.snakemake.local_exec and self.snakemake.global_resources.get("mem_mb") is None:
             self.snakemake.register_resource("mem_mb", memory_mb())  # large models then take turns
+        if self.executes:
+            calm_scheduler(self.snakemake.scheduling_settings)
         notes = [*self.planning.notices, *jobs.notices()]
         say(self._opening(jobs), *(f"Note: {note}" for note in notes))
         if self.in_module and self.executes:

@@ -33,22 +33,23 @@ class Sketch(NamedTuple):
 
 
 @functools.cache
-def signs() -> torch.Tensor:
+def signs(dtype: torch.dtype = torch.float64) -> torch.Tensor:
     # RandomState's stream is frozen across numpy versions.
-    return torch.from_numpy(np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2.0 - 1)
+    return torch.from_numpy(np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2.0 - 1).to(dtype)
 
 
 def fold(flat: torch.Tensor) -> np.ndarray:
     if len(flat) <= SIZE:
         return flat.double().clamp(-LARGEST, LARGEST).numpy()
     sums, offsets = torch.zeros(SIZE, dtype=torch.float64), np.random.RandomState(1)
+    # A change of sign is exact in any type, so only the sums need fp64.
+    dtype = torch.float32 if flat.is_floating_point() and flat.element_size() <= 4 else torch.float64
     for chunk in flat.split(CHUNK):
         offset = offsets.randint(CHUNK)
-        signed = chunk.to(torch.float64, copy=True).clamp_(-LARGEST, LARGEST)
-        signed *= signs()[offset : offset + len(chunk)]
+        signed = (chunk.to(dtype) * signs(dtype)[offset : offset + len(chunk)]).clamp_(-LARGEST, LARGEST)
         if len(chunk) % SIZE:
             signed = torch.nn.functional.pad(signed, (0, -len(chunk) % SIZE))
-        sums += signed.view(-1, SIZE).sum(0)
+        sums += signed.view(-1, SIZE).sum(0, dtype=torch.float64)
     return sums.numpy()
 
 
