@@ -3,9 +3,12 @@
 import json
 import shutil
 import subprocess
+from datetime import datetime
 
 import pytest
 
+from benchgrid.core.host import memory_mb
+from benchgrid.grid.memory import LIBRARIES_MB, weights_mb
 from projects import ROOT, read_csv
 
 
@@ -33,6 +36,17 @@ def test_the_scheduler_sleeps_while_a_cell_works(project):
     done = project.suite("linear", "sleeps").snakemake("--verbose", measure="counts")
     # Six jobs, and so about as many passes. With the rate limiter's timers there are more in every second.
     assert 1 < done.stdout.count("Resources before job selection") <= 7
+
+
+def test_models_that_do_not_fit_in_memory_together_take_turns(project):
+    millions = (0.6 * memory_mb() - LIBRARIES_MB["host"]) / weights_mb(1)
+    entries = {name: {"factory": "models.py:linear", "parameters": millions} for name in ("one", "other")}
+    assert project.suite(entries=entries).snakemake("--cores", "2", measure="counts").returncode == 0
+    first, second = sorted(
+        map(project.record, project.results().values()), key=lambda record: record["ended"]
+    )
+    apart = datetime.fromisoformat(second["ended"]) - datetime.fromisoformat(first["ended"])
+    assert apart.total_seconds() > second["wall_s"]
 
 
 @pytest.mark.parametrize("target", ["plan", "--dry-run"])

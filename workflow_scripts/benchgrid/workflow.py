@@ -175,7 +175,7 @@ class Workflow:
             jobs = self._needed_jobs()
         for job in jobs.by_name.values():
             job.task |= {"resources": self.site.request(job, self.config), "in_module": self.in_module}
-        if self.snakemake.local_exec and self.snakemake.global_resources.get("mem_mb") is None:
+        if self.snakemake.local_exec and self.snakemake.global_resources.get("mem_mb").value is None:
             self.snakemake.register_resource("mem_mb", memory_mb())  # large models then take turns
         if self.executes:
             calm_scheduler(self.snakemake.scheduling_settings)
