@@ -73,7 +73,9 @@ def memory_for(entry: Entry, cell: Cell, on_xla: bool, room_mb: int | None) -> t
     needed = needed_mb(entry.parameters, optimizer, on_xla, on_cpu)
     host_mb = host_needed_mb(entry.parameters, needed, on_cpu)
     if room_mb and needed > room_mb:
-        return host_mb, f"it needs about {needed / 1024:.0f} GB, and the device has {room_mb / 1024:.0f} GB"
+        digits = int(round(needed / 1024) == round(room_mb / 1024))
+        wanted, room = (f"{mb / 1024:.{digits}f} GB" for mb in (needed, room_mb))
+        return host_mb, f"it needs about {wanted}, and the device has {room}"
     return host_mb, ""
 
 
