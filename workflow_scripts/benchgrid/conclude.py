@@ -133,7 +133,5 @@ class Verdict(NamedTuple):
 def verdict_of(run: Run, diff: Diff, target: str | None = None) -> Verdict:
     """What a call of the workflow ends with."""
     unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
-    return Verdict(
-        closing_lines(run, diff, typed(run.plan, target) if unfinished and run.plan.command else ""),
-        diff.fails,
-    )
+    rerun = typed(run.plan, target) if unfinished and run.plan.command else ""  # a module has no command
+    return Verdict(closing_lines(run, diff, rerun), diff.fails)

@@ -1,5 +1,6 @@
 """Which jobs a call of the workflow needs: only those for cells with no good record."""
 
+import itertools
 import math
 import random
 from collections import defaultdict
@@ -40,10 +41,9 @@ def effort_of(spec: Spec, as_reference: bool = False) -> float:
     """Seconds, roughly: enough to order cells, and to scale the time left by what has passed."""
     size = 1 + max((spec.memory_mb or 0) - LIBRARIES_MB["host"], 0) / 1000
     compiler = "eager" if as_reference else spec.backend.compiler or spec.cell.backend
-    compiling = {"eager": 0, "lazy": 4, "inductor": 20}.get(compiler, 8) * (
-        2.5 if spec.cell.mode == "train" else 1
-    )
-    return 5 + 3 * size + compiling * size**0.5
+    compiling = {"eager": 0, "lazy": 4, "inductor": 20}.get(compiler, 8)
+    with_backward = 2.5 if spec.cell.mode == "train" else 1
+    return 5 + 3 * size + compiling * with_backward * size**0.5
 
 
 @dataclass
@@ -57,9 +57,12 @@ class Job:
     """How many it may run, one after the other."""
     on_cpu: bool = False
     """Whatever the sweep's device."""
-
     efforts: list[float] = field(default_factory=list)
     """One for each of its labels."""
+
+    @property
+    def effort(self) -> float:
+        return sum(self.efforts)
 
     @property
     def after(self) -> list[str]:
@@ -98,25 +101,14 @@ class Jobs:
 
     def put_long_ones_first(self) -> None:
         """So that none runs alone at the end. Jobs that wait for one reference stay together, behind it."""
-        groups: dict[str, list[str]] = defaultdict(list)
+        groups: dict[str, list[Job]] = defaultdict(list)
         for name, job in self.by_name.items():
-            groups[next((each for each in job.after if each.startswith("reference/")), name)].append(name)
-
-        def rank(name: str) -> float:
-            return -sum(self.by_name[name].efforts) if self.by_name[name].task.get("specs") else -math.inf
-
-        def longest(names: list[str]) -> float:
-            return max(
-                math.inf if name.startswith("env/") else sum(self.by_name[name].efforts) for name in names
-            )
-
-        in_order = (
-            name
-            for names in sorted(groups.values(), key=longest, reverse=True)
-            for name in sorted(names, key=rank)
-        )
-        for position, name in enumerate(in_order):
-            self.by_name[name].position = position
+            groups[next((each for each in job.after if each.startswith("reference/")), name)].append(job)
+        position = itertools.count()
+        # An env has no effort, and goes before all.
+        for jobs in sorted(groups.values(), key=lambda jobs: -max(job.effort for job in jobs) or -math.inf):
+            for job in sorted(jobs, key=lambda job: ("specs" in job.task, -job.effort)):
+                job.position = next(position)
 
     def notices(self) -> Iterator[str]:
         yield from (f"{path} is damaged, so its cell is measured again." for path in self.damaged)

@@ -178,7 +178,7 @@ class Workflow:
         if self.snakemake.local_exec and self.snakemake.global_resources.get("mem_mb").value is None:
             self.snakemake.register_resource("mem_mb", memory_mb())  # large models then take turns
         if self.executes:
-            calm_scheduler(self.snakemake.scheduling_settings)
+            calm_scheduler(self.snakemake)
         notes = [*self.planning.notices, *jobs.notices()]
         say(self._opening(jobs), *(f"Note: {note}" for note in notes))
         if self.in_module and self.executes:
@@ -222,7 +222,7 @@ class Workflow:
 
     @cached_property
     def _by_wildcard(self) -> dict[str, Job]:
-        return {name.partition("/")[2]: job for name, job in self.jobs.by_name.items() if name[:4] != "env/"}
+        return {name.partition("/")[2]: job for name, job in self.jobs.by_name.items() if "env/" not in name}
 
     def _job(self, wildcards: Any) -> Job:
         return self._by_wildcard.get(wildcards.job, NO_JOB)
