@@ -54,17 +54,17 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
 def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
     folder = root / spec.reference
 
-    def failures() -> dict[str, str]:
-        return {part: (read_note(folder, part) or {}).get("failure", "") for part in parts_for(precisions)}
+    def failure_of(part: str) -> str:
+        return (read_note(folder, part) or {}).get("failure", "")
 
     def compute() -> Record:
         compute_parts(folder, spec, precisions, settings)
-        return {"reason": "; ".join(failures()[part] for part in parts_to_compute(folder, precisions))}
+        return {"reason": "; ".join(map(failure_of, parts_to_compute(folder, precisions)))}
 
     patiently(compute)
     if seats_on(spec.reference_device, settings) > 1:
         # Its neighbours on the GPU may have had the memory.
-        starved = [part for part, failure in failures().items() if OUT_OF_MEMORY.search(failure)]
+        starved = [part for part in parts_for(precisions) if OUT_OF_MEMORY.search(failure_of(part))]
         for part in starved:
             (folder / f"{part}.json").unlink()
         if starved:

@@ -29,6 +29,12 @@ def try_lock(file: IO[str], mode: int) -> bool:
     return True
 
 
+def could_lock(file: IO[str], mode: int) -> bool:
+    free = try_lock(file, mode)
+    fcntl.flock(file, fcntl.LOCK_UN)
+    return free
+
+
 def wait_until(ready: Callable[[], bool], patience_s: float = float("inf")) -> bool:
     deadline = time.monotonic() + patience_s
     while not ready():
@@ -52,11 +58,7 @@ class Turns:
         self.give_way()
 
     def someone_else_is_timing(self) -> bool:
-        if self.timing:
-            return False
-        free = try_lock(self._turn, fcntl.LOCK_SH)
-        fcntl.flock(self._turn, fcntl.LOCK_UN)
-        return not free
+        return not self.timing and not could_lock(self._turn, fcntl.LOCK_SH)
 
     def give_way(self) -> None:
         """Returns when nobody is timing. Our processes must be stopped or idle."""
@@ -77,12 +79,6 @@ class Turns:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
 
-def is_unheld(lock: IO[str]) -> bool:
-    free = try_lock(lock, fcntl.LOCK_EX)
-    fcntl.flock(lock, fcntl.LOCK_UN)
-    return free
-
-
 @contextmanager
 def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
     """A GPU or TPU chip that no other cell has while ours lives; with several seats, that so many share."""
@@ -95,7 +91,9 @@ def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
             for unit in units
         ]
 
-        def take_a_place() -> str | None:
+        def take_a_place(wanted: IO[str]) -> str | None:
+            if seats > 1 and not could_lock(wanted, fcntl.LOCK_EX):
+                return None
             for unit, seat_lock in places:
                 if try_lock(seat_lock, fcntl.LOCK_EX):
                     if try_lock(locks[unit], fcntl.LOCK_SH if seats > 1 else fcntl.LOCK_EX):
@@ -107,7 +105,7 @@ def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
         with open_lock(f"{device}-wanted-whole") as wanted:
             if seats == 1:
                 fcntl.flock(wanted, fcntl.LOCK_SH)
-            while (unit := take_a_place() if seats == 1 or is_unheld(wanted) else None) is None:
+            while (unit := take_a_place(wanted)) is None:
                 check_parent()
                 time.sleep(POLL_S)
         yield unit

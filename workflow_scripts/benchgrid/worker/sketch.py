@@ -33,7 +33,7 @@ class Sketch(NamedTuple):
 
 
 @functools.cache
-def signs(dtype: torch.dtype = torch.float64) -> torch.Tensor:
+def signs(dtype: torch.dtype) -> torch.Tensor:
     # RandomState's stream is frozen across numpy versions.
     return torch.from_numpy(np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2.0 - 1).to(dtype)
 
