@@ -73,6 +73,27 @@ def test_a_random_output_is_wrong_if_far_beyond_its_own_variation():
     assert verdict(TRUTH + 1000, drifting=["output"], **note)["verdict"] == "nondeterministic"
 
 
+def test_noise_under_the_same_seed_does_not_leave_a_random_output_unjudged():
+    note = {"variation": {"output": 0.1}}
+    assert verdict(TRUTH + 1000, drift={"output": 1e-5}, **note)["verdict"] == "fail"
+    assert verdict(TRUTH + 1000, drift={"output": 0.1}, **note)["verdict"] == "nondeterministic"
+
+
+@pytest.mark.parametrize(
+    ("variation", "drift", "off", "expected"),
+    [
+        (0.001, 0, 0.002, "pass"),
+        (0.001, 0, 0.02, "fail"),
+        (0.05, 0, 0.02, "nondeterministic"),
+        (0.001, 0.001, 0.02, "nondeterministic"),
+    ],
+)
+def test_a_rare_dropped_element_does_not_make_a_gradient_random(variation, drift, off, expected):
+    size = TRUTH.norm().item()
+    note = {"variation": {"gradient": variation * size}, "drift": {"gradient": drift * size}}
+    assert verdict(TRUTH * (1 + off), name="gradient", **note)["verdict"] == expected
+
+
 def test_a_wrong_shape_a_lost_output_and_a_wrong_index_fail():
     assert "has shape [1, 3000]" in verdict(TRUTH[None])["reason"]
     assert "output[1]: only eager has it" in verdict([TRUTH], [TRUTH, TRUTH], [TRUTH, TRUTH])["reason"]

@@ -22,11 +22,17 @@ def test_cuda_cells_are_proven_at_each_precision(project, mode):
     seen = {"fp32": "fp32", "fp16": "fp16"}
     if float(query_gpus("compute_cap")[0][0]) >= 8:
         seen |= {"tf32": "tf32", "bf16": "bf16", "amp": "bf16"}
-    project.suite("varied").snakemake(
-        device="cuda", backends="eager,inductor", precisions=list(seen), modes=mode
-    )
+    grid = {"backends": "eager,inductor", "precisions": list(seen), "modes": mode}
+    project.suite("varied").snakemake("--cores", "3", device="cuda", cells_per_device=3, **grid)
     assert outcomes(project) == {(b, p): ("ok", "pass", seen[p]) for b in ("eager", "inductor") for p in seen}
     assert 0 < float(project.results()["varied"]["peak_mem_mb"]) < 200
+
+
+@needs_gpu
+def test_the_order_of_a_gpus_sums_is_not_taken_for_randomness(project):
+    entries = {"resnet18": {"torchvision": "resnet18", "batch_size": 16}}
+    project.suite(entries=entries).snakemake(device="cuda", modes="train", measure="accuracy")
+    assert project.results()["resnet18"]["accuracy"] == "pass"
 
 
 @needs_gpu

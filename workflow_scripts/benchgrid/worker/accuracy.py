@@ -17,6 +17,10 @@ from benchgrid.worker.answers import Answers, Part
 WEAK_CHECK = 1 / 3
 # A random output is wrong only if it is this many times further off than eager is from itself.
 VARIATION_MULTIPLE = 10
+# A GPU's sums come in another order in each run. What differs by less than this share is steady.
+NOISE = PRECISIONS[FALLBACK_TRUTH].tolerance
+# At any rate, CUDA's dropout drops one element in 2**25, which moves a gradient by about a thousandth.
+RANDOM_GRADIENT = 0.01
 Verdict = dict[str, Any]
 
 
@@ -81,22 +85,24 @@ def examine(
     answers: Answers, eager: Answers, truth: Answers, steadiness: dict[str, Any], rule: Precision
 ) -> list[Finding]:
     errors, eager_errors, typical = distances(answers, truth), distances(eager, truth), typical_sizes(truth)
-    findings, drifting = [], set(steadiness.get("drifting", []))
+    # Older references name the tensors that drift, and not by how much.
+    drift = steadiness.get("drift") or dict.fromkeys(steadiness.get("drifting", []), math.inf)
+    findings = []
     for name, sketch in truth.items():
-        scale, group = norm(sketch.values), group_of(name)
-        variation = steadiness.get("variation", {}).get(name, 0.0)
-        varies = variation > PRECISIONS[FALLBACK_TRUTH].tolerance * scale
-        allowed = rule.eager_multiple * eager_errors[name]
+        scale = size = norm(sketch.values)
+        group, variation = group_of(name), steadiness.get("variation", {}).get(name, 0.0)
+        allowed, random_above = rule.eager_multiple * eager_errors[name], NOISE
         if group in ("gradient", "update"):
             # A gradient that is zero in theory, as of a bias before a norm layer, is all rounding noise.
             usual = typical[group] * math.sqrt(math.prod(sketch.shape))
-            scale = usual if scale < 1e-5 * usual else scale
-            varies = variation > PRECISIONS[FALLBACK_TRUTH].tolerance * max(scale, usual)
+            scale, size = usual if scale < 1e-5 * usual else scale, max(scale, usual)
             # One ReLU that rounds to the other side of zero moves a gradient far more than rounding does.
             allowed = max(allowed, steadiness.get("sensitivity", {}).get(name, 0.0))
+            random_above = RANDOM_GRADIENT
         allowed += 0 if sketch.exact else rule.tolerance * scale
-        if varies:
-            allowed += math.inf if name in drifting else VARIATION_MULTIPLE * variation
+        if variation > NOISE * size:
+            allowed += math.inf if drift.get(name, 0.0) > NOISE * size else VARIATION_MULTIPLE * variation
+        varies = variation > (NOISE if allowed == math.inf else random_above) * size
         findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies))
     return findings
 

@@ -17,10 +17,22 @@ from benchgrid.worker.workload import Workload
 Answers = dict[str, Sketch]
 
 
+def trained_weights(workload: Workload) -> dict[str, Any]:
+    weights = workload.module.named_parameters() if workload.training else []
+    return {name: weight for name, weight in weights if weight.requires_grad}
+
+
+def rounding_of_updates(workload: Workload) -> dict[str, float]:
+    """The least noise in a gradient can turn a weight's last bit, which is much beside a small update."""
+    sketches = sketch_all(trained_weights(workload), "update")
+    last_bit = float(np.finfo(np.float32).eps)
+    return {name: last_bit * float(np.linalg.norm(sketch.values)) for name, sketch in sketches.items()}
+
+
 def take_answers(workload: Workload, step: Callable[[], Any]) -> Answers:
     if not workload.training:
         return sketch_all(step(), "output")
-    weights = {name: weight for name, weight in workload.module.named_parameters() if weight.requires_grad}
+    weights = trained_weights(workload)
     before = sketch_all(weights, "update")
     answers = sketch_all(step(), "loss")
     # Compilers differ on whether an unused weight's gradient is absent or zero.

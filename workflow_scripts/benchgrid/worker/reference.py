@@ -17,7 +17,7 @@ from benchgrid.core.record import Record
 from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, read_note, write_note
 from benchgrid.core.spec import Spec
 from benchgrid.worker.accuracy import distances
-from benchgrid.worker.answers import Answers, save_part, take_answers
+from benchgrid.worker.answers import Answers, rounding_of_updates, save_part, take_answers
 from benchgrid.worker.built import Built
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checkout_workload import workload_for
@@ -35,7 +35,7 @@ def nudge(workload: Workload, size: float) -> None:
     with torch.no_grad():
         for weight in workload.module.parameters():
             if weight.is_floating_point():
-                weight.mul_(1 + size * torch.randn_like(weight))
+                weight.mul_(torch.randn_like(weight).mul_(size).add_(1))
 
 
 class Builder:
@@ -66,6 +66,29 @@ def weights_in(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
 
 
+def steadiness(workload: Workload, state: Path, answers: Answers, seed: int) -> dict[str, Any]:
+    """How far eager is from its own answers with other seeds, with the same seed, and after a nudge."""
+
+    def again(seed: int) -> dict[str, float]:
+        workload.restore_state(state)
+        seed_everything(seed)
+        found = distances(take_answers(workload, workload.step), answers)
+        rounding = rounding_of_updates(workload) if any(found.values()) else {}
+        return {name: max(distance - rounding.get(name, 0.0), 0.0) for name, distance in found.items()}
+
+    note = {"variation": again(seed + 1)}
+    if any(note["variation"].values()):
+        draws = [note["variation"], again(seed + 2), again(seed + 3)]
+        note["variation"] = {name: max(draw[name] for draw in draws) for name in answers}
+        # What differs even with the same seed follows a state that we cannot restore, and has no bound.
+        note["drift"] = again(seed)
+    if workload.training:
+        workload.restore_state(state)
+        nudge(workload, PRECISIONS[FALLBACK_TRUTH].tolerance)
+        note["sensitivity"] = distances(take_answers(workload, workload.step), answers)
+    return note
+
+
 def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, dict[str, Any]]:
     device = open_device(spec.reference_device)
     if part != "native":
@@ -81,22 +104,7 @@ def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[An
     seed_everything(spec.seed)
     answers = take_answers(workload, workload.step)
     if part == FALLBACK_TRUTH:
-
-        def again(seed: int) -> dict[str, float]:
-            workload.restore_state(state)
-            seed_everything(seed)
-            return distances(take_answers(workload, workload.step), answers)
-
-        note["variation"] = again(spec.seed + 1)
-        if any(note["variation"].values()):
-            draws = [note["variation"], again(spec.seed + 2), again(spec.seed + 3)]
-            note["variation"] = {name: max(draw[name] for draw in draws) for name in answers}
-            # What differs even with the same seed follows a state that we cannot restore, and has no bound.
-            note["drifting"] = [name for name, distance in again(spec.seed).items() if distance]
-        if workload.training:
-            workload.restore_state(state)
-            nudge(workload, PRECISIONS[part].tolerance)
-            note["sensitivity"] = distances(take_answers(workload, workload.step), answers)
+        note |= steadiness(workload, state, answers, spec.seed)
     return answers, note
 
 
