@@ -27,6 +27,8 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
         variables |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
         if for_reference or spec.measure != "time":
             variables |= WHEN_NOT_TIMED
+        if spec.cell.device == "cpu" and spec.backend.compiler and not for_reference:
+            variables["TORCH_WARM_POOL"] = "0"  # Triton's workers would import torch again, for nothing
         if on_xla:
             variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}
     if unit is not None and device.select:

@@ -66,6 +66,8 @@ class Compiler:
             inductor.remember_instruction_sets()
             with inductor.kernels_shared_on_this_host():
                 self._compile_toy(device)
+            if device.handle.type == "cuda":
+                inductor.wait_for_compile_workers()
 
     def _compile_toy(self, device: Device) -> None:
         training = self.spec.cell.mode == "train"

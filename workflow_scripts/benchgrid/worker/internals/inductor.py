@@ -55,6 +55,15 @@ def remember_instruction_sets() -> None:
     VecISA.check_build = check_build
 
 
+@optional
+def wait_for_compile_workers() -> None:
+    """Until they are up, Triton's kernels are compiled one at a time, and the model would pay for that."""
+    from torch._inductor.async_compile import AsyncCompile
+
+    if hasattr(AsyncCompile, "wait_pool_ready"):
+        AsyncCompile.wait_pool_ready()
+
+
 def cache_folder() -> Path:
     from torch._inductor.runtime.runtime_utils import cache_dir
 
