@@ -16,6 +16,7 @@ from benchgrid.core.files import write_json
 from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import one_line
+from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.collector import importing
 from benchgrid.worker.cores import confine_to
@@ -40,6 +41,7 @@ def carry_out(job: dict[str, Any], channel: Channel) -> Record:
         confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
     os.environ["BENCHGRID_SCRATCH"] = job["scratch"]
     channel.enter("importing")
+    keep_bytecode_for("torch")
     with importing():
         import torch
 
