@@ -7,7 +7,6 @@ sketches is that between their tensors, to within a few percent. Unlike a sample
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,24 +32,26 @@ class Sketch(NamedTuple):
 
 
 @functools.cache
-def signs(dtype: torch.dtype) -> torch.Tensor:
+def signs() -> np.ndarray:
     # RandomState's stream is frozen across numpy versions.
-    return torch.from_numpy(np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2.0 - 1).to(dtype)
+    return (np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2 - 1).astype(np.float32)
 
 
-def fold(flat: torch.Tensor) -> np.ndarray:
+def fold(flat: np.ndarray, in_bounds: bool = False) -> np.ndarray:
+    """With numpy's one thread: beside another cell, torch's would spend most of their time spinning."""
+    if not in_bounds:
+        flat = np.clip(flat, -LARGEST, LARGEST)
     if len(flat) <= SIZE:
-        return flat.double().clamp(-LARGEST, LARGEST).numpy()
-    sums, offsets = torch.zeros(SIZE, dtype=torch.float64), np.random.RandomState(1)
-    # A change of sign is exact in any type, so only the sums need fp64.
-    dtype = torch.float32 if flat.is_floating_point() and flat.element_size() <= 4 else torch.float64
-    for chunk in flat.split(CHUNK):
-        offset = offsets.randint(CHUNK)
-        signed = (chunk.to(dtype) * signs(dtype)[offset : offset + len(chunk)]).clamp_(-LARGEST, LARGEST)
+        return flat.astype(np.float64)
+    sums, offsets = np.zeros(SIZE), np.random.RandomState(1)
+    for start in range(0, len(flat), CHUNK):
+        chunk, offset = flat[start : start + CHUNK], offsets.randint(CHUNK)
+        # A change of sign is exact in any type, so only the sums need fp64.
+        signed = chunk * signs()[offset : offset + len(chunk)]
         if len(chunk) % SIZE:
-            signed = torch.nn.functional.pad(signed, (0, -len(chunk) % SIZE))
-        sums += signed.view(-1, SIZE).sum(0, dtype=torch.float64)
-    return sums.numpy()
+            signed = np.pad(signed, (0, -len(chunk) % SIZE))
+        sums += signed.reshape(-1, SIZE).sum(0, dtype=np.float64)
+    return sums
 
 
 def as_tensor(leaf: Any) -> torch.Tensor:
@@ -60,14 +61,16 @@ def as_tensor(leaf: Any) -> torch.Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
-def masked_elements(flat: torch.Tensor) -> torch.Tensor:
+def as_floats(tensor: torch.Tensor) -> np.ndarray:
+    narrow = tensor.is_floating_point() and tensor.element_size() <= 4
+    return tensor.reshape(-1).to(torch.float32 if narrow else torch.float64).resolve_neg().numpy()
+
+
+def masked_elements(flat: np.ndarray) -> np.ndarray:
     """Infinities, and the large negative numbers that models write for them, if the rest is far smaller."""
-    lowest, highest = map(float, flat.aminmax()) if len(flat) else (0, 0)
-    if lowest >= MASK_BELOW and highest < math.inf:
-        return torch.tensor(False)  # nearly every tensor, after one pass in place of six
-    infinite = flat.isinf()
+    infinite = np.isinf(flat)
     masked = infinite | (flat < MASK_BELOW)
-    if masked.any() and not masked.all() and flat[~masked].abs().max() < -MASK_BELOW / 20:
+    if masked.any() and not masked.all() and np.abs(flat[~masked]).max() < -MASK_BELOW / 20:
         return masked
     return infinite
 
@@ -76,10 +79,13 @@ def sketch_all(value: Any, name: str) -> dict[str, Sketch]:
     sketches = {}
     for path, leaf in named_leaves(value, name):
         tensor = as_tensor(leaf)
-        flat, shape = tensor.reshape(-1), tuple(tensor.shape)
-        if flat.is_floating_point() and (masked := masked_elements(flat)).any():
+        flat, shape, exact = as_floats(tensor), tuple(tensor.shape), not tensor.is_floating_point()
+        # Nearly every tensor is, which saves five passes over it.
+        ordinary = exact or not len(flat) or MASK_BELOW <= flat.min() <= flat.max() <= LARGEST
+        if not ordinary and (masked := masked_elements(flat)).any():
             # These would drown every error in the rest. Their places must match, and the rest be close.
-            sketches[f"infinities in {path}"] = Sketch(shape, fold(flat.sign() * masked), exact=True)
-            flat = flat.masked_fill(masked, 0)
-        sketches[path] = Sketch(shape, fold(flat), exact=not flat.is_floating_point())
+            places = np.where(masked, np.sign(flat), 0)
+            sketches[f"infinities in {path}"] = Sketch(shape, fold(places), exact=True)
+            flat = np.where(masked, 0, flat)
+        sketches[path] = Sketch(shape, fold(flat, ordinary), exact)
     return sketches
