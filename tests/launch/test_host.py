@@ -10,7 +10,8 @@ import pytest
 
 from benchgrid.core import devices, host
 from benchgrid.core.errors import UsageError
-from benchgrid.launch import cell, conditions
+from benchgrid.core.reference import answers_path, write_note
+from benchgrid.launch import cell, conditions, reference
 from benchgrid.launch.cause import cause_of_death
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.environment import own_variables
@@ -113,6 +114,30 @@ def test_unsafe_conditions_come_with_advice(project):
     ]
     idle = {"other_load": 0.0, "governor": "performance", "gpu": {"throttle_mask": "0x1"}}
     assert list(conditions.advice(idle, [1.0] * 5, spec)) == []
+
+
+@pytest.mark.parametrize(("busy_looks", "looks"), [(0, 1), (3, 4), (1000, 20)])
+def test_timing_waits_for_a_starting_job_but_not_for_lasting_load(monkeypatch, busy_looks, looks):
+    waits = []
+    monkeypatch.setattr(conditions.time, "sleep", waits.append)
+    monkeypatch.setattr(conditions, "busy_seconds", lambda cores: sum(waits[:busy_looks]))
+    conditions.wait_for_quiet([0, 1])
+    assert len(waits) == looks
+
+
+def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
+    def on_the_gpu(spec, folder, parts, settings, log):
+        asked.append((parts, settings["cells_per_device"]))
+        for part in parts:
+            starved = part == "fp64" and settings["cells_per_device"] > 1
+            answers_path(folder, part).touch()
+            write_note(folder, part, {"failure": "CUDA out of memory"} if starved else {})
+        return {"reason": ""}, ""
+
+    asked, run = [], project.suite("linear").planning(device="cuda", cells_per_device=3).run
+    monkeypatch.setattr(reference, "attempt", on_the_gpu)
+    reference.compute_reference(run.root, run.plan.cells[0].spec, ["fp32"], run.plan.settings)
+    assert asked == [(["fp32", "fp64"], 3), (["fp64"], 1)]
 
 
 def test_clocks_are_locked_and_restored(tmp_path):

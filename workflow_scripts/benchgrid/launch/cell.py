@@ -15,7 +15,15 @@ from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
 from benchgrid.launch.clocks import locked_clocks
-from benchgrid.launch.conditions import Conditions, Watch, advice, compiled_under_load, gpu_in_use
+from benchgrid.launch.conditions import (
+    Conditions,
+    Watch,
+    advice,
+    compiled_under_load,
+    gpu_in_use,
+    has_neighbours,
+    wait_for_quiet,
+)
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
 from benchgrid.launch.log import Log
@@ -128,6 +136,8 @@ class CellProcess:
         with self.steady_host():
             if self.shares_gpu and (gpu := self.gpu):  # a stopped cell's queued kernels still run
                 self.conditions["gpu_shared"] = not wait_until(lambda: not gpu_in_use(gpu), DRAINING_S)
+            if has_neighbours(self.conditions):
+                wait_for_quiet(self.cores)
             watch = Watch(self.cores, self.worker.cpu_seconds, self.gpu)
             self.time()
             self.conditions |= watch.read()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchgrid.core.devices import query_gpus
+from benchgrid.core.devices import query_gpus, usable_cores
 from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
 from benchgrid.core.spec import Spec
 from benchgrid.core.stats import spread
@@ -19,6 +19,7 @@ NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16"}, "fp16": {"avx512_fp16", "am
 HIGH_LOAD, WIDE_SPREAD, FEW_SAMPLES = 0.15, 0.15, 3
 # The kernel counts in hundredths of a second, so a shorter stretch says nothing about load.
 SHORTEST_S = 0.5
+GLANCE_S, LONGEST_WAIT_S = 0.03, 0.6
 EMULATES = "this CPU emulates"
 Conditions = dict[str, Any]
 
@@ -47,6 +48,15 @@ def gpu_in_use(gpu: str) -> bool:
     return gpu_state(gpu).get("utilization", "0") not in ("0", "[N/A]")
 
 
+def wait_for_quiet(cores: list[int]) -> None:
+    """Other cells are stopped, but not Snakemake, nor a job that is starting or ending."""
+    for _ in range(round(LONGEST_WAIT_S / GLANCE_S)):
+        before = busy_seconds(cores) or 0
+        time.sleep(GLANCE_S)
+        if (busy_seconds(cores) or 0) - before < GLANCE_S / 2:
+            return
+
+
 class Watch:
     """From its creation to `read`."""
 
@@ -73,6 +83,11 @@ class Watch:
             "cpu_throttled": throttle_count(self.cores) > self.throttles,
             "gpu": gpu_state(self.gpu) if self.gpu else None,
         }
+
+
+def has_neighbours(conditions: Conditions) -> bool:
+    """Whether other work took a good part of one core while the cell prepared."""
+    return (conditions.get("load_while_compiling") or 0) * len(usable_cores()) > 2 * HIGH_LOAD
 
 
 def compiled_under_load(conditions: Conditions) -> bool:

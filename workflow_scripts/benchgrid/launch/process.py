@@ -152,6 +152,7 @@ class Worker:
 
     def next_event(self) -> Event | None:
         """Waits for the worker to ask something. None means that it has ended."""
+        start = time.monotonic()
         while True:
             while b"\n" in self._events:
                 line, _, self._events = self._events.partition(b"\n")
@@ -165,10 +166,11 @@ class Worker:
             check_parent()
             if self.turns.someone_else_is_timing():
                 self._pause_for_others()
-            start = time.monotonic()
+                start = time.monotonic()
             # Every time that we wake during a timed stretch, we take a core from it.
             self._read((0.5 if self.turns.timing else 0.05) if self._open else 0.005)
-            self.phases_s[self.phase] += time.monotonic() - start
+            start, before = time.monotonic(), start
+            self.phases_s[self.phase] += start - before
             if self.process.poll() is not None:
                 self._kill()
                 while self._read(0):
