@@ -1,13 +1,11 @@
 """The end of a call: what its jobs could not do, and what the user is told."""
 
-import json
 from pathlib import Path
 
 from benchgrid import conclude
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.run import Run
-from benchgrid.job import VERDICT
 from benchgrid.report import terminal
 
 STAGES = ("aggregate", "diff", "plot")
@@ -24,14 +22,12 @@ def fault_lines(folder: Path, refusals: list[str]) -> list[str]:
 def final_verdict(run: Run, folder: Path, updating: Path | None, accept_lost: bool) -> conclude.Verdict:
     """After a failed cell the stages have not run, and after a baseline's update they are out of date."""
     if not updating and all((folder / f"{stage}.done").exists() for stage in STAGES):
-        return conclude.Verdict(*json.loads((folder / VERDICT).read_bytes()))
+        return conclude.Verdict.saved_in(folder)
     results, accepted = collect(run), []
     conclude.aggregate(run, results)
     if updating:
         acceptance = conclude.update_baseline(run, results, updating, accept_lost)
         accepted = ["", *terminal.acceptance_lines(acceptance, updating, "accept_lost=true")]
-    diff = conclude.judge_run(run, results, locate.to_read(run.plan.settings))
-    conclude.write_findings(run, diff)
-    conclude.plot(run)
+    diff = conclude.judge_and_show(run, results, locate.to_read(run.plan.settings))
     verdict = conclude.verdict_of(run, diff, "update_baseline" if updating else None)
     return verdict._replace(lines=[*accepted, *verdict.lines])

@@ -1,5 +1,6 @@
 """The stages after measuring. The rules, the error handler and the command all call these."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from benchgrid.analysis.results import Result, collect, digits_for, write_result
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
-from benchgrid.core.files import write_atomically, write_csv
+from benchgrid.core.files import write_atomically, write_csv, write_json
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
@@ -23,6 +24,8 @@ from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.redraw import unless_drawn
 from benchgrid.report.trend_files import TREND_PLOTS, follow_history
 from benchgrid.report.wording import next_steps, typed
+
+VERDICT = "verdict.result"
 
 
 def aggregate(run: Run, results: list[Result]) -> None:
@@ -83,14 +86,18 @@ def write_findings(run: Run, diff: Diff) -> None:
     write_atomically(run.root / "report.html", report_html(run, diff, advice, steps))
 
 
-def report(run: Run, location: locate.Location | None) -> Diff:
-    """All stages."""
-    results = collect(run)
-    aggregate(run, results)
+def judge_and_show(run: Run, results: list[Result], location: locate.Location | None) -> Diff:
     diff = judge_run(run, results, location)
     write_findings(run, diff)
     plot(run)
     return diff
+
+
+def report(run: Run, location: locate.Location | None) -> Diff:
+    """All stages."""
+    results = collect(run)
+    aggregate(run, results)
+    return judge_and_show(run, results, location)
 
 
 def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool) -> Acceptance:
@@ -128,6 +135,14 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
 class Verdict(NamedTuple):
     lines: list[str]
     fails: bool
+
+    def save(self, folder: Path) -> None:
+        """The diff's job leaves it, so that the records need not be read once more."""
+        write_json(folder / VERDICT, self)
+
+    @classmethod
+    def saved_in(cls, folder: Path) -> "Verdict":
+        return cls(*json.loads((folder / VERDICT).read_bytes()))
 
 
 def verdict_of(run: Run, diff: Diff, target: str | None = None) -> Verdict:

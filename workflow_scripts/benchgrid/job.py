@@ -1,6 +1,5 @@
 """What a rule runs: `python job.py KIND STAMP`. The task lies beside the stamp."""
 
-import gc
 import json
 import signal
 import statistics
@@ -11,19 +10,13 @@ from typing import Any
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
+from benchgrid.core.collecting import collect_rarely
 from benchgrid.core.errors import USERS_ERRORS, describe
-from benchgrid.core.files import write_json
 from benchgrid.core.record import FINISHED, times_count
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.launch.guardian import AbandonedError
-from benchgrid.report.progress import ASIDE, announce, post
-
-FEED = "finished"
-# The diff's job leaves it, so that the records need not be read once more.
-VERDICT = "verdict.result"
-# For the garbage collector: plans and records are many small objects, and all live to the end.
-RARELY = 500_000
+from benchgrid.report.progress import ASIDE, FEED, announce, post
 
 
 def measure(task: dict[str, Any], feed: Path) -> bool:
@@ -72,7 +65,7 @@ def run_stage(stage: str, run: Run, folder: Path) -> None:
     elif stage == "diff":
         diff = conclude.judge_run(run, collect(run), to_read(run.plan.settings))
         conclude.write_findings(run, diff)
-        write_json(folder / VERDICT, conclude.verdict_of(run, diff))
+        conclude.verdict_of(run, diff).save(folder)
     else:
         conclude.plot(run)
 
@@ -95,7 +88,9 @@ def main(kind: str, stamp: Path) -> bool:
 
         build_env(task["python"], task["requirements"])
     elif kind == "verdict":
-        lines, fails = json.loads((stamp.parent / VERDICT).read_bytes())
+        from benchgrid.conclude import Verdict
+
+        lines, fails = Verdict.saved_in(stamp.parent)
         print(*lines, sep="\n")
         return not fails
     else:
@@ -104,7 +99,7 @@ def main(kind: str, stamp: Path) -> bool:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(RARELY)
+    collect_rarely()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     try:

@@ -1,6 +1,5 @@
 """What the Snakefile and its rules call: one call of the workflow, from its config to its exit status."""
 
-import gc
 import inspect
 import json
 import os
@@ -19,16 +18,16 @@ from benchgrid.baselines import locate
 from benchgrid.chatter import Chatter
 from benchgrid.closing import STAGES, fault_lines, final_verdict
 from benchgrid.cluster import Resource, Site
+from benchgrid.core.collecting import collect_rarely
 from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
 from benchgrid.core.host import memory_mb
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import COSTS
 from benchgrid.core.run import lock_run
 from benchgrid.core.text import count, digest
-from benchgrid.job import FEED, RARELY
 from benchgrid.jobs import Again, Job, Jobs, needed_jobs
 from benchgrid.report import terminal
-from benchgrid.report.progress import Progress
+from benchgrid.report.progress import FEED, Progress
 from benchgrid.report.shown import plots_to_show, wants_snakemakes_report
 from benchgrid.scheduling import calm_scheduler
 from benchgrid.submissions import Submissions
@@ -79,7 +78,7 @@ class Workflow:
         from benchgrid.grid.config import load_config
         from benchgrid.grid.plan import make_plan
 
-        gc.set_threshold(RARELY)
+        collect_rarely()
         files = list(map(Path, snakemake.overwrite_configfiles))
         with plain_errors():
             self.config = load_config(config) if self.in_module else load_config(config, files, sys.argv)

@@ -9,7 +9,6 @@ import io
 import json
 import os
 import re
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
 def write_atomically(path: Path, content: str | bytes) -> None:
     path = Path(os.path.realpath(path))  # through a symlink, not over it
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
         with open(partial, "wb") as file:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)

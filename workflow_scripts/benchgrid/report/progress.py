@@ -10,6 +10,7 @@ from benchgrid.core.text import one_line
 
 POLL_S = 0.25
 ASIDE = "aside"
+FEED = "finished"
 
 
 def post(feed: Path, word: str, label: str, detail: str = "") -> None:

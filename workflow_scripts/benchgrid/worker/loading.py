@@ -30,6 +30,8 @@ def import_source(source: str, folder: str | None = None) -> Any:
     """The module named by `file.py` or `package.module`."""
     if folder and folder not in sys.path:
         sys.path.insert(0, folder)
+    if source in sys.modules:
+        return importlib.import_module(source)
     with importing():
         if source.endswith(".py"):
             return import_file(Path(folder or "", Path(source).expanduser()).absolute())
