@@ -3,7 +3,6 @@
 python floor.py CHECKOUT MODEL MODE BACKEND PRECISION BATCH_SIZE STEPS
 """
 
-import importlib
 import json
 import resource
 import statistics
@@ -12,35 +11,37 @@ import time
 
 import torch
 from torch.utils._pytree import tree_map_only
+from torchbench_modules import mean, module_of
 
 checkout, name, mode, backend, precision, batch_size, steps = sys.argv[1:]
 del sys.argv[1:]
-sys.path.insert(0, checkout)
 on_xla, dtype = backend in ("lazy", "openxla"), {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
-device = torch.device("cpu")
+device, training = torch.device("cpu"), mode == "train"
 if on_xla:
     import torch_xla
     from torch_xla.core.xla_model import wait_device_ops
 
     device = torch_xla.device()
 
-training, model_class = mode == "train", importlib.import_module(f"torchbenchmark.models.{name}").Model
-# A model's own train step keeps its labels and optimizer where it was built.
-model = model_class(mode, device.type if training else "cpu", int(batch_size))
-module, inputs = model.get_module()
-if not training:
-    module = module.to(dtype).to(device).eval()
-    inputs = tree_map_only(
-        torch.Tensor, lambda t: (t.to(dtype) if t.is_floating_point() else t).to(device), inputs
-    )
+module, inputs = module_of(int(batch_size), mode, name, checkout)
+module = module.to(dtype).to(device).train(training)
+inputs = tree_map_only(
+    torch.Tensor, lambda t: (t.to(dtype) if t.is_floating_point() else t).to(device), inputs
+)
+optimizer = torch.optim.Adam(module.parameters(), lr=0.01) if training else None
 if backend not in ("eager", "lazy"):
-    module.forward = torch.compile(module.forward, backend=backend)
+    module = torch.compile(module, backend=backend)
 torch.set_grad_enabled(training)
 
 
 def step_ms() -> float:
     start = time.perf_counter()
-    _alive = model.invoke() if training else module(*inputs)
+    if optimizer:
+        optimizer.zero_grad()
+        mean(module(*inputs)).backward()
+        optimizer.step()
+    else:
+        _alive = module(*inputs)
     if on_xla:
         torch_xla.sync()
         wait_device_ops()

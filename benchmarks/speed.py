@@ -8,7 +8,6 @@ TorchBench as benchmark/ and PyTorch's benchmarks/dynamo/torchbench.yaml. Stop a
 """
 
 import argparse
-import csv
 import itertools
 import json
 import os
@@ -24,6 +23,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import benchgrid
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import Record
 
@@ -38,6 +38,7 @@ class Grid(NamedTuple):
     models: list[str]
     modes: list[str]
     batch_size: int
+    config: dict[str, Any]
 
     @property
     def cells(self) -> list[Key]:
@@ -45,9 +46,29 @@ class Grid(NamedTuple):
 
 
 GRIDS = {
-    "small": Grid(["lennard_jones", "phlippe_resnet"], ["eval"], 4),
-    "large": Grid(["dcgan", "nvidia_deeprecommender", "tts_angular"], ["eval", "train"], 4),
+    "small": Grid(["lennard_jones", "phlippe_resnet"], ["eval"], 4, {}),
+    # Some of its steps take seconds, where our default budget would give fewer samples than the peer takes.
+    "large": Grid(
+        ["dcgan", "functorch_dp_cifar10", "nvidia_deeprecommender"],
+        ["eval", "train"],
+        4,
+        {"steps": PEER_STEPS, "budget": 600},
+    ),
 }
+
+
+def suite_with_the_peers_step(grid: Grid, checkout: Path) -> dict[str, Any]:
+    source = Path(__file__).resolve().with_name("torchbench_modules.py")
+    training = {"loss": f"{source}:mean", "optimizer": {"name": "Adam", "lr": 0.01}}
+    models = {
+        name: {
+            "factory": f"{source}:module_of",
+            "args": {"name": name, "checkout": str(checkout)},
+            **training,
+        }
+        for name in grid.models
+    }
+    return {"name": "peer", "models": models}
 
 
 class Contender:
@@ -57,14 +78,16 @@ class Contender:
         self.folder, self.seconds = folder, 0.0
         (folder / "tmp").mkdir(parents=True)
 
-    def run(self, command: list[Any], cwd: Path | None = None, **variables: str) -> str:
+    def run(
+        self, command: list[Any], cwd: Path | None = None, may_fail: bool = False, **variables: str
+    ) -> str:
         env = {**os.environ, "TMPDIR": str(self.folder / "tmp"), **variables}
         start = time.perf_counter()
         done = subprocess.run(
             list(map(str, command)), cwd=cwd or self.folder, env=env, capture_output=True, text=True
         )
         self.seconds += time.perf_counter() - start
-        if done.returncode:
+        if done.returncode and not may_fail:
             sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout[-1000:]}{done.stderr[-3000:]}")
         return done.stdout
 
@@ -74,8 +97,12 @@ class Floor(Contender):
         script, self.cells = Path(__file__).resolve().with_name("floor.py"), {}
         for model, mode, backend in grid.cells:
             cell = [model, mode, backend, PRECISIONS[mode], grid.batch_size, PEER_STEPS]
-            said = self.run([sys.executable, script, checkout, *cell], PJRT_DEVICE="CPU")
-            self.cells[model, mode, backend] = json.loads(said.splitlines()[-1])
+            before = self.seconds
+            said = self.run([sys.executable, script, checkout, *cell], PJRT_DEVICE="CPU").splitlines()
+            self.cells[model, mode, backend] = {**json.loads(said[-1]), "seconds": self.seconds - before}
+
+    def step_ms(self, key: Key) -> float:
+        return self.cells[key]["step_ms"]
 
 
 class Peer(Contender):
@@ -105,25 +132,35 @@ class Ours(Contender):
             for mode, own in PRECISIONS.items()
             for p in {"fp32", "bf16"} - {own}
         ]
+        source = {"torchbench_dir": str(checkout)}
+        if "train" in grid.modes:
+            source = {"suite": "suite.yaml"}
+            (self.folder / "suite.yaml").write_text(json.dumps(suite_with_the_peers_step(grid, checkout)))
         settings = {
-            **{"torchbench_dir": str(checkout), "models": grid.models, "modes": grid.modes, "device": "cpu"},
+            **{**source, "models": grid.models, "modes": grid.modes, "device": "cpu", **grid.config},
             **{"batch_sizes": grid.batch_size, "precisions": [PRECISIONS[mode] for mode in grid.modes]},
             **{"skip": [{**rule, "reason": "not in the grid"} for rule in others], "baseline": "none"},
         }
         (self.folder / "grid.yaml").write_text(json.dumps({**settings, "run": "grid", **config}))
         snakemake = [sys.executable, "-m", "snakemake", "--snakefile", WORKFLOW / "Snakefile"]
-        self.run([*snakemake, "--cores", cores, "--configfile", "grid.yaml"])
+        # A compiler's wrong answer fails the run, which has then done all of its work.
+        self.run([*snakemake, "--cores", cores, "--configfile", "grid.yaml"], may_fail=True)
 
     def measure(self, grid: Grid, checkout: Path, cores: int) -> None:
         self.call(grid, checkout, cores)
         whole, root = self.seconds, self.folder / "results" / "grid"
         self.records, self.rows = records_in(root), rows_in(root)
+        if unfinished := [key for key in grid.cells if self.records.get(key, {}).get("status") != "ok"]:
+            sys.exit(f"{unfinished} did not finish; with --folder, their logs stay in {root}")
         logs = "".join(path.read_text() for path in root.glob("references/*/*/reference.log"))
         self.references_s = sum(map(float, re.findall(r"^benchgrid: took ([\d.]+) s", logs, re.MULTILINE)))
         # With nothing to measure and the plots to draw, a call costs what every call does.
         (root / "plots" / ".drawn").unlink()
         self.call(grid, checkout, cores)
         self.seconds, self.fixed_s = whole, self.seconds - whole
+
+    def step_ms(self, key: Key) -> float:
+        return statistics.median(self.records[key]["samples_ms"])
 
     def phases_s(self) -> Counter[str]:
         phases: Counter[str] = Counter()
@@ -144,9 +181,9 @@ def records_in(root: Path) -> dict[Key, Record]:
     return {key_of(record["cell"]): record for record in records}
 
 
-def rows_in(root: Path) -> dict[Key, dict[str, str]]:
-    with open(root / "results.csv") as file:
-        return {key_of(row): row for row in csv.DictReader(file) if row["status"] != "skipped"}
+def rows_in(root: Path) -> dict[Key, dict[str, Any]]:
+    rows = benchgrid.load(root).query("status != 'skipped'").fillna({"compile_s": 0, "notes": ""})
+    return {key_of(row): row for row in rows.to_dict("records")}
 
 
 def span(ratios: list[float]) -> str:
@@ -155,10 +192,10 @@ def span(ratios: list[float]) -> str:
 
 def cold_and_warm(ours: Ours, grid: Grid, checkout: Path) -> Iterator[str]:
     """Each compiler's first cell of the cold run, against the same cell on the host that is warm by now."""
-    model, mode = grid.models[0], grid.modes[0]
-    ours.call(Grid([model], [mode], grid.batch_size), checkout, 1, backends=BACKENDS[1:], run="warm")
+    first = {"models": grid.models[:1], "modes": grid.modes[:1], "backends": BACKENDS[1:]}
+    ours.call(grid, checkout, 1, run="warm", **first)
     for key, row in rows_in(ours.folder / "results" / "warm").items():
-        cold, warm = (float(each["compile_s"]) for each in (ours.rows[key], row))
+        cold, warm = (each["compile_s"] for each in (ours.rows[key], row))
         yield f"{key[2]} {cold:.2f} s and {warm:.2f} s"
 
 
@@ -192,6 +229,7 @@ def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
     floor, peer = Floor(here / "floor"), Peer(here / "peer")
     serial, parallel = Ours(here / "cores-1"), Ours(here / "cores-2")
     floor.measure(grid, checkout)
+    (floor.folder / "cells.json").write_text(json.dumps(list(floor.cells.items())))
     yield f"the floor: {floor.seconds:.1f} s"
     if options.peer:
         peer.measure(grid, options.peer, options.peer_folder)
@@ -201,14 +239,16 @@ def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
         over_peer = f", {peer.seconds / ours.seconds:.2f} times the peer's speed" * bool(options.peer)
         over_floor = f"{ours.seconds / floor.seconds:.2f} times the floor"
         yield f"--cores {cores}: {ours.seconds:.1f} s, {over_floor}{over_peer}"
+    wrong = [key for key, row in serial.rows.items() if row["accuracy"] != "pass"]
+    yield f"{cells - len(wrong)} of {cells} cells pass the accuracy check; those that do not: {wrong}"
     phases = serial.phases_s()
     yield from (f"  {phase}: {seconds / cells:.2f} s a cell" for phase, seconds in phases.items())
     own = sum(phases[phase] for phase in ("starting", "Snakemake and the launcher"))
     yield f"our own cost: {own / cells:.2f} s a cell, and {serial.fixed_s:.1f} s a call"
     peaks = [serial.records[key]["process_peak_mb"] / floor.cells[key]["peak_mb"] for key in grid.cells]
     yield f"peak memory over the floor's: {span(peaks)}"
-    for name, other in (("--cores 2", parallel.rows), ("the floor", floor.cells)):
-        ratios = [float(other[key]["step_ms"]) / float(serial.rows[key]["step_ms"]) for key in grid.cells]
+    for name, other in (("--cores 2", parallel), ("the floor", floor)):
+        ratios = [other.step_ms(key) / serial.step_ms(key) for key in grid.cells]
         yield f"step times of {name} over those of --cores 1: {span(ratios)}"
     for cores, ours in enumerate((serial, parallel), 1):
         marked = sum("compile_s was taken beside" in row["notes"] for row in ours.rows.values())
