@@ -1,6 +1,6 @@
 """A bare script for one cell: import, build, compile and time, with no check of any kind.
 
-python floor.py CHECKOUT MODEL MODE BACKEND PRECISION BATCH_SIZE STEPS
+python floor.py CHECKOUT MODEL MODE BACKEND PRECISION BATCH_SIZE STEPS OPTIMIZER
 """
 
 import json
@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torchbench_modules import mean, module_of
 
-checkout, name, mode, backend, precision, batch_size, steps = sys.argv[1:]
+checkout, name, mode, backend, precision, batch_size, steps, optimizer_name = sys.argv[1:]
 del sys.argv[1:]
 on_xla, dtype = backend in ("lazy", "openxla"), {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
 device, training = torch.device("cpu"), mode == "train"
@@ -28,7 +28,7 @@ module = module.to(dtype).to(device).train(training)
 inputs = tree_map_only(
     torch.Tensor, lambda t: (t.to(dtype) if t.is_floating_point() else t).to(device), inputs
 )
-optimizer = torch.optim.Adam(module.parameters(), lr=0.01) if training else None
+optimizer = getattr(torch.optim, optimizer_name)(module.parameters(), lr=0.01) if training else None
 if backend not in ("eager", "lazy"):
     module = torch.compile(module, backend=backend)
 torch.set_grad_enabled(training)

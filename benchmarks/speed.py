@@ -57,14 +57,19 @@ GRIDS = {
 }
 
 
+def optimizer_of(model: str) -> str:
+    """The peer's choice."""
+    return "SGD" if model == "dcgan" else "Adam"
+
+
 def suite_with_the_peers_step(grid: Grid, checkout: Path) -> dict[str, Any]:
     source = Path(__file__).resolve().with_name("torchbench_modules.py")
-    training = {"loss": f"{source}:mean", "optimizer": {"name": "Adam", "lr": 0.01}}
     models = {
         name: {
             "factory": f"{source}:module_of",
             "args": {"name": name, "checkout": str(checkout)},
-            **training,
+            "loss": f"{source}:mean",
+            "optimizer": {"name": optimizer_of(name), "lr": 0.01},
         }
         for name in grid.models
     }
@@ -96,7 +101,7 @@ class Floor(Contender):
     def measure(self, grid: Grid, checkout: Path) -> None:
         script, self.cells = Path(__file__).resolve().with_name("floor.py"), {}
         for model, mode, backend in grid.cells:
-            cell = [model, mode, backend, PRECISIONS[mode], grid.batch_size, PEER_STEPS]
+            cell = [model, mode, backend, PRECISIONS[mode], grid.batch_size, PEER_STEPS, optimizer_of(model)]
             before = self.seconds
             said = self.run([sys.executable, script, checkout, *cell], PJRT_DEVICE="CPU").splitlines()
             self.cells[model, mode, backend] = {**json.loads(said[-1]), "seconds": self.seconds - before}
