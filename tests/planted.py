@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -34,6 +35,13 @@ def then(function):
 
 linear = then(lambda self, y: y.relu())
 other_linear = then(lambda self, y: y.tanh())
+
+
+def keeps_a_temporary_folder(batch_size):
+    """As torch.distributed does from its import on."""
+    sys.kept_folder = tempfile.TemporaryDirectory()
+    Path(sys.kept_folder.name, "generated.py").touch()
+    return linear(batch_size)
 
 
 @dataclasses.dataclass

@@ -1,6 +1,7 @@
 """What users type, through real Snakemake."""
 
 import json
+import os
 import shutil
 import subprocess
 from datetime import datetime
@@ -36,6 +37,15 @@ def test_the_scheduler_sleeps_while_a_cell_works(project):
     done = project.suite("linear", "sleeps").snakemake("--verbose", measure="counts")
     # Six jobs, and so about as many passes. With the rate limiter's timers there are more in every second.
     assert 1 < done.stdout.count("Resources before job selection") <= 7
+
+
+def test_a_sweep_leaves_only_the_hosts_folder_among_the_temporary_files(project, tmp_path_factory):
+    temporary = tmp_path_factory.mktemp("temporary")
+    assert (
+        project.call(project.suite("keeps_a_temporary_folder").command(), TMPDIR=str(temporary)).returncode
+        == 0
+    )
+    assert [path.name for path in temporary.iterdir() if any(path.iterdir())] == [f"benchgrid-{os.getuid()}"]
 
 
 def test_models_that_do_not_fit_in_memory_together_take_turns(project):

@@ -8,7 +8,9 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import traceback
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +58,15 @@ def carry_out(job: dict[str, Any], channel: Channel) -> Record:
     return Measurement(spec, job, channel).run()
 
 
+def remove_temporary_folders() -> None:
+    """The interpreter's exit would, and we skip it. An import of torch.distributed makes one."""
+    for finalizer in list(getattr(weakref.finalize, "_registry", ())):
+        with contextlib.suppress(Exception):
+            owner = finalizer.peek()[0]
+            if issubclass(type(owner), tempfile.TemporaryDirectory):
+                owner.cleanup()
+
+
 def serve(job: dict[str, Any]) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # at a time-out the launcher asks where we are
@@ -75,4 +86,5 @@ def serve(job: dict[str, Any]) -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
+    remove_temporary_folders()
     os._exit(0)  # tearing torch down takes seconds, and a model's threads could block it
