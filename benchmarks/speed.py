@@ -105,6 +105,7 @@ class Floor(Contender):
             before = self.seconds
             said = self.run([sys.executable, script, checkout, *cell], PJRT_DEVICE="CPU").splitlines()
             self.cells[model, mode, backend] = {**json.loads(said[-1]), "seconds": self.seconds - before}
+        (self.folder / "cells.json").write_text(json.dumps(list(self.cells.items())))
 
     def step_ms(self, key: Key) -> float:
         return self.cells[key]["step_ms"]
@@ -215,7 +216,7 @@ def cost_inside_a_step_us() -> float:
     from benchgrid.worker.timing import time_steps
     from benchgrid.worker.workload import Workload
 
-    record = next(record for record in Path().glob("*/results/grid/cells/*/eval-*/*.r1.json"))
+    record = next(record for record in Path().glob("*/*/results/grid/cells/*/eval-*/*.r1.json"))
     spec, module, batch = (
         Spec.from_json(json.loads(record.read_bytes())["spec"]),
         torch.nn.Identity(),
@@ -229,21 +230,27 @@ def cost_inside_a_step_us() -> float:
     return 1000 * (statistics.median(time_steps(ours, len(bare), 10)) - statistics.median(bare))
 
 
-def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
-    checkout, here, cells = options.checkout, Path.cwd(), len(grid.cells)
-    floor, peer = Floor(here / "floor"), Peer(here / "peer")
-    serial, parallel = Ours(here / "cores-1"), Ours(here / "cores-2")
-    floor.measure(grid, checkout)
-    (floor.folder / "cells.json").write_text(json.dumps(list(floor.cells.items())))
-    yield f"the floor: {floor.seconds:.1f} s"
-    if options.peer:
-        peer.measure(grid, options.peer, options.peer_folder)
-        yield f"the peer: {peer.seconds:.1f} s; {peer.passes}"
-    for cores, ours in enumerate((serial, parallel), 1):
-        ours.measure(grid, checkout, cores)
-        over_peer = f", {peer.seconds / ours.seconds:.2f} times the peer's speed" * bool(options.peer)
-        over_floor = f"{ours.seconds / floor.seconds:.2f} times the floor"
-        yield f"--cores {cores}: {ours.seconds:.1f} s, {over_floor}{over_peer}"
+def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, Any]:
+    """Every other round runs backwards, so that the host's drift does not fall on one contender."""
+    entries = [
+        ("floor", Floor, [options.checkout]),
+        ("cores-1", Ours, [options.checkout, 1]),
+        *[("peer", Peer, [options.peer, options.peer_folder])] * bool(options.peer),
+        ("cores-2", Ours, [options.checkout, 2]),
+    ]
+    contenders = {}
+    for name, kind, arguments in entries[:: (-1) ** index]:
+        contenders[name] = kind(Path.cwd() / f"round-{index + 1}" / name)
+        contenders[name].measure(grid, *arguments)
+        print(f"{name}: {contenders[name].seconds:.1f} s", flush=True)
+    return contenders
+
+
+def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[str]:
+    floor, serial, parallel = (contenders[name] for name in ("floor", "cores-1", "cores-2"))
+    cells = len(grid.cells)
+    if "peer" in contenders:
+        yield f"the peer's passes: {contenders['peer'].passes}"
     wrong = [key for key, row in serial.rows.items() if row["accuracy"] != "pass"]
     yield f"{cells - len(wrong)} of {cells} cells pass the accuracy check; those that do not: {wrong}"
     phases = serial.phases_s()
@@ -260,6 +267,24 @@ def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
         compiled = sum(bool(row["compile_s"]) for row in ours.rows.values())
         yield f"--cores {cores}: {marked} of {compiled} compile times are marked as taken under load"
     yield f"compile_s on a cold host and a warm one: {'; '.join(cold_and_warm(serial, grid, checkout))}"
+
+
+def ratios_over(rounds: list[dict[str, float]]) -> Iterator[str]:
+    for ours in ("cores-1", "cores-2"):
+        yield f"{ours}: {span([each[ours] / each['floor'] for each in rounds])} times the floor's seconds"
+        if "peer" in rounds[0]:
+            yield f"{ours}: {span([each['peer'] / each[ours] for each in rounds])} times the peer's speed"
+
+
+def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
+    seconds = []
+    for index in range(options.rounds):
+        yield f"round {index + 1}"
+        contenders = one_round(grid, options, index)
+        seconds.append({name: contender.seconds for name, contender in contenders.items()})
+        yield from details(grid, options.checkout, contenders)
+    yield "over all rounds, the geometric mean and the range"
+    yield from ratios_over(seconds)
     yield f"inside a timed step: {cost_inside_a_step_us():.2f} µs"
 
 
@@ -273,6 +298,7 @@ if __name__ == "__main__":
     parser.add_argument("--checkout", type=absolute, required=True, help="of pytorch/benchmark")
     parser.add_argument("--peer", metavar="COMMAND", help="without it, only the floor is compared")
     parser.add_argument("--peer-folder", type=absolute, default=".")
+    parser.add_argument("--rounds", type=int, default=1, help="a shared host needs several")
     parser.add_argument("--folder", type=absolute, help="an empty one in which to keep the runs")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
