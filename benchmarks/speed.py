@@ -23,6 +23,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 import benchgrid
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import Record
@@ -76,6 +78,12 @@ def suite_with_the_peers_step(grid: Grid, checkout: Path) -> dict[str, Any]:
     return {"name": "peer", "models": models}
 
 
+def busy_seconds() -> float:
+    """Of all cores. The children's usage would miss compile workers that nobody waits for."""
+    times = psutil.cpu_times()
+    return times.user + times.system
+
+
 class Contender:
     """Has a temporary folder of its own, where all caches and host-wide facts lie: so it starts cold."""
 
@@ -100,11 +108,13 @@ class Contender:
 class Floor(Contender):
     def measure(self, grid: Grid, checkout: Path) -> None:
         script, self.cells = Path(__file__).resolve().with_name("floor.py"), {}
+        busy_before = busy_seconds()
         for model, mode, backend in grid.cells:
             cell = [model, mode, backend, PRECISIONS[mode], grid.batch_size, PEER_STEPS, optimizer_of(model)]
             before = self.seconds
             said = self.run([sys.executable, script, checkout, *cell], PJRT_DEVICE="CPU").splitlines()
             self.cells[model, mode, backend] = {**json.loads(said[-1]), "seconds": self.seconds - before}
+        self.busy_cores = (busy_seconds() - busy_before) / self.seconds
         (self.folder / "cells.json").write_text(json.dumps(list(self.cells.items())))
 
     def step_ms(self, key: Key) -> float:
@@ -249,6 +259,7 @@ def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, 
 def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[str]:
     floor, serial, parallel = (contenders[name] for name in ("floor", "cores-1", "cores-2"))
     cells = len(grid.cells)
+    yield f"the floor keeps {floor.busy_cores:.2f} cores busy, which bounds what --cores 2 can gain"
     if "peer" in contenders:
         yield f"the peer's passes: {contenders['peer'].passes}"
     wrong = [key for key, row in serial.rows.items() if row["accuracy"] != "pass"]
@@ -263,9 +274,9 @@ def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[
         ratios = [other.step_ms(key) / serial.step_ms(key) for key in grid.cells]
         yield f"step times of {name} over those of --cores 1: {span(ratios)}"
     for cores, ours in enumerate((serial, parallel), 1):
-        marked = sum("compile_s was taken beside" in row["notes"] for row in ours.rows.values())
-        compiled = sum(bool(row["compile_s"]) for row in ours.rows.values())
-        yield f"--cores {cores}: {marked} of {compiled} compile times are marked as taken under load"
+        notes = [row["notes"] for row in ours.rows.values() if row["compile_s"]]
+        marked = sum("compile_s was taken beside" in each for each in notes)
+        yield f"--cores {cores}: {marked} of {len(notes)} compile times are marked as taken under load"
     yield f"compile_s on a cold host and a warm one: {'; '.join(cold_and_warm(serial, grid, checkout))}"
 
 
