@@ -94,6 +94,13 @@ def test_a_rare_dropped_element_does_not_make_a_gradient_random(variation, drift
     assert verdict(TRUTH * (1 + off), name="gradient", **note)["verdict"] == expected
 
 
+@pytest.mark.parametrize(("off", "noted"), [(0, False), (0.002, True)])
+def test_a_pass_that_rests_on_a_gradients_noise_says_so(off, noted):
+    found = verdict(TRUTH * (1 + off), name="gradient", variation={"gradient": 0.001 * TRUTH.norm().item()})
+    assert found["verdict"] == "pass"
+    assert any("varies between eager runs" in note for note in found["notes"]) == noted
+
+
 def test_a_wrong_shape_a_lost_output_and_a_wrong_index_fail():
     assert "has shape [1, 3000]" in verdict(TRUTH[None])["reason"]
     assert "output[1]: only eager has it" in verdict([TRUTH], [TRUTH, TRUTH], [TRUTH, TRUTH])["reason"]

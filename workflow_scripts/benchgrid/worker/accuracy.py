@@ -19,7 +19,7 @@ WEAK_CHECK = 1 / 3
 VARIATION_MULTIPLE = 10
 # A GPU's sums come in another order in each run. What differs by less than this share is steady.
 NOISE = PRECISIONS[FALLBACK_TRUTH].tolerance
-# At any rate, CUDA's dropout drops one element in 2**25, which moves a gradient by about a thousandth.
+# Even at our rate, CUDA's dropout drops one element in 2**25, which moves a gradient by about 0.1%.
 RANDOM_GRADIENT = 0.01
 Verdict = dict[str, Any]
 
@@ -62,6 +62,7 @@ class Finding(NamedTuple):
     eager_error: float
     allowed: float
     varies: bool
+    allowed_if_steady: float
 
     @property
     def excess(self) -> float:
@@ -100,10 +101,11 @@ def examine(
             allowed = max(allowed, steadiness.get("sensitivity", {}).get(name, 0.0))
             random_above = RANDOM_GRADIENT
         allowed += 0 if sketch.exact else rule.tolerance * scale
+        if_steady = allowed
         if variation > NOISE * size:
             allowed += math.inf if drift.get(name, 0.0) > NOISE * size else VARIATION_MULTIPLE * variation
         varies = variation > (NOISE if allowed == math.inf else random_above) * size
-        findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies))
+        findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies, if_steady))
     return findings
 
 
@@ -163,6 +165,8 @@ def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precis
     if varying := next((found for found in findings if found.varies), None):
         reason = f"{varying.name} differs between two eager runs"
         return {**common, "verdict": "nondeterministic", "reason": reason}
+    if noisy := next((found for found in findings if found.error > found.allowed_if_steady), None):
+        notes.append(f"a weak accuracy check: {noisy.name} passes only because it varies between eager runs")
     if eager_error and eager_error > WEAK_CHECK:
         notes.append(f"a weak accuracy check: at {precision}, eager itself is off by over a third")
     return {**common, "verdict": "pass", "reason": ""}
