@@ -33,6 +33,8 @@ BACKENDS = ("eager", "inductor", "lazy", "openxla")
 # The peer offers no choice of precision on a CPU.
 PRECISIONS = {"eval": "bf16", "train": "fp32"}
 PEER_STEPS = 10
+# A compiler's wrong answer fails our run, which has then done all of its work.
+WRONG_ANSWER = re.compile(r"^Failed with no baseline: .*\d inaccurate", re.MULTILINE)
 Key = tuple[str, str, str]
 
 
@@ -92,7 +94,11 @@ class Contender:
         (folder / "tmp").mkdir(parents=True)
 
     def run(
-        self, command: list[Any], cwd: Path | None = None, may_fail: bool = False, **variables: str
+        self,
+        command: list[Any],
+        cwd: Path | None = None,
+        excused: re.Pattern[str] | None = None,
+        **variables: str,
     ) -> str:
         env = {**os.environ, "TMPDIR": str(self.folder / "tmp"), **variables}
         start = time.perf_counter()
@@ -100,7 +106,7 @@ class Contender:
             list(map(str, command)), cwd=cwd or self.folder, env=env, capture_output=True, text=True
         )
         self.seconds += time.perf_counter() - start
-        if done.returncode and not may_fail:
+        if done.returncode and not (excused and excused.search(done.stdout + done.stderr)):
             sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout[-1000:]}{done.stderr[-3000:]}")
         return done.stdout
 
@@ -159,8 +165,7 @@ class Ours(Contender):
         }
         (self.folder / "grid.yaml").write_text(json.dumps({**settings, "run": "grid", **config}))
         snakemake = [sys.executable, "-m", "snakemake", "--snakefile", WORKFLOW / "Snakefile"]
-        # A compiler's wrong answer fails the run, which has then done all of its work.
-        self.run([*snakemake, "--cores", cores, "--configfile", "grid.yaml"], may_fail=True)
+        self.run([*snakemake, "--cores", cores, "--configfile", "grid.yaml"], excused=WRONG_ANSWER)
 
     def measure(self, grid: Grid, checkout: Path, cores: int) -> None:
         self.call(grid, checkout, cores)
