@@ -81,7 +81,10 @@ def suite_with_the_peers_step(grid: Grid, checkout: Path) -> dict[str, Any]:
 
 
 def busy_seconds() -> float:
-    """Of all cores. The children's usage would miss compile workers that nobody waits for."""
+    """Of all cores. The children's usage would miss compile workers that nobody waits for.
+
+    The launcher's function of this name also counts what a hypervisor took, which is not the floor's work.
+    """
     times = psutil.cpu_times()
     return times.user + times.system
 
