@@ -8,7 +8,7 @@ min_version("9.27")
 sys.path.insert(0, str(workflow.current_basedir.join("workflow_scripts")))
 
 from benchgrid.report.shown import SHOWN_LOG, SHOWN_PLOT, caption_of
-from benchgrid.workflow import Workflow, per_job
+from benchgrid.pipeline.workflow import Workflow, per_job
 
 
 configfile: str(workflow.current_basedir.join("config.yaml"))
@@ -18,7 +18,7 @@ sweep = Workflow(workflow, config)
 
 
 include: "rules/measure.smk"
-include: "rules/conclude.smk"
+include: "rules/stages.smk"
 
 
 # Stamps are new in every call, so a target always runs, and a handler always sets the exit status.

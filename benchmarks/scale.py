@@ -96,7 +96,7 @@ def stage_costs(run: Run) -> list[Cost]:
     costs = []
     for stage in ("aggregate", "diff", "plot"):
         Path(f"{stage}.json").write_text(json.dumps({"root": str(run.root)}))
-        costs.append(cost_of([sys.executable, str(PACKAGE / "job.py"), stage, f"{stage}.done"]))
+        costs.append(cost_of([sys.executable, str(PACKAGE / "pipeline" / "job.py"), stage, f"{stage}.done"]))
     return costs
 
 

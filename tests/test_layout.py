@@ -55,7 +55,7 @@ def test_the_probe_of_an_env_needs_only_the_standard_library():
 
 
 def test_what_the_snakefile_imports_is_light():
-    code = "import sys, benchgrid.workflow, benchgrid.grid.plan; print(*sys.modules)"
+    code = "import sys, benchgrid.pipeline.workflow, benchgrid.grid.plan; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "pydantic" in modules
     assert not {"pandas", "numpy", "matplotlib"} & set(modules)

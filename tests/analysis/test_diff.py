@@ -2,23 +2,23 @@ import sys
 
 import pytest
 
-from benchgrid import conclude
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location
+from benchgrid.pipeline import stages
 
 ERROR, WRONG, BROKEN = {"status": "error"}, {"accuracy": "fail"}, {"breaks": [3]}
 
 
 def accept(project, outcome, lost_too=False, **config):
     run = project.made_up_run(outcome, **{"backends": "inductor", "run": "before", **config})
-    return conclude.update_baseline(run, collect(run), project.folder / "b.csv", lost_too)
+    return stages.update_baseline(run, collect(run), project.folder / "b.csv", lost_too)
 
 
 def judge(project, outcome, shipped=False, **config):
     run = project.made_up_run(outcome, **{"backends": "inductor", **config})
-    return conclude.judge_run(run, collect(run), Location(project.folder / "b.csv", shipped))
+    return stages.judge_run(run, collect(run), Location(project.folder / "b.csv", shipped))
 
 
 def changes(diff):

@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchgrid import conclude
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import judge_cost
 from benchgrid.baselines.locate import Location
+from benchgrid.cli.bisect import BAD, GOOD, UNDECIDED, first_bad
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
 from benchgrid.core.pair import Pair, round_ratio, step_ratio
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
 from benchgrid.launch.pair import Turn, usable_ratios
-from benchgrid.search import BAD, GOOD, UNDECIDED, first_bad
+from benchgrid.pipeline import stages
 
 
 def rounds(ratio, noise=0.01, count=40, seed=0):
@@ -64,7 +64,7 @@ def test_a_noisy_session_counts_for_less():
 
 def test_a_pair_that_was_never_timed_in_turns_fails_the_run(project):
     run = project.suite("linear").made_up_run(compare="eager,inductor")
-    assert conclude.judge_run(run, collect(run), None).fails
+    assert stages.judge_run(run, collect(run), None).fails
 
 
 def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
@@ -93,7 +93,7 @@ def test_slower_fails_a_run_except_between_backends_or_precisions(project, sides
     costs = {"compile_s": None, "peak_mem_mb": 500}
     stored = {"format": 1, "sessions": [{"rounds": rounds(1.3), "a": costs, "b": costs}]}
     write_json(Pair(a.spec, b.spec).path(run.root, run.plan.settings), stored)
-    diff = conclude.judge_run(run, collect(run), None)
+    diff = stages.judge_run(run, collect(run), None)
     verdicts = {name: reading.verdict for name, reading in diff.compared[0].readings.items()}
     assert (verdicts["step_ms"], verdicts["peak_mem_mb"], diff.fails) == ("regressed", "same", fails)
 
@@ -149,7 +149,7 @@ def test_verdicts_against_a_stored_run(now, again, verdict, why):
 def test_unlike_runs_are_incomparable(project, record, config, why):
     stored = project.suite("linear").made_up_run(run="stored", replicates=3)
     run = project.made_up_run(lambda cell: {"ms": 99, **record}, replicates=3, **config)
-    diff = conclude.judge_run(run, collect(run), Location(stored.root))
+    diff = stages.judge_run(run, collect(run), Location(stored.root))
     (step,) = (each for each in diff.cells[0].differences if each.metric == "step_ms")
     assert (step.verdict, step.why, diff.fails) == ("incomparable", why, False)
 
@@ -159,12 +159,12 @@ def test_a_compile_beside_other_work_is_no_regression(project, load, verdict):
     stored = project.suite("linear").made_up_run(run="stored", replicates=3, backends="inductor")
     slow = {"metrics": {"compile_s": 5.0}, "conditions": {"load_while_compiling": load}}
     run = project.made_up_run(lambda cell: slow, replicates=3, backends="inductor")
-    diff = conclude.judge_run(run, collect(run), Location(stored.root))
+    diff = stages.judge_run(run, collect(run), Location(stored.root))
     assert [each.verdict for each in diff.cells[0].differences if each.metric == "compile_s"] == [verdict]
 
 
 def test_replicates_are_spread_through_the_sweep(project):
-    from benchgrid.jobs import needed_jobs
+    from benchgrid.pipeline.jobs import needed_jobs
 
     planning = project.suite("linear", "varied", "sleeps", "noisy").planning(replicates=3)
     labels = [job.label.split() for job in needed_jobs(planning.run, planning.axes.envs, None).cells.values()]

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import benchgrid
-from benchgrid import conclude
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.errors import UsageError
 from benchgrid.formats.exporting import export
 from benchgrid.formats.importing import read_files, write_run
+from benchgrid.pipeline import stages
 from projects import DATA, needs_data, read_csv
 
 TITLES = {"Inductor": "inductor", "XLA+Dynamo": "openxla", "XLA+LazyTensor": "lazy"}
@@ -134,14 +134,14 @@ def test_an_expected_accuracy_csv_is_a_baseline(project):
         )
         return [
             each.result.cell.label
-            for each in conclude.judge_run(run, collect(run), locate.at(path)).cells
+            for each in stages.judge_run(run, collect(run), locate.at(path)).cells
             if each.fails
         ]
 
     assert (fails([1]), fails([1, 2])) == ([], ["linear eval inductor fp32 b4"])
     run = project.made_up_run(modes="train", backends="inductor")
     with pytest.raises(UsageError, match="is about inductor eval, and no cell is"):
-        conclude.judge_run(run, collect(run), locate.at(path))
+        stages.judge_run(run, collect(run), locate.at(path))
     with pytest.raises(UsageError, match="PyTorch's format"):
         locate.to_write({"baseline": str(path)})
 

@@ -1,6 +1,6 @@
 """Which job starts first, and how the time left is told."""
 
-from benchgrid.jobs import needed_jobs
+from benchgrid.pipeline.jobs import needed_jobs
 from benchgrid.report import progress
 
 

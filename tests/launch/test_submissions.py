@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from benchgrid.cluster import Site
+from benchgrid.cluster import slurm
+from benchgrid.cluster.profile import Site
 from benchgrid.grid.config import load_config
-from benchgrid.jobs import Again, needed_jobs
-from benchgrid.launch import slurm
-from benchgrid.submissions import Submissions
+from benchgrid.pipeline.jobs import Again, needed_jobs
+from benchgrid.pipeline.submissions import Submissions
 
 SITE = Site({"benchgrid_device": "cpu", "mem_mb": "8000"})
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchgrid import conclude
 from benchgrid.baselines.locate import Location
+from benchgrid.pipeline import stages
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = [
@@ -27,7 +27,7 @@ def visit(browser):
     context, mishaps = browser.new_context(viewport={"width": 1280, "height": 720}, offline=True), []
 
     def open_report(run, baseline=None):
-        conclude.report(run, baseline and Location(baseline.root))
+        stages.report(run, baseline and Location(baseline.root))
         page = context.new_page()
         for event in ("pageerror", "dialog", "console"):
             page.on(event, lambda happened: mishaps.append(happened))

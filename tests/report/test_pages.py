@@ -2,9 +2,9 @@ from xml.etree import ElementTree
 
 from matplotlib.image import imread
 
-from benchgrid import conclude
 from benchgrid.analysis.results import collect
 from benchgrid.baselines.locate import Location
+from benchgrid.pipeline import stages
 from benchgrid.report import plots
 
 ODD = "<img src=x>|$a_b$"
@@ -15,7 +15,7 @@ def test_the_diff_puts_the_worst_first_and_keeps_text_as_text(project):
     before = project.made_up_run(lambda cell: {"breaks": [1]}, backends="inductor", run="before")
     outcomes = {"linear": {}, "varied": {"breaks": [1]}, ODD: {"status": "crash", "reason": "]]> <b>"}}
     run = project.made_up_run(lambda cell: outcomes[cell.model], backends="inductor")
-    conclude.write_diff(run, conclude.judge_run(run, collect(run), Location(before.root)))
+    stages.write_diff(run, stages.judge_run(run, collect(run), Location(before.root)))
     shown, folded = (run.root / "diff.md").read_text().split("<details>")
     assert shown.index("**regressed**") < shown.index("**improved**")
     assert r"&lt;img src=x>\|\$a_b\$" in shown
@@ -32,8 +32,8 @@ def test_plots_show_each_figure_and_name_each_cell_that_has_none(project):
     run = project.made_up_run(
         lambda cell: {} if cell.backend == "eager" else outcomes[cell.model], backends="eager,inductor"
     )
-    conclude.aggregate(run, collect(run))
-    conclude.plot(run)
+    stages.aggregate(run, collect(run))
+    stages.plot(run)
     assert all(imread(run.root / "plots" / name).std() > 0.05 for name in ("speedup.png", "compile_time.png"))
     frame = plots.read_results(run.root / "results.csv")
     (axes,) = plots.model_chart(frame, frame[frame.backend == "inductor"], "speedup", "", "").axes

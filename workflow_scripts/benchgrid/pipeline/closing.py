@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from benchgrid import conclude
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.run import Run
+from benchgrid.pipeline import stages
 from benchgrid.report import terminal
 
 STAGES = ("aggregate", "diff", "plot")
@@ -19,15 +19,15 @@ def fault_lines(folder: Path, refusals: list[str]) -> list[str]:
     return [f"benchgrid: {text}" for text in dict.fromkeys(said)]
 
 
-def final_verdict(run: Run, folder: Path, updating: Path | None, accept_lost: bool) -> conclude.Verdict:
+def final_verdict(run: Run, folder: Path, updating: Path | None, accept_lost: bool) -> stages.Verdict:
     """After a failed cell the stages have not run, and after a baseline's update they are out of date."""
     if not updating and all((folder / f"{stage}.done").exists() for stage in STAGES):
-        return conclude.Verdict.saved_in(folder)
+        return stages.Verdict.saved_in(folder)
     results, accepted = collect(run), []
-    conclude.aggregate(run, results)
+    stages.aggregate(run, results)
     if updating:
-        acceptance = conclude.update_baseline(run, results, updating, accept_lost)
+        acceptance = stages.update_baseline(run, results, updating, accept_lost)
         accepted = ["", *terminal.acceptance_lines(acceptance, updating, "accept_lost=true")]
-    diff = conclude.judge_and_show(run, results, locate.to_read(run.plan.settings))
-    verdict = conclude.verdict_of(run, diff, "update_baseline" if updating else None)
+    diff = stages.judge_and_show(run, results, locate.to_read(run.plan.settings))
+    verdict = stages.verdict_of(run, diff, "update_baseline" if updating else None)
     return verdict._replace(lines=[*accepted, *verdict.lines])

@@ -6,20 +6,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchgrid import conclude, search
 from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.merge import gather, merge
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
+from benchgrid.cli import bisect
+from benchgrid.cli.init import copy_profile, write_starter
+from benchgrid.cli.run import become_snakemake
 from benchgrid.core.errors import USERS_ERRORS, UsageError, choose, describe
 from benchgrid.core.record import COSTS, GATEABLE
 from benchgrid.core.run import Run
 from benchgrid.core.text import count
+from benchgrid.pipeline import stages
 from benchgrid.report import terminal
 from benchgrid.report.trend_files import write_trends
 from benchgrid.report.wording import next_steps
-from benchgrid.runner import become_snakemake
-from benchgrid.starter import copy_profile, write_starter
 
 IMPORT_OPTIONS = ("suite", "backend", "precision", "mode", "device", "time")
 FORMATS = ("xla", "pytorch", "database")
@@ -50,12 +51,12 @@ def apply_options(run: Run, options: argparse.Namespace) -> None:
 def report_on(run: Run) -> int:
     given = run.plan.settings["baseline"]
     absent = given and given.casefold() != "none" and not Path(given).expanduser().exists()
-    diff = conclude.report(run, None if absent else locate.to_read(run.plan.settings))
+    diff = stages.report(run, None if absent else locate.to_read(run.plan.settings))
     if absent:
         raise UsageError(
             f"the baseline {given} is not here. Name one with --baseline FILE, or --baseline none."
         )
-    print(*absent_lines(run), *conclude.closing_lines(run, diff), sep="\n")
+    print(*absent_lines(run), *stages.closing_lines(run, diff), sep="\n")
     return int(diff.fails)
 
 
@@ -76,8 +77,8 @@ def merge_command(options: argparse.Namespace) -> int:
 def diff_command(options: argparse.Namespace) -> int:
     run = Run.open(options.run)
     apply_options(run, options)
-    diff = conclude.judge_run(run, collect(run), locate.to_read(run.plan.settings))
-    conclude.write_diff(run, diff, options.to)
+    diff = stages.judge_run(run, collect(run), locate.to_read(run.plan.settings))
+    stages.write_diff(run, diff, options.to)
     steps = terminal.step_lines(next_steps(diff, run.plan, str(run.root)))
     print(
         *absent_lines(run),
@@ -94,7 +95,7 @@ def accept_command(options: argparse.Namespace) -> int:
         run = merge(gather(options.runs, Path(sources)), Path(joined))
         apply_options(run, options)
         path = locate.to_write(run.plan.settings)
-        acceptance = conclude.update_baseline(run, collect(run), path, options.accept_lost)
+        acceptance = stages.update_baseline(run, collect(run), path, options.accept_lost)
     print(*absent_lines(run), *terminal.acceptance_lines(acceptance, path, "--accept-lost"), sep="\n")
     return 0
 
@@ -117,7 +118,7 @@ def init_command(options: argparse.Namespace) -> int:
 
 
 def doctor_command(options: argparse.Namespace) -> int:
-    from benchgrid.doctor import FIX, examine
+    from benchgrid.cli.doctor import FIX, examine
 
     findings = examine()
     print(*(f"{level:<5}{text}" for level, text in findings), sep="\n")
@@ -132,7 +133,7 @@ def import_command(options: argparse.Namespace) -> int:
     written = [write_run(imported, options.to) for imported in runs]
     write_trends(options.to, written[-1].plan.settings)
     for run in written:
-        conclude.report(run, None)
+        stages.report(run, None)
         print(f"{run.root}: {count(len(run.plan.cells), 'cell')}")
     print(*(f"Note: {notice}" for notice in notices), f"Trends are in {options.to}/trends.csv.", sep="\n")
     return 0
@@ -153,11 +154,11 @@ def schema_command(options: argparse.Namespace) -> int:
     return 0
 
 
-def search_of(options: argparse.Namespace) -> search.Search:
+def search_of(options: argparse.Namespace) -> bisect.Search:
     for name in options.configfile:
         if not (options.directory / name).is_file():
             raise UsageError(f"--configfile: there is no {options.directory / name}. Correct the path.")
-    return search.Search(options.config, options.configfile, options.metric or [], options.directory)
+    return bisect.Search(options.config, options.configfile, options.metric or [], options.directory)
 
 
 def check_command(options: argparse.Namespace) -> int:
@@ -165,7 +166,7 @@ def check_command(options: argparse.Namespace) -> int:
 
 
 def bisect_command(options: argparse.Namespace) -> int:
-    return search.bisect(search_of(options), options.envs)
+    return bisect.bisect(search_of(options), options.envs)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -222,10 +223,12 @@ def make_parser() -> argparse.ArgumentParser:
     check = add("check", "judge one cell against a good env: exit 0 good, 1 bad, 125 undecided", gates=False)
     check.add_argument("--good", required=True, metavar="ENV", help=an_env)
     check.add_argument("--env", default="current", help="the build to judge (default: current)")
-    bisect = add("bisect", "find the first bad env for one cell", gates=False)
-    bisect.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {an_env}")
-    for command in (check, bisect):
-        default = ", ".join(search.DEFAULT_METRICS)
+    searching = add("bisect", "find the first bad env for one cell", gates=False)
+    searching.add_argument(
+        "envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {an_env}"
+    )
+    for command in (check, searching):
+        default = ", ".join(bisect.DEFAULT_METRICS)
         command.add_argument("--metric", action="append", choices=METRICS, help=f"default: {default}")
         command.add_argument("--directory", type=Path, default=Path(), help="where the config's paths start")
         command.add_argument("--configfile", nargs="+", default=[], metavar="FILE")
@@ -237,7 +240,7 @@ def main() -> int:
     if sys.argv[1:2] == ["run"]:
         become_snakemake(sys.argv[2:])
     # To git bisect, any other status would mean that the commit is bad.
-    refused = search.UNDECIDED if sys.argv[1:2] == ["check"] else 2
+    refused = bisect.UNDECIDED if sys.argv[1:2] == ["check"] else 2
     try:
         options = make_parser().parse_args()
         return options.command(options)

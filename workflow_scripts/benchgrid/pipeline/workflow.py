@@ -15,9 +15,7 @@ from typing import IO, Any
 from benchgrid.analysis.expectations import Expectations, checked_expectations
 from benchgrid.analysis.history import damaged_points, keep_earlier, settle_previous
 from benchgrid.baselines import locate
-from benchgrid.chatter import Chatter
-from benchgrid.closing import STAGES, fault_lines, final_verdict
-from benchgrid.cluster import Resource, Site
+from benchgrid.cluster.profile import Resource, Site
 from benchgrid.core.collecting import collect_rarely
 from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
 from benchgrid.core.host import memory_mb
@@ -25,12 +23,14 @@ from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import COSTS
 from benchgrid.core.run import lock_run
 from benchgrid.core.text import count, digest
-from benchgrid.jobs import Again, Job, Jobs, needed_jobs
+from benchgrid.pipeline.chatter import Chatter
+from benchgrid.pipeline.closing import STAGES, fault_lines, final_verdict
+from benchgrid.pipeline.jobs import Again, Job, Jobs, needed_jobs
+from benchgrid.pipeline.scheduling import calm_scheduler
+from benchgrid.pipeline.submissions import Submissions
 from benchgrid.report import terminal
 from benchgrid.report.progress import FEED, Progress
 from benchgrid.report.shown import plots_to_show, wants_snakemakes_report
-from benchgrid.scheduling import calm_scheduler
-from benchgrid.submissions import Submissions
 
 WORK = Path(".snakemake/benchgrid")
 ATTEMPT = "BENCHGRID_ATTEMPT"
@@ -71,7 +71,7 @@ class Workflow:
         # In another workflow, the command line and the handlers are that one's.
         self.in_module = not snakemake.modifier.is_main_snakefile()
         # For the rules' commands. In a variable, no character of a path means anything.
-        os.environ.update(BENCHGRID_PYTHON=sys.executable, BENCHGRID_JOB=str(PACKAGE / "job.py"))
+        os.environ.update(BENCHGRID_PYTHON=sys.executable, BENCHGRID_JOB=str(PACKAGE / "pipeline" / "job.py"))
         # A cluster's job parses the Snakefile again, and needs only its task file.
         if not snakemake.is_main_process:
             return

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).resolve().parent.parent)
+    sys.path[0] = str(Path(__file__).resolve().parents[2])
 
 from benchgrid.core.collecting import collect_rarely
 from benchgrid.core.errors import USERS_ERRORS, describe
@@ -56,18 +56,18 @@ def recheck(task: dict[str, Any], feed: Path) -> None:
 
 
 def run_stage(stage: str, run: Run, folder: Path) -> None:
-    from benchgrid import conclude
     from benchgrid.analysis.results import collect
     from benchgrid.baselines.locate import to_read
+    from benchgrid.pipeline import stages
 
     if stage == "aggregate":
-        conclude.aggregate(run, collect(run))
+        stages.aggregate(run, collect(run))
     elif stage == "diff":
-        diff = conclude.judge_run(run, collect(run), to_read(run.plan.settings))
-        conclude.write_findings(run, diff)
-        conclude.verdict_of(run, diff).save(folder)
+        diff = stages.judge_run(run, collect(run), to_read(run.plan.settings))
+        stages.write_findings(run, diff)
+        stages.verdict_of(run, diff).save(folder)
     else:
-        conclude.plot(run)
+        stages.plot(run)
 
 
 def main(kind: str, stamp: Path) -> bool:
@@ -88,7 +88,7 @@ def main(kind: str, stamp: Path) -> bool:
 
         build_env(task["python"], task["requirements"])
     elif kind == "verdict":
-        from benchgrid.conclude import Verdict
+        from benchgrid.pipeline.stages import Verdict
 
         lines, fails = Verdict.saved_in(stamp.parent)
         print(*lines, sep="\n")

@@ -5,8 +5,8 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+from benchgrid.cli.init import LOCAL_CONFIG
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.starter import LOCAL_CONFIG
 
 USAGE = f"""usage: benchgrid run [plan | report | update_baseline] [--cores N] [--config KEY=VALUE ...]
 

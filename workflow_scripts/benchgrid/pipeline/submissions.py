@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from benchgrid.cluster import slurm
 from benchgrid.core.files import write_json
 from benchgrid.core.record import FINISHED, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
 from benchgrid.core.spec import Spec
-from benchgrid.launch import slurm
 from benchgrid.launch.cell import publish
 
 SUBMITTED = re.compile(r"submitted with SLURM jobid (\S+) \(log: (.*)\)")

@@ -13,7 +13,7 @@ from benchgrid.core.errors import UsageError, choose
 
 if TYPE_CHECKING:
     from benchgrid.grid.config import Config
-    from benchgrid.jobs import Job
+    from benchgrid.pipeline.jobs import Job
 
 # A profile's `config` is replaced whole by --config, so these travel among its default resources.
 DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"

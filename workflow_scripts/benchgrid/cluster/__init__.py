@@ -1,0 +1,1 @@
+"""What a job asks Slurm for, and what became of it."""
