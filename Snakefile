@@ -7,53 +7,57 @@ from snakemake.utils import min_version
 min_version("9.27")
 sys.path.insert(0, str(workflow.current_basedir.join("workflow_scripts")))
 
-from benchgrid.report.shown import SHOWN_LOG, SHOWN_PLOT, caption_of
-from benchgrid.pipeline.workflow import Workflow, per_job
+from benchgrid.pipeline.sweep import sweep_for
+from benchgrid.report.captions import CAPTIONS
 
 
 configfile: str(workflow.current_basedir.join("config.yaml"))
 
 
-sweep = Workflow(workflow, config)
+sweep = sweep_for(workflow, rules, config)
+RUN = sweep.folder
 
 
-include: "rules/measure.smk"
-include: "rules/stages.smk"
-
-
-# Stamps are new in every call, so a target always runs, and a handler always sets the exit status.
 rule all:
-    default_target: not sweep.in_module
     input:
-        sweep.everything,
+        f"{RUN}/passed.txt",
 
 
-# List the grid, and run no model.
-rule plan:
-    output:
-        touch(sweep.stamps("plan")[0]),
-    localrule: True
-
-
-# Rebuild tables and plots from the records that exist.
+# Rebuild tables and plots from the records that exist. In a module: measure too, and do not gate.
 rule report:
     input:
-        sweep.stamps("plot"),
+        f"{RUN}/report.html" if sweep.in_module else f"{RUN}/passed.txt",
 
 
 # Measure what is missing, and write the results to the baseline.
 rule update_baseline:
     input:
-        sweep.stamps("plot"),
+        f"{RUN}/passed.txt",
+
+
+# List the grid, and run no model.
+rule plan:
+    input:
+        sweep.plan_table,
+    log:
+        f"{RUN}/logs/plan.log",
+    localrule: True
+    conda:
+        sweep.active_env
+    params:
+        run=sweep.root,
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" plan {params.run:q} >&2 2> {log:q}'
+
+
+include: "rules/measure.smk"
+include: "rules/analyse.smk"
+include: "rules/report.smk"
 
 
 onstart:
-    sweep.start()
-
-
-onsuccess:
-    sweep.finish()
+    sweep.on_start()
 
 
 onerror:
-    sweep.finish()
+    sweep.on_error()

@@ -1,86 +1,109 @@
-# Outputs are stamps in a folder of this call's own. Records are not declared: Snakemake deletes a failed
-# job's outputs, and reads braces in a user's paths as wildcards.
-
-prerequisites, priority_of = per_job(sweep.prerequisites), sweep.priority
+# A fingerprint in each name says what a file was made from, so a finished job takes its inputs as ancient.
 
 
-# Build an env from its requirements, on the submitting host: nodes may have no network.
+# Build an env on the submitting host, since nodes may have no network, and list its packages.
 rule build_env:
+    input:
+        sweep.inputs("build_env"),
     output:
-        touch(sweep.pattern("env/{job}.done")),
+        f"{RUN}/envs/{{env}}.txt",
     log:
-        sweep.pattern("env/{job}.log"),
-    priority: priority_of
+        f"{RUN}/envs/{{env}}.log",
+    priority: sweep.priority("build_env")
     localrule: True
     conda:
         sweep.active_env
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" env {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" build_env {output:q} 2> {log:q}'
 
 
-# Eager's and fp64's answers, shared by a model's cells. A failure is noted for them, and ends well.
+# Eager's and fp64's answers for a model's cells. Each precision has a note, which may be of a failure.
 rule compute_reference:
     input:
-        prerequisites,
+        sweep.inputs("compute_reference"),
     output:
-        touch(sweep.pattern("reference/{job}.done")),
+        f"{RUN}/references/{{reference}}/fp32.json",
     log:
-        sweep.pattern("reference/{job}.log"),
-    priority: priority_of
+        f"{RUN}/references/{{reference}}/reference.log",
+    priority: sweep.priority("compute_reference")
+    retries: sweep.retries
     conda:
         sweep.active_env
     resources:
-        **sweep.resources("reference"),
+        **sweep.resources("compute_reference"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" reference {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" compute_reference {output:q} 2>> {log:q}'
 
 
-# One process for each of its cells, usually one. A cell's failure is the job's.
+# One process. If the cell fails so does the job, and a note with the cause lies where the record would.
 rule measure_cell:
     input:
-        prerequisites,
+        sweep.inputs("measure_cell"),
     output:
-        touch(sweep.pattern("cell/{job}.done")),
+        f"{RUN}/cells/{{cell}}.json",
     log:
-        sweep.pattern("cell/{job}.log"),
-    priority: priority_of
+        f"{RUN}/cells/{{cell}}.log",
+    wildcard_constraints:
+        cell=r".+\.r\d+",
+    priority: sweep.priority("measure_cell")
+    retries: sweep.retries
     conda:
         sweep.active_env
     resources:
-        **sweep.resources("cell"),
+        **sweep.resources("measure_cell"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" cell {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" measure_cell {output:q} 2>> {log:q}'
 
 
-# Two cells of `compare`, timed in turns: one job, on one device.
+# With cells_per_job. The output lists the records: were they outputs, one failure would delete them all.
+rule measure_bundle:
+    input:
+        sweep.inputs("measure_bundle"),
+    output:
+        f"{RUN}/bundles/{{bundle}}.json",
+    log:
+        f"{RUN}/bundles/{{bundle}}.log",
+    priority: sweep.priority("measure_bundle")
+    retries: sweep.retries
+    conda:
+        sweep.active_env
+    resources:
+        **sweep.resources("measure_bundle"),
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" measure_bundle {output:q} 2> {log:q}'
+
+
+# Two cells of `compare`, timed in turns on one device. The output holds the rounds.
 rule compare_pair:
     input:
-        prerequisites,
+        sweep.inputs("compare_pair"),
     output:
-        touch(sweep.pattern("pair/{job}.done")),
+        f"{RUN}/pairs/{{pair}}.json",
     log:
-        sweep.pattern("pair/{job}.log"),
-    priority: priority_of
+        f"{RUN}/logs/pairs/{{pair}}.log",
+    priority: sweep.priority("compare_pair")
+    retries: sweep.retries
     conda:
         sweep.active_env
     resources:
-        **sweep.resources("pair"),
+        **sweep.resources("compare_pair"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" pair {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" compare_pair {output:q} 2> {log:q}'
 
 
-# Measures a cell again if it looks worse than in the stored run, and else does nothing.
+# Measure a cell again if it looks worse than in the stored run, and list the new records.
 rule recheck_cell:
     input:
-        prerequisites,
+        sweep.inputs("recheck_cell"),
     output:
-        touch(sweep.pattern("recheck/{job}.done")),
+        f"{RUN}/cells/{{cell}}.recheck.json",
     log:
-        sweep.pattern("recheck/{job}.log"),
-    priority: priority_of
+        f"{RUN}/logs/rechecks/{{cell}}.log",
+    priority: sweep.priority("recheck_cell")
+    retries: sweep.retries
     conda:
         sweep.active_env
     resources:
-        **sweep.resources("recheck"),
+        **sweep.resources("recheck_cell"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" recheck {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" recheck_cell {output:q} >&2 2> {log:q}'

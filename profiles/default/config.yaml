@@ -1,8 +1,9 @@
 # Snakemake reads this by itself, and it beats --profile: keep cores and resources out of it.
 keep-going: true
 scheduler: greedy
-# The records say what is done, and a lock on the run's folder keeps two sweeps apart.
-# Snakemake's own lock and metadata would stop the same command from going on after kill -9.
+scheduler-subsample: 500 # each pass weighs so many jobs, on the cores that cells are timed on
+# A record is written whole or not at all, its name holds its fingerprint, and the run's folder has a lock.
+# Snakemake's own lock and metadata would add nothing, and stop the same command after kill -9.
 nolock: true
 ignore-incomplete: true
 drop-metadata: true

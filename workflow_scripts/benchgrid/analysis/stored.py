@@ -1,6 +1,7 @@
 """Step time, compile time and memory against a stored run, from separate processes on both sides."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from benchgrid.analysis.results import Result, cost_values, measured_since, unequal_terms
@@ -75,6 +76,24 @@ class StoredRun:
         return Difference(
             *shown, *unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates])
         )
+
+
+def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dict[str, Any]]]:
+    """For each cell that a stored run could call slower, that run's values."""
+    gated = [metric for metric in COSTS if metric in run.plan.settings["gate"]]
+    if (
+        stored
+        and gated
+        and run.plan.settings["measure"] == "time"
+        and len(run.plan.replicates) >= FEWEST_REPLICATES
+    ):
+        for planned in run.plan.cells:
+            before = stored.counterpart(planned.cell)
+            if planned.spec and before and before.cell.batch_size == planned.cell.batch_size:
+                yield (
+                    planned.spec,
+                    {metric: before.values(metric) for metric in gated} | {t: before.row[t] for t in TERMS},
+                )
 
 
 def judge_cost(

@@ -4,35 +4,34 @@ from __future__ import annotations
 
 import importlib.util
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES, spans_hosts
 from benchgrid.core.errors import UsageError, choose
 
 if TYPE_CHECKING:
     from benchgrid.grid.config import Config
-    from benchgrid.pipeline.jobs import Job
 
 # A profile's `config` is replaced whole by --config, so these travel among its default resources.
 DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"
 USUAL_MEMORY_MB, SPARE_MINUTES = 8000, 10
 PASSED_ON = ("slurm_partition", "gres", "gpu_model", "slurm_extra")
-Resource = Callable[..., int | str | None]
+
+
+class Needs(NamedTuple):
+    memory_mb: int
+    processes: int
+    """How many the job may run, one after the other."""
+    on_cpu: bool = False
+    """Whatever the sweep's device."""
 
 
 @dataclass
 class Site:
-    defaults: Mapping[str, Any]
+    defaults: Mapping[str, str]
     """The profile's default resources."""
-
-    @classmethod
-    def of(cls, snakemake: Any) -> Site:
-        given = snakemake.resource_settings.default_resources or {}
-        # Snakemake has turned sizes and times, such as 2h, into numbers.
-        values = {name: each.raw if each.is_evaluable() else each.value for name, each in given.items()}
-        return cls({name: str(value).strip("'\"") for name, value in values.items()})
 
     @property
     def is_cluster(self) -> bool:
@@ -68,15 +67,15 @@ class Site:
         if device == "tpu" and device not in config.define.devices and not importlib.util.find_spec("libtpu"):
             config.envs = config.envs if config.is_given("envs") else ["tpu"]
 
-    def request(self, job: Job, config: Config) -> dict[str, int | str | None]:
+    def request(self, job: Needs, config: Config) -> dict[str, int | str | None]:
         """None takes back what the profile asks for by default."""
         if not self.is_cluster:
-            return {"mem_mb": job.memory_mb or 0}
+            return {"mem_mb": job.memory_mb}
         limit = config.memory_limit_mb and config.memory_limit_mb + 1000
         usual = self.number("mem_mb") or self.number("mem") or USUAL_MEMORY_MB
         minutes = math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES
         asked: dict[str, int | str | None] = {
-            "mem_mb": max(job.memory_mb or 0, limit or usual),
+            "mem_mb": max(job.memory_mb, limit or usual),
             "runtime": min(minutes, self.number("runtime") or minutes),
             "cpus_per_task": config.threads,
         }

@@ -1,6 +1,8 @@
 """What Slurm says of our jobs. Submitting them is the work of Snakemake's plugin."""
 
+import shutil
 import subprocess
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ from typing import NamedTuple
 class Ending(NamedTuple):
     status: str
     words: str
-    passing: bool = False
+    transient: bool = False
     """Whether another try may well succeed."""
 
 
@@ -16,13 +18,13 @@ ENDINGS = {
     "CANCELLED": Ending("crash", "was cancelled"),
     "TIMEOUT": Ending("timeout", "reached its time limit"),
     "DEADLINE": Ending("timeout", "reached its deadline"),
-    "OUT_OF_MEMORY": Ending("oom", "ran out of memory", passing=True),
-    "PREEMPTED": Ending("crash", "was pre-empted", passing=True),
-    "NODE_FAIL": Ending("crash", "lost its node", passing=True),
-    "BOOT_FAIL": Ending("crash", "got a node that did not boot", passing=True),
+    "OUT_OF_MEMORY": Ending("oom", "ran out of memory", transient=True),
+    "PREEMPTED": Ending("crash", "was pre-empted", transient=True),
+    "NODE_FAIL": Ending("crash", "lost its node", transient=True),
+    "BOOT_FAIL": Ending("crash", "got a node that did not boot", transient=True),
 }
 ENDED = (*ENDINGS, "COMPLETED", "FAILED")
-IDS_IN_A_QUERY = 2000
+IDS_IN_A_QUERY, LONGEST_EPILOG_S = 2000, 60
 
 
 def ask(*command: str) -> str | None:
@@ -52,6 +54,23 @@ def states_of(jobs: Collection[str]) -> dict[str, str]:
         some = ",".join(open_ended[start : start + IDS_IN_A_QUERY])
         states |= parse_states(ask("sacct", "-X", "-n", "-P", "--format=JobID,State", f"--jobs={some}"))
     return {job: states[job] for job in jobs if job in states}
+
+
+def final_states(jobs: Collection[str]) -> dict[str, str]:
+    """Waits for those that Slurm is still cleaning up after."""
+    deadline = time.monotonic() + LONGEST_EPILOG_S
+    while "COMPLETING" in (states := states_of(jobs)).values() and time.monotonic() < deadline:
+        time.sleep(1)
+    return states
+
+
+def alive(jobs: list[str]) -> list[str]:
+    states = queue_states() if jobs and shutil.which("squeue") else {}
+    return [job for job in jobs if states is None or states.get(job, "COMPLETED") not in ENDED]
+
+
+def ending_of(state: str | None, log: str = "its log in .snakemake/slurm_logs") -> Ending:
+    return ENDINGS.get(state or "", Ending("crash", f"failed: see {log}"))
 
 
 def requeue(job: str) -> None:

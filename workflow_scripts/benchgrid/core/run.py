@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
@@ -127,14 +126,17 @@ class Run:
         )
         write_csv(self.root / "plan.csv", [*KEY_COLUMNS, "status", "reason"], rows)
 
-    def save(self) -> None:
+    def to_json(self) -> dict[str, Any]:
         plan = self.plan
         grid = [
             {**vars(each), "cell": each.cell._asdict(), "spec": each.spec and each.spec.to_json()}
             for each in plan.grid
         ]
         stored = {name: getattr(plan, name) for name in ("settings", "shard", "command", "absent_shards")}
-        write_json(self.root / "plan.json", {"format": FORMAT, **stored, "grid": grid}, indent=None)
+        return {"format": FORMAT, **stored, "grid": grid}
+
+    def save(self) -> None:
+        write_json(self.root / "plan.json", self.to_json(), indent=None)
         self.write_plan_table()
 
     @classmethod
@@ -158,16 +160,3 @@ class Run:
             raise UsageError(f"{root} is not a run: it has no plan.json. {hint}") from None
         except (ValueError, KeyError, TypeError):
             raise UsageError(f"{path} is damaged. Type the run's command again to rewrite it.") from None
-
-
-def lock_run(root: Path) -> IO[str]:
-    """Held for as long as the returned file is open."""
-    root.mkdir(parents=True, exist_ok=True)
-    lock = open(root / ".lock", "a")  # noqa: SIM115
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise UsageError(f"another sweep is writing to {root}. Wait, or set run=NAME.") from None
-    except OSError:
-        pass  # some cluster file systems have no locks, and records are written atomically anyway
-    return lock

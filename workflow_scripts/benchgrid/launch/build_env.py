@@ -1,10 +1,11 @@
 """Builds an env from a requirements file, once."""
 
-import fcntl
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from filelock import FileLock
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.text import one_line
@@ -16,21 +17,23 @@ def is_built(python: str) -> bool:
     return (Path(python).parent.parent / MARKER).exists() and Path(python).exists()
 
 
-def build_env(python: str, requirements: str) -> None:
+def run_uv(requirements: str, *command: str) -> str:
     from uv import find_uv_bin
 
-    folder, uv = Path(python).parent.parent, find_uv_bin()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(folder.with_suffix(".lock"), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if is_built(python):
-            return
-        shutil.rmtree(folder, ignore_errors=True)
-        for command in (
-            ["venv", "--no-project", "--python", sys.executable, str(folder)],
-            ["pip", "install", "--compile-bytecode", "--python", python, "--requirements", requirements],
-        ):
-            done = subprocess.run([uv, "--quiet", *command], capture_output=True, text=True)
-            if done.returncode:
-                raise UsageError(f"{requirements} could not be installed: {one_line(done.stderr, 600)}")
-        (folder / MARKER).touch()
+    done = subprocess.run([find_uv_bin(), *command], capture_output=True, text=True)
+    if done.returncode:
+        raise UsageError(f"{requirements} could not be installed: {one_line(done.stderr, 600)}")
+    return done.stdout
+
+
+def build_env(python: str, requirements: str) -> str:
+    """Returns the packages that the env holds, as pins."""
+    folder = Path(python).parent.parent
+    with FileLock(folder.with_suffix(".lock")):
+        if not is_built(python):
+            shutil.rmtree(folder, ignore_errors=True)
+            run_uv(requirements, "--quiet", "venv", "--no-project", "--python", sys.executable, str(folder))
+            install = ["--quiet", "pip", "install", "--compile-bytecode", "--python", python]
+            run_uv(requirements, *install, "--requirements", requirements)
+            (folder / MARKER).touch()
+    return run_uv(requirements, "pip", "list", "--format", "freeze", "--python", python)

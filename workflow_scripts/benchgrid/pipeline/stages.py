@@ -1,8 +1,6 @@
 """The stages after measuring. The rules, the error handler and the command all call these."""
 
-import json
 from pathlib import Path
-from typing import NamedTuple
 
 from benchgrid.analysis import deploy, summary
 from benchgrid.analysis.compare import compare_all, write_comparisons
@@ -12,20 +10,19 @@ from benchgrid.analysis.results import Result, collect, digits_for, write_result
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
-from benchgrid.core.files import write_atomically, write_csv, write_json
+from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
+from benchgrid.pipeline.verdict import VERDICT, Verdict
 from benchgrid.report import terminal
 from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import compare_command
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.redraw import unless_drawn
-from benchgrid.report.trend_files import TREND_PLOTS, follow_history
+from benchgrid.report.trend_files import TREND_PLOTS, copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
-
-VERDICT = "verdict.result"
 
 
 def aggregate(run: Run, results: list[Result]) -> None:
@@ -43,6 +40,8 @@ def judge_run(run: Run, results: list[Result], location: locate.Location | None)
 
 def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     folder = folder or run.root
+    for name in (VERDICT, "passed.txt"):  # they are about the diff that is replaced
+        (folder / name).unlink(missing_ok=True)
     diff.write(folder / "diff.csv")
     if sides := run.plan.settings["compare"]:
         write_comparisons(folder / "compare.csv", diff.compared, sides["axis"])
@@ -55,8 +54,6 @@ def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
 
 
 def plot(run: Run) -> None:
-    from benchgrid.report.html import with_plots
-
     def draw() -> None:
         from benchgrid.report.plots import write_plots
 
@@ -68,36 +65,32 @@ def plot(run: Run) -> None:
         for path in run.root.glob("plots/*.*g"):
             if path.stem in CAPTIONS and path.stem not in TREND_PLOTS:
                 path.unlink()
-    if (page := run.root / "report.html").exists():
-        write_atomically(page, with_plots(page.read_text(encoding="utf-8"), run.root / "plots"))
+    copy_trend_plots(run)
+    (run.root / "plots").mkdir(exist_ok=True)
 
 
-def write_findings(run: Run, diff: Diff) -> None:
-    """The diff, the history, the advice, and the page but for its plots."""
+def write_page(run: Run, diff: Diff) -> None:
+    """With the advice on what to deploy."""
     from benchgrid.report.html import report_html
 
-    write_diff(run, diff)
     results = [judged.result for judged in diff.cells]
-    steps = follow_history(run, results)
     advice = list(deploy.advise(results, diff.compared, run.plan.settings.get("limits", {})))
     for each in advice:
         each.command = compare_command(run.plan, each)
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in advice))
-    write_atomically(run.root / "report.html", report_html(run, diff, advice, steps))
-
-
-def judge_and_show(run: Run, results: list[Result], location: locate.Location | None) -> Diff:
-    diff = judge_run(run, results, location)
-    write_findings(run, diff)
-    plot(run)
-    return diff
+    write_atomically(run.root / "report.html", report_html(run, diff, advice, follow_history(run, results)))
 
 
 def report(run: Run, location: locate.Location | None) -> Diff:
     """All stages."""
     results = collect(run)
     aggregate(run, results)
-    return judge_and_show(run, results, location)
+    diff = judge_run(run, results, location)
+    write_diff(run, diff)
+    follow_history(run, results)
+    plot(run)
+    write_page(run, diff)
+    return diff
 
 
 def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool) -> Acceptance:
@@ -132,21 +125,54 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
     return [line for paragraph in paragraphs if paragraph for line in ["", *paragraph]]
 
 
-class Verdict(NamedTuple):
-    lines: list[str]
-    fails: bool
-
-    def save(self, folder: Path) -> None:
-        """The diff's job leaves it, so that the records need not be read once more."""
-        write_json(folder / VERDICT, self)
-
-    @classmethod
-    def saved_in(cls, folder: Path) -> "Verdict":
-        return cls(*json.loads((folder / VERDICT).read_bytes()))
-
-
-def verdict_of(run: Run, diff: Diff, target: str | None = None) -> Verdict:
-    """What a call of the workflow ends with."""
+def verdict_of(run: Run, diff: Diff) -> Verdict:
     unfinished = any(each.unexpected and each.result.row["status"] in FAILURES for each in diff.cells)
-    rerun = typed(run.plan, target) if unfinished and run.plan.command else ""  # a module has no command
-    return Verdict(closing_lines(run, diff, rerun), diff.fails)
+    command = run.plan.command  # a module has none
+    target = "update_baseline" if "update_baseline" in command else None
+    return Verdict(
+        closing_lines(run, diff, typed(run.plan, target) if unfinished and command else ""), diff.fails
+    )
+
+
+def accept(run: Run, accept_lost: bool) -> list[str]:
+    path = locate.to_write(run.plan.settings)
+    acceptance = update_baseline(run, collect(run), path, accept_lost)
+    lines = list(terminal.acceptance_lines(acceptance, path, "accept_lost=true"))
+    write_atomically(run.root / "accepted.txt", "\n".join([*lines, ""]))
+    return ["", *lines]
+
+
+def conclude(run: Run, updates: bool, accept_lost: bool) -> Verdict:
+    """The work of all rules after measuring."""
+    accepted = accept(run, accept_lost) if updates else []
+    verdict = verdict_of(run, report(run, locate.to_read(run.plan.settings)))
+    verdict.save(run)
+    return verdict._replace(lines=[*accepted, *verdict.lines])
+
+
+def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
+    """The work of one of them. Returns whether its job ends well."""
+    if rule == "plan":
+        print(*terminal.plan_lines(root), sep="\n")
+        return True
+    if rule == "pass_gate":
+        lines, fails = Verdict.read(root)
+        print(*lines, sep="\n")
+        if not fails:
+            write_atomically(root / "passed.txt", "\n".join([*lines[1:], ""]))
+        return not fails
+    run = Run.open(root)
+    if rule == "aggregate_records":
+        aggregate(run, collect(run))
+    elif rule == "accept_results":
+        print(*accept(run, accept_lost), sep="\n")
+    elif rule == "plot_results":
+        plot(run)
+    elif rule == "write_page":
+        write_page(run, judge_run(run, collect(run), locate.to_read(run.plan.settings)))
+    else:
+        diff = judge_run(run, results := collect(run), locate.to_read(run.plan.settings))
+        write_diff(run, diff)
+        follow_history(run, results)
+        verdict_of(run, diff).save(run)
+    return True

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff, Judged
@@ -27,10 +26,6 @@ PAGE = Path(__file__).with_name("page")
 BLOCK = 200
 LOG_BYTES, MOST_SAMPLES = 3000, 200
 SHOWN_PLOTS = ("trends", "model_trends", "changes", "speedup_curves", "compile_vs_speedup", "speedup")
-PLOTS_MARK = "<!-- plots -->"
-FIGURE = Markup(
-    '<figure><img alt="{0}" src="data:image/png;base64,{1}"><figcaption>{0}</figcaption></figure>'
-)
 GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
 
 
@@ -112,6 +107,7 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
     script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
     records = [judged.result.record for judged in diff.cells]
     versions = {name: version for record in records for name, version in record.get("versions", {}).items()}
+    plots = [path for name in SHOWN_PLOTS if (path := run.root / "plots" / f"{name}.png").exists()]
     facts = [
         max((record.get("ended", "") for record in records), default="")[:16].replace("T", " "),
         settings.get("label"),
@@ -128,17 +124,8 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
         index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
         limits={name: limit for name, limit in settings.get("limits", {}).items() if limit},
         data=page_data(run, diff, advice),
+        plots=[(CAPTIONS[path.stem], base64.b64encode(path.read_bytes()).decode()) for path in plots],
         style=(PAGE / "report.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def with_plots(page: str, folder: Path) -> str:
-    """Plots are drawn after the page, which so needs no second reading of the records."""
-    paths = [path for name in SHOWN_PLOTS if (path := folder / f"{name}.png").exists()]
-    figures = (
-        FIGURE.format(CAPTIONS[each.stem], base64.b64encode(each.read_bytes()).decode()) for each in paths
-    )
-    parts = page.split(PLOTS_MARK)
-    return PLOTS_MARK.join([parts[0], "\n".join(figures), parts[-1]]) if len(parts) == 3 else page

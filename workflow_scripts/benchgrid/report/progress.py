@@ -1,28 +1,40 @@
-"""A line for each finished cell, with the time left."""
+"""What the terminal shows during a sweep: what it is going to do, and a line for each finished cell."""
 
+import statistics
 import sys
-import threading
 import time
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from benchgrid.core.record import Record, outcome_word
-from benchgrid.core.text import one_line
-
-POLL_S = 0.25
-ASIDE = "aside"
-FEED = "finished"
-
-
-def post(feed: Path, word: str, label: str, detail: str = "") -> None:
-    """Called by a job, on whichever host it ran."""
-    with open(feed, "a", encoding="utf-8") as file:
-        file.write(f"{word}\t{label}\t{one_line(detail, 110)}\n")
+from benchgrid.core.cell import CURRENT_ENV, Cell
+from benchgrid.core.errors import USERS_ERRORS, describe
+from benchgrid.core.pair import Pair, step_ratio
+from benchgrid.core.record import Record, outcome_word, times_count
+from benchgrid.core.run import Plan, Run, Slot
+from benchgrid.core.text import count, one_line
 
 
-def announce(feed: Path, label: str, record: Record, detail: str) -> None:
-    accuracy = record.get("accuracy", {})
-    word = outcome_word(record["status"], accuracy.get("verdict"))
-    post(feed, word, label, record["reason"] or accuracy.get("reason") or detail)
+def say(*lines: str) -> None:
+    if lines:
+        print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """sys.exit prints a message alone, where Snakemake would add a stack to an exception."""
+    try:
+        yield
+    except USERS_ERRORS as error:
+        sys.exit(f"benchgrid: {describe(error)}")
+
+
+def opening_line(plan: Plan, work: Mapping[str, int]) -> str:
+    head = f"{count(len(plan.cells), 'cell')} of {plan.settings['suite']} on {plan.settings['device']}"
+    head += " (shard {}/{})".format(*plan.shard) if plan.shard else ""
+    head += f", {len(plan.replicates)} processes each" if len(plan.replicates) > 1 else ""
+    parts = {**work, "skipped": sum(not planned.spec for planned in plan.cells)}
+    listed = ", ".join(f"{number} {words}" for words, number in parts.items() if number)
+    return ": ".join(filter(None, ["benchgrid", head, listed]))
 
 
 def time_left(seconds: float) -> str:
@@ -31,38 +43,45 @@ def time_left(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-class Progress(threading.Thread):
-    def __init__(self, feed: Path, labels: list[str], efforts: dict[str, float]) -> None:
-        super().__init__(daemon=True)
-        self.feed, self.total, self.width = feed, len(labels), max(map(len, labels), default=0)
-        self.efforts, self.whole_effort = efforts, sum(efforts.values())
-        self.finished, self.spent = 0, 0.0
+class Progress:
+    """`jobs` has each job's processes, and whether they run together as a pair, which gets one line."""
+
+    def __init__(self, run: Run, jobs: list[tuple[list[Slot], bool]], effort: float) -> None:
+        self.run, self.effort, self.spent, self.finished = run, effort, 0.0, 0
+        labels = [label for job in jobs for label in self._labels(*job)]
+        self.total, self.width = len(labels), max(map(len, labels), default=0)
         self._started_at = time.monotonic()
-        self._ending = threading.Event()
-        feed.touch()
 
-    def run(self) -> None:
-        with open(self.feed, encoding="utf-8", errors="replace") as file:
-            text, last = "", False
-            while not last:
-                last = self._ending.wait(POLL_S)
-                *lines, text = (text + file.read()).split("\n")
-                for line in lines:
-                    self.show(*line.split("\t", 2))
+    def _labels(self, slots: list[Slot], together: bool) -> list[str]:
+        if together:
+            return [slots[0].spec.cell.label_shared_with(slots[-1].spec.cell)]
+        numbered = len(self.run.plan.replicates) > 1
+        return [slot.spec.cell.label + f" #{slot.replicate}" * numbered for slot in slots]
 
-    def show(self, word: str, label: str = "", detail: str = "") -> None:
-        self.spent += self.efforts.get(label, 0)
-        if word == ASIDE:
-            print(f"{'':{2 * len(str(self.total)) + 3}} {label}", file=sys.stderr, flush=True)
+    def show(self, slots: list[Slot], together: bool) -> None:
+        labels, records = self._labels(slots, together), [slot.outcome_or_missing() for slot in slots]
+        if together:
+            settings = self.run.plan.settings
+            stored = Pair(slots[0].spec, slots[-1].spec).read(self.run.root, settings)
+            ratio = step_ratio((stored or {}).get("sessions", []), settings["pairs"])
+            detail = f"{settings['compare']['b']} takes {ratio.value:.3f} times as long" if ratio else ""
+            self._show_line(labels[0], min(records, key=times_count), detail)
             return
+        for label, record in zip(labels, records, strict=True):
+            samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
+            detail = f"{statistics.median(samples):.4g} ms" if samples else ""
+            self._show_line(label, record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
+
+    def show_reference(self, cell: Cell) -> None:
+        label = f"{cell.model} {cell.mode} b{cell.batch_size}" + f" {cell.env}" * (cell.env != CURRENT_ENV)
+        say(f"{'':{2 * len(str(self.total)) + 3}} reference for {label}")
+
+    def _show_line(self, label: str, record: Record, detail: str) -> None:
+        accuracy = record.get("accuracy", {})
+        word = outcome_word(record["status"], accuracy.get("verdict"))
+        detail = one_line(record["reason"] or accuracy.get("reason") or detail, 110)
         self.finished += 1
-        remaining = (time.monotonic() - self._started_at) * (self.whole_effort / max(self.spent, 1) - 1)
+        remaining = (time.monotonic() - self._started_at) * (self.effort / max(self.spent, 1) - 1)
         left = f"  (about {time_left(remaining)} left)" if self.finished < self.total else ""
         counter = f"[{self.finished:>{len(str(self.total))}}/{self.total}]"
-        print(
-            f"{counter} {word:<7} {label:<{self.width}}  {detail}{left}".rstrip(), file=sys.stderr, flush=True
-        )
-
-    def end(self) -> None:
-        self._ending.set()
-        self.join()
+        say(f"{counter} {word:<7} {label:<{self.width}}  {detail}{left}".rstrip())

@@ -1,5 +1,6 @@
 """What a person reads in the terminal."""
 
+import csv
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.expectations import Acceptance
 from benchgrid.analysis.results import Result, Row
+from benchgrid.core.cell import Cell
+from benchgrid.core.files import unguard
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report import comparison
@@ -28,8 +31,10 @@ def figure(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def plan_lines(plan: Plan, root: Path) -> Iterator[str]:
-    rows = [(each.cell.label, "planned" if each.spec else "skipped", each.reason) for each in plan.cells]
+def plan_lines(root: Path) -> Iterator[str]:
+    with open(root / "plan.csv", newline="", encoding="utf-8") as file:
+        table = [{name: unguard(text) for name, text in row.items()} for row in csv.DictReader(file)]
+    rows = [(Cell.of(row).label, row["status"], row["reason"]) for row in table]
     yield from aligned(rows[:LISTED_AT_MOST])
     if len(rows) > LISTED_AT_MOST:
         yield f"... and {len(rows) - LISTED_AT_MOST} more"

@@ -37,15 +37,23 @@ def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
     return sorted(steps, key=lambda row: row["time"], reverse=True)
 
 
+def history_of(run: Run) -> Path | None:
+    given = run.plan.settings.get("history")
+    return Path(given).expanduser() if given and not run.plan.shard else None
+
+
 def follow_history(run: Run, results: list[Result]) -> list[Row]:
-    given, steps = run.plan.settings.get("history"), []
-    history = Path(given).expanduser() if given and not run.plan.shard else None
-    if history:
-        add_to_history(run, results, history)
-        steps = write_trends(history, run.plan.settings)
+    """Adds the run to its history unless it is there, and returns the recent step changes."""
+    if not (history := history_of(run)):
+        return []
+    add_to_history(run, results, history)
+    return write_trends(history, run.plan.settings)
+
+
+def copy_trend_plots(run: Run) -> None:
+    history = history_of(run)
     for name in (f"plots/{plot}.{kind}" for plot in TREND_PLOTS for kind in ("png", "svg")):
         if history and (history / name).exists():
             write_atomically(run.root / name, (history / name).read_bytes())
         else:
             (run.root / name).unlink(missing_ok=True)
-    return steps

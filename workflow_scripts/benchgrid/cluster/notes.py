@@ -1,0 +1,38 @@
+"""The note, with the cause, for each cell of a job that Slurm ended."""
+
+import re
+from collections.abc import Iterator
+
+from benchgrid.cluster.slurm import ENDINGS, Ending
+from benchgrid.core.record import FINISHED, PASSING_FAULT, Record
+from benchgrid.core.run import Slot
+
+KILLED = re.compile(r"killed by SIG(TERM|KILL)|the kernel killed")
+
+
+def note_of(ending: Ending, reason: str, asked_mb: int, status: str | None = None) -> Record:
+    note = {"status": status or ending.status, "reason": reason, "passing": ending.transient, "lost": True}
+    return note | ({"too_little_mb": asked_mb} if ending.status == "oom" else {})
+
+
+def notes_for(
+    slots: list[Slot], together: bool, job: str, ending: Ending, asked_mb: int
+) -> Iterator[tuple[Slot, Record]]:
+    """The cells ran `together`, as a pair, or else in their order. One that failed by itself gets no note."""
+    by_slurm, cut_short = ending in ENDINGS.values(), False
+    if ending == ENDINGS["CANCELLED"] and not any(slot.log.exists() for slot in slots):
+        ending = Ending("missing", "was cancelled before it began")
+    reason = f"Slurm job {job} {ending.words}"
+    for slot in slots:
+        outcome = slot.outcome_or_missing()
+        finished = outcome["status"] in FINISHED
+        if finished and not (together and by_slurm):  # a pair's records are nothing without its rounds
+            continue
+        if cut_short and not together:
+            waited = Ending("missing", "", ending.transient or ending.status == "timeout")
+            yield slot, note_of(waited, f"{reason} before its turn", asked_mb)
+        elif finished or outcome["status"] == "missing" or (by_slurm and KILLED.search(outcome["reason"])):
+            yield slot, note_of(ending, reason + f" at {asked_mb} MB" * (ending.status == "oom"), asked_mb)
+            cut_short = ending.status != "missing"
+        elif "the kernel killed" in outcome["reason"] or PASSING_FAULT.search(outcome["reason"]):
+            yield slot, outcome | note_of(Ending(outcome["status"], "", True), outcome["reason"], asked_mb)

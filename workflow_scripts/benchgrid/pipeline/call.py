@@ -1,0 +1,142 @@
+"""One call of the workflow: its plan, and which of the run's files are out of date."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from benchgrid.analysis.expectations import Expectations, checked_expectations
+from benchgrid.analysis.history import damaged_points, keep_earlier, settle_previous
+from benchgrid.baselines import locate
+from benchgrid.cluster.profile import Site
+from benchgrid.core.errors import UsageError
+from benchgrid.core.host import memory_mb
+from benchgrid.core.record import COSTS
+from benchgrid.grid.config import load_config
+from benchgrid.grid.plan import make_plan
+from benchgrid.pipeline import run_folder
+from benchgrid.pipeline.jobs import Jobs
+from benchgrid.pipeline.priorities import prioritise
+from benchgrid.pipeline.snakemake_internals import Invocation
+from benchgrid.pipeline.submissions import Submissions
+from benchgrid.pipeline.verdict import VERDICT, Verdict
+
+
+def typed_command() -> list[str]:
+    launcher = list(filter(None, [os.environ.get("BENCHGRID_RUN")]))
+    if os.environ.get("BENCHGRID_PACKAGED"):
+        return [*launcher, "benchgrid", "run", *sys.argv[3:]]  # after the --snakefile that it adds
+    return [*launcher, "snakemake", *sys.argv[1:]]
+
+
+class Call:
+    def __init__(self, invocation: Invocation, site: Site, config: Mapping[str, Any]) -> None:
+        self.invocation, self.site, in_module = invocation, site, invocation.in_module
+        # In another workflow, the command line is that one's.
+        self.config = (
+            load_config(config) if in_module else load_config(config, invocation.config_files, sys.argv)
+        )
+        site.settle(self.config)
+        self.side_by_side = site.is_cluster or invocation.cores > 1
+        if not self.side_by_side:
+            self.config.cells_per_device = 1
+        self.planning = make_plan(self.config, [] if in_module else typed_command(), site.is_cluster)
+        self.run, self.notices = self.planning.run, self.planning.notices
+        self.declared = run_folder.declared_name(self.run.root)
+        """The run's folder as the rules name it."""
+        self.folder = invocation.prefixed(self.declared)
+        """The same, behind a module's prefix."""
+        self.run.root = Path(invocation.prefixed(str(self.run.root)))
+        self.submissions = Submissions(
+            self.run.root, lambda output: invocation.cluster_job_id(self.path(output))
+        )
+
+    def path(self, output: str) -> str:
+        return f"{self.folder}/{output}"
+
+    @property
+    def updates(self) -> bool:
+        return "update_baseline" in self.invocation.target_rules
+
+    @property
+    def measures(self) -> bool:
+        targets, passive = self.invocation.target_rules, {"plan", "report"}
+        if self.invocation.in_module:
+            return targets != {"plan"}
+        return not targets & passive or bool(targets & {"all", "update_baseline"})
+
+    def _is_forced(self, rule: str, output: str) -> bool:
+        fresh = self.config.fresh and rule != "build_env"
+        return (
+            fresh or rule in self.invocation.forced_rules or self.path(output) in self.invocation.forced_files
+        )
+
+    def _expectations(self) -> Expectations | None:
+        config, settings = self.config, self.run.plan.settings
+        anew = config.fresh or bool({"measure_cell", "compare_pair"} & self.invocation.forced_rules)
+        self.notices += settle_previous(self.run, anew and self.measures, self.site.is_cluster)
+        self.notices += damaged_points(config.history)
+        is_new = self.updates and not locate.to_write(settings).exists() and config.baseline
+        location = None if is_new else locate.to_read(settings)
+        if location and location.path.resolve() == self.run.root.resolve():
+            raise config.refuse("baseline", "a run cannot be its own baseline. Rename this one: run=NAME.")
+        found = checked_expectations(location, self.run.plan)
+        if config.is_given("gate") and set(config.gate) & set(COSTS) and not (found and found.run):
+            self.notices.append("Time and memory are gated only against a run: set baseline=FOLDER.")
+        return found
+
+    def _take_over(self) -> None:
+        """Locks the folder, and waits for the jobs of a call that was killed."""
+        self._lock = run_folder.lock_run(self.run.root)
+        if self.measures:
+            self.submissions.wait()
+        self.submissions.close()
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        """Worked out once Snakemake asks for a rule's input, since only then are its targets known."""
+        invocation, run, config = self.invocation, self.run, self.config
+        if invocation.submits and not self.site.is_cluster:
+            fix = "Add `benchgrid_device: cuda` (or tpu, or cpu) to its default-resources."
+            raise UsageError(f"the profile names no device, and the login node cannot tell. {fix}")
+        run_folder.link(Path(self.folder), run.root)
+        if begun := invocation.executes and run.root.exists():
+            self._take_over()
+        self.expectations = found = self._expectations()  # bad input is refused before a folder is made
+        plan_differs = run_folder.stored_plan_differs(run)
+        if invocation.executes:
+            if not begun:
+                self._take_over()
+            self._start(plan_differs)
+        jobs = Jobs(
+            self.planning, found.baseline if found and config.retry != "failed" else None, self._is_forced
+        )
+        if self.measures:
+            jobs.expand(found and found.run, config.cells_per_job)
+        pending = [job for job in jobs.by_output.values() if job.pending]
+        if invocation.executes:
+            prioritise(pending, config.replicates, self.side_by_side)
+        outdated = [job.output for job in pending if jobs.exists(job.output)]
+        # Snakemake does not make a missing input of tables that exist.
+        outdated += ["results.csv"] * bool(pending or plan_differs or not self.measures)
+        outdated += [VERDICT] * (not Verdict.is_current(run)) + ["accepted.txt"]
+        outdated += ["passed.txt"] * (
+            invocation.executes and not invocation.in_module
+        )  # it prints the summary
+        invocation.forced_files.update(map(self.path, outdated))
+        return jobs
+
+    def _start(self, plan_differs: bool) -> None:
+        if self.config.fresh and self.measures:
+            keep_earlier(self.run)
+        if self.invocation.target_rules == {"plan"} and (self.run.root / "results.csv").exists():
+            self.run.write_plan_table()  # the stored plan still describes those results
+        else:
+            run_folder.store_plan(self.run, plan_differs)
+        self.invocation.drop_default_rate_limit()
+        if self.invocation.submits:
+            self.submissions.requeue_preempted()
+        else:
+            self.invocation.limit_memory(memory_mb())  # large models then take turns

@@ -1,0 +1,28 @@
+"""Keeps the terminal to what a user needs: our line for each cell takes the place of Snakemake's blocks.
+
+Snakemake's log file keeps everything, and so does the terminal with --verbose.
+"""
+
+import logging
+
+from snakemake.logging import logger
+from snakemake_interface_logger_plugins.common import LogEvent
+
+from benchgrid.pipeline.snakemake_internals import A_JOB_FAILED, NOTHING_TO_DO, Invocation
+
+
+def quieten_terminal(invocation: Invocation, folder: str) -> None:
+    def is_shown(record: logging.LogRecord) -> bool:
+        event = getattr(record, "event", None)
+        if event == LogEvent.WORKFLOW_STARTED:
+            return invocation.is_dry_run
+        if not invocation.executes or event == LogEvent.SHELLCMD or record.msg == NOTHING_TO_DO:
+            return True
+        if event == LogEvent.JOB_ERROR:
+            return not any(log.startswith(folder) for log in vars(record)["log"])
+        failed_command = getattr(record, "exception", None) == "RuleException" or record.msg == A_JOB_FAILED
+        return record.levelno >= logging.WARNING and not failed_command
+
+    for handler in logger.handlers if not logger.isEnabledFor(logging.DEBUG) else []:
+        if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):
+            handler.addFilter(is_shown)

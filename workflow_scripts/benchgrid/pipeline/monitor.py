@@ -1,0 +1,151 @@
+"""Follows Snakemake's log events: hands each job its task, shows progress, and decides on retries."""
+
+import logging
+import re
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from snakemake_interface_logger_plugins.common import LogEvent
+
+from benchgrid.cluster import slurm
+from benchgrid.cluster.notes import note_of
+from benchgrid.core.record import FINISHED
+from benchgrid.core.text import count, one_line
+from benchgrid.launch.build_env import is_built
+from benchgrid.launch.cell import publish
+from benchgrid.pipeline.call import Call
+from benchgrid.pipeline.jobs import Job
+from benchgrid.pipeline.priorities import effort_of
+from benchgrid.pipeline.submissions import explain
+from benchgrid.pipeline.task import WRITE_RECORDS
+from benchgrid.report.progress import Progress, opening_line, plain_errors, say
+
+# The plugin gives Slurm's reason for not taking a job only inside its own message.
+REFUSED = re.compile(r"(?:error message was|with exception:) (.*?)(?:sbatch call|For further|$)", re.DOTALL)
+LOG_LINES = 30
+
+
+class Monitor(logging.Handler):
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self.call, self.invocation, self.run = call, call.invocation, call.run
+        self.has_handlers = False
+        """Without `onerror`, as in a module or with --no-hooks, a failed cell's job must end well."""
+        self.stage_failed = False
+        self._running: dict[int, Job] = {}
+        self._attempts: Counter[str] = Counter()
+        self._said: set[str] = set()
+
+    def to_run(self) -> list[Job]:
+        outputs = self.invocation.unfinished_outputs()
+        return [job for job in self.call.jobs.by_output.values() if self.call.path(job.output) in outputs]
+
+    @cached_property
+    def progress(self) -> Progress:
+        """Its first use says what the call is going to do."""
+        to_run, plan = self.to_run(), self.run.plan
+        work = {
+            "to measure": sum(
+                len(job.slots) for job in to_run if job.rule in ("measure_cell", "measure_bundle")
+            ),
+            "to compare in pairs": 2 * sum(job.rule == "compare_pair" for job in to_run),
+        }
+        notices = [*self.call.notices, *self.call.jobs.notices]
+        for spec in (job.slots[0].spec for job in to_run if job.rule == "build_env"):
+            notices += [f"Building the env {spec.cell.env} takes some minutes, once."] * (
+                not is_built(spec.python)
+            )
+        say(opening_line(plan, work | self.call.jobs.kept), *(f"Note: {notice}" for notice in notices))
+        measuring = [job for job in to_run if job.rule in WRITE_RECORDS] * self.invocation.executes
+        steps = [(job.slots, job.rule == "compare_pair") for job in measuring]
+        return Progress(self.run, steps, sum(map(effort_of, to_run * self.invocation.executes)))
+
+    def emit(self, record: Any) -> None:
+        event = getattr(record, "event", None)
+        with plain_errors():
+            if event == LogEvent.RUN_INFO:
+                self.progress  # noqa: B018
+            elif not self.invocation.executes:
+                return
+            elif event == LogEvent.JOB_INFO and (job := self._job_of(record)):
+                self._start(job, record)
+            elif event == LogEvent.JOB_FINISHED and record.job_id in self._running:
+                self._end(self._running.pop(record.job_id))
+            elif event == LogEvent.JOB_ERROR and record.jobid in self._running:
+                self._fail(self._running.pop(record.jobid), record)
+            elif event == LogEvent.JOB_ERROR and any(log.startswith(self.call.folder) for log in record.log):
+                self.stage_failed = True
+                self._show_log(record, even_if_empty=not record.rule_name.endswith("pass_gate"))
+
+    def _job_of(self, record: Any) -> Job | None:
+        outputs = (path.removeprefix(self.call.path("")) for path in record.output)
+        return self.call.jobs.by_output.get(next(outputs, ""))
+
+    def _start(self, job: Job, record: Any) -> None:
+        self.progress  # noqa: B018
+        self._running[record.jobid] = job
+        self._attempts[job.output] += 1
+        job.settings, job.fails_with_its_cells = self.run.plan.settings, self.has_handlers
+        job.resources = {name: record.resources.get(name) for name in self.call.site.resource_names}
+        job.save()
+        # Snakemake removes only the declared output, and nothing older may answer for a job that dies.
+        for slot in job.slots if job.rule in WRITE_RECORDS else []:
+            for path in (slot.record, slot.failure, slot.log):
+                path.unlink(missing_ok=True)
+
+    def _end(self, job: Job) -> None:
+        job.file.unlink(missing_ok=True)
+        self.progress.spent += effort_of(job)
+        if job.rule in WRITE_RECORDS:
+            self.progress.show(job.slots, job.rule == "compare_pair")
+        elif job.rule == "compute_reference":
+            self.progress.show_reference(job.slots[0].spec.cell)
+
+    def _show_log(self, record: Any, even_if_empty: bool = True) -> None:
+        log = Path(record.log[0])
+        lines = log.read_text(errors="replace").splitlines()[-LOG_LINES:] if log.is_file() else []
+        if lines or even_if_empty:
+            say(f"benchgrid: {record.rule_name} failed. {log} {'ends:' if lines else 'is empty.'}", *lines)
+
+    def _fail(self, job: Job, record: Any) -> None:
+        if not self.invocation.submits or job.rule == "build_env":
+            if job.rule not in WRITE_RECORDS or not any(slot.failure.exists() for slot in job.slots):
+                self._show_log(record, even_if_empty=False)
+        elif "external_jobid" not in record.aux:
+            why = one_line(found[1] if (found := REFUSED.search(record.rule_msg)) else record.rule_msg)
+            say(*{f"benchgrid: Slurm refused a job: {why} Correct the profile."} - self._said)
+            self._said.add(f"benchgrid: Slurm refused a job: {why} Correct the profile.")
+            self.invocation.cancel_retries(self.call.path(job.output))
+        elif self._is_retried(job, record.aux["external_jobid"], record.log[-1]):
+            return
+        else:
+            self.invocation.cancel_retries(self.call.path(job.output))
+        self._end(job)
+
+    def _is_retried(self, job: Job, slurm_id: str, slurm_log: str) -> bool:
+        """Leaves the notes of a job that Slurm ended. Only a transient fault deserves another try."""
+        ending = slurm.ending_of(slurm.final_states([slurm_id]).get(slurm_id), slurm_log)
+        asked_mb, jobs = int(job.resources["mem_mb"] or 0), self.call.jobs
+        explain(job, slurm_id, ending)
+        slots = job.slots
+        if job.rule == "compute_reference":
+            waiting = [each for each in self.to_run() if any(job is other for other in each.after)]
+            slots = [slot for each in waiting for slot in each.slots]
+            note = note_of(
+                ending, f"Slurm job {slurm_id}, its reference, {ending.words}", asked_mb, "missing"
+            )
+            for slot in slots:
+                publish(slot, note, job.settings)
+        notes = [(slot, slot.outcome_or_missing()) for slot in slots]
+        again = [slot for slot, note in notes if note.get("passing") and note["status"] not in FINISHED]
+        for slot, note in notes:
+            jobs.too_little_mb |= Counter({slot.spec.cell.model: note.get("too_little_mb") or 0})
+        if not again or self._attempts[job.output] > self.call.config.retries:
+            return False
+        say(f"Submitting {count(len(again), 'cell')} again after a transient fault.")
+        if job.rule == "measure_bundle":
+            self.progress.show([slot for slot in slots if slot not in again], together=False)
+            job.slots = again
+        return True

@@ -1,0 +1,37 @@
+"""How long each job may take, and which start first."""
+
+import random
+
+from benchgrid.grid.memory import LIBRARIES_MB
+from benchgrid.pipeline.jobs import Job
+from benchgrid.pipeline.task import WRITE_RECORDS
+
+
+def effort_of(job: Job) -> float:
+    """Seconds, roughly: enough to order jobs, and to scale the time left by what has passed."""
+    seconds = 0.0
+    for spec in (slot.spec for slot in job.slots if job.rule in (*WRITE_RECORDS, "compute_reference")):
+        size = 1 + max((spec.memory_mb or 0) - LIBRARIES_MB["host"], 0) / 1000
+        compiler = spec.backend.compiler or spec.cell.backend if job.rule in WRITE_RECORDS else "eager"
+        compiling = {"eager": 0, "lazy": 4, "inductor": 20}.get(compiler, 8)
+        with_backward = 2.5 if spec.cell.mode == "train" else 1
+        seconds += 5 + 3 * size + compiling * with_backward * size**0.5
+    return seconds
+
+
+def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
+    """In the plan's order unless there is reason for another, and each job right after what it needs."""
+    measuring = [job for job in jobs if job.rule not in ("build_env", "compute_reference")]
+    if replicates > 1:
+        # Spread through the sweep, a cell's replicates see the host's slow drifts as all others do.
+        random.Random(0).shuffle(measuring)
+        measuring.sort(key=lambda job: (job.rule == "recheck_cell", job.slots[-1].replicate))
+    elif side_by_side:
+        # So that none runs alone at the end. Jobs that share a reference stay together, behind it.
+        groups: dict[str, list[Job]] = {}
+        for job in sorted(measuring, key=effort_of, reverse=True):
+            groups.setdefault(job.after[-1].output if job.after else job.output, []).append(job)
+        measuring = [job for group in groups.values() for job in group]
+    ordered = {each.output: each for job in measuring for each in (*job.after, job)}
+    for priority, job in enumerate(reversed(ordered.values()), 1):
+        job.priority = priority

@@ -1,0 +1,55 @@
+"""The run's folder before the first job: its name for Snakemake, its lock and its plan."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from benchgrid.core.errors import UsageError
+from benchgrid.core.run import Run
+from benchgrid.core.text import digest
+
+# Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
+NOT_PLAIN = re.compile(r"""[{}<>"'`$\\\x00-\x1f]|^\.$""")
+
+
+def declared_name(folder: Path) -> str:
+    """The folder itself, or else the name of a link to it."""
+    return f".snakemake/benchgrid/{digest(str(folder))}" if NOT_PLAIN.search(str(folder)) else str(folder)
+
+
+def link(name: Path, root: Path) -> None:
+    if name != root:
+        name.parent.mkdir(parents=True, exist_ok=True)
+        if not name.is_symlink() or name.readlink() != root.absolute():
+            name.unlink(missing_ok=True)
+            name.symlink_to(root.absolute())
+
+
+def lock_run(root: Path) -> FileLock:
+    """Held for as long as the returned lock is kept."""
+    lock = FileLock(root / ".lock", blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UsageError(f"another sweep is writing to {root}. Wait, or set run=NAME.") from None
+    return lock
+
+
+def stored_plan_differs(run: Run) -> bool:
+    """In more than the command that was typed, on which no table depends."""
+    try:
+        stored = json.loads((run.root / "plan.json").read_bytes())
+        return {**stored, "command": run.plan.command} != json.loads(json.dumps(run.to_json()))
+    except (OSError, ValueError, TypeError):
+        return True
+
+
+def store_plan(run: Run, differs: bool) -> None:
+    """An equal plan keeps its time, so that what was made from it stays up to date."""
+    before = None if differs else (run.root / "plan.json").stat()
+    run.save()
+    if before:
+        os.utime(run.root / "plan.json", ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -1,0 +1,168 @@
+"""What the Snakefile and its rules call: file names, each job's inputs and resources, the handlers."""
+
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from snakemake.io import ancient
+from snakemake.logging import logger
+
+from benchgrid.cluster.profile import Needs, Site
+from benchgrid.core.garbage import collect_rarely
+from benchgrid.core.pair import MOST_SESSIONS
+from benchgrid.core.text import count, digest
+from benchgrid.pipeline.log_filter import quieten_terminal
+from benchgrid.pipeline.run_folder import declared_name
+from benchgrid.pipeline.snakemake_internals import Invocation
+from benchgrid.pipeline.task import OUTPUTS, Task, task_file
+from benchgrid.report.progress import plain_errors, say
+
+if TYPE_CHECKING:
+    from benchgrid.pipeline.jobs import Job, Jobs
+
+# For the rules' commands. In a variable, no character of a path means anything.
+os.environ.update(BENCHGRID_PYTHON=sys.executable, BENCHGRID_JOB=str(Path(__file__).with_name("run_job.py")))
+PARSES = itertools.count()
+SWEEPS: dict[tuple[int, str], "Sweep"] = {}
+
+
+def sweep_for(workflow: Any, rules: Any, config: Mapping[str, Any]) -> "Sweep":
+    """A module is parsed anew for each `use rule` statement, and stays one sweep."""
+    invocation = Invocation(workflow, rules)
+    key = id(workflow), digest([config, invocation.prefixed("results")])
+    if key not in SWEEPS:
+        SWEEPS[key] = Sweep(invocation, config)
+    return SWEEPS[key]
+
+
+def per_job(function: Callable[..., Any], *arguments: str) -> Callable[..., Any]:
+    """Snakemake inspects a rule's function for every job, which is quick if it carries its signature."""
+    bound = partial(function, *arguments)
+    bound.__signature__ = inspect.signature(bound)  # type: ignore[attr-defined]
+    return bound
+
+
+class Sweep:
+    def __init__(self, invocation: Invocation, config: Mapping[str, Any]) -> None:
+        self.invocation, self.site = invocation, Site(invocation.default_resources)
+        self.in_module, self.is_main = invocation.in_module, invocation.is_main_process
+        self.compares, self.draws, self.retries, self.accept_lost = False, False, None, False
+        # A job that parses the Snakefile again plans nothing, and so cannot come to another grid.
+        inherited = f"BENCHGRID_FOLDER_{next(PARSES)}"
+        if self.is_main or inherited not in os.environ:
+            from benchgrid.pipeline.call import Call
+            from benchgrid.pipeline.monitor import Monitor
+
+            collect_rarely()
+            with plain_errors():
+                self.call = call = Call(invocation, self.site, config)
+            self.monitor, os.environ[inherited] = Monitor(call), call.declared
+            self.compares, self.draws = bool(call.config.compare), call.config.plots
+            self.retries = call.config.retries if self.site.is_cluster else None
+            self.accept_lost = call.config.accept_lost
+        self.folder = os.environ[inherited]
+        if self.is_main and not self.in_module:
+            quieten_terminal(invocation, self.folder)
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        with plain_errors():
+            jobs = self.call.jobs
+        logger.addHandler(self.monitor)
+        return jobs
+
+    def _existing(self, name: str) -> list[str]:
+        """A dry run writes no plan."""
+        return [f"{self.folder}/{name}"] if self.is_main and self.jobs.exists(name) else []
+
+    def plan(self, wildcards: Any) -> list[str]:
+        return self._existing("plan.json")
+
+    def plan_table(self, wildcards: Any) -> list[str]:
+        return self._existing("plan.csv")
+
+    def root(self, wildcards: Any) -> str:
+        return str(self.call.run.root) if self.is_main else ""
+
+    def results(self, wildcards: Any) -> list[str]:
+        return [f"{self.folder}/{output}" for output in self.jobs.results()] if self.is_main else []
+
+    def baseline(self, wildcards: Any) -> list[str]:
+        """The file that the diff reads, or the job that first updates it."""
+        if self.is_main and self.jobs and self.call.updates:
+            return [f"{self.folder}/accepted.txt"]
+        found = self.call.expectations if self.is_main else None
+        paths = [found.location.path.absolute()] if found else []
+        return [str(path) for path in paths if path.is_file() and declared_name(path) == str(path)]
+
+    def _job(self, rule: str, wildcards: Any) -> "Job":
+        return self.jobs.by_output[OUTPUTS[rule].format(wildcards[0])]
+
+    def _inputs(self, rule: str, wildcards: Any) -> list[str]:
+        if not self.is_main:
+            return []
+        if not (job := self.jobs.by_output.get(OUTPUTS[rule].format(wildcards[0]))):
+            return [f"{self.folder}/a file that this grid does not make"]
+        if job.pending:
+            return [f"{self.folder}/{each.output}" for each in job.after]
+        # Making a missing reference would measure all its cells again. Where Snakemake keeps metadata,
+        # as in another workflow, so would a shorter list.
+        listed = (each for each in job.after if self.in_module or self.jobs.exists(each.output))
+        return [ancient(f"{self.folder}/{each.output}") for each in listed]
+
+    def inputs(self, rule: str) -> Callable[..., list[str]]:
+        return per_job(self._inputs, rule)
+
+    def priority(self, rule: str) -> int | Callable[..., int]:
+        """A dry run starts nothing, and a rule's functions are slow to call for every job."""
+        if self.invocation.is_dry_run or not self.is_main:
+            return 0
+        return per_job(lambda wildcards: self._job(rule, wildcards).priority)
+
+    def _resource(self, rule: str, name: str, wildcards: Any) -> int | str | None:
+        if not self.is_main:
+            root = Path(self.invocation.prefixed(self.folder))
+            return Task.read(task_file(root, OUTPUTS[rule].format(wildcards[0]))).resources[name]
+        job, replicates = self._job(rule, wildcards), self.call.config.replicates
+        several = {"compute_reference": 2, "compare_pair": 2 * max(replicates, MOST_SESSIONS)}
+        processes = replicates if rule == "recheck_cell" else several.get(rule, len(job.slots))
+        on_cpu = rule == "compute_reference" and job.slots[0].spec.reference_device == "cpu"
+        return self.site.request(Needs(self.jobs.memory_mb(job), processes, on_cpu), self.call.config)[name]
+
+    def resources(self, rule: str) -> dict[str, Callable[..., int | str | None]]:
+        names = self.site.resource_names if self.site.is_cluster or not self.invocation.is_dry_run else []
+        return {name: per_job(self._resource, rule, name) for name in names}
+
+    @property
+    def active_env(self) -> str | Callable[[Any], str] | None:
+        """None in a module: where Snakemake keeps metadata, it would ask conda about this env."""
+        if self.in_module:
+            return None
+        return (lambda wildcards: sys.prefix) if "{" in sys.prefix else sys.prefix  # braces are wildcards
+
+    def on_start(self) -> None:
+        self.monitor.has_handlers = True
+
+    def on_error(self) -> None:
+        """A failed cell keeps the later rules from running, so this does their work and sets the status."""
+        from benchgrid.pipeline.stages import conclude
+
+        call, unfinished = self.call, self.monitor.to_run()
+        with plain_errors():
+            call.submissions.close()
+            if (
+                self.monitor.stage_failed
+                or call.path("results.csv") not in self.invocation.unfinished_outputs()
+            ):
+                sys.exit(1)
+            verdict = conclude(call.run, call.updates, self.accept_lost)
+        say(*verdict.lines)
+        lost = [job for job in unfinished if not any(slot.failure.exists() for slot in job.slots)]
+        if lost and not verdict.fails:
+            sys.exit(f"Failed: {count(len(lost), 'job')} did not finish, so these are earlier records.")
+        sys.exit(int(verdict.fails))

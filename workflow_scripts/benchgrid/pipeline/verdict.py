@@ -1,0 +1,43 @@
+"""What a call of the workflow ends with: the summary, and whether the gate fails."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from benchgrid.baselines import locate
+from benchgrid.core.errors import UsageError
+from benchgrid.core.files import hash_file, write_json
+from benchgrid.core.run import Run
+
+VERDICT = "verdict.json"
+
+
+def basis_of(run: Run, fails: bool) -> list[str]:
+    """What a verdict depends on outside the run, by content: a restored file may look older than the diff."""
+    location, history = locate.to_read(run.plan.settings), run.plan.settings["history"]
+    paths = [location.path, location.path / "plan.json", location.path / "results.csv"] if location else []
+    points = sorted(Path(history).expanduser().glob("*/point.json")) if history else []
+    hashes = [hash_file.__wrapped__(path) for path in paths if path.is_file()]
+    # The advice after a failure repeats the command.
+    return [*hashes, *(path.parent.name for path in points), *run.plan.command * fails]
+
+
+class Verdict(NamedTuple):
+    lines: list[str]
+    fails: bool
+
+    def save(self, run: Run) -> None:
+        write_json(run.root / VERDICT, {**self._asdict(), "basis": basis_of(run, self.fails)})
+
+    @classmethod
+    def read(cls, root: Path) -> "Verdict":
+        stored = json.loads((root / VERDICT).read_bytes())
+        return cls(stored["lines"], stored["fails"])
+
+    @staticmethod
+    def is_current(run: Run) -> bool:
+        try:
+            stored = json.loads((run.root / VERDICT).read_bytes())
+            return stored["basis"] == basis_of(run, stored["fails"])
+        except (OSError, ValueError, KeyError, TypeError, UsageError):
+            return False
