@@ -113,7 +113,7 @@ def measure(cells: int, example: Run) -> str:
     fill(run, example)
     baseline = f"baseline-{cells}.csv"
     cost_of([sys.executable, "-m", "benchgrid.cli", "accept", str(run.root), "--baseline", baseline])
-    run.plan.settings["baseline"] = baseline
+    run.plan.settings.baseline = baseline
     run.save()
     stages = stage_costs(run)
     figures = [

@@ -66,7 +66,7 @@ def test_previous_passes_over_a_run_of_only_some_cells(project):
     night(project, lambda cell: {}, models="linear")
     run = project.planning(history=str(project.folder / "history"), baseline="previous").run
     settle_previous(run, True, False)
-    assert run.plan.settings["baseline"] == str(read_points(project.folder / "history")[0].folder)
+    assert run.plan.settings.baseline == str(read_points(project.folder / "history")[0].folder)
 
 
 def test_a_failure_that_is_mended_under_another_label_stays_in_the_history(project):
@@ -87,7 +87,7 @@ def test_previous_is_never_the_run_itself(project):
     for fresh, wanted in zip((False, True), folders, strict=True):
         run = project.planning(history=str(project.folder / "history"), baseline="previous").run
         settle_previous(run, fresh, False)
-        assert run.plan.settings["baseline"] == wanted
+        assert run.plan.settings.baseline == wanted
 
 
 @pytest.mark.parametrize("length", [6, 15, 60])

@@ -39,7 +39,7 @@ def test_the_base_of_speedups_can_be_chosen(project):
         speedup_over="Inductor",
     )
     assert [result.row["speedup"] for result in collect(run)] == [pytest.approx(0.5), 1]
-    assert project.plan(device="tpu").settings["speedup_over"] == "lazy"
+    assert project.plan(device="tpu").settings.speedup_over == "lazy"
 
 
 def test_replicates_give_an_interval_and_the_worst_decides_the_status(project):

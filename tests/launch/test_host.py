@@ -127,9 +127,9 @@ def test_timing_waits_for_a_starting_job_but_not_for_lasting_load(monkeypatch, b
 
 def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
     def on_the_gpu(spec, folder, parts, settings, log):
-        asked.append((parts, settings["cells_per_device"]))
+        asked.append((parts, settings.cells_per_device))
         for part in parts:
-            starved = part == "fp64" and settings["cells_per_device"] > 1
+            starved = part == "fp64" and settings.cells_per_device > 1
             answers_path(folder, part).touch()
             write_note(folder, part, {"failure": "CUDA out of memory"} if starved else {})
         return {"reason": ""}, ""

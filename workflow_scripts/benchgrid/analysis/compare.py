@@ -14,6 +14,7 @@ from benchgrid.core.files import write_csv
 from benchgrid.core.pair import Pair, Session, process_ratio, step_ratio, threshold_of
 from benchgrid.core.record import COSTS, FINISHED
 from benchgrid.core.run import Run
+from benchgrid.core.settings import Settings
 
 COUNTED = ("graph_breaks", "fallbacks", "transfers_per_step", "executions_per_step")
 METRICS = ("step_ms", "status", "accuracy", "compile_s", "peak_mem_mb", *COUNTED)
@@ -46,7 +47,7 @@ class Compared:
 
 
 def read_cost(
-    metric: str, a: Result, b: Result, stored: dict[str, Any] | None, settings: dict[str, Any]
+    metric: str, a: Result, b: Result, stored: dict[str, Any] | None, settings: Settings
 ) -> Reading:
     values = (metric, a.row.get(metric), b.row.get(metric))
     for side, result in (("A", a), ("B", b)):
@@ -55,7 +56,7 @@ def read_cost(
     sessions: list[Session] = stored["sessions"] if stored else []
     if not sessions:
         return Reading(*values, "missing", "the two were not timed in turns: type the run's command again")
-    cells = settings["pairs"]
+    cells = settings.pairs
     estimate = step_ratio(sessions, cells) if metric == "step_ms" else process_ratio(sessions, metric, cells)
     if estimate is None:
         return Reading(*values, "same" if values[1] == values[2] else "incomparable")
@@ -68,7 +69,7 @@ def read_cost(
     if verdict == "inconclusive":
         in_rounds = metric == "step_ms" and sessions[0]["rounds"]
         key, spent = (
-            ("compare_budget", settings["compare_budget"]) if in_rounds else ("replicates", len(sessions))
+            ("compare_budget", settings.compare_budget) if in_rounds else ("replicates", len(sessions))
         )
         why = what_would_settle(estimate, threshold, key, spent)
     verdict, why = unless_under_load(metric, verdict, why, [*a.replicates, *b.replicates])
@@ -102,15 +103,14 @@ def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
         differences.append("the two sides drew different weights or inputs")
     readings = {}
     for metric in METRICS:
-        if metric in COSTS and settings["measure"] != "time":
+        if metric in COSTS and settings.measure != "time":
             continue
         reading = read_cost(metric, a, b, stored, settings) if metric in COSTS else read_outcome(metric, a, b)
         if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading
-    return Compared(
-        a, b, readings, threshold_of("step_ms", settings), settings["compare"]["gates"] and not flaky
-    )
+    gates = settings.compare is not None and settings.compare.gates and not flaky
+    return Compared(a, b, readings, threshold_of("step_ms", settings), gates)
 
 
 def compare_all(run: Run, results: list[Result], flaky: Container[Cell] = ()) -> list[Compared]:

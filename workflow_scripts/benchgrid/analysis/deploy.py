@@ -9,6 +9,7 @@ from typing import Any
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.results import Result, Row
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS
+from benchgrid.core.settings import DeployLimits
 
 COLUMNS = (
     *KEY_COLUMNS,
@@ -61,13 +62,13 @@ def speed(result: Result) -> float:
     return result.row.get("samples_per_s") or 1000 / result.row["step_ms"]
 
 
-def broken_limits(result: Result, limits: dict[str, float | None]) -> list[str]:
+def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
     """What was not measured cannot be shown to be within a limit."""
     values = {
         name: next((value for column in columns if (value := result.row.get(column)) is not None), math.inf)
         for name, columns in LIMITED.items()
     }
-    return [f"{name}={limit:g}" for name, limit in limits.items() if limit and values[name] > limit]
+    return [f"{name}={limit:g}" for name, limit in limits.given.items() if values[name] > limit]
 
 
 def steps_to_repay(best: Result, cells: list[Result]) -> int | None:
@@ -91,9 +92,7 @@ def is_within_noise(best: Result, other: Result, verdicts: dict[frozenset[Any], 
     return speed(best) / speed(other) < NOISE_OF_ONE_PROCESS
 
 
-def advise(
-    results: list[Result], compared: list[Compared], limits: dict[str, float | None]
-) -> Iterator[Advice]:
+def advise(results: list[Result], compared: list[Compared], limits: DeployLimits) -> Iterator[Advice]:
     verdicts = {
         frozenset([pair.a.cell, pair.b.cell]): pair.readings["step_ms"].verdict
         for pair in compared

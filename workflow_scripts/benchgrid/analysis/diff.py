@@ -90,7 +90,7 @@ def is_expected(result: Result, expected: Values | None, lenient: bool) -> bool:
 class Judge:
     def __init__(self, expectations: Expectations | None, plan: Plan) -> None:
         self.expectations, self.settings = expectations, plan.settings
-        self.metrics = [name for name in GATEABLE if name in (*DEFAULT_GATE, *self.settings["gate"])]
+        self.metrics = [name for name in GATEABLE if name in (*DEFAULT_GATE, *self.settings.gate)]
         self.timed_cells = plan.measured_cells
 
     def differences(self, result: Result, expectations: Expectations) -> Iterator[Difference]:
@@ -103,7 +103,7 @@ class Judge:
                 why = "; ".join(filter(None, [result.row["reason"], why]))
             values = ((expected or {}).get(metric), result.row.get(metric))
             yield Difference(metric, *values, verdict, why, verdict in demanding)
-        if expectations.run and self.settings["measure"] == "time" and status != "skipped":
+        if expectations.run and self.settings.measure == "time" and status != "skipped":
             for metric in COSTS:
                 if found := expectations.run.difference(metric, result, self.settings, self.timed_cells):
                     yield found._replace(fails=found.verdict == "regressed")
@@ -126,7 +126,7 @@ class Judge:
             why = [found.why]
             if found.verdict in CHANGES and status != "missing":
                 why = [f"flaky: {flaky}" if excused else "", *why, *changes(*seen, status in FINISHED)]
-            fails = found.fails and found.metric in self.settings["gate"] and not excused
+            fails = found.fails and found.metric in self.settings.gate and not excused
             differences.append(found._replace(why="; ".join(filter(None, why)), fails=fails))
         expected = is_expected(
             result, expectations.baseline.expects(result.cell), expectations.location.shipped

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from benchgrid.analysis.results import Result, Row, collect, write_results
 from benchgrid.core.cell import KEY_COLUMNS, Cell
@@ -18,6 +17,7 @@ from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, check_format
 from benchgrid.core.run import Run
+from benchgrid.core.settings import Settings
 from benchgrid.core.text import digest, slug
 
 POINT, PREVIOUS = "point.json", "previous"
@@ -76,7 +76,7 @@ def likeness(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] |
     """How many of the run's cells it has, and whether on this hardware. Other hardware still tells status."""
     cells = {planned.cell for planned in run.plan.grid}
     shared = [row for row in point.rows if row["record"] and Cell.of(row) in cells]
-    if not shared or point.source.split()[:1] != run.plan.settings.get("source", "").split()[:1]:
+    if not shared or point.source.split()[:1] != run.plan.settings.source.split()[:1]:
         return None
     return len(shared), hardware is None or any(row["hardware"] == hardware for row in shared)
 
@@ -90,21 +90,21 @@ def local_hardware(device: str) -> str | None:
 def settle_previous(run: Run, fresh: bool, on_cluster: bool) -> list[str]:
     """Turns baseline=previous into a folder. Returns notices."""
     settings = run.plan.settings
-    if str(settings["baseline"]).casefold() != PREVIOUS or Path(settings["baseline"]).exists():
+    if not settings.baseline or settings.baseline.casefold() != PREVIOUS or Path(settings.baseline).exists():
         return []
-    if not settings["history"]:
+    if not settings.history:
         raise UsageError("baseline: previous is the last comparable run of a history. Set history=DIR too.")
-    points = read_points(Path(settings["history"]).expanduser())[::-1]
+    points = read_points(Path(settings.history).expanduser())[::-1]
     # Typing the command again must not judge the run by itself, which would turn it green.
     results = [] if fresh else collect(run)
-    hardware = None if on_cluster else local_hardware(settings["device"])
+    hardware = None if on_cluster else local_hardware(settings.device)
     ranked = [(like, point) for point in points if (like := likeness(point, run, hardware))]
     for _, point in sorted(ranked, key=lambda each: each[0], reverse=True):
         if not is_same_run(point, results):
-            settings["baseline"] = str(point.folder)
+            settings.baseline = str(point.folder)
             return []
-    settings["baseline"] = "none"
-    return [f"{settings['history']} holds no comparable run yet, so this one has no baseline."]
+    settings.baseline = "none"
+    return [f"{settings.history} holds no comparable run yet, so this one has no baseline."]
 
 
 def damaged_points(history: str | None) -> list[str]:
@@ -132,9 +132,7 @@ def keep_earlier(run: Run) -> None:
         os.renames(run.root / folder, earlier / folder)
 
 
-def point_of(
-    folder: Path, results: list[Result], settings: dict[str, Any], time: str, seen: set[str]
-) -> Point:
+def point_of(folder: Path, results: list[Result], settings: Settings, time: str, seen: set[str]) -> Point:
     rows: list[Row] = []
     versions: dict[str, str] = {}
     for result in results:
@@ -143,8 +141,8 @@ def point_of(
         rows[-1] |= {"record": record, "reused": record in seen}
         env = "" if result.cell.env == "current" else f" in {result.cell.env}"
         versions |= {name + env: version for name, version in result.record.get("versions", {}).items()}
-    label, commit, source = (settings.get(name) or "" for name in ("label", "commit", "source"))
-    return Point(folder, time, label, commit, source, versions, settings["speedup_over"], rows)
+    label, commit, source = settings.label or "", settings.commit, settings.source
+    return Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
 
 
 def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
@@ -158,7 +156,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
                     shutil.copyfile(path, target)
     if (run.root / "pairs").is_dir():
         shutil.copytree(run.root / "pairs", folder / "pairs", dirs_exist_ok=True)
-    Run(folder, replace(run.plan, settings={**run.plan.settings, "history": None, "baseline": "none"})).save()
+    Run(folder, replace(run.plan, settings=replace(run.plan.settings, history=None, baseline="none"))).save()
     write_results(folder / "results.csv", results)
 
 
@@ -178,14 +176,14 @@ def add_to_history(run: Run, results: list[Result], history: Path) -> None:
             (
                 point
                 for point in reversed(points)
-                if (point.commit, point.label) == (settings.get("commit") or "", settings.get("label") or "")
+                if (point.commit, point.label) == (settings.commit, settings.label or "")
                 and all(Cell.of(row) in cells for row in point.rows)
                 and is_same_run(point, results)
             ),
             None,
         )
         time = own.time if own else max(new)
-        name = f"{stamp(datetime.fromisoformat(time))}-{slug(run.plan.settings['suite'])}"
+        name = f"{stamp(datetime.fromisoformat(time))}-{slug(run.plan.settings.suite)}"
         folder = own.folder if own else history / f"{name}-{digest(list(map(identity, results)))[:6]}"
         seen = {row["record"] for point in points if point is not own for row in point.rows if row["record"]}
         copy_evidence(run, results, folder)

@@ -52,7 +52,7 @@ def check_alike(runs: list[tuple[str, Run]]) -> None:
     (first_name, first), seen = runs[0], dict[Cell, tuple[str, str]]()
     for name, run in runs:
         for key in ("replicates", "measure", "compare", "threshold"):
-            if run.plan.settings[key] != first.plan.settings[key]:
+            if getattr(run.plan.settings, key) != getattr(first.plan.settings, key):
                 raise UsageError(f"{first_name} and {name} differ in {key}. Run all shards with one config.")
         for planned in run.plan.grid:
             if planned.spec:

@@ -192,7 +192,7 @@ def collect(run: Run) -> list[Result]:
     for result in results:
         if result.planned.spec:
             result.recheck_slots = run.recheck_slots(result.planned.spec)
-    add_speedups(results, run.plan.settings["speedup_over"])
+    add_speedups(results, run.plan.settings.speedup_over)
     return results
 
 

@@ -10,6 +10,7 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.pair import threshold_of
 from benchgrid.core.record import COSTS, times_count
 from benchgrid.core.run import Run
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 
 FEWEST_REPLICATES = 3
@@ -53,9 +54,7 @@ class StoredRun:
             default=None,
         )
 
-    def difference(
-        self, metric: str, result: Result, settings: dict[str, Any], cells: int
-    ) -> Difference | None:
+    def difference(self, metric: str, result: Result, settings: Settings, cells: int) -> Difference | None:
         stored = self.counterpart(result.cell)
         before, now = stored.values(metric) if stored else [], result.values(metric)
         if not before and not now:

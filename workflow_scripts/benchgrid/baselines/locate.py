@@ -1,12 +1,13 @@
 """Which baseline a run is judged by, and where an update goes."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from benchgrid.baselines.pytorch_csv import is_pytorchs
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import read_text
 from benchgrid.core.packaged import INSTALLED, PACKAGE, WORKFLOW
+from benchgrid.core.settings import Settings
 from benchgrid.core.text import slug
 
 # The first line of a baseline that we ship. An update removes it: the file is then the user's.
@@ -19,17 +20,17 @@ class Location(NamedTuple):
     """Ours or PyTorch's, made elsewhere: what is better than it, or new to it, is only a notice."""
 
 
-def default_path(settings: dict[str, Any]) -> Path:
-    checkout = "-checkout" * settings.get("source", "").startswith("checkout")
-    return Path("baselines") / f"{slug(settings['suite'])}{checkout}-{slug(settings['device'])}.csv"
+def default_path(settings: Settings) -> Path:
+    checkout = "-checkout" * settings.source.startswith("checkout")
+    return Path("baselines") / f"{slug(settings.suite)}{checkout}-{slug(settings.device)}.csv"
 
 
 def at(path: Path) -> Location:
     return Location(path, path.is_file() and (read_text(path).startswith(SHIPPED) or is_pytorchs(path)))
 
 
-def to_read(settings: dict[str, Any]) -> Location | None:
-    given = settings["baseline"]
+def to_read(settings: Settings) -> Location | None:
+    given = settings.baseline
     if given is None:
         candidates = (default_path(settings), WORKFLOW / default_path(settings))
         return next((at(path) for path in candidates if path.is_file()), None)
@@ -43,8 +44,8 @@ def to_read(settings: dict[str, Any]) -> Location | None:
     return at(path)
 
 
-def to_write(settings: dict[str, Any]) -> Path:
-    given = settings["baseline"]
+def to_write(settings: Settings) -> Path:
+    given = settings.baseline
     path = default_path(settings) if given is None else Path(given).expanduser()
     if str(given).casefold() in ("none", "previous") or path.is_dir():
         raise UsageError(f"baseline: '{given}' cannot be updated. Name a file, as in baseline=expected.csv.")

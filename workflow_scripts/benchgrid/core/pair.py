@@ -11,6 +11,7 @@ from typing import Any
 
 from benchgrid.core import stats
 from benchgrid.core.record import check_format
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
 
@@ -25,9 +26,9 @@ MOST_SESSIONS = 8
 USUAL_LUCK, LUCK_MULTIPLE = 0.005, 2.5
 
 
-def threshold_of(metric: str, settings: dict[str, Any]) -> float:
+def threshold_of(metric: str, settings: Settings) -> float:
     """Compile time and memory vary more between equal processes than anyone would want to hear of."""
-    return max(settings["threshold"] / 100, {"compile_s": 0.10, "peak_mem_mb": 0.05}.get(metric, 0))
+    return max(settings.threshold / 100, {"compile_s": 0.10, "peak_mem_mb": 0.05}.get(metric, 0))
 
 
 def round_ratio(rounds: list[float], cells: int) -> stats.Estimate:
@@ -68,12 +69,12 @@ class Pair:
     a: Spec
     b: Spec
 
-    def path(self, root: Path, settings: dict[str, Any]) -> Path:
-        rules = [settings[name] for name in ("threshold", "compare_budget", "alternate", "replicates")]
+    def path(self, root: Path, settings: Settings) -> Path:
+        rules = [settings.threshold, settings.compare_budget, settings.alternate, settings.replicates]
         name = digest([self.a.fingerprint, self.b.fingerprint, rules])
         return root / "pairs" / slug(self.a.cell.model) / f"{name}.json"
 
-    def read(self, root: Path, settings: dict[str, Any]) -> dict[str, Any] | None:
+    def read(self, root: Path, settings: Settings) -> dict[str, Any] | None:
         path = self.path(root, settings)
         try:
             stored = json.loads(path.read_bytes())

@@ -7,12 +7,13 @@ import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_csv, write_json
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format, read_record
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
 
 
@@ -30,8 +31,7 @@ class PlannedCell:
 class Plan:
     grid: list[PlannedCell]
     """All shards' cells, so that a merge can name what an absent shard held."""
-    settings: dict[str, Any]
-    """The config, with paths and the device resolved."""
+    settings: Settings
     shard: tuple[int, int] | None = None
     command: list[str] = field(default_factory=list)
     absent_shards: list[int] = field(default_factory=list)
@@ -43,14 +43,14 @@ class Plan:
     @cached_property
     def pairs(self) -> list[tuple[PlannedCell, PlannedCell]]:
         """Of `compare`, as A and B."""
-        sides = self.settings.get("compare")
+        sides = self.settings.compare
         if not sides:
             return []
         by_cell = {planned.cell: planned for planned in self.cells}
         return [
-            (planned, by_cell[cell._replace(**{sides["axis"]: sides["b"]})])
+            (planned, by_cell[Cell.of({**cell._asdict(), sides.axis: sides.b})])
             for cell, planned in by_cell.items()
-            if getattr(cell, sides["axis"]) == sides["a"]
+            if getattr(cell, sides.axis) == sides.a
         ]
 
     @cached_property
@@ -59,7 +59,7 @@ class Plan:
 
     @property
     def replicates(self) -> range:
-        return range(1, self.settings["replicates"] + 1)
+        return range(1, self.settings.replicates + 1)
 
 
 class Slot(NamedTuple):
@@ -133,8 +133,15 @@ class Run:
             {**vars(each), "cell": each.cell._asdict(), "spec": each.spec and each.spec.to_json()}
             for each in plan.grid
         ]
-        stored = {name: getattr(plan, name) for name in ("settings", "shard", "command", "absent_shards")}
-        write_json(self.root / "plan.json", {"format": FORMAT, **stored, "grid": grid}, indent=None)
+        stored = {
+            "format": FORMAT,
+            "settings": plan.settings.to_json(),
+            "shard": plan.shard,
+            "command": plan.command,
+            "absent_shards": plan.absent_shards,
+            "grid": grid,
+        }
+        write_json(self.root / "plan.json", stored, indent=None)
         self.write_plan_table()
 
     @classmethod
@@ -152,11 +159,12 @@ class Run:
                 for each in data["grid"]
             ]
             shard = data["shard"] and tuple(data["shard"])
-            return cls(root, Plan(grid, data["settings"], shard, data["command"], data["absent_shards"]))
+            settings = Settings.from_json(data["settings"])
+            return cls(root, Plan(grid, settings, shard, data["command"], data["absent_shards"]))
         except OSError:
             hint = "Name a run's folder, such as results/torchbench."
             raise UsageError(f"{root} is not a run: it has no plan.json. {hint}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise UsageError(f"{path} is damaged. Type the run's command again to rewrite it.") from None
 
 

@@ -1,6 +1,7 @@
 """`benchgrid import`: tells a file's kind by its content, and stores what it holds as runs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from benchgrid.formats.pytorch_runner import read_pytorch
 from benchgrid.formats.xla_runner import TOOL as XLA_RUNNER
 from benchgrid.formats.xla_runner import read_xla
 from benchgrid.grid.config import load_config
-from benchgrid.grid.plan import STORED_SETTINGS
+from benchgrid.grid.plan import settings_of
 
 
 def why_unreadable(path: Path, text: str, columns: list[str]) -> str:
@@ -118,17 +119,12 @@ def write_run(imported: Imported, history: Path) -> Run:
     # A results.jsonl that has grown replaces its run. CSVs of one time may be about different things.
     about = sorted({cell[:1] + cell[2:-1] for cell in imported.cells}) if imported.tool != XLA_RUNNER else []
     mark = digest([time, imported.hardware, about])
-    settings = {
-        **load_config({}).model_dump(include=STORED_SETTINGS),
-        **{
-            "suite": first.suite,
-            "device": first.device,
-            "source": source,
-            "baseline": "none",
-            "gate": DEFAULT_GATE,
-        },
-        **{"compare": None, "pairs": 0, "speedup_over": imported.speedup_over},
-    }
+    settings = replace(
+        settings_of(load_config({}), first.suite, first.device, source),
+        baseline="none",
+        gate=list(DEFAULT_GATE),
+        speedup_over=imported.speedup_over,
+    )
     specs = {cell: spec_of(cell, mark, source) for cell in imported.cells}
     folder = history / f"{stamp(imported.time)}-{slug(first.suite)}-{mark[:6]}"
     run = Run(folder, Plan([PlannedCell(cell, spec) for cell, spec in specs.items()], settings))

@@ -11,6 +11,7 @@ from benchgrid.core.backends import BACKENDS, Backend, backend_named
 from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
+from benchgrid.core.settings import Sides
 from benchgrid.core.variants import VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
 from benchgrid.grid.envs import BUILT_IN_ENVS, Env, open_env
@@ -30,7 +31,7 @@ class Axes:
     passed_variables: dict[str, str]
     speedup_over: str | None
     precisions: list[str]
-    compare: dict[str, Any] | None
+    compare: Sides | None
     precision_rows: dict[str, Precision] = field(default_factory=lambda: PRECISIONS)
     own_device: dict[str, Any] | None = None
 
@@ -131,7 +132,7 @@ def check_selectors(config: Config, suite: Suite, known: dict[str, list[str]]) -
                     raise UsageError(f"{file}: {key}: {problem}") if file else config.refuse(key, problem)
 
 
-def sides_of(config: Config, names: dict[str, list[str]]) -> dict[str, Any] | None:
+def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
     """Which of the axes `compare` is about, and its two values."""
     if not config.compare:
         return None
@@ -154,7 +155,7 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> dict[str, Any] | No
     axis = shared[0]
     if found[0][axis] == found[1][axis]:
         raise config.refuse("compare", "both sides are the same. To see the noise, define an empty variant.")
-    return {"axis": axis, "a": found[0][axis], "b": found[1][axis], "gates": axis in ("variant", "env")}
+    return Sides(axis, found[0][axis], found[1][axis], gates=axis in ("variant", "env"))
 
 
 def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axes:
@@ -176,7 +177,7 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
     names = {"variant": [*variants], "env": env_names, "precision": [*precisions, MODEL_DEFAULT]}
     sides = sides_of(config, {**names, "backend": [*envs_and_backends()[1]] if config.compare else []})
     if sides:
-        words[sides["axis"]] = [sides["a"], sides["b"]]
+        words[sides.axis] = [sides.a, sides.b]
     envs, backends = envs_and_backends()
     check_selectors(config, suite, {**names, "model": [*suite.models], "backend": [*backends]})
     over = chosen(config, "speedup_over", filter(None, [config.speedup_over]), backends, "backend")

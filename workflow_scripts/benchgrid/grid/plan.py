@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchgrid.core.backends import BACKENDS
@@ -13,6 +13,7 @@ from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
 from benchgrid.core.precisions import MODEL_DEFAULT
 from benchgrid.core.run import Plan, PlannedCell, Run
+from benchgrid.core.settings import DeployLimits, Settings
 from benchgrid.core.variables import changes_a_cell, warnings_for
 from benchgrid.grid.axes import Axes, device_named, resolve_axes
 from benchgrid.grid.config import Config
@@ -24,9 +25,6 @@ from benchgrid.grid.schema import Rule, distinct, selects
 from benchgrid.grid.specs import SpecMaker
 from benchgrid.grid.suite import Suite, suite_for
 
-STORED_SETTINGS = {"replicates", "timeout", "memory_limit_mb", "lock_clocks", "measure", "baseline", "gate"}
-STORED_SETTINGS |= {"artifact", "threshold", "compare_budget", "alternate"}
-STORED_SETTINGS |= {"history", "label", "trend_reference", "limits", "cells_per_device", "plots"}
 MOST_PROCESSES = 100_000
 
 
@@ -134,8 +132,35 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False
         yield "This shard has no model: there are more shards than models."
     elif not specs:
         yield f"Every cell is skipped. The first: {plan.cells[0].reason}."
-    elif config.measure == "time" and not axes.compare and plan.settings["speedup_over"] not in axes.backends:
-        yield f"No speed-ups: they are over {plan.settings['speedup_over']}, which is not among the backends."
+    elif config.measure == "time" and not axes.compare and plan.settings.speedup_over not in axes.backends:
+        yield f"No speed-ups: they are over {plan.settings.speedup_over}, which is not among the backends."
+
+
+def settings_of(config: Config, suite: str, device: str, source: str) -> Settings:
+    """The settings that follow from the config alone, with no look at the axes or the working directory."""
+    return Settings(
+        suite=suite,
+        device=device,
+        source=source,
+        speedup_over="eager",
+        measure=config.measure,
+        replicates=config.replicates,
+        timeout=config.timeout,
+        gate=config.gate,
+        memory_limit_mb=config.memory_limit_mb,
+        cells_per_device=config.cells_per_device,
+        lock_clocks=config.lock_clocks,
+        threshold=config.threshold,
+        compare_budget=config.compare_budget,
+        alternate=config.alternate,
+        baseline=config.baseline,
+        artifact=config.artifact,
+        history=config.history,
+        label=config.label,
+        trend_reference=config.trend_reference,
+        plots=config.plots,
+        limits=DeployLimits(**config.limits.model_dump()),
+    )
 
 
 def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> Planning:
@@ -151,22 +176,19 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
         if "torch" not in env.versions and not env.requirements:
             fix = "Use ./run, install benchgrid[models], or name your own Python under define.envs."
             raise config.refuse("envs", f"the env {name} has no torch. {fix}")
-    settings = {
-        **config.model_dump(include=STORED_SETTINGS),
-        "suite": suite.name,
-        "source": suite.source,
-        "device": axes.device,
-        "compare": axes.compare,
-        "commit": git(Path(), "rev-parse", "--short=12", "--verify", "--quiet", "HEAD").decode().strip(),
-        "directory": os.getcwd(),
-        "speedup_over": axes.speedup_over or ("lazy" if axes.device_row.xla_only else "eager"),
+    settings = replace(
+        settings_of(config, suite.name, axes.device, suite.source),
+        compare=axes.compare,
+        commit=git(Path(), "rev-parse", "--short=12", "--verify", "--quiet", "HEAD").decode().strip(),
+        directory=os.getcwd(),
+        speedup_over=axes.speedup_over or ("lazy" if axes.device_row.xla_only else "eager"),
         # Expanded here, where CI's variables are set.
-        "fetch_command": os.path.expandvars(config.fetch_command),
-    }
+        fetch_command=os.path.expandvars(config.fetch_command),
+    )
     check_size(config, suite, axes)
     plan = Plan(list(expand(config, suite, axes, on_cluster)), settings, config.shard, command)
     # Of all shards, since their verdicts are read together.
-    settings["pairs"] = sum(bool(a.spec and b.spec) for a, b in Plan(plan.grid, settings).pairs)
+    settings.pairs = sum(bool(a.spec and b.spec) for a, b in Plan(plan.grid, settings).pairs)
     # A suite's name is text, not a path.
     folder = config.run or suite.name.replace("/", "_").lstrip(".") or "run"
     run = Run(Path(config.results).expanduser() / folder, plan)

@@ -14,6 +14,7 @@ from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
+from benchgrid.core.settings import Settings
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.conditions import (
     Conditions,
@@ -30,7 +31,6 @@ from benchgrid.launch.log import Log
 from benchgrid.launch.process import Event, Worker
 from benchgrid.launch.turns import Turns, wait_until
 
-Settings = dict[str, Any]
 # A chip or a port can stay busy for a moment after the last cell has ended.
 WAITS_S = (0, 2, 8)
 DRAINING_S = 5
@@ -66,7 +66,7 @@ def publish(slot: Slot, result: Record, settings: Settings) -> Record:
         "extras": spec.extras,
         "ended": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "host": {"name": os.uname().nodename, "cpu": cpu_name(), "system": platform.platform()},
-        "limits": {name: settings[name] for name in ("timeout", "memory_limit_mb")},
+        "limits": {"timeout": settings.timeout, "memory_limit_mb": settings.memory_limit_mb},
         "variables": spec.variables,
         **result,
         "spec": spec.to_json(),
@@ -95,7 +95,7 @@ class CellProcess:
         self.notes: list[str] = []
         self.paired = False
         self.log = Log(slot.log)
-        self.worker = Worker(self.log, turns, settings["timeout"], settings["memory_limit_mb"])
+        self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb)
 
     @contextmanager
     def alive(self, check_gpu: bool = True) -> Iterator[None]:
@@ -128,7 +128,7 @@ class CellProcess:
     @contextmanager
     def steady_host(self) -> Iterator[None]:
         with self.worker.turns.alone(), ExitStack() as stack:
-            if self.settings["lock_clocks"]:
+            if self.settings.lock_clocks:
                 self.notes += stack.enter_context(locked_clocks(self.cores, self.gpu))
             yield
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from benchgrid.core.devices import DEVICES, Device, spans_hosts
+from benchgrid.core.settings import Settings
 from benchgrid.launch.turns import one_of
 
 
@@ -20,10 +20,10 @@ def is_part_of_a_slice() -> bool:
     )
 
 
-def seats_on(device: str, settings: dict[str, Any]) -> int:
+def seats_on(device: str, settings: Settings) -> int:
     """Only a GPU serves several processes, and Slurm gives each job its own."""
     shareable = device == "cuda" and "SLURM_JOB_ID" not in os.environ
-    return settings.get("cells_per_device", 1) if shareable else 1
+    return settings.cells_per_device if shareable else 1
 
 
 @contextmanager

@@ -24,7 +24,8 @@ from benchgrid.core.pair import (
 )
 from benchgrid.core.record import FORMAT, Record, times_count
 from benchgrid.core.run import Slot
-from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, measure_patiently, publish
+from benchgrid.core.settings import Settings
+from benchgrid.launch.cell import CellProcess, failure_to_start, measure_patiently, publish
 from benchgrid.launch.conditions import Watch
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.turns import Turns
@@ -58,7 +59,7 @@ def one_turn(process: CellProcess, steps: int) -> Turn | None:
     """The idle side is stopped, or its thread pool would spin on the cores."""
     waited_ms = process.worker.waited_ms()
     process.worker.thaw()
-    samples = process.time(steps=steps, budget_s=process.settings["timeout"])
+    samples = process.time(steps=steps, budget_s=process.settings.timeout)
     process.worker.freeze()
     if not samples:
         return None
@@ -110,13 +111,13 @@ def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float
 class Comparison:
     def __init__(self, root: Path, pair: Pair, settings: Settings, unit: str | None) -> None:
         self.root, self.pair, self.settings, self.unit = root, pair, settings, unit
-        self.cells, self.threshold = settings["pairs"], threshold_of("step_ms", settings)
+        self.cells, self.threshold = settings.pairs, threshold_of("step_ms", settings)
         self.sessions: list[Session] = []
         self.launched = 0
         self.turns = Turns()
-        self.budget_s = settings["compare_budget"]
+        self.budget_s = settings.compare_budget
         # A TPU chip serves one process at a time.
-        self.in_rounds = settings["alternate"] == "rounds" and not pair.a.device_row.xla_only
+        self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.xla_only
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
         """As A and B, and in the order in which they start, which alternates."""
@@ -182,7 +183,7 @@ class Comparison:
             self.sessions.append({"rounds": rounds, "a": costs(records[0]), "b": costs(records[1])})
         else:
             # What went wrong must show in the cells' rows, which read only the planned replicates.
-            replicate = min(replicate, self.settings["replicates"])
+            replicate = min(replicate, self.settings.replicates)
         specs = (self.pair.a, self.pair.b)
         return [
             publish(Slot(self.root, s, replicate), r, self.settings)
@@ -191,7 +192,7 @@ class Comparison:
 
     def wants_more(self, last: list[Record]) -> bool:
         done, estimate = self.launched, step_ratio(self.sessions, self.cells)
-        if done < self.settings["replicates"]:
+        if done < self.settings.replicates:
             return True
         if estimate is None or not all(map(times_count, last)):
             return False
@@ -204,12 +205,12 @@ class Comparison:
             # Fresh processes help only while the budget buys them enough rounds.
             return (
                 len(self.sessions[-1]["rounds"]) >= LOOKS[0]
-                and self.budget_s > self.settings["compare_budget"] / 5
+                and self.budget_s > self.settings.compare_budget / 5
             )
         least_change = abs(math.log(estimate.value)) - stats.half_width(estimate)
         if verdict != "same" and done == 1 and least_change < BEYOND_LUCK:
             return True
-        gates = self.settings["compare"]["gates"]
+        gates = self.settings.compare is not None and self.settings.compare.gates
         return done < 3 and gates and any(map(self.looks_worse, ("compile_s", "peak_mem_mb")))
 
     def looks_worse(self, metric: str) -> bool:

@@ -1,12 +1,14 @@
 """Computes a reference's missing parts. Whatever happens, each ends with answers or a reason."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.reference import parts_for, parts_to_compute, read_note, write_note
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
-from benchgrid.launch.cell import Settings, patiently
+from benchgrid.launch.cell import patiently
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
 from benchgrid.launch.log import Log
@@ -25,7 +27,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
     try:
         with (
             claim(spec.reference_device, seats=seats_on(spec.reference_device, settings)) as unit,
-            Worker(log, Turns(), settings["timeout"], settings["memory_limit_mb"]) as worker,
+            Worker(log, Turns(), settings.timeout, settings.memory_limit_mb) as worker,
         ):
             worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))
             return worker.result(), worker.phase.removeprefix("computing ")
@@ -68,4 +70,4 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
         for part in starved:
             (folder / f"{part}.json").unlink()
         if starved:
-            compute_parts(folder, spec, precisions, {**settings, "cells_per_device": 1})
+            compute_parts(folder, spec, precisions, replace(settings, cells_per_device=1))

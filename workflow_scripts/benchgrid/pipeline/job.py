@@ -14,6 +14,7 @@ from benchgrid.core.collecting import collect_rarely
 from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.record import FINISHED, times_count
 from benchgrid.core.run import Run, Slot
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.launch.guardian import AbandonedError
 from benchgrid.report.progress import ASIDE, FEED, announce, post
@@ -24,7 +25,9 @@ def measure(task: dict[str, Any], feed: Path) -> bool:
 
     statuses = []
     for spec, replicate, label in zip(task["specs"], task["replicates"], task["labels"], strict=True):
-        record = measure_cell(Slot(Path(task["root"]), Spec.from_json(spec), replicate), task["settings"])
+        record = measure_cell(
+            Slot(Path(task["root"]), Spec.from_json(spec), replicate), Settings.from_json(task["settings"])
+        )
         samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
         detail = f"{statistics.median(samples):.4g} ms" if samples else ""
         announce(feed, label, record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
@@ -36,10 +39,16 @@ def compare(task: dict[str, Any], feed: Path) -> bool:
     from benchgrid.core.pair import Pair, step_ratio
     from benchgrid.launch.pair import compare_pair
 
-    root, pair, settings = Path(task["root"]), Pair(*map(Spec.from_json, task["specs"])), task["settings"]
+    root, pair, settings = (
+        Path(task["root"]),
+        Pair(*map(Spec.from_json, task["specs"])),
+        Settings.from_json(task["settings"]),
+    )
     records = compare_pair(root, pair, settings)
-    ratio = step_ratio((pair.read(root, settings) or {}).get("sessions", []), settings["pairs"])
-    detail = f"{settings['compare']['b']} takes {ratio.value:.3f} times as long" if ratio else ""
+    ratio = step_ratio((pair.read(root, settings) or {}).get("sessions", []), settings.pairs)
+    detail = (
+        f"{settings.compare.b} takes {ratio.value:.3f} times as long" if ratio and settings.compare else ""
+    )
     announce(feed, task["label"], min(records, key=times_count), detail)
     return all(record["status"] in FINISHED for record in records)
 
@@ -52,7 +61,7 @@ def recheck(task: dict[str, Any], feed: Path) -> None:
     if needs_recheck(run, spec, task["before"]):
         post(feed, ASIDE, f"measuring {task['label']} again: it looks worse than in the stored run")
         for slot in run.recheck_slots(spec):
-            measure_cell(slot, task["settings"])
+            measure_cell(slot, Settings.from_json(task["settings"]))
 
 
 def run_stage(stage: str, run: Run, folder: Path) -> None:
@@ -81,7 +90,7 @@ def main(kind: str, stamp: Path) -> bool:
         from benchgrid.launch.reference import compute_reference
 
         spec = Spec.from_json(task["spec"])
-        compute_reference(Path(task["root"]), spec, task["precisions"], task["settings"])
+        compute_reference(Path(task["root"]), spec, task["precisions"], Settings.from_json(task["settings"]))
         post(feed, ASIDE, task["label"])
     elif kind == "env":
         from benchgrid.launch.build_env import build_env

@@ -17,6 +17,7 @@ from benchgrid.core.pair import MOST_SESSIONS, Pair
 from benchgrid.core.record import COSTS, FINISHED, DamagedRecordError, Record
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Run, Slot
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import slug
 from benchgrid.grid.envs import Env
@@ -122,7 +123,7 @@ def is_failure(record: Record, slot: Slot) -> bool:
     return record["status"] not in FINISHED or bool(unjudged)
 
 
-def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: dict[str, Any]) -> bool:
+def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: Settings) -> bool:
     expected = (baseline.expects(slot.spec.cell) if baseline else None) or {}
     if record.get("lost"):
         return False
@@ -130,7 +131,7 @@ def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings:
         return expected.get("accuracy") == record["accuracy"]["verdict"]
     limit = {"timeout": "timeout", "oom": "memory_limit_mb"}.get(record["status"])
     return expected.get("status") == record["status"] and (
-        not limit or record["limits"][limit] == settings[limit]
+        not limit or record["limits"][limit] == getattr(settings, limit)
     )
 
 
@@ -164,7 +165,7 @@ class Scheduler:
 
     def __init__(self, run: Run, envs: dict[str, Env], jobs: Jobs, specs: list[Spec]) -> None:
         self.run, self.envs, self.jobs = run, envs, jobs
-        self.common = {"root": str(run.root.absolute()), "settings": run.plan.settings}
+        self.common = {"root": str(run.root.absolute()), "settings": run.plan.settings.to_json()}
         wanted: dict[str, dict[str, None]] = {}
         for spec in specs:
             if includes(spec.measure, "accuracy"):
@@ -237,7 +238,7 @@ def bundles(slots: list[Slot], size: int) -> Iterator[list[Slot]]:
 
 def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs, only_pending: bool = False) -> list[Pair]:
     """Timed together, so if one side must run again, both do."""
-    if run.plan.settings["measure"] != "time":
+    if run.plan.settings.measure != "time":
         return []
     cells = {slot.spec.cell for slot in pending}
     pairs = [Pair(a.spec, b.spec) for a, b in run.plan.pairs if a.spec and b.spec]
@@ -254,11 +255,11 @@ def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs, only_pending: bool 
 
 def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dict[str, Any]]]:
     """For each cell that a stored run could call slower, that run's values."""
-    gated = [metric for metric in COSTS if metric in run.plan.settings["gate"]]
+    gated = [metric for metric in COSTS if metric in run.plan.settings.gate]
     if (
         stored
         and gated
-        and run.plan.settings["measure"] == "time"
+        and run.plan.settings.measure == "time"
         and len(run.plan.replicates) >= FEWEST_REPLICATES
     ):
         for planned in run.plan.cells:

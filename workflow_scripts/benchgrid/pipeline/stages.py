@@ -44,14 +44,14 @@ def judge_run(run: Run, results: list[Result], location: locate.Location | None)
 def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     folder = folder or run.root
     diff.write(folder / "diff.csv")
-    if sides := run.plan.settings["compare"]:
-        write_comparisons(folder / "compare.csv", diff.compared, sides["axis"])
+    if sides := run.plan.settings.compare:
+        write_comparisons(folder / "compare.csv", diff.compared, sides.axis)
     else:
         (folder / "compare.csv").unlink(missing_ok=True)
     write_atomically(
         folder / "diff.md", diff_markdown(diff, run.plan, next_steps(diff, run.plan, str(run.root)))
     )
-    write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings["suite"]))
+    write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings.suite))
 
 
 def plot(run: Run) -> None:
@@ -60,9 +60,9 @@ def plot(run: Run) -> None:
     def draw() -> None:
         from benchgrid.report.plots import write_plots
 
-        write_plots(run.root / "results.csv", run.root / "plots", run.plan.settings["speedup_over"])
+        write_plots(run.root / "results.csv", run.root / "plots", run.plan.settings.speedup_over)
 
-    if run.plan.settings.get("plots", True):
+    if run.plan.settings.plots:
         unless_drawn(run.root / "plots", [run.root / "results.csv", run.root / "diff.csv"], draw)
     else:
         for path in run.root.glob("plots/*.*g"):
@@ -79,7 +79,7 @@ def write_findings(run: Run, diff: Diff) -> None:
     write_diff(run, diff)
     results = [judged.result for judged in diff.cells]
     steps = follow_history(run, results)
-    advice = list(deploy.advise(results, diff.compared, run.plan.settings.get("limits", {})))
+    advice = list(deploy.advise(results, diff.compared, run.plan.settings.limits))
     for each in advice:
         each.command = compare_command(run.plan, each)
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in advice))
@@ -106,7 +106,7 @@ def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool)
     sources = [path, *[WORKFLOW / default] * (path.resolve() == default.resolve())]
     baseline = next((read_baseline(source) for source in sources if source.exists()), Baseline())
     baseline.preamble = [line for line in baseline.preamble if line != locate.SHIPPED]
-    acceptance = accept_results(baseline, results, run.plan.settings["gate"], lost_too)
+    acceptance = accept_results(baseline, results, run.plan.settings.gate, lost_too)
     write_baseline(path, baseline)
     return acceptance
 
@@ -119,7 +119,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         "summary.csv",
         *["compare.csv"] * bool(diff.compared),
         "diff.md",
-        *["plots/"] * run.plan.settings.get("plots", True),
+        *["plots/"] * run.plan.settings.plots,
     ]
     paragraphs = [
         terminal.summary_lines(summary.summarize(results), run.plan),

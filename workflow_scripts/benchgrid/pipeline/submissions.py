@@ -14,6 +14,7 @@ from benchgrid.cluster import slurm
 from benchgrid.core.files import write_json
 from benchgrid.core.record import FINISHED, PASSING_FAULT, Record
 from benchgrid.core.run import Slot
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.launch.cell import publish
 
@@ -22,7 +23,6 @@ KILLED = re.compile(r"killed by SIG(TERM|KILL)|the kernel killed")
 KINDS = {"measure_cell": "cell", "compare_pair": "pair", "compute_reference": "reference"}
 KINDS |= {"recheck_cell": "recheck"}
 POLL_S, LONGEST_EPILOG_S = 5, 60
-LIMITS = ("timeout", "memory_limit_mb")
 
 
 def slots_of(task: dict[str, Any]) -> list[Slot]:
@@ -147,18 +147,16 @@ class Submissions:
                 if "oom" in (note["status"], culprit != name and ending.status)
                 else {}
             )
-            yield (
-                slot,
-                {**note, **more, "lost": True, "limits": {key: task["settings"][key] for key in LIMITS}},
-            )
+            yield slot, {**note, **more, "lost": True}
 
     def explain(self) -> int:
         """Gives each cell that Slurm ended its note. Returns how many cells deserve another try."""
         endings, passing = self._endings(), 0
         tasks = [path for kind in ("cell", "pair") if endings for path in self.folder.glob(f"{kind}/*.json")]
         for path in (path for path in tasks if not path.with_suffix(".done").exists()):
+            settings = Settings.from_json(json.loads(path.read_bytes())["settings"])
             for slot, note in self._notes(f"{path.parent.name}/{path.stem}", endings):
-                publish(slot, note, note["limits"])
+                publish(slot, note, settings)
                 passing += note["passing"]
         return passing
 

@@ -195,7 +195,7 @@ class Workflow:
             "failed as expected (retry=failed runs them again)": jobs.expected,
             "skipped": sum(not planned.spec for planned in plan.cells),
         }
-        head = f"{count(len(plan.cells), 'cell')} of {plan.settings['suite']} on {plan.settings['device']}"
+        head = f"{count(len(plan.cells), 'cell')} of {plan.settings.suite} on {plan.settings.device}"
         head += " (shard {}/{})".format(*plan.shard) if plan.shard else ""
         head += f", {len(plan.replicates)} processes each" if len(plan.replicates) > 1 else ""
         work = ", ".join(f"{number} {words}" for words, number in parts.items() if number)

@@ -49,9 +49,10 @@ def headline(pair: Compared) -> str:
 
 
 def title(plan: Plan, compared: list[Compared]) -> str:
-    sides = plan.settings["compare"]
+    sides = plan.settings.compare
+    assert sides
     counted = ", ".join(f"{number} {word}" for word, number in Counter(map(headline, compared)).most_common())
-    return f"{sides['b']} against {sides['a']}: {counted}"
+    return f"{sides.b} against {sides.a}: {counted}"
 
 
 def reading_lines(pair: Compared, metrics: Iterable[str]) -> Iterator[str]:
@@ -69,7 +70,7 @@ def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
     """For git bisect run, in the checkout that the cell's env is built from."""
     files, settings = typed_values(plan.command, "--configfile"), selecting(plan, cell)
     # It is typed in another folder.
-    folder = plan.settings["directory"]
+    folder = plan.settings.directory
     command = [
         *(os.path.normpath(os.path.join(folder, each)) for each in launcher(plan)),
         "benchgrid",

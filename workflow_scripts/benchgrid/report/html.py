@@ -91,7 +91,7 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
     return {
         "columns": [*KEY_COLUMNS, "outcome", "verdict", *GRID_FIGURES],
         "rows": rows,
-        "over": run.plan.settings["speedup_over"],
+        "over": run.plan.settings.speedup_over,
         "block": BLOCK,
         "details": [packed([details(judged, run) for judged in block]) for block in blocks],
         "advice": [
@@ -114,19 +114,19 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
     versions = {name: version for record in records for name, version in record.get("versions", {}).items()}
     facts = [
         max((record.get("ended", "") for record in records), default="")[:16].replace("T", " "),
-        settings.get("label"),
-        settings.get("commit"),
-        settings.get("source") not in ("own", "built-in") and settings.get("source"),
+        settings.label,
+        settings.commit,
+        settings.source not in ("own", "built-in") and settings.source,
         *sorted({record["hardware"] for record in records if "hardware" in record}),
         *(f"{name} {versions[name]}" for name in ("torch", "torch_xla") if name in versions),
     ]
     return environment.get_template("report.html").render(
-        title=f"{settings['suite']} on {settings['device']}",
+        title=f"{settings.suite} on {settings.device}",
         facts=list(filter(None, facts)),
         fails=diff.fails,
         answers=overview(diff, run.plan, steps),
         index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
-        limits={name: limit for name, limit in settings.get("limits", {}).items() if limit},
+        limits=settings.limits.given,
         data=page_data(run, diff, advice),
         style=(PAGE / "report.css").read_text(encoding="utf-8"),
         script=script,

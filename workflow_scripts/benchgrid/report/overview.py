@@ -38,7 +38,7 @@ def series_name(row: Row) -> str:
 
 
 def fastest(results: list[Result], plan: Plan) -> Answer:
-    groups, over = defaultdict(list), plan.settings["speedup_over"]
+    groups, over = defaultdict(list), plan.settings.speedup_over
     for row in summarize(results):
         if row["geomean_speedup"]:
             groups[f"{row['mode']}, {row['precision']}"].append(row)
@@ -116,11 +116,7 @@ def trust(results: list[Result], plan: Plan) -> Answer:
         spread = f"{processes} processes per cell, with 95% intervals."
         lines.append(
             Line(
-                "Pairs were timed in turns."
-                if plan.settings["compare"]
-                else spread
-                if processes > 1
-                else alone
+                "Pairs were timed in turns." if plan.settings.compare else spread if processes > 1 else alone
             )
         )
     notes = Counter(

@@ -43,8 +43,8 @@ def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
         for name, usual in (("variant", "base"), ("env", "current"))
         if any(row[name] != usual for row in shown)
     ]
-    timed = plan.settings["measure"] == "time"
-    rows = [[*names, "passed"] + [f"speed-up over {plan.settings['speedup_over']}", "compile"] * timed]
+    timed = plan.settings.measure == "time"
+    rows = [[*names, "passed"] + [f"speed-up over {plan.settings.speedup_over}", "compile"] * timed]
     for row in shown:
         speedup = (
             row["geomean_speedup"] and f"{row['geomean_speedup']:.2f}x on {count(row['models'], 'model')}"

@@ -1,12 +1,12 @@
 """Adds a run to its history, and writes that history's tables and plots."""
 
 from pathlib import Path
-from typing import Any
 
 from benchgrid.analysis.history import add_to_history, read_points
 from benchgrid.analysis.results import Result, Row
 from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.run import Run
+from benchgrid.core.settings import Settings
 from benchgrid.report.redraw import unless_drawn
 
 # A step shows only once a second point follows it.
@@ -14,7 +14,7 @@ RECENT_POINTS = 3
 TREND_PLOTS = ("trends", "model_trends")
 
 
-def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
+def write_trends(history: Path, settings: Settings) -> list[Row]:
     """Returns the step changes of this suite and device that its last points show, the newest first."""
     from benchgrid.analysis import trends
 
@@ -23,22 +23,20 @@ def write_trends(history: Path, settings: dict[str, Any]) -> list[Row]:
 
         write_trend_plots(history)
 
-    latest, threshold = settings.get("trend_reference") == "latest", settings["threshold"] / 100
+    latest, threshold = settings.trend_reference == "latest", settings.threshold / 100
     found = trends.find_trends(read_points(history), latest, threshold)
     tables = [history / f"{name}.csv" for name in TREND_PLOTS]
     write_csv(tables[0], trends.COLUMNS, found.rows, digits=10)
     write_csv(tables[1], trends.MODEL_COLUMNS, found.models, digits=10)
     unless_drawn(history / "plots", tables, draw)
-    own = [
-        row for row in found.rows if (row["suite"], row["device"]) == (settings["suite"], settings["device"])
-    ]
+    own = [row for row in found.rows if (row["suite"], row["device"]) == (settings.suite, settings.device)]
     recent = sorted({row["time"] for row in own})[-RECENT_POINTS:]
     steps = [row for row in own if "step_change" in row and row["time"] in recent]
     return sorted(steps, key=lambda row: row["time"], reverse=True)
 
 
 def follow_history(run: Run, results: list[Result]) -> list[Row]:
-    given, steps = run.plan.settings.get("history"), []
+    given, steps = run.plan.settings.history, []
     history = Path(given).expanduser() if given and not run.plan.shard else None
     if history:
         add_to_history(run, results, history)

@@ -98,14 +98,12 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
     acceptable = [each for each in diff.cells if each.fails and not is_lost(each.result)]
     if not acceptable or not diff.location or diff.location.path.is_dir() or is_pytorchs(diff.location.path):
         return []
-    path = diff.location.path if plan.settings["baseline"] else default_path(plan.settings)
+    path = diff.location.path if plan.settings.baseline else default_path(plan.settings)
     inside = path.is_absolute() and path.is_relative_to(os.getcwd())
     accept = f"benchgrid accept {{}} --baseline {shlex.quote(os.path.relpath(path) if inside else str(path))}"
-    if artifact := plan.settings["artifact"]:
-        fetch = (
-            plan.settings["fetch_command"]
-            .replace("{artifact}", artifact)
-            .replace("{folder}", ARTIFACT_FOLDER)
+    if artifact := plan.settings.artifact:
+        fetch = plan.settings.fetch_command.replace("{artifact}", artifact).replace(
+            "{folder}", ARTIFACT_FOLDER
         )
         sentence = f"If this is intended, accept it from the artifact '{artifact}', and commit the baseline:"
         return [sentence, fetch, accept.replace("{}", ARTIFACT_FOLDER, 1)]
@@ -120,12 +118,12 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
 
 def how_to_find(diff: Diff, plan: Plan) -> list[str]:
     """For the first cell that regressed from one build to another."""
-    sides = plan.settings["compare"] or {}
+    sides = plan.settings.compare
     suspects = [
         (pair.b.cell, pair.a.cell.env, reading.metric)
         for pair in diff.compared
         for reading in pair.readings.values()
-        if reading.verdict == "regressed" and sides["axis"] == "env"
+        if reading.verdict == "regressed" and sides and sides.axis == "env"
     ]
     suspects += [
         (judged.result.cell, GOOD, each.metric)
