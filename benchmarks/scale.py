@@ -70,7 +70,7 @@ def fill(run: Run, example: Run) -> None:
     measured = example.plan.cells[0].spec
     assert measured
     (real,) = example.slots(measured)
-    record, draw = real.outcome_or_missing(), random.Random(0)
+    record, draw = real.outcome_or_missing().to_json(), random.Random(0)
     for slot in (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec)):
         factor = draw.lognormvariate(0, 0.3)
         samples = [ms * factor for ms in record["samples_ms"]]

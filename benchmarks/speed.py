@@ -27,7 +27,7 @@ import psutil
 
 import benchgrid
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.record import Record
+from benchgrid.core.record import Record, read_record
 
 BACKENDS = ("eager", "inductor", "lazy", "openxla")
 # The peer offers no choice of precision on a CPU.
@@ -174,7 +174,9 @@ class Ours(Contender):
         self.call(grid, checkout, cores)
         whole, root = self.seconds, self.folder / "results" / "grid"
         self.records, self.rows = records_in(root), rows_in(root)
-        if unfinished := [key for key in grid.cells if self.records.get(key, {}).get("status") != "ok"]:
+        if unfinished := [
+            key for key in grid.cells if self.records.get(key, Record("missing")).status != "ok"
+        ]:
             sys.exit(f"{unfinished} did not finish; with --folder, their logs stay in {root}")
         logs = "".join(path.read_text() for path in root.glob("references/*/*/reference.log"))
         self.references_s = sum(map(float, re.findall(r"^benchgrid: took ([\d.]+) s", logs, re.MULTILINE)))
@@ -184,12 +186,12 @@ class Ours(Contender):
         self.seconds, self.fixed_s = whole, self.seconds - whole
 
     def step_ms(self, key: Key) -> float:
-        return statistics.median(self.records[key]["samples_ms"])
+        return statistics.median(self.records[key].samples_ms)
 
     def phases_s(self) -> Counter[str]:
         phases: Counter[str] = Counter()
         for record in self.records.values():
-            phases.update(record["phases_s"])
+            phases.update(record.phases_s)
         outside = self.seconds - phases.total() - self.references_s - self.fixed_s
         phases.update({"references": self.references_s, "Snakemake and the launcher": outside})
         phases["once a call: planning, tables, plots"] = self.fixed_s
@@ -201,8 +203,8 @@ def key_of(cell: dict[str, Any]) -> Key:
 
 
 def records_in(root: Path) -> dict[Key, Record]:
-    records = (json.loads(path.read_bytes()) for path in root.glob("cells/*/*/*.r1.json"))
-    return {key_of(record["cell"]): record for record in records}
+    records = filter(None, map(read_record, root.glob("cells/*/*/*.r1.json")))
+    return {key_of(record.cell._asdict()): record for record in records if record.cell}
 
 
 def rows_in(root: Path) -> dict[Key, dict[str, Any]]:
@@ -276,7 +278,7 @@ def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[
     yield from (f"  {phase}: {seconds / cells:.2f} s a cell" for phase, seconds in phases.items())
     own = sum(phases[phase] for phase in ("starting", "Snakemake and the launcher"))
     yield f"our own cost: {own / cells:.2f} s a cell, and {serial.fixed_s:.1f} s a call"
-    peaks = [serial.records[key]["process_peak_mb"] / floor.cells[key]["peak_mb"] for key in grid.cells]
+    peaks = [serial.records[key].process_peak_mb / floor.cells[key]["peak_mb"] for key in grid.cells]
     yield f"peak memory over the floor's: {span(peaks)}"
     for name, other in (("--cores 2", parallel), ("the floor", floor)):
         ratios = [other.step_ms(key) / serial.step_ms(key) for key in grid.cells]

@@ -159,7 +159,7 @@ def benchmark_stored(folder: Path, processes: int, replicates: int) -> None:
     spec = run.plan.cells[0].spec
     assert spec
     records = (measure_cell(Slot(run.root, spec, n), run.plan.settings) for n in range(processes))
-    times = [statistics.median(record["samples_ms"]) for record in records]
+    times = [statistics.median(record.samples_ms) for record in records]
     (folder / "stored.json").write_text(json.dumps(times))
     stretches = [
         times[start : start + replicates] for start in range(0, processes - replicates + 1, replicates)

@@ -15,6 +15,8 @@ from unittest import mock
 import pytest
 import yaml
 
+from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Accuracy, GraphBreak
 from benchgrid.core.run import Slot
 from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
@@ -132,19 +134,18 @@ class Project:
 
 def made_up(cell, status="ok", reason="", ms=10.0, accuracy="pass", breaks=(), metrics=None, **fields):
     if status not in ("ok", "invalid"):
-        return {"status": status, "reason": reason or status}
+        return Record(status, reason or status)
     compiled = {"compile_s": 2.0, "graph_breaks": len(breaks), "graphs": len(breaks) + 1, "calls_captured": 9}
-    return {
-        "status": status,
-        "reason": reason,
-        "samples_ms": [ms] * 5,
-        "metrics": {"peak_mem_mb": 500.0, **(compiled if cell.backend != "eager" else {}), **(metrics or {})},
-        "accuracy": {"verdict": accuracy, "reason": "" if accuracy == "pass" else "it is off"},
-        "graph_breaks": [{"file": "net.py", "line": line, "reason": "a branch"} for line in breaks],
-        "notes": [],
-        "hardware": "a CPU",
-        "threads": 2,
-        "checksum": "0",
-        "versions": {"torch": "2.9.0"},
-        **fields,
-    }
+    sound = Record(
+        status,
+        reason,
+        samples_ms=[ms] * 5,
+        metrics={"peak_mem_mb": 500.0, **(compiled if cell.backend != "eager" else {}), **(metrics or {})},
+        accuracy=Accuracy(accuracy, "" if accuracy == "pass" else "it is off"),
+        graph_breaks=[GraphBreak("net.py", line, "a branch") for line in breaks],
+        hardware="a CPU",
+        threads=2,
+        checksum="0",
+        versions={"torch": "2.9.0"},
+    )
+    return Record.from_json({**sound.to_json(), **fields})

@@ -11,6 +11,7 @@ from benchgrid.analysis.deploy import advise
 from benchgrid.analysis.history import add_to_history, read_points, settle_previous
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.trends import find_trends, step_changes
+from benchgrid.core.settings import DeployLimits
 from benchgrid.report.commands import compare_command
 
 
@@ -116,7 +117,9 @@ def test_the_advice_is_the_fastest_accurate_cell_within_the_limits(project):
         backends="eager,inductor,aot_eager",
         batch_sizes="4,32",
     )
-    (free,), (bound,), (none,) = (advise(collect(run), [], {"latency_ms": ms}) for ms in (None, 15, 2))
+    (free,), (bound,), (none,) = (
+        advise(collect(run), [], DeployLimits(latency_ms=ms)) for ms in (None, 15, 2)
+    )
     assert (free.best.cell.label, free.within_noise, free.repaid_after_steps) == (
         "linear eval inductor fp32 b32",
         False,

@@ -10,6 +10,7 @@ import pytest
 
 from benchgrid.core import devices, host
 from benchgrid.core.errors import UsageError
+from benchgrid.core.record import Record
 from benchgrid.core.reference import answers_path, write_note
 from benchgrid.launch import cell, conditions, reference
 from benchgrid.launch.cause import cause_of_death
@@ -69,7 +70,7 @@ def test_a_cell_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project,
     monkeypatch.setattr(cell, "measure_patiently", on_the_gpu)
     run = project.suite("linear").planning(device="cuda", cells_per_device=3).run
     (slot,) = run.slots(run.plan.cells[0].spec)
-    assert cell.measure_cell(slot, run.plan.settings)["status"] == "ok"
+    assert cell.measure_cell(slot, run.plan.settings).status == "ok"
 
 
 def test_a_timed_process_keeps_torchs_own_threads_and_pages(project, tmp_path):
@@ -132,7 +133,7 @@ def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(pro
             starved = part == "fp64" and settings.cells_per_device > 1
             answers_path(folder, part).touch()
             write_note(folder, part, {"failure": "CUDA out of memory"} if starved else {})
-        return {"reason": ""}, ""
+        return Record("ok"), ""
 
     asked, run = [], project.suite("linear").planning(device="cuda", cells_per_device=3).run
     monkeypatch.setattr(reference, "attempt", on_the_gpu)
@@ -196,5 +197,5 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tm
 )
 def test_the_cause_of_death_is_named(code, log, kernel_killed, status, reason):
     cause = cause_of_death(code, "warming up", log, kernel_killed)
-    assert cause["status"] == status
-    assert reason in cause["reason"]
+    assert cause.status == status
+    assert reason in cause.reason

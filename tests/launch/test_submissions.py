@@ -59,6 +59,6 @@ def test_a_cell_keeps_slurms_cause_and_only_passing_faults_are_retried(
     planning, config = project.suite("linear").planning(measure="counts"), load_config({})
     assert submit(planning, project.folder, monkeypatch, state).explain() == len(next_mb)
     note = planning.run.slots(planning.run.plan.cells[0].spec)[0].outcome()
-    assert (note["status"], note["reason"]) == (status, reason)
+    assert (note.status, note.reason) == (status, reason)
     assert [SITE.request(job, config)["mem_mb"] for job in jobs_of(planning, True).values()] == next_mb
     assert len(jobs_of(planning)) == 1

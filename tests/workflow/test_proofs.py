@@ -130,4 +130,4 @@ def test_xla_on_its_cpu_device_is_not_a_tpu(project):
     run = project.suite("linear").planning(variables=[{"env": {"PJRT_DEVICE": "CPU"}}], **config).run
     with mock.patch.dict(hardware.DEVICES, tpu=hardware.DEVICES["cpu"]):
         record = cell.measure_cell(run.slots(run.plan.cells[0].spec)[0], run.plan.settings)
-    assert (record["status"], record["reason"]) == ("invalid", "it ran on cpu, not on tpu")
+    assert (record.status, record.reason) == ("invalid", "it ran on cpu, not on tpu")

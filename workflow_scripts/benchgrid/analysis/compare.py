@@ -99,7 +99,7 @@ def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
     stored = Pair(specs[0], specs[1]).read(run.root, settings) if specs[0] and specs[1] else None
     both_ran = {a.row["status"], b.row["status"]} <= set(FINISHED)
     differences = list(changes(context_of(a), context_of(b), both_ran)) if specs[0] and specs[1] else []
-    if both_ran and a.record["checksum"] != b.record["checksum"]:
+    if both_ran and a.record.checksum != b.record.checksum:
         differences.append("the two sides drew different weights or inputs")
     readings = {}
     for metric in METRICS:

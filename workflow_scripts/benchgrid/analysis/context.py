@@ -31,20 +31,16 @@ def portable(file: str, folder: str) -> str:
 
 def context_of(result: Result) -> Context:
     record = result.record
-    if "spec" not in record:
+    if not record.spec:
         return {}
-    folder = record["spec"]["model"]["folder"]
+    folder = record.spec["model"]["folder"]
     found = {
         **{name: result.row.get(name) for name in (*NUMBERS, "graph_hash", "dtype_seen")},
-        "breaks": [
-            [portable(at["file"], folder), at["line"], at["reason"]] for at in record.get("graph_breaks", [])
-        ],
-        "fallbacks": sorted(record.get("fallbacks", {})),
-        "versions": record.get("versions"),
+        "breaks": [[portable(at.file, folder), at.line, at.reason] for at in record.graph_breaks or []],
+        "fallbacks": sorted(record.fallbacks or {}),
+        "versions": record.versions,
         "source": source if (source := result.row.get("source") or "").startswith("checkout") else None,
-        "variables": {
-            name: digest(v) if SECRET.search(name) else v for name, v in record["variables"].items()
-        },
+        "variables": {name: digest(v) if SECRET.search(name) else v for name, v in record.variables.items()},
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}
 

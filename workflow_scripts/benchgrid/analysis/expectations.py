@@ -30,7 +30,7 @@ class Acceptance:
 
 
 def is_lost(result: Result) -> bool:
-    return result.row["status"] in LOST or bool(result.record.get("lost"))
+    return result.row["status"] in LOST or result.record.lost
 
 
 def observed(result: Result, metrics: Iterable[str]) -> Values:

@@ -59,9 +59,11 @@ def read_points(history: Path, damaged: list[Path] | None = None) -> list[Point]
 
 def identity(result: Result) -> str | None:
     record = result.record
-    if "ended" not in record:
+    if not record.ended:
         return None
-    return digest([record["fingerprint"], record["ended"], record.get("samples_ms"), record.get("wall_s")])
+    # Stored points hold this digest, in which absent samples differ from empty ones.
+    samples = record.samples_ms if record.has_measurements else None
+    return digest([record.fingerprint, record.ended, samples, record.wall_s])
 
 
 def is_same_run(point: Point, results: list[Result]) -> bool:
@@ -140,7 +142,7 @@ def point_of(folder: Path, results: list[Result], settings: Settings, time: str,
         rows.append({**{name: result.row.get(name) for name in KEPT}, **result.cell._asdict()})
         rows[-1] |= {"record": record, "reused": record in seen}
         env = "" if result.cell.env == "current" else f" in {result.cell.env}"
-        versions |= {name + env: version for name, version in result.record.get("versions", {}).items()}
+        versions |= {name + env: version for name, version in result.record.versions.items()}
     label, commit, source = settings.label or "", settings.commit, settings.source
     return Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
 
@@ -168,7 +170,7 @@ def add_to_history(run: Run, results: list[Result], history: Path) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
         points = read_points(history)
         known = {None, *(row["record"] for point in points for row in point.rows)}
-        new = [result.record["ended"] for result in results if identity(result) not in known]
+        new = [result.record.ended for result in results if identity(result) not in known]
         if not new:
             return
         cells, settings = {result.cell for result in results}, run.plan.settings

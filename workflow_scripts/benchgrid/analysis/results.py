@@ -11,7 +11,7 @@ from typing import Any
 from benchgrid.core import stats
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
-from benchgrid.core.record import ACCURACIES, COUNTS, FINISHED, Record, outcome_word, times_count
+from benchgrid.core.record import ACCURACIES, COUNTS, Record, outcome_word, times_count
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
 from benchgrid.core.text import count
@@ -43,7 +43,7 @@ Row = dict[str, Any]
 class Result:
     planned: PlannedCell
     row: Row
-    record: Record = field(default_factory=dict)
+    record: Record
     """The replicate that decided the status."""
     replicates: list[Record] = field(default_factory=list)
     """Those whose times count."""
@@ -79,27 +79,27 @@ def cost_values(records: list[Record], metric: str) -> list[float]:
     """One for each process."""
     if metric == "step_ms":
         # An imported record keeps the statistic of its own tool.
-        return [each.get("step_ms") or statistics.median(each["samples_ms"]) for each in records]
-    return [value for each in records if (value := each["metrics"].get(metric))]
+        return [each.step_ms or statistics.median(each.samples_ms) for each in records]
+    return [value for each in records if (value := each.metrics.get(metric))]
 
 
 def measured_since(slots: list[Slot], records: list[Record]) -> list[Record]:
-    latest = max((record["ended"] for record in records), default="")
+    latest = max((record.ended for record in records), default="")
     return [
-        each for each in map(Slot.outcome_or_missing, slots) if times_count(each) and each["ended"] >= latest
+        each for each in map(Slot.outcome_or_missing, slots) if times_count(each) and each.ended >= latest
     ]
 
 
 def severity(record: Record) -> tuple[int, int, int]:
     order = ("ok", "invalid", "missing")
-    status = order.index(record["status"]) if record["status"] in order else len(order)
-    accuracy = ACCURACIES.index(record.get("accuracy", {}).get("verdict", "pass"))
-    return status, accuracy, record.get("metrics", {}).get("graph_breaks") or 0
+    status = order.index(record.status) if record.status in order else len(order)
+    accuracy = ACCURACIES.index(record.accuracy.verdict if record.accuracy else "pass")
+    return status, accuracy, record.metrics.get("graph_breaks") or 0
 
 
 def unequal_terms(one: Record, other: Record, terms: Iterable[str] = TERMS) -> str | None:
-    name = next((name for name in terms if one[name] != other[name]), None)
-    return name and f"{TERMS[name]} ({one[name]} and {other[name]})"
+    name = next((name for name in terms if getattr(one, name) != getattr(other, name)), None)
+    return name and f"{TERMS[name]} ({getattr(one, name)} and {getattr(other, name)})"
 
 
 def add_times(result: Result, timed: list[Record]) -> None:
@@ -109,7 +109,7 @@ def add_times(result: Result, timed: list[Record]) -> None:
         result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
     row = result.row
     row["step_ms"], row["step_ms_low"], row["step_ms_high"] = stats.typical(result.values("step_ms"))
-    samples = sorted(ms for each in result.replicates for ms in each["samples_ms"])
+    samples = sorted(ms for each in result.replicates for ms in each.samples_ms)
     row["samples"] = len(samples)
     for name, share in stats.TAILS.items():
         if len(samples) >= stats.samples_for_tail(share):
@@ -117,7 +117,7 @@ def add_times(result: Result, timed: list[Record]) -> None:
     row["samples_per_s"] = 1000 * result.cell.batch_size / row["step_ms"] or None
     if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):
         row["tokens_per_s"] = tokens * row["samples_per_s"]
-    row["step_spread"] = stats.spread(timed[0]["samples_ms"])
+    row["step_spread"] = stats.spread(timed[0].samples_ms)
     row.update(
         {
             name: statistics.median(values)
@@ -131,30 +131,30 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     row: Row = {**planned.cell._asdict(), "status": "skipped", "reason": planned.reason}
     row["batch_size"] = planned.cell.batch_size or None
     if not planned.spec:
-        return Result(planned, row)
+        return Result(planned, row, Record("skipped", planned.reason))
     records = [slot.outcome_or_missing() for slot in slots]
     slot, record = max(zip(slots, records, strict=True), key=lambda pair: severity(pair[1]))
-    row.update(status=record["status"], reason=record["reason"])
+    row.update(status=record.status, reason=record.reason)
     row["log"] = slot.relative(".log") if slot.log.exists() else None
     row["source"] = planned.spec.model.get("source")
     result = Result(planned, row, record)
     if absent:
         row["reason"] = f"shard {planned.shard} is absent"
-    if record["status"] not in FINISHED:
+    if not record.finished:
         return result
     # A reused record may hold more than this run asks for. The row must not depend on that.
-    level, metrics = planned.spec.measure, record["metrics"]
-    accuracy = record.get("accuracy", {}) if includes(level, "accuracy") else {}
+    level, metrics = planned.spec.measure, record.metrics
+    accuracy = record.accuracy if includes(level, "accuracy") else None
     row.update({name: metrics.get(name) for name in (*COUNTS, "calls_captured", "graph_hash", "dtype_seen")})
     row.update({name: metrics.get(name) for name in PROFILED if "profile" in planned.spec.extras})
-    row.update({name: accuracy.get(name) for name in (*ERRORS, "reference")})
-    row.update(accuracy=accuracy.get("verdict"), hardware=record["hardware"], threads=record["threads"])
-    row["reason"] = "; ".join(filter(None, [record["reason"], accuracy.get("reason")]))
-    proofs = [proof["holds"] for each in records for proof in each.get("proofs", {}).values()]
+    row.update({name: accuracy and getattr(accuracy, name) for name in (*ERRORS, "reference")})
+    row.update(accuracy=accuracy and accuracy.verdict, hardware=record.hardware, threads=record.threads)
+    row["reason"] = "; ".join(filter(None, [record.reason, accuracy.reason if accuracy else ""]))
+    proofs = [proof.holds for each in records for proof in each.proofs.values()]
     row["proven"] = str(bool(proofs) and all(proofs)).lower()
-    if record.get("speedup") and row["accuracy"] != "fail":
-        row["speedup"] = record["speedup"]  # imported, without the time of its base
-    result.notes = list(dict.fromkeys(note for each in records for note in each["notes"]))
+    if record.speedup and row["accuracy"] != "fail":
+        row["speedup"] = record.speedup  # imported, without the time of its base
+    result.notes = list(dict.fromkeys(note for each in records for note in each.notes))
     if level == "time" and all(map(times_count, records)):
         add_times(result, records)
     return result
@@ -198,7 +198,7 @@ def collect(run: Run) -> list[Result]:
 
 def digits_for(results: list[Result]) -> int:
     """Another tool's figures are kept whole, so that they can be checked against its own."""
-    return 12 if any(result.record.get("imported") for result in results) else 6
+    return 12 if any(result.record.imported for result in results) else 6
 
 
 def write_results(path: Path, results: list[Result]) -> None:

@@ -27,7 +27,7 @@ def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estim
 def needs_recheck(run: Run, spec: Spec, before: dict[str, Any]) -> bool:
     """Whether a cell looks worse than a stored run's values and terms, and has not been measured again."""
     records = [slot.outcome_or_missing() for slot in run.slots(spec)]
-    if not all(map(times_count, records)) or unequal_terms(before, records[0], TERMS):
+    if not all(map(times_count, records)) or any(before[t] != getattr(records[0], t) for t in TERMS):
         return False
     verdicts = [
         stats.decide(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
-
-Record = dict[str, Any]
+from benchgrid.core.json_fields import Json, from_fields, to_fields, without_none
+from benchgrid.core.record_parts import Accuracy, GraphBreak, ProcessLimits, Proof, WarmUpStep
 
 FORMAT = 1
 FINISHED = ("ok", "invalid")
@@ -42,10 +43,185 @@ class DamagedRecordError(Exception):
     pass
 
 
+@dataclass
+class Record:
+    """A failure needs only a status and a reason. `publish` in launch/cell.py adds what identifies it."""
+
+    status: str
+    reason: str = ""
+
+    # Which process this was.
+    cell: Cell | None = None
+    fingerprint: str = ""
+    replicate: int = 1
+    measure: str = ""
+    extras: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    ended: str = ""
+    """In ISO format. Empty where there is no file behind the record."""
+    host: dict[str, str] | None = None
+    limits: ProcessLimits | None = None
+    spec: Json | None = None
+    """As `Spec.to_json` gives it. Few readers need it, so it is left unparsed."""
+
+    # What the worker found. None is what does not apply to the cell, such as graph breaks to eager.
+    samples_ms: list[float] = field(default_factory=list)
+    metrics: Json = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    hardware: str = ""
+    threads: int | None = None
+    checksum: str | None = None
+    accuracy: Accuracy | None = None
+    proofs: dict[str, Proof] = field(default_factory=dict)
+    warm_up: list[WarmUpStep] = field(default_factory=list)
+    graph_breaks: list[GraphBreak] | None = None
+    fallbacks: dict[str, float] | None = None
+    top_operators: list[Json] | None = None
+    profile: Json | None = None
+    dtype_shares: dict[str, float] | None = None
+    batches: int | None = None
+    process_peak_mb: float | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+    # What the launcher saw.
+    conditions: Json | None = None
+    wall_s: float | None = None
+    phases_s: dict[str, float] | None = None
+    cores: list[int] | None = None
+    environment: dict[str, str] | None = None
+
+    # What a cluster did.
+    lost: bool = False
+    """The cluster is to blame, not the cell."""
+    transient: bool = False
+    """Another try may succeed. Stored as `passing`."""
+    too_little_mb: int | None = None
+    """The memory that its job had when it ran out."""
+
+    # What another tool's file gave.
+    imported: bool = False
+    tool_pass: str | None = None
+    """Which of that tool's passes it comes from: `time` or `accuracy`. Stored as `pass`."""
+    step_ms: float | None = None
+    speedup: float | None = None
+    """These two are that tool's own figures."""
+
+    unknown: Json = field(default_factory=dict, repr=False)
+    """Stored keys that this version has no field for."""
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINISHED
+
+    @property
+    def has_measurements(self) -> bool:
+        """Whether its file holds samples, metrics and hardware, even if they are empty."""
+        return self.finished or self.imported
+
+    def to_json(self) -> Json:
+        """What is empty is left out, unless readers of format 1 count on the key."""
+        data: Json = {"format": FORMAT, "status": self.status, "reason": self.reason}
+        if self.cell:
+            data["cell"] = self.cell._asdict()
+            data.update(fingerprint=self.fingerprint, replicate=self.replicate, measure=self.measure)
+            data.update(extras=self.extras, variables=self.variables, ended=self.ended)
+        if self.has_measurements:
+            data.update(samples_ms=[], metrics={}, notes=[], hardware="", threads=None, checksum=None)
+        if self.finished and not self.imported:
+            data["dtype_shares"] = None
+        optional = {
+            "host": self.host,
+            "limits": self.limits and to_fields(self.limits),
+            "samples_ms": self.samples_ms or None,
+            "metrics": self.metrics or None,
+            "notes": self.notes or None,
+            "hardware": self.hardware or None,
+            "threads": self.threads,
+            "checksum": self.checksum,
+            "accuracy": self.accuracy and self.accuracy.to_json(),
+            "proofs": {name: to_fields(proof) for name, proof in self.proofs.items()} or None,
+            "warm_up": [to_fields(step) for step in self.warm_up] or None,
+            "graph_breaks": None if self.graph_breaks is None else list(map(to_fields, self.graph_breaks)),
+            "fallbacks": self.fallbacks,
+            "top_operators": self.top_operators,
+            "profile": self.profile,
+            "dtype_shares": self.dtype_shares,
+            "batches": self.batches,
+            "process_peak_mb": self.process_peak_mb,
+            "versions": self.versions or None,
+            "conditions": self.conditions,
+            "wall_s": self.wall_s,
+            "phases_s": self.phases_s,
+            "cores": self.cores,
+            "environment": self.environment,
+            "lost": self.lost or None,
+            "passing": self.transient if self.lost or self.transient else None,
+            "too_little_mb": self.too_little_mb,
+            "imported": self.imported or None,
+            "pass": self.tool_pass,
+            "step_ms": self.step_ms,
+            "speedup": self.speedup,
+            "spec": self.spec,
+        }
+        return {**data, **without_none(optional), **self.unknown}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Record:
+        rest = dict(data)
+        take = rest.pop
+        take("format", None)
+        cell, limits, accuracy = take("cell", None), take("limits", None), take("accuracy", None)
+        breaks = take("graph_breaks", None)
+        return cls(
+            status=take("status"),
+            reason=take("reason"),
+            cell=None if cell is None else Cell.of(cell),
+            fingerprint=take("fingerprint", ""),
+            replicate=take("replicate", 1),
+            measure=take("measure", ""),
+            extras=take("extras", []),
+            variables=take("variables", {}),
+            ended=take("ended", ""),
+            host=take("host", None),
+            limits=from_fields(ProcessLimits, limits) if limits else None,
+            spec=take("spec", None),
+            samples_ms=take("samples_ms", []),
+            metrics=take("metrics", {}),
+            notes=take("notes", []),
+            hardware=take("hardware", ""),
+            threads=take("threads", None),
+            checksum=take("checksum", None),
+            accuracy=from_fields(Accuracy, accuracy) if accuracy else None,
+            proofs={name: from_fields(Proof, proof) for name, proof in take("proofs", {}).items()},
+            warm_up=[from_fields(WarmUpStep, step) for step in take("warm_up", [])],
+            graph_breaks=breaks and [from_fields(GraphBreak, site) for site in breaks],
+            fallbacks=take("fallbacks", None),
+            top_operators=take("top_operators", None),
+            profile=take("profile", None),
+            dtype_shares=take("dtype_shares", None),
+            batches=take("batches", None),
+            process_peak_mb=take("process_peak_mb", None),
+            versions=take("versions", {}),
+            conditions=take("conditions", None),
+            wall_s=take("wall_s", None),
+            phases_s=take("phases_s", None),
+            cores=take("cores", None),
+            environment=take("environment", None),
+            lost=take("lost", False),
+            transient=take("passing", False),
+            too_little_mb=take("too_little_mb", None),
+            imported=take("imported", False),
+            tool_pass=take("pass", None),
+            step_ms=take("step_ms", None),
+            speedup=take("speedup", None),
+            unknown=rest,
+        )
+
+
 def times_count(record: Record) -> bool:
-    accuracy = record.get("accuracy", {})
-    sound = record["status"] == "ok" and accuracy.get("verdict") != "fail" and not accuracy.get("nan")
-    return sound and bool(record["samples_ms"])
+    accuracy = record.accuracy
+    wrong = accuracy is not None and (accuracy.verdict == "fail" or accuracy.nan)
+    return record.status == "ok" and not wrong and bool(record.samples_ms)
 
 
 def outcome_word(status: str, accuracy: str | None) -> str:
@@ -54,20 +230,20 @@ def outcome_word(status: str, accuracy: str | None) -> str:
     return "inaccurate" if accuracy == "fail" else str(accuracy)
 
 
-def check_format(data: dict[str, Any], path: Path) -> None:
+def check_format(data: Json, path: Path) -> None:
     if data["format"] > FORMAT:
         raise UsageError(f"{path} has format {data['format']}, newer than this benchgrid. Upgrade benchgrid.")
 
 
 def read_record(path: Path) -> Record | None:
     try:
-        record = json.loads(path.read_bytes())
-        check_format(record, path)
-        fields = {**FIELDS_OF_ALL, **(FIELDS_OF_FINISHED if record["status"] in FINISHED else {})}
-        if record["status"] not in STATUSES or not all(type(record[name]) is fields[name] for name in fields):
+        data = json.loads(path.read_bytes())
+        check_format(data, path)
+        fields = {**FIELDS_OF_ALL, **(FIELDS_OF_FINISHED if data["status"] in FINISHED else {})}
+        if data["status"] not in STATUSES or not all(type(data[name]) is fields[name] for name in fields):
             raise DamagedRecordError(path)
+        return Record.from_json(data)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise DamagedRecordError(path) from None
-    return record

@@ -93,17 +93,17 @@ class Slot(NamedTuple):
         record = read_record(self.record)
         if (
             record
-            and includes(record["measure"], self.spec.measure)
-            and set(self.spec.extras) <= set(record["extras"])
+            and includes(record.measure, self.spec.measure)
+            and set(self.spec.extras) <= set(record.extras)
         ):
             return record
         return read_record(self.failure)
 
     def outcome_or_missing(self) -> Record:
         try:
-            return self.outcome() or {"status": "missing", "reason": "it never ran, or left no record"}
+            return self.outcome() or Record("missing", "it never ran, or left no record")
         except DamagedRecordError as damaged:
-            return {"status": "missing", "reason": f"its record {Path(str(damaged)).name} is damaged"}
+            return Record("missing", f"its record {Path(str(damaged)).name} is damaged")
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A run as another tool's file gives it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +19,22 @@ def is_figure(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value) and value > 0
 
 
-def joined(timing: Record, check: Record) -> Record:
-    failure = next((each for each in (check, timing) if each and each["status"] != "ok"), None)
-    return failure or {**timing, **check, "metrics": check.get("metrics", {}) | timing.get("metrics", {})}
+def joined(timing: Record | None, check: Record | None) -> Record:
+    """One record of a cell's two passes. A failure of either stands for both."""
+    passes = [each for each in (check, timing) if each]
+    if failure := next((each for each in passes if each.status != "ok"), None):
+        return failure
+    if not (timing and check):
+        return passes[0]
+    return replace(
+        timing,
+        tool_pass=check.tool_pass,
+        accuracy=check.accuracy or timing.accuracy,
+        samples_ms=check.samples_ms or timing.samples_ms,
+        step_ms=check.step_ms or timing.step_ms,
+        notes=check.notes or timing.notes,
+        metrics=check.metrics | timing.metrics,
+    )
 
 
 @dataclass
@@ -37,7 +50,7 @@ class Imported:
 
     def add(self, cell: Cell, record: Record, path: Path) -> None:
         """Of two rows of one file, the last counts. Two files must not speak of the same."""
-        rows = self.checks if record["pass"] == "accuracy" else self.timings
+        rows = self.checks if record.tool_pass == "accuracy" else self.timings
         if cell in rows and not rows[cell][0].samefile(path):
             fix = "Import them one at a time, each with its own --time, --backend or --precision."
             raise UsageError(f"{rows[cell][0]} and {path} both give {cell.model} on {cell.backend}. {fix}")
@@ -64,4 +77,4 @@ class Imported:
             }
 
         timings, checks = sized(self.timings), sized(self.checks)
-        return {cell: joined(timings.get(cell, {}), checks.get(cell, {})) for cell in timings | checks}
+        return {cell: joined(timings.get(cell), checks.get(cell)) for cell in timings | checks}

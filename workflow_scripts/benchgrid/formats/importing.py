@@ -15,7 +15,7 @@ from benchgrid.core.devices import DEVICE_ALIASES
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.files import read_text, write_json
 from benchgrid.core.precisions import PRECISION_ALIASES
-from benchgrid.core.record import DEFAULT_GATE, FORMAT
+from benchgrid.core.record import DEFAULT_GATE
 from benchgrid.core.run import Plan, PlannedCell, Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count, digest, slug
@@ -130,23 +130,19 @@ def write_run(imported: Imported, history: Path) -> Run:
     run = Run(folder, Plan([PlannedCell(cell, spec) for cell, spec in specs.items()], settings))
     for cell, found in imported.cells.items():
         slot = Slot(folder, specs[cell], 1)
-        record = {
-            **{"format": FORMAT, "cell": cell._asdict(), "fingerprint": mark, "replicate": 1, "ended": time},
-            **{"measure": "time", "extras": [], "samples_ms": [], "metrics": {}, "variables": {}},
-            **{
-                "hardware": imported.hardware,
-                "threads": None,
-                "checksum": None,
-                "spec": specs[cell].to_json(),
-            },
-            **found,
-            "notes": [f"not proven: {source}", *found.get("notes", [])],
-            "imported": True,
-        }
-        written, other = (
-            (slot.record, slot.failure) if record["status"] == "ok" else (slot.failure, slot.record)
+        record = replace(
+            found,
+            cell=cell,
+            fingerprint=mark,
+            measure="time",
+            ended=time,
+            spec=specs[cell].to_json(),
+            hardware=imported.hardware,
+            notes=[f"not proven: {source}", *found.notes],
+            imported=True,
         )
-        write_json(written, record)
+        written, other = (slot.record, slot.failure) if record.status == "ok" else (slot.failure, slot.record)
+        write_json(written, record.to_json())
         other.unlink(missing_ok=True)
     run.save()
     point_of(folder, collect(run), settings, time, set()).save()

@@ -10,6 +10,7 @@ from benchgrid.baselines.pytorch_csv import Line, outcome_columns, outcome_of, t
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Accuracy
 from benchgrid.formats.imported import UNKNOWN_SIZE, Imported, is_figure
 
 TOOL = "PyTorch's runner"
@@ -44,34 +45,23 @@ def figure(row: dict[str, str], column: str) -> float | None:
 
 def timing_record(row: dict[str, str]) -> Record:
     if not (speedup := figure(row, "speedup")):
-        return {"status": "error", "reason": "the runner wrote a row of zeros", "pass": "time"}
+        return Record("error", "the runner wrote a row of zeros", tool_pass="time")
     peak_gb = figure(row, "dynamo_peak_mem")
     metrics = {
         "compile_s": figure(row, "compilation_latency"),
         "peak_mem_mb": peak_gb and peak_gb * 1e9 / 2**20,
     }
     samples = list(filter(None, [figure(row, "abs_latency")]))
-    return {
-        "status": "ok",
-        "reason": "",
-        "pass": "time",
-        "samples_ms": samples,
-        "speedup": speedup,
-        "metrics": metrics,
-    }
+    return Record("ok", tool_pass="time", samples_ms=samples, speedup=speedup, metrics=metrics)
 
 
 def accuracy_record(row: dict[str, str], column: str) -> Record:
     values, said = outcome_of(row, column), f"{TOOL} says {row[column]}"
-    record = {
-        "status": values["status"],
-        "reason": "" if values["status"] == "ok" else said,
-        "pass": "accuracy",
-    }
+    record = Record(values["status"], "" if values["status"] == "ok" else said, tool_pass="accuracy")
     if verdict := values.get("accuracy"):
-        record["accuracy"] = {"verdict": verdict, "reason": "" if verdict == "pass" else said}
+        record.accuracy = Accuracy(verdict, "" if verdict == "pass" else said)
         counts = {"graphs": figure(row, "unique_graphs"), "calls_captured": figure(row, "calls_captured")}
-        record["metrics"] = {"graph_breaks": values.get("graph_breaks"), **counts}
+        record.metrics = {"graph_breaks": values.get("graph_breaks"), **counts}
     return record
 
 
@@ -100,7 +90,9 @@ def read_pytorch(
                     row.get("tag") or told.get("variant", BASE_VARIANT),
                     CURRENT_ENV,
                 )
-                run.add(Cell(*keys, *rest, size if record["pass"] == "time" else UNKNOWN_SIZE), record, path)
+                run.add(
+                    Cell(*keys, *rest, size if record.tool_pass == "time" else UNKNOWN_SIZE), record, path
+                )
         except ValueError as problem:
             raise UsageError(f"{path}, line {line}: {problem}") from None
 
@@ -116,7 +108,7 @@ def speedup_over_eager(result: Result, eager: Result | None) -> float | None:
     if eager and eager.replicates and result.replicates:
         alike = not unequal_terms(eager.replicates[0], result.replicates[0])
         return eager.row["step_ms"] / result.row["step_ms"] if alike else None
-    return result.record.get("speedup") and result.row.get("speedup")
+    return result.record.speedup and result.row.get("speedup")
 
 
 def runner_row(result: Result, eager: Result | None) -> Row:

@@ -13,6 +13,7 @@ from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, MODES, Cell
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.files import read_text
 from benchgrid.core.record import OUT_OF_MEMORY, Record
+from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.text import one_line
 from benchgrid.formats.imported import UNKNOWN_SIZE, Imported, is_figure
 
@@ -47,23 +48,23 @@ def cell_of(row: dict[str, Any], given: dict[str, str]) -> Cell:
 def record_of(row: dict[str, Any]) -> Record:
     metrics = row["metrics"] or {}
     times, verdict = metrics.get("total_time") or [], VERDICTS.get(row.get("verification_code", ""))
-    record: Record = {"status": "ok", "reason": "", "pass": "accuracy" if verdict and not times else "time"}
+    record = Record("ok", tool_pass="accuracy" if verdict and not times else "time")
     if row.get("verification_code") == "EXCEPTION_RAISED":
-        record["pass"] = "accuracy"
+        record.tool_pass = "accuracy"
     if verdict:
-        record["accuracy"] = {"verdict": verdict, "reason": "" if verdict == "pass" else f"says {TOOL}"}
+        record.accuracy = Accuracy(verdict, "" if verdict == "pass" else f"says {TOOL}")
     if not all(map(is_figure, times)) or not (times or verdict):
         said = str(metrics.get("error") or "the runner recorded no time").strip().splitlines()[-1]
         status = "oom" if OUT_OF_MEMORY.search(said) else "timeout" if "timed out" in said else "error"
-        return {"status": status, "reason": one_line(said), "pass": record["pass"]}
+        return Record(status, one_line(said), tool_pass=record.tool_pass)
     if len(times) > WARM_UP:
         samples = [1000 * seconds / (row.get("iterations_per_run") or 1) for seconds in times[WARM_UP:]]
-        record |= {"samples_ms": samples, "step_ms": statistics.fmean(samples)}
+        record.samples_ms, record.step_ms = samples, statistics.fmean(samples)
     elif times:
-        record["notes"] = [f"no step time: {TOOL} drops the first {WARM_UP} of only {len(times)}"]
+        record.notes = [f"no step time: {TOOL} drops the first {WARM_UP} of only {len(times)}"]
     compiles = row["experiment"]["dynamo"] or row["experiment"]["xla"]
     if compiles and len(times) > 1 and (extra := times[0] - statistics.fmean(times[1:])) > 0:
-        record["metrics"] = {"compile_s": extra}
+        record.metrics = {"compile_s": extra}
     return record
 
 
@@ -88,8 +89,8 @@ def read_xla(path: Path, given: dict[str, str], runs: dict[Any, Imported]) -> It
 
 def total_times(result: Result) -> list[float]:
     """Three to drop, as that tool expects: the step with all compiling, and two warm-up steps."""
-    samples = [ms / 1000 for record in result.replicates for ms in record["samples_ms"]]
-    warm = [step["seconds"] for step in result.replicates[0].get("warm_up", []) if not step["compiled"]]
+    samples = [ms / 1000 for record in result.replicates for ms in record.samples_ms]
+    warm = [step.seconds for step in result.replicates[0].warm_up if not step.compiled]
     first = (result.row.get("compile_s") or 0) + result.row["step_ms"] / 1000
     return [first, *([samples[0]] * 2 + warm)[-2:], *samples]
 
@@ -105,7 +106,7 @@ def xla_row(result: Result, timestamp: float, hardware: str) -> dict[str, Any]:
             "accelerator": cell.device,
             "accelerator_model": hardware,
             "xla": "PJRT" if backend.xla else None,
-            "xla_flags": result.record.get("variables", {}).get("XLA_FLAGS"),
+            "xla_flags": result.record.variables.get("XLA_FLAGS"),
             "dynamo": backend.compiler,
             "test": cell.mode,
             "batch_size": cell.batch_size or None,

@@ -18,7 +18,7 @@ def oom_kills() -> int:
 
 def cause_of_death(exit_code: int, phase: str, log_tail: str, kernel_killed: bool) -> Record:
     if exit_code == -signal.SIGKILL and kernel_killed:
-        return {"status": "oom", "reason": f"the kernel killed it for lack of memory while {phase}"}
+        return Record("oom", f"the kernel killed it for lack of memory while {phase}")
     if exit_code >= 0:
         how = f"its process exited with code {exit_code} and no result"
     else:
@@ -26,4 +26,4 @@ def cause_of_death(exit_code: int, phase: str, log_tail: str, kernel_killed: boo
         how = f"its process was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
     last_words = FATAL.findall(log_tail)[-1:]
     reason = one_line(": ".join([f"{how} while {phase}", *last_words]))
-    return {"status": "oom" if OUT_OF_MEMORY.search(reason) else "crash", "reason": reason}
+    return Record("oom" if OUT_OF_MEMORY.search(reason) else "crash", reason)

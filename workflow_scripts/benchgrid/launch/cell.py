@@ -6,13 +6,15 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
-from benchgrid.core.record import FINISHED, FORMAT, PASSING_FAULT, Record
+from benchgrid.core.record import PASSING_FAULT, Record
+from benchgrid.core.record_parts import ProcessLimits
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.launch.clocks import locked_clocks
@@ -41,7 +43,7 @@ def patiently(attempt: Callable[[], Record]) -> Record:
     for wait_s in WAITS_S:
         time.sleep(wait_s)
         result = attempt()
-        if not PASSING_FAULT.search(result["reason"]):
+        if not PASSING_FAULT.search(result.reason):
             break
     return result
 
@@ -55,28 +57,27 @@ def worker_job(slot: Slot) -> dict[str, Any]:
     }
 
 
-def publish(slot: Slot, result: Record, settings: Settings) -> Record:
+def publish(slot: Slot, record: Record, settings: Settings) -> Record:
+    """Writes the slot's record or failure note. One that is published again keeps its time and host."""
     spec = slot.spec
-    record = {
-        "format": FORMAT,
-        "cell": spec.cell._asdict(),
-        "fingerprint": spec.fingerprint,
-        "replicate": slot.replicate,
-        "measure": spec.measure,
-        "extras": spec.extras,
-        "ended": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "host": {"name": os.uname().nodename, "cpu": cpu_name(), "system": platform.platform()},
-        "limits": {"timeout": settings.timeout, "memory_limit_mb": settings.memory_limit_mb},
-        "variables": spec.variables,
-        **result,
-        "spec": spec.to_json(),
-    }
-    finished = record["status"] in FINISHED
-    write_json(slot.record if finished else slot.failure, record)
+    record = replace(
+        record,
+        cell=spec.cell,
+        fingerprint=spec.fingerprint,
+        replicate=slot.replicate,
+        measure=spec.measure,
+        extras=spec.extras,
+        variables=spec.variables,
+        ended=record.ended or datetime.now(UTC).isoformat(timespec="milliseconds"),
+        host=record.host or {"name": os.uname().nodename, "cpu": cpu_name(), "system": platform.platform()},
+        limits=ProcessLimits(settings.timeout, settings.memory_limit_mb),
+        spec=spec.to_json(),
+    )
+    write_json(slot.record if record.finished else slot.failure, record.to_json())
     # A record of a lower level stays, but none may stand in for this failure.
-    if finished:
+    if record.finished:
         slot.failure.unlink(missing_ok=True)
-    elif slot.outcome_or_missing()["status"] != record["status"]:
+    elif slot.outcome_or_missing().status != record.status:
         slot.record.unlink(missing_ok=True)
     return record
 
@@ -151,25 +152,26 @@ class CellProcess:
     def finish(self) -> Record:
         self.worker.order(stop=True)
         result = self.worker.result()
-        if result["status"] in FINISHED and result["samples_ms"]:
+        if result.finished and result.samples_ms:
             # In turns, noise is cancelled or shows in the interval.
-            samples = [] if self.paired else result["samples_ms"]
-            result["notes"] += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
-            if compiled_under_load(self.conditions) and result["metrics"].get("compile_s"):
-                result["notes"].append("compile_s was taken beside other work: use --cores 1 on an idle host")
-        extra = {
-            "conditions": self.conditions,
-            "wall_s": round(self.worker.working_s, 2),
-            "phases_s": {phase: round(seconds, 3) for phase, seconds in self.worker.phases_s.items()},
-            "cores": self.cores,
-        }
-        return {**result, **extra, "environment": self.variables}
+            samples = [] if self.paired else result.samples_ms
+            result.notes += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
+            if compiled_under_load(self.conditions) and result.metrics.get("compile_s"):
+                result.notes.append("compile_s was taken beside other work: use --cores 1 on an idle host")
+        return replace(
+            result,
+            conditions=self.conditions,
+            wall_s=round(self.worker.working_s, 2),
+            phases_s={phase: round(seconds, 3) for phase, seconds in self.worker.phases_s.items()},
+            cores=self.cores,
+            environment=self.variables,
+        )
 
 
 def failure_to_start(slot: Slot, error: Exception) -> Record:
     with closing(Log(slot.log)) as log:
         log.say(str(error))
-    return {"status": "error", "reason": str(error)}
+    return Record("error", str(error))
 
 
 def measure_patiently(
@@ -187,7 +189,7 @@ def measure_cell(slot: Slot, settings: Settings) -> Record:
     seats = seats_on(slot.spec.cell.device, settings)
     try:
         result = measure_on_a_unit(slot, settings, seats)
-        if seats > 1 and result["status"] == "oom":  # its neighbours may have had the memory
+        if seats > 1 and result.status == "oom":  # its neighbours may have had the memory
             result = measure_on_a_unit(slot, settings, 1)
     except (NoDeviceError, FileNotFoundError) as error:
         result = failure_to_start(slot, error)

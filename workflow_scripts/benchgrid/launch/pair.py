@@ -138,7 +138,7 @@ class Comparison:
                 if side.prepare():
                     side.worker.freeze()
                     ready.append(side)
-                elif ready and side.worker.result()["status"] == "oom":
+                elif ready and side.worker.result().status == "oom":
                     raise TooLittleMemoryError
             if len(ready) == 2:
                 with sides[0].steady_host():
@@ -166,7 +166,7 @@ class Comparison:
         records = {
             side: measure_patiently(side.slot, self.settings, self.turns, self.unit) for side in in_order
         }
-        self.budget_s -= sum(sum(record.get("samples_ms", [])) for record in records.values()) / 1000
+        self.budget_s -= sum(sum(record.samples_ms) for record in records.values()) / 1000
         return [records[side] for side in sides]
 
     def session(self) -> list[Record]:
@@ -223,8 +223,8 @@ class Comparison:
 
 
 def costs(record: Record) -> dict[str, float | None]:
-    metrics = {name: record["metrics"].get(name) for name in ("compile_s", "peak_mem_mb")}
-    return {"step_ms": statistics.median(record["samples_ms"]), **metrics}
+    metrics = {name: record.metrics.get(name) for name in ("compile_s", "peak_mem_mb")}
+    return {"step_ms": statistics.median(record.samples_ms), **metrics}
 
 
 def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:

@@ -107,8 +107,8 @@ class Worker:
         self.process.wait()
 
     def _stop(self, status: str, reason: str) -> None:
-        self._stopped_for = {"status": status, "reason": f"{reason} while {self.phase}"}
-        self.log.say(f"ending it: {self._stopped_for['reason']}")
+        self._stopped_for = Record(status, f"{reason} while {self.phase}")
+        self.log.say(f"ending it: {self._stopped_for.reason}")
         if self.phase != "starting":
             self.process.send_signal(signal.SIGUSR1)  # it prints its stack
             deadline = time.monotonic() + 0.3
@@ -201,6 +201,6 @@ class Worker:
         if self._stopped_for:
             return self._stopped_for
         with contextlib.suppress(FileNotFoundError):
-            return json.loads((self.scratch / "result.json").read_bytes())
+            return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
         killed = oom_kills() > self._oom_kills
         return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)

@@ -32,7 +32,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
             worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))
             return worker.result(), worker.phase.removeprefix("computing ")
     except (NoDeviceError, OSError) as error:
-        return {"status": "error", "reason": str(error)}, ""
+        return Record("error", str(error)), ""
 
 
 def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
@@ -49,7 +49,7 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
             )
             lost = [culprit] if worked and culprit in left else left
             for part in lost:
-                write_note(folder, part, {"failure": result["reason"]})
+                write_note(folder, part, {"failure": result.reason})
             parts = [part for part in left if part not in lost]
 
 
@@ -61,7 +61,8 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
 
     def compute() -> Record:
         compute_parts(folder, spec, precisions, settings)
-        return {"reason": "; ".join(map(failure_of, parts_to_compute(folder, precisions)))}
+        reason = "; ".join(map(failure_of, parts_to_compute(folder, precisions)))
+        return Record("error" if reason else "ok", reason)
 
     patiently(compute)
     if seats_on(spec.reference_device, settings) > 1:

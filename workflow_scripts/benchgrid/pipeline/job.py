@@ -28,10 +28,10 @@ def measure(task: dict[str, Any], feed: Path) -> bool:
         record = measure_cell(
             Slot(Path(task["root"]), Spec.from_json(spec), replicate), Settings.from_json(task["settings"])
         )
-        samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
+        samples, compile_s = record.samples_ms, record.metrics.get("compile_s")
         detail = f"{statistics.median(samples):.4g} ms" if samples else ""
         announce(feed, label, record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
-        statuses.append(record["status"])
+        statuses.append(record.status)
     return set(statuses) <= set(FINISHED)
 
 
@@ -50,7 +50,7 @@ def compare(task: dict[str, Any], feed: Path) -> bool:
         f"{settings.compare.b} takes {ratio.value:.3f} times as long" if ratio and settings.compare else ""
     )
     announce(feed, task["label"], min(records, key=times_count), detail)
-    return all(record["status"] in FINISHED for record in records)
+    return all(record.finished for record in records)
 
 
 def recheck(task: dict[str, Any], feed: Path) -> None:

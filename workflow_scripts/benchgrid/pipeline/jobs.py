@@ -14,7 +14,7 @@ from benchgrid.analysis.stored import FEWEST_REPLICATES, TERMS, StoredRun, needs
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.pair import MOST_SESSIONS, Pair
-from benchgrid.core.record import COSTS, FINISHED, DamagedRecordError, Record
+from benchgrid.core.record import COSTS, DamagedRecordError, Record
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.settings import Settings
@@ -119,19 +119,19 @@ class Jobs:
 
 def is_failure(record: Record, slot: Slot) -> bool:
     """A cell whose reference failed was never judged, so it is tried again like one that failed."""
-    unjudged = includes(slot.spec.measure, "accuracy") and record.get("accuracy", {}).get("retry")
-    return record["status"] not in FINISHED or bool(unjudged)
+    unjudged = includes(slot.spec.measure, "accuracy") and record.accuracy and record.accuracy.retry
+    return not record.finished or bool(unjudged)
 
 
 def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: Settings) -> bool:
     expected = (baseline.expects(slot.spec.cell) if baseline else None) or {}
-    if record.get("lost"):
+    if record.lost:
         return False
-    if record["status"] in FINISHED:
-        return expected.get("accuracy") == record["accuracy"]["verdict"]
-    limit = {"timeout": "timeout", "oom": "memory_limit_mb"}.get(record["status"])
-    return expected.get("status") == record["status"] and (
-        not limit or record["limits"][limit] == getattr(settings, limit)
+    if record.finished:
+        return record.accuracy is not None and expected.get("accuracy") == record.accuracy.verdict
+    limit = {"timeout": "timeout", "oom": "memory_limit_mb"}.get(record.status)
+    return expected.get("status") == record.status and (
+        not limit or getattr(record.limits, limit) == getattr(settings, limit)
     )
 
 
@@ -148,9 +148,9 @@ def pending_slots(run: Run, baseline: Baseline | None, again: Again, jobs: Jobs)
             jobs.reused += 1
         elif record and is_expected(record, slot, baseline, run.plan.settings):
             jobs.expected += 1
-        elif again is not Again.PASSING_FAULTS or (record and record.get("passing")):
+        elif again is not Again.PASSING_FAULTS or (record and record.transient):
             pending.append(slot)
-            if record and (asked := record.get("too_little_mb")):
+            if record and (asked := record.too_little_mb):
                 model = slot.spec.cell.model
                 jobs.too_little_mb[model] = max(asked, jobs.too_little_mb.get(model, 0))
     if len(run.plan.replicates) > 1:

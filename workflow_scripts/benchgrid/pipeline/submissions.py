@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -124,30 +125,25 @@ class Submissions:
         outcomes = [(slot, outcome_since(slot, path)) for slot in slots_of(task)]
         cut_short = False
         for slot, outcome in outcomes:
-            finished = outcome and outcome["status"] in FINISHED
+            finished = outcome and outcome.status in FINISHED
             if finished and not (is_pair and by_slurm):  # a pair's records are nothing without its rounds
                 continue
-            note: Record = {"status": ending.status, "passing": ending.passing}
+            note = Record(ending.status, transient=ending.passing)
             if culprit != name:
-                note |= {"status": "missing", "reason": f"Slurm job {job}, its reference, {ending.words}"}
+                note.status, note.reason = "missing", f"Slurm job {job}, its reference, {ending.words}"
             elif cut_short and not is_pair:
-                note = {"status": "missing", "reason": f"Slurm job {job} {ending.words} before its turn"}
-                note["passing"] = ending.passing or ending.status == "timeout"
-            elif not outcome or finished or (by_slurm and KILLED.search(outcome["reason"])):
-                note["reason"] = f"Slurm job {job} {ending.words}" + f" at {asked} MB" * (
-                    ending.status == "oom"
-                )
+                note = Record("missing", f"Slurm job {job} {ending.words} before its turn")
+                note.transient = ending.passing or ending.status == "timeout"
+            elif not outcome or finished or (by_slurm and KILLED.search(outcome.reason)):
+                note.reason = f"Slurm job {job} {ending.words}" + f" at {asked} MB" * (ending.status == "oom")
                 cut_short = ending.status != "missing"
-            elif "the kernel killed" in outcome["reason"] or PASSING_FAULT.search(outcome["reason"]):
-                note = {**outcome, "passing": True}
+            elif "the kernel killed" in outcome.reason or PASSING_FAULT.search(outcome.reason):
+                note = replace(outcome, transient=True)
             else:
                 continue
-            more = (
-                {"too_little_mb": asked}
-                if "oom" in (note["status"], culprit != name and ending.status)
-                else {}
-            )
-            yield slot, {**note, **more, "lost": True}
+            if "oom" in (note.status, culprit != name and ending.status):
+                note.too_little_mb = asked
+            yield slot, replace(note, lost=True)
 
     def explain(self) -> int:
         """Gives each cell that Slurm ended its note. Returns how many cells deserve another try."""
@@ -157,7 +153,7 @@ class Submissions:
             settings = Settings.from_json(json.loads(path.read_bytes())["settings"])
             for slot, note in self._notes(f"{path.parent.name}/{path.stem}", endings):
                 publish(slot, note, settings)
-                passing += note["passing"]
+                passing += note.transient
         return passing
 
     def forget_refused_memory(self) -> None:
@@ -166,5 +162,5 @@ class Submissions:
         for path in (path for kind in ("cell", "pair") for path in self.folder.glob(f"{kind}/*.json")):
             refused = f"{path.parent.name}/{path.stem}" not in submitted
             for slot in slots_of(json.loads(path.read_bytes())) if refused else []:
-                if (note := slot.outcome_or_missing()).pop("too_little_mb", None):
-                    write_json(slot.failure, {**note, "passing": False})
+                if (note := slot.outcome_or_missing()).too_little_mb:
+                    write_json(slot.failure, replace(note, transient=False, too_little_mb=None).to_json())

@@ -16,6 +16,7 @@ from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.results import Row
 from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.json_fields import to_fields
 from benchgrid.core.run import Run
 from benchgrid.core.text import ESCAPES
 from benchgrid.report.captions import CAPTIONS
@@ -50,25 +51,23 @@ def log_end(path: Path) -> str:
 
 def details(judged: Judged, run: Run) -> dict[str, Any]:
     result, record = judged.result, judged.result.record
-    samples = [ms for each in result.replicates or [record] for ms in each.get("samples_ms", [])]
+    samples = [ms for each in result.replicates or [record] for ms in each.samples_ms]
     repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
     figures = {name: short(value) for name, value in result.row.items() if value not in (None, "")}
-    profile = record.get("profile", {})
+    profile = record.profile or {}
     return {
         "figures": {name: value for name, value in figures.items() if name not in (*KEY_COLUMNS, "reason")},
         "reason": result.row["reason"],
         "notes": result.notes,
         "changes": [list(map(short, each[:5])) for each in judged.changes],
         "samples": base64.b64encode(array("f", samples[:: len(samples) // MOST_SAMPLES + 1])).decode(),
-        "warm_up": [[short(step["seconds"] * 1000), step["compiled"]] for step in record.get("warm_up", [])],
-        "proofs": record.get("proofs", {}),
-        "breaks": record.get("graph_breaks", []),
-        "fallbacks": sorted(record.get("fallbacks", {})),
-        "operators": profile.get("top_kernels")
-        or profile.get("top_operators")
-        or record.get("top_operators", []),
+        "warm_up": [[short(step.seconds * 1000), step.compiled] for step in record.warm_up],
+        "proofs": {name: to_fields(proof) for name, proof in record.proofs.items()},
+        "breaks": [to_fields(site) for site in record.graph_breaks or []],
+        "fallbacks": sorted(record.fallbacks or {}),
+        "operators": profile.get("top_kernels") or profile.get("top_operators") or record.top_operators or [],
         "log": log_end(run.root / result.row["log"]) if result.row.get("log") else "",
-        "command": shlex.join(repro) if result.planned.spec and not record.get("imported") else "",
+        "command": shlex.join(repro) if result.planned.spec and not record.imported else "",
     }
 
 
@@ -111,13 +110,13 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(PAGE), autoescape=True, trim_blocks=True)
     script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
     records = [judged.result.record for judged in diff.cells]
-    versions = {name: version for record in records for name, version in record.get("versions", {}).items()}
+    versions = {name: version for record in records for name, version in record.versions.items()}
     facts = [
-        max((record.get("ended", "") for record in records), default="")[:16].replace("T", " "),
+        max((record.ended for record in records), default="")[:16].replace("T", " "),
         settings.label,
         settings.commit,
         settings.source not in ("own", "built-in") and settings.source,
-        *sorted({record["hardware"] for record in records if "hardware" in record}),
+        *sorted({record.hardware for record in records if record.hardware}),
         *(f"{name} {versions[name]}" for name in ("torch", "torch_xla") if name in versions),
     ]
     return environment.get_template("report.html").render(

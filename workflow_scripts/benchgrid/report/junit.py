@@ -16,7 +16,7 @@ def junit_xml(diff: Diff, name: str) -> bytes:
         case = SubElement(
             suite, "testcase", classname=one_line(f"{cell.suite}.{cell.device}"), name=one_line(cell.label)
         )
-        if seconds := judged.result.record.get("wall_s"):
+        if seconds := judged.result.record.wall_s:
             case.set("time", str(seconds))
         details = [one_line(line) for line in [what_changed(judged), *reasons(judged)] if line]
         if judged.fails:

@@ -20,9 +20,9 @@ def post(feed: Path, word: str, label: str, detail: str = "") -> None:
 
 
 def announce(feed: Path, label: str, record: Record, detail: str) -> None:
-    accuracy = record.get("accuracy", {})
-    word = outcome_word(record["status"], accuracy.get("verdict"))
-    post(feed, word, label, record["reason"] or accuracy.get("reason") or detail)
+    accuracy = record.accuracy
+    word = outcome_word(record.status, accuracy.verdict if accuracy else None)
+    post(feed, word, label, record.reason or (accuracy.reason if accuracy else "") or detail)
 
 
 def time_left(seconds: float) -> str:

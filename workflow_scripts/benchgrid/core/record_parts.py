@@ -1,0 +1,69 @@
+"""The parts of a record that have a fixed shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from benchgrid.core.json_fields import Json, without_none
+
+
+@dataclass
+class Accuracy:
+    """How a cell's answers compare with eager's."""
+
+    verdict: str
+    reason: str = ""
+    nan: bool | None = None
+    """Whether the cell gave NaN. Other tools do not say."""
+    retry: bool = False
+    """The reference failed, so the cell was never judged."""
+    reference: str | None = None
+    """The precision of the answers that were taken as true."""
+    error: float | None = None
+    eager_error: float | None = None
+    error_vs_eager: float | None = None
+    worst: Json | None = None
+    """The `tensor` nearest to failing, and its error as a `share_of_allowed`."""
+    unknown: Json = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> Json:
+        data = {**without_none({**vars(self), "retry": self.retry or None, "unknown": None}), **self.unknown}
+        if self.worst:
+            data.update(error=self.error, eager_error=self.eager_error, error_vs_eager=self.error_vs_eager)
+        return data
+
+
+@dataclass
+class Proof:
+    """One check that a cell ran as its name says."""
+
+    holds: bool | None
+    """None where this torch does not show it."""
+    seen: str
+    unknown: Json = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class ProcessLimits:
+    """What the process was allowed. A failure under other limits is worth another try."""
+
+    timeout: float
+    memory_limit_mb: int | None
+    unknown: Json = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class WarmUpStep:
+    seconds: float
+    compiled: bool
+    unknown: Json = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class GraphBreak:
+    file: str
+    line: int
+    reason: str
+    code: str = ""
+    """The text of that line."""
+    unknown: Json = field(default_factory=dict, repr=False)
