@@ -109,7 +109,7 @@ def compare_once(folder: Path, setting: Setting, percent: int, number: int) -> d
         "verdict": step.verdict,
         "ratio": step.ratio,
         "fails": compared.fails,
-        "sessions": (pair.read(run.root, run.plan.settings) or {}).get("sessions"),
+        "sessions": [session.to_json() for session in pair.read(run.root, run.plan.settings) or []],
     }
 
 

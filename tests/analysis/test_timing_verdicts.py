@@ -12,7 +12,7 @@ from benchgrid.cli.bisect import BAD, GOOD, UNDECIDED, first_bad
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
-from benchgrid.core.pair import Pair, round_ratio, step_ratio
+from benchgrid.core.pair import Pair, Session, round_ratio, step_ratio
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
 from benchgrid.launch.pair import Turn, usable_ratios
 from benchgrid.pipeline import stages
@@ -52,13 +52,13 @@ def test_more_cells_widen_each_interval():
 
 def test_a_short_session_does_not_erase_a_verdict():
     assert (
-        stats.decide(step_ratio([{"rounds": rounds(1.5)}, {"rounds": rounds(1.5, count=2)}], 1), 0.02)
+        stats.decide(step_ratio([Session(rounds(1.5)), Session(rounds(1.5, count=2))], 1), 0.02)
         == "regressed"
     )
 
 
 def test_a_noisy_session_counts_for_less():
-    good, noisy = ({"rounds": rounds(1, noise, count)} for noise, count in ((0.01, 40), (0.2, 6)))
+    good, noisy = (Session(rounds(1, noise, count)) for noise, count in ((0.01, 40), (0.2, 6)))
     assert stats.decide(step_ratio([good, noisy], 1), 0.02) == "same"
 
 
@@ -80,7 +80,7 @@ def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
 
 
 def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
-    lucky, fresh = ({"rounds": rounds(ratio, 0.002)} for ratio in (1.06, 1.0))
+    lucky, fresh = (Session(rounds(ratio, 0.002)) for ratio in (1.06, 1.0))
     assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"
 
 

@@ -11,7 +11,7 @@ import pytest
 from benchgrid.core import devices, host
 from benchgrid.core.errors import UsageError
 from benchgrid.core.record import Record
-from benchgrid.core.reference import answers_path, write_note
+from benchgrid.core.reference import ReferenceNote, answers_path, write_note
 from benchgrid.launch import cell, conditions, reference
 from benchgrid.launch.cause import cause_of_death
 from benchgrid.launch.clocks import locked_clocks
@@ -132,7 +132,7 @@ def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(pro
         for part in parts:
             starved = part == "fp64" and settings.cells_per_device > 1
             answers_path(folder, part).touch()
-            write_note(folder, part, {"failure": "CUDA out of memory"} if starved else {})
+            write_note(folder, part, ReferenceNote(failure="CUDA out of memory" if starved else None))
         return Record("ok"), ""
 
     asked, run = [], project.suite("linear").planning(device="cuda", cells_per_device=3).run
@@ -161,7 +161,9 @@ def test_clocks_are_restored_after_kill_9(tmp_path):
     wait_for(lambda: (tmp_path / "governor0").read_text() == "powersave", 10)
 
 
-def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tmp_path):
+def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(project, tmp_path):
+    run = project.suite("linear").planning().run
+    (slot,) = run.slots(run.plan.cells[0].spec)
     ticks, python = tmp_path / "ticks", tmp_path / "python"
     python.write_text(f"#!/bin/sh\nuntil [ -e {tmp_path}/timed ]; do echo >> {ticks}; sleep 0.01; done\n")
     python.chmod(0o755)
@@ -174,7 +176,7 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tm
     )
     with subprocess.Popen([sys.executable, "-c", timer], stdout=subprocess.PIPE, text=True) as timing:
         with Worker(Log(tmp_path / "log"), Turns(), 60, None) as worker:
-            worker.start(str(python), {}, {})
+            worker.start(str(python), cell.worker_task(slot, worker.scratch), {})
             worker.result()
         assert timing.communicate()[0] == "0\n"
     assert worker.paused_s >= 1

@@ -158,7 +158,7 @@ def test_with_too_little_memory_for_both_whole_processes_alternate(project, monk
     run = project.suite("sleeps").planning(compare="base,slower", define=SLOWER, compare_budget=0.1).run
     pair = Pair(*(side.spec for side in run.plan.pairs[0]))
     assert [record.status for record in compare_pair(run.root, pair, run.plan.settings)] == ["ok", "ok"]
-    assert [session["rounds"] for session in pair.read(run.root, run.plan.settings)["sessions"]] == [[]] * 3
+    assert [session.rounds for session in pair.read(run.root, run.plan.settings)] == [[]] * 3
 
 
 def test_check_refuses_with_the_status_that_skips(project):

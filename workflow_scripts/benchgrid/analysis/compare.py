@@ -47,13 +47,12 @@ class Compared:
 
 
 def read_cost(
-    metric: str, a: Result, b: Result, stored: dict[str, Any] | None, settings: Settings
+    metric: str, a: Result, b: Result, sessions: list[Session] | None, settings: Settings
 ) -> Reading:
     values = (metric, a.row.get(metric), b.row.get(metric))
     for side, result in (("A", a), ("B", b)):
         if not result.replicates:
             return Reading(*values, "incomparable", f"{side} has no time that counts: {result.outcome}")
-    sessions: list[Session] = stored["sessions"] if stored else []
     if not sessions:
         return Reading(*values, "missing", "the two were not timed in turns: type the run's command again")
     cells = settings.pairs
@@ -63,11 +62,11 @@ def read_cost(
     threshold = threshold_of(metric, settings)
     verdict, why = stats.decide(estimate, threshold), ""
     if metric == "peak_mem_mb" and verdict == "inconclusive":
-        singly = (session["b"][metric] / session["a"][metric] for session in sessions)
+        singly = filter(None, (session.ratio(metric) for session in sessions))
         # Memory is no timing: equal peaks need no interval.
         verdict = "same" if all(abs(ratio - 1) <= threshold for ratio in singly) else verdict
     if verdict == "inconclusive":
-        in_rounds = metric == "step_ms" and sessions[0]["rounds"]
+        in_rounds = metric == "step_ms" and sessions[0].rounds
         key, spent = (
             ("compare_budget", settings.compare_budget) if in_rounds else ("replicates", len(sessions))
         )
@@ -96,7 +95,7 @@ def read_outcome(metric: str, a: Result, b: Result) -> Reading:
 
 def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
     settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
-    stored = Pair(specs[0], specs[1]).read(run.root, settings) if specs[0] and specs[1] else None
+    sessions = Pair(specs[0], specs[1]).read(run.root, settings) if specs[0] and specs[1] else None
     both_ran = {a.row["status"], b.row["status"]} <= set(FINISHED)
     differences = list(changes(context_of(a), context_of(b), both_ran)) if specs[0] and specs[1] else []
     if both_ran and a.record.checksum != b.record.checksum:
@@ -105,7 +104,9 @@ def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
     for metric in METRICS:
         if metric in COSTS and settings.measure != "time":
             continue
-        reading = read_cost(metric, a, b, stored, settings) if metric in COSTS else read_outcome(metric, a, b)
+        reading = (
+            read_cost(metric, a, b, sessions, settings) if metric in COSTS else read_outcome(metric, a, b)
+        )
         if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading

@@ -5,18 +5,16 @@ from __future__ import annotations
 import json
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from benchgrid.core import stats
-from benchgrid.core.record import check_format
+from benchgrid.core.files import write_json
+from benchgrid.core.json_fields import Json, from_fields, to_fields
+from benchgrid.core.record import FORMAT, check_format
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
-
-# One for each pair of processes: its `rounds` as log ratios, and each side's costs.
-Session = dict[str, Any]
 
 # The interval is looked at up to this often, and each look gets its share of the error rate.
 LOOKS = (12, 24, 50, 100, 200, 400, 800, 2000)
@@ -24,6 +22,38 @@ LOOKS = (12, 24, 50, 100, 200, 400, 800, 2000)
 MOST_SESSIONS = 8
 # The standard deviation of the log ratio between pairs of equal processes, and how many an interval spans.
 USUAL_LUCK, LUCK_MULTIPLE = 0.005, 2.5
+
+
+@dataclass
+class Costs:
+    """Of one process."""
+
+    step_ms: float | None = None
+    compile_s: float | None = None
+    peak_mem_mb: float | None = None
+    unknown: Json = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class Session:
+    """What one process of each side gave."""
+
+    rounds: list[float]
+    """The log of B's time over A's in each round. Empty if the two ran one after the other."""
+    a: Costs = field(default_factory=Costs)
+    b: Costs = field(default_factory=Costs)
+
+    def ratio(self, metric: str) -> float | None:
+        """B's cost over A's, if both have one."""
+        a, b = getattr(self.a, metric), getattr(self.b, metric)
+        return b / a if a and b else None
+
+    def to_json(self) -> Json:
+        return {"rounds": self.rounds, "a": to_fields(self.a), "b": to_fields(self.b)}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Session:
+        return cls(data["rounds"], from_fields(Costs, data["a"]), from_fields(Costs, data["b"]))
 
 
 def threshold_of(metric: str, settings: Settings) -> float:
@@ -37,15 +67,13 @@ def round_ratio(rounds: list[float], cells: int) -> stats.Estimate:
 
 def process_ratio(sessions: list[Session], metric: str, cells: int) -> stats.Estimate | None:
     """From one value for each process."""
-    ratios = [
-        each["b"][metric] / each["a"][metric] for each in sessions if each["a"][metric] and each["b"][metric]
-    ]
+    ratios = [ratio for session in sessions if (ratio := session.ratio(metric))]
     return stats.typical(ratios, stats.confidence_for(cells)) if ratios else None
 
 
 def step_ratio(sessions: list[Session], cells: int) -> stats.Estimate | None:
     """B's step time over A's."""
-    estimates = [round_ratio(session["rounds"], cells) for session in sessions if session["rounds"]]
+    estimates = [round_ratio(session.rounds, cells) for session in sessions if session.rounds]
     if not estimates:
         return process_ratio(sessions, "step_ms", cells)
     # A session of too few rounds for an interval must not take away that of the others.
@@ -74,11 +102,17 @@ class Pair:
         name = digest([self.a.fingerprint, self.b.fingerprint, rules])
         return root / "pairs" / slug(self.a.cell.model) / f"{name}.json"
 
-    def read(self, root: Path, settings: Settings) -> dict[str, Any] | None:
+    def read(self, root: Path, settings: Settings) -> list[Session] | None:
+        """None if the pair was never compared, and empty if it was but a side failed."""
         path = self.path(root, settings)
         try:
             stored = json.loads(path.read_bytes())
             check_format(stored, path)
-            return stored if "sessions" in stored else None
-        except (OSError, ValueError, KeyError, TypeError):
+            return [Session.from_json(each) for each in stored["sessions"]]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
+
+    def write(self, root: Path, settings: Settings, sessions: list[Session]) -> None:
+        write_json(
+            self.path(root, settings), {"format": FORMAT, "sessions": [each.to_json() for each in sessions]}
+        )

@@ -3,30 +3,73 @@
 from __future__ import annotations
 
 import json
+import math
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from benchgrid.core.files import write_json
+from benchgrid.core.json_fields import Json, from_fields
 
 TRUTH, FALLBACK_TRUTH = "fp64", "fp32"
+
+
+@dataclass
+class ReferenceNote:
+    """What is stored beside one part's answers, or why there are none. Distances are by tensor name."""
+
+    failure: str | None = None
+    checksum: str | None = None
+    """Of the weights and inputs."""
+    weights: int = 0
+    """How many the model has."""
+    variation: dict[str, float] = field(default_factory=dict)
+    """How far eager is from its own answers with other seeds."""
+    drift: dict[str, float] = field(default_factory=dict)
+    """The same with the same seed."""
+    sensitivity: dict[str, float] = field(default_factory=dict)
+    """The same after a small change to the weights."""
+    index: list[list[Any]] = field(default_factory=list)
+    """For each tensor in the answers' file: its name, shape, stored length, and whether it must be exact."""
+    unknown: Json = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> Json:
+        if self.failure is not None:
+            return {"failure": self.failure, **self.unknown}
+        distances = {"variation": self.variation, "drift": self.drift, "sensitivity": self.sensitivity}
+        taken = {name: values for name, values in distances.items() if values}
+        return {
+            "checksum": self.checksum,
+            "weights": self.weights,
+            **taken,
+            "index": self.index,
+            **self.unknown,
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> ReferenceNote:
+        note = from_fields(cls, data)
+        # Older references name the tensors that drift, and not by how much.
+        note.drift = note.drift or dict.fromkeys(data.get("drifting", []), math.inf)
+        return note
 
 
 def parts_for(precisions: list[str]) -> list[str]:
     return list(dict.fromkeys([FALLBACK_TRUTH, TRUTH, *precisions]))
 
 
-def read_note(folder: Path, part: str) -> dict[str, Any] | None:
+def read_note(folder: Path, part: str) -> ReferenceNote | None:
     """Written after the part's answers, so that a note without a `failure` means they are whole."""
     try:
-        note = json.loads((folder / f"{part}.json").read_bytes())
-    except (OSError, ValueError):
+        note = ReferenceNote.from_json(json.loads((folder / f"{part}.json").read_bytes()))
+    except (OSError, ValueError, AttributeError):
         return None
-    intact = "failure" in note or answers_path(folder, part).exists()
+    intact = note.failure is not None or answers_path(folder, part).exists()
     return note if intact else None
 
 
-def write_note(folder: Path, part: str, note: dict[str, Any]) -> None:
-    write_json(folder / f"{part}.json", note)
+def write_note(folder: Path, part: str, note: ReferenceNote) -> None:
+    write_json(folder / f"{part}.json", note.to_json())
 
 
 def answers_path(folder: Path, part: str) -> Path:
@@ -36,5 +79,5 @@ def answers_path(folder: Path, part: str) -> Path:
 def parts_to_compute(folder: Path, precisions: list[str]) -> list[str]:
     """Missing and failed parts. Many models cannot run in fp64, so that alone is not tried again."""
     notes = {part: read_note(folder, part) for part in parts_for(precisions)}
-    wanting = [part for part, note in notes.items() if note is None or "failure" in note]
+    wanting = [part for part, note in notes.items() if note is None or note.failure is not None]
     return [] if wanting == [TRUTH] and notes[TRUTH] else wanting

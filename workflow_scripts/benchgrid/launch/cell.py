@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
 
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import write_json
@@ -17,6 +17,7 @@ from benchgrid.core.record import PASSING_FAULT, Record
 from benchgrid.core.record_parts import ProcessLimits
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
+from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.conditions import (
     Conditions,
@@ -48,13 +49,8 @@ def patiently(attempt: Callable[[], Record]) -> Record:
     return result
 
 
-def worker_job(slot: Slot) -> dict[str, Any]:
-    return {
-        "spec": slot.spec.to_json(),
-        "cores": cores_for(slot.spec),
-        "reference": str((slot.root / slot.spec.reference).absolute()),
-        "dumps": str(slot.dumps.absolute()),
-    }
+def worker_task(slot: Slot, scratch: Path) -> WorkerTask:
+    return WorkerTask(slot.spec, cores_for(slot.spec), slot.root / slot.spec.reference, scratch, slot.dumps)
 
 
 def publish(slot: Slot, record: Record, settings: Settings) -> Record:
@@ -109,7 +105,7 @@ class CellProcess:
             self.conditions["gpu_shared"] = gpu_in_use(self.gpu)
         with closing(self.log), self.worker:
             self.variables = own_variables(spec, self.worker.scratch, self.unit)
-            self.worker.start(spec.python, worker_job(self.slot), self.variables)
+            self.worker.start(spec.python, worker_task(self.slot, self.worker.scratch), self.variables)
             yield
 
     def prepare(self) -> Event | None:

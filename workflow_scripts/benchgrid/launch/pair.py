@@ -11,10 +11,10 @@ import psutil
 
 from benchgrid.core import stats
 from benchgrid.core.devices import query_gpus
-from benchgrid.core.files import write_json
 from benchgrid.core.pair import (
     LOOKS,
     MOST_SESSIONS,
+    Costs,
     Pair,
     Session,
     process_ratio,
@@ -22,7 +22,7 @@ from benchgrid.core.pair import (
     step_ratio,
     threshold_of,
 )
-from benchgrid.core.record import FORMAT, Record, times_count
+from benchgrid.core.record import Record, times_count
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.launch.cell import CellProcess, failure_to_start, measure_patiently, publish
@@ -180,7 +180,7 @@ class Comparison:
         self.launched += 1
         replicate = self.launched
         if all(map(times_count, records)):
-            self.sessions.append({"rounds": rounds, "a": costs(records[0]), "b": costs(records[1])})
+            self.sessions.append(Session(rounds, costs(records[0]), costs(records[1])))
         else:
             # What went wrong must show in the cells' rows, which read only the planned replicates.
             replicate = min(replicate, self.settings.replicates)
@@ -204,8 +204,7 @@ class Comparison:
         if verdict == "inconclusive":
             # Fresh processes help only while the budget buys them enough rounds.
             return (
-                len(self.sessions[-1]["rounds"]) >= LOOKS[0]
-                and self.budget_s > self.settings.compare_budget / 5
+                len(self.sessions[-1].rounds) >= LOOKS[0] and self.budget_s > self.settings.compare_budget / 5
             )
         least_change = abs(math.log(estimate.value)) - stats.half_width(estimate)
         if verdict != "same" and done == 1 and least_change < BEYOND_LUCK:
@@ -222,15 +221,14 @@ class Comparison:
         return estimate.value > 1 + 4 * threshold
 
 
-def costs(record: Record) -> dict[str, float | None]:
-    metrics = {name: record.metrics.get(name) for name in ("compile_s", "peak_mem_mb")}
-    return {"step_ms": statistics.median(record.samples_ms), **metrics}
+def costs(record: Record) -> Costs:
+    metrics = record.metrics
+    return Costs(statistics.median(record.samples_ms), metrics.get("compile_s"), metrics.get("peak_mem_mb"))
 
 
 def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     """Leaves both cells' records and the pair's. Returns the last record of each side."""
-    path = pair.path(root, settings)
-    path.unlink(missing_ok=True)
+    pair.path(root, settings).unlink(missing_ok=True)
     try:
         with claim(pair.a.cell.device, pair.a.device_row) as unit:
             comparison = Comparison(root, pair, settings, unit)
@@ -240,5 +238,5 @@ def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     except (NoDeviceError, FileNotFoundError) as error:
         slots = (Slot(root, spec, 1) for spec in (pair.a, pair.b))
         return [publish(slot, failure_to_start(slot, error), settings) for slot in slots]
-    write_json(path, {"format": FORMAT, "sessions": comparison.sessions})
+    pair.write(root, settings, comparison.sessions)
     return records

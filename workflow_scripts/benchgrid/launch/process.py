@@ -21,6 +21,7 @@ import psutil
 from benchgrid.core.host import read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import Record
+from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
 from benchgrid.launch.environment import inherited_variables
 from benchgrid.launch.guardian import check_parent, finally_run
@@ -63,8 +64,8 @@ class Worker:
         phases = ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in self.phases_s.items())
         self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
-    def start(self, python: str, job: dict[str, Any], variables: dict[str, str]) -> None:
-        (self.scratch / "job.json").write_text(json.dumps({**job, "scratch": str(self.scratch)}))
+    def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
+        (self.scratch / "job.json").write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         self._line, theirs = socket.socketpair()
         self._oom_kills = oom_kills()

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
-from benchgrid.core.reference import parts_for, parts_to_compute, read_note, write_note
+from benchgrid.core.reference import ReferenceNote, parts_for, parts_to_compute, read_note, write_note
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
+from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cell import patiently
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
@@ -18,18 +19,13 @@ from benchgrid.launch.turns import Turns
 
 def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log: Log) -> tuple[Record, str]:
     """The process's result, and the part that it was last at."""
-    job = {
-        "spec": spec.to_json(),
-        "cores": cores_for(spec),
-        "reference": str(folder.absolute()),
-        "parts": parts,
-    }
     try:
         with (
             claim(spec.reference_device, seats=seats_on(spec.reference_device, settings)) as unit,
             Worker(log, Turns(), settings.timeout, settings.memory_limit_mb) as worker,
         ):
-            worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))
+            task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts)
+            worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))
             return worker.result(), worker.phase.removeprefix("computing ")
     except (NoDeviceError, OSError) as error:
         return Record("error", str(error)), ""
@@ -44,12 +40,11 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
             result, culprit = attempt(spec, folder, parts, settings, log)
             left = [part for part in parts if read_note(folder, part) is None]
             # If the model ran at some precision, one part's crash need not cost the others.
-            worked = any(
-                "failure" not in (read_note(folder, part) or {"failure": ""}) for part in ("fp32", *parts)
-            )
+            notes = (read_note(folder, part) for part in ("fp32", *parts))
+            worked = any(note and note.failure is None for note in notes)
             lost = [culprit] if worked and culprit in left else left
             for part in lost:
-                write_note(folder, part, {"failure": result.reason})
+                write_note(folder, part, ReferenceNote(failure=result.reason))
             parts = [part for part in left if part not in lost]
 
 
@@ -57,7 +52,7 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
     folder = root / spec.reference
 
     def failure_of(part: str) -> str:
-        return (read_note(folder, part) or {}).get("failure", "")
+        return (read_note(folder, part) or ReferenceNote()).failure or ""
 
     def compute() -> Record:
         compute_parts(folder, spec, precisions, settings)

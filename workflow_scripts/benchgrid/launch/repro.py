@@ -12,7 +12,7 @@ from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_json
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.variables import changes_a_cell
-from benchgrid.launch.cell import worker_job
+from benchgrid.launch.cell import worker_task
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.process import WORKER
 
@@ -50,8 +50,8 @@ def repro_script(run: Run, text: str) -> str:
         planned.spec if Path(planned.spec.python).exists() else replace(planned.spec, python=sys.executable)
     )
     scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
-    job = {**worker_job(Slot(run.root, spec, 1)), "scratch": str(scratch), "dumps": str(scratch)}
-    write_json(scratch / "job.json", job)
+    task = replace(worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch)
+    write_json(scratch / "job.json", task.to_json())
     list_units = spec.device_row.units
     variables = own_variables(spec, scratch, next(iter(list_units()), None) if list_units else None)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))

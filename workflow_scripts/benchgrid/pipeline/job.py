@@ -45,7 +45,7 @@ def compare(task: dict[str, Any], feed: Path) -> bool:
         Settings.from_json(task["settings"]),
     )
     records = compare_pair(root, pair, settings)
-    ratio = step_ratio((pair.read(root, settings) or {}).get("sessions", []), settings.pairs)
+    ratio = step_ratio(pair.read(root, settings) or [], settings.pairs)
     detail = (
         f"{settings.compare.b} takes {ratio.value:.3f} times as long" if ratio and settings.compare else ""
     )

@@ -245,7 +245,8 @@ def pending_pairs(run: Run, pending: list[Slot], jobs: Jobs, only_pending: bool 
     pairs = [
         p
         for p in pairs
-        if {p.a.cell, p.b.cell} & cells or not (only_pending or p.read(run.root, run.plan.settings))
+        if {p.a.cell, p.b.cell} & cells
+        or not (only_pending or p.read(run.root, run.plan.settings) is not None)
     ]
     paired = {spec.cell for pair in pairs for spec in (pair.a, pair.b)}
     again = len(paired) * len(run.plan.replicates) - sum(slot.spec.cell in paired for slot in pending)
