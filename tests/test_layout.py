@@ -58,7 +58,7 @@ def test_what_the_snakefile_imports_is_light():
     code = "import sys, benchgrid.pipeline.workflow, benchgrid.grid.plan; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "pydantic" in modules
-    assert not {"pandas", "numpy", "matplotlib"} & set(modules)
+    assert not {"pandas", "numpy", "matplotlib", "scipy"} & set(modules)
 
 
 def test_links_between_the_docs_lead_somewhere():

@@ -12,8 +12,10 @@ from benchgrid.cli.bisect import BAD, GOOD, UNDECIDED, first_bad
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
-from benchgrid.core.pair import Pair, Session, round_ratio, step_ratio
+from benchgrid.core.pair import Pair, Session
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
+from benchgrid.launch import intervals
+from benchgrid.launch.intervals import round_ratio, step_ratio
 from benchgrid.launch.pair import Turn, usable_ratios
 from benchgrid.pipeline import stages
 
@@ -42,7 +44,7 @@ def test_a_few_disturbed_rounds_change_nothing():
 
 
 def test_the_trimmed_interval_covers_the_truth():
-    estimates = [stats.trimmed_ratio(rounds(1, count=14, seed=seed), 0.95) for seed in range(1500)]
+    estimates = [intervals.trimmed_ratio(rounds(1, count=14, seed=seed), 0.95) for seed in range(1500)]
     assert sum(low <= 1 <= high for _, low, high in estimates) / 1500 == pytest.approx(0.95, abs=0.02)
 
 

@@ -11,10 +11,11 @@ from benchgrid.analysis.verdicts import badness, unless_under_load, what_would_s
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
-from benchgrid.core.pair import Pair, Session, process_ratio, step_ratio, threshold_of
+from benchgrid.core.pair import Pair, Session, threshold_of
 from benchgrid.core.record import COSTS, FINISHED
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
+from benchgrid.launch.intervals import process_ratio, step_ratio
 
 COUNTED = ("graph_breaks", "fallbacks", "transfers_per_step", "executions_per_step")
 METRICS = ("step_ms", "status", "accuracy", "compile_s", "peak_mem_mb", *COUNTED)

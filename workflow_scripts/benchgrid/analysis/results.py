@@ -15,6 +15,7 @@ from benchgrid.core.record import ACCURACIES, COUNTS, Record, outcome_word, time
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
 from benchgrid.core.text import count
+from benchgrid.launch import intervals
 
 MEASURED = ("compile_s", "peak_mem_mb", "startup_s", "xla_compile_s", "xla_execute_ms")
 PROFILED = ("cpu_total_s", "cpu_per_step_s", "device_total_s", "device_per_step_s")
@@ -108,7 +109,7 @@ def add_times(result: Result, timed: list[Record]) -> None:
         left_out = count(len(timed) - len(result.replicates), "replicate")
         result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
     row = result.row
-    row["step_ms"], row["step_ms_low"], row["step_ms_high"] = stats.typical(result.values("step_ms"))
+    row["step_ms"], row["step_ms_low"], row["step_ms_high"] = intervals.typical(result.values("step_ms"))
     samples = sorted(ms for each in result.replicates for ms in each.samples_ms)
     row["samples"] = len(samples)
     for name, share in stats.TAILS.items():
@@ -177,7 +178,7 @@ def add_speedups(results: list[Result], over: str) -> None:
         ratio = (
             stats.Estimate(1.0)
             if base is result
-            else stats.ratio(base.values("step_ms"), result.values("step_ms"))
+            else intervals.ratio(base.values("step_ms"), result.values("step_ms"))
         )
         result.row["speedup"], result.row["speedup_low"], result.row["speedup_high"] = ratio
 

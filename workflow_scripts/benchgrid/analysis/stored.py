@@ -12,6 +12,7 @@ from benchgrid.core.record import COSTS, times_count
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
+from benchgrid.launch import intervals
 
 FEWEST_REPLICATES = 3
 TERMS = ("hardware", "threads")
@@ -19,9 +20,9 @@ TERMS = ("hardware", "threads")
 
 def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estimate:
     if min(len(now), len(before)) < FEWEST_REPLICATES:
-        return stats.Estimate(stats.ratio(now, before).value)
+        return stats.Estimate(intervals.ratio(now, before).value)
     # Five times stricter than for a pair: the host may have drifted between the runs, unseen by either.
-    return stats.ratio(now, before, stats.confidence_for(5 * cells))
+    return intervals.ratio(now, before, stats.confidence_for(5 * cells))
 
 
 def needs_recheck(run: Run, spec: Spec, before: dict[str, Any]) -> bool:

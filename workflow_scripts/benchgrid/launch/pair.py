@@ -11,23 +11,14 @@ import psutil
 
 from benchgrid.core import stats
 from benchgrid.core.devices import query_gpus
-from benchgrid.core.pair import (
-    LOOKS,
-    MOST_SESSIONS,
-    Costs,
-    Pair,
-    Session,
-    process_ratio,
-    round_ratio,
-    step_ratio,
-    threshold_of,
-)
+from benchgrid.core.pair import LOOKS, MOST_SESSIONS, Costs, Pair, Session, threshold_of
 from benchgrid.core.record import Record, times_count
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.launch.cell import CellProcess, failure_to_start, measure_patiently, publish
 from benchgrid.launch.conditions import Watch
 from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.intervals import load_t_quantile, process_ratio, round_ratio, step_ratio
 from benchgrid.launch.turns import Turns
 
 # A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
@@ -115,6 +106,7 @@ class Comparison:
         self.sessions: list[Session] = []
         self.launched = 0
         self.turns = Turns()
+        load_t_quantile()  # now, or the import would fall between two rounds and count as load
         self.budget_s = settings.compare_budget
         # A TPU chip serves one process at a time.
         self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.xla_only

@@ -36,7 +36,8 @@ def measure(task: dict[str, Any], feed: Path) -> bool:
 
 
 def compare(task: dict[str, Any], feed: Path) -> bool:
-    from benchgrid.core.pair import Pair, step_ratio
+    from benchgrid.core.pair import Pair
+    from benchgrid.launch.intervals import step_ratio
     from benchgrid.launch.pair import compare_pair
 
     root, pair, settings = (

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchgrid.core import stats
+from benchgrid.launch import intervals
 
 times = st.lists(st.floats(1e-3, 1e6), min_size=2, max_size=12)
 
@@ -15,24 +15,24 @@ times = st.lists(st.floats(1e-3, 1e6), min_size=2, max_size=12)
     [(0.95, 1, 12.706), (0.95, 2, 4.303), (0.95, 5, 2.571), (0.99, 10, 3.169), (0.95, 120, 1.980)],
 )
 def test_t_matches_the_tables(confidence, freedom, tabled):
-    assert stats.t_critical(confidence, freedom) == pytest.approx(tabled, abs=1e-3)
+    assert intervals.t_critical(confidence, freedom) == pytest.approx(tabled, abs=1e-3)
 
 
 def test_one_process_gives_no_interval():
-    assert stats.typical([3.0]) == (3.0, None, None)
-    assert stats.ratio([6.0], [3.0, 3.0]) == (pytest.approx(2.0), None, None)
+    assert intervals.typical([3.0]) == (3.0, None, None)
+    assert intervals.ratio([6.0], [3.0, 3.0]) == (pytest.approx(2.0), None, None)
 
 
 @given(times, st.floats(0.01, 100))
 def test_an_estimate_lies_in_its_interval_and_scales_with_its_unit(values, unit):
-    value, low, high = stats.typical(values)
+    value, low, high = intervals.typical(values)
     assert low <= value <= high
-    assert stats.typical([each * unit for each in values]).value == pytest.approx(value * unit)
+    assert intervals.typical([each * unit for each in values]).value == pytest.approx(value * unit)
 
 
 @given(times, times)
 def test_a_ratio_read_the_other_way_is_its_inverse(above, below):
-    forward, backward = stats.ratio(above, below), stats.ratio(below, above)
+    forward, backward = intervals.ratio(above, below), intervals.ratio(below, above)
     assert forward.value * backward.value == pytest.approx(1)
     assert forward.low * backward.high == pytest.approx(1)
 
@@ -40,5 +40,5 @@ def test_a_ratio_read_the_other_way_is_its_inverse(above, below):
 def test_intervals_cover_the_truth_as_often_as_they_say():
     generator = random.Random(0)
     draws = [[math.exp(generator.gauss(0, 0.1)) for _ in range(4)] for _ in range(2000)]
-    covered = sum(low <= 1 <= high for _, low, high in map(stats.typical, draws))
+    covered = sum(low <= 1 <= high for _, low, high in map(intervals.typical, draws))
     assert covered / len(draws) == pytest.approx(0.95, abs=0.015)

@@ -1,0 +1,96 @@
+"""Estimates with confidence intervals. One process's samples are not independent, so they never make one."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from benchgrid.core.pair import LOOKS, Session
+from benchgrid.core.stats import Estimate, confidence_for, half_width
+
+# The standard deviation of the log ratio between pairs of equal processes, and how many an interval spans.
+USUAL_LUCK, LUCK_MULTIPLE = 0.005, 2.5
+
+
+def load_t_quantile() -> Callable[[int, float], float]:
+    """Imported on first use: scipy brings numpy, and would slow every parsing of the Snakefile."""
+    from scipy.special import stdtrit
+
+    return stdtrit
+
+
+@cache
+def t_critical(confidence: float, freedom: int) -> float:
+    """The t for which Student's T lies between -t and t with that probability."""
+    return -float(load_t_quantile()(freedom, (1 - confidence) / 2))
+
+
+def around(log_value: float, width: float) -> Estimate:
+    width = min(width, 100.0)  # very little evidence must not overflow
+    return Estimate(*(math.exp(log_value + shift) for shift in (0, -width, width)))
+
+
+def typical(values: Sequence[float], confidence: float = 0.95) -> Estimate:
+    """The geometric mean of one value per process, with an interval if there are several."""
+    if len(values) == 1:
+        return Estimate(values[0])
+    logs = [math.log(value) for value in values]
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    return around(statistics.fmean(logs), t_critical(confidence, len(logs) - 1) * error)
+
+
+def ratio(above: Sequence[float], below: Sequence[float], confidence: float = 0.95) -> Estimate:
+    """Of two sets of separate processes, with Welch's interval if both have several."""
+    groups = [[math.log(value) for value in values] for values in (above, below)]
+    difference = statistics.fmean(groups[0]) - statistics.fmean(groups[1])
+    if min(len(above), len(below)) < 2:
+        return Estimate(math.exp(difference))
+    variances = [statistics.variance(logs) / len(logs) for logs in groups]
+    if sum(variances) < 1e-24:
+        return around(difference, 0)
+    freedom = sum(variances) ** 2 / sum(
+        v**2 / (len(logs) - 1) for v, logs in zip(variances, groups, strict=True)
+    )
+    return around(difference, t_critical(confidence, max(1, int(freedom))) * math.sqrt(sum(variances)))
+
+
+def trimmed_ratio(log_ratios: Sequence[float], confidence: float) -> Estimate:
+    """Of paired measurements: the mean of the middle three fifths, with Tukey and McLaughlin's interval."""
+    ordered, cut = sorted(log_ratios), len(log_ratios) // 5
+    kept = ordered[cut : len(ordered) - cut]
+    if len(kept) < 3:
+        return Estimate(math.exp(statistics.fmean(kept)))
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    error = math.sqrt(statistics.variance(winsorized) * (len(ordered) - 1) / (len(kept) * (len(kept) - 1)))
+    return around(statistics.fmean(kept), t_critical(confidence, len(kept) - 1) * error)
+
+
+def round_ratio(rounds: list[float], cells: int) -> Estimate:
+    return trimmed_ratio(rounds, confidence_for(cells * len(LOOKS)))
+
+
+def process_ratio(sessions: list[Session], metric: str, cells: int) -> Estimate | None:
+    """From one value for each process."""
+    ratios = list(filter(None, (session.ratio(metric) for session in sessions)))
+    return typical(ratios, confidence_for(cells)) if ratios else None
+
+
+def step_ratio(sessions: list[Session], cells: int) -> Estimate | None:
+    """B's step time over A's."""
+    estimates = [round_ratio(session.rounds, cells) for session in sessions if session.rounds]
+    if not estimates:
+        return process_ratio(sessions, "step_ms", cells)
+    # A session of too few rounds for an interval must not take away that of the others.
+    bounded = [each for each in estimates if each.high]
+    if not bounded:
+        return Estimate(statistics.geometric_mean(each.value for each in estimates))
+    logs, widths = [math.log(each.value) for each in bounded], list(map(half_width, bounded))
+    precisions = [1 / (width**2 + (LUCK_MULTIPLE * USUAL_LUCK) ** 2) for width in widths]
+    weights = [precision / sum(precisions) for precision in precisions]
+    middle = sum(weight * log for weight, log in zip(weights, logs, strict=True))
+    within = math.hypot(*(weight * width for weight, width in zip(weights, widths, strict=True)))
+    # Rounds cannot cancel a process's own luck, such as where its memory lies. A few pairs say little
+    # about it, so their scatter is pooled with two pairs' worth of what is usual.
+    scatter = len(logs) * sum(weight * (log - middle) ** 2 for weight, log in zip(weights, logs, strict=True))
+    luck = math.sqrt((2 * USUAL_LUCK**2 + scatter) / (len(logs) + 1))
+    return around(middle, max(within, LUCK_MULTIPLE * luck * math.hypot(*weights)))
