@@ -1,10 +1,8 @@
 """A history: a folder of runs, each with a point.json that says when and what it measured."""
 
-import fcntl
 import json
 import os
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +17,7 @@ from benchgrid.core.record import FINISHED, FORMAT, check_format
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.text import digest, slug
+from benchgrid.launch.locks import locked
 
 POINT, PREVIOUS = "point.json", "previous"
 KEPT = (*KEY_COLUMNS, "status", "accuracy", "step_ms", "compile_s", "hardware", "threads")
@@ -165,9 +164,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
 def add_to_history(run: Run, results: list[Result], history: Path) -> None:
     """The same command, redoing only failures, completes its point. One that measures nothing adds none."""
     history.mkdir(parents=True, exist_ok=True)
-    with open(history / ".lock", "a") as lock:
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(history / ".lock", optional=True):
         points = read_points(history)
         known = {None, *(row["record"] for point in points for row in point.rows)}
         new = [result.record.ended for result in results if identity(result) not in known]

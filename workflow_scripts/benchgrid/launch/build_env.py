@@ -1,6 +1,5 @@
 """Builds an env from a requirements file, once."""
 
-import fcntl
 import shutil
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.text import one_line
+from benchgrid.launch.locks import locked
 
 MARKER = ".built"
 
@@ -21,8 +21,7 @@ def build_env(python: str, requirements: str) -> None:
 
     folder, uv = Path(python).parent.parent, find_uv_bin()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(folder.with_suffix(".lock"), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder.with_suffix(".lock")):
         if is_built(python):
             return
         shutil.rmtree(folder, ignore_errors=True)

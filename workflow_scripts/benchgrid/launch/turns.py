@@ -21,6 +21,8 @@ POLL_S = 0.02
 PATIENCE_S = 30
 
 
+# flock itself, since filelock has no shared locks. Even the exclusive ones here are polled while another
+# cell is timed, and a try costs 40 times as much through filelock.
 def try_lock(file: IO[str], mode: int) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)

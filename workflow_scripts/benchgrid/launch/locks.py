@@ -1,0 +1,21 @@
+"""Exclusive locks between processes. The kernel releases one when its holder dies, even by kill -9."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def locked(path: Path, optional: bool = False) -> Iterator[None]:
+    """Waits for the lock. On a file system without locks, an optional one is done without."""
+    from filelock import FileLock  # slow to import, and most calls lock nothing
+
+    with ExitStack() as stack:
+        try:
+            # Its fallback is a marker file, which a killed holder would leave behind.
+            stack.enter_context(FileLock(path, fallback_to_soft=False))
+        except OSError as error:
+            cannot_open = error.filename is not None
+            if cannot_open or not optional:
+                raise
+        yield
