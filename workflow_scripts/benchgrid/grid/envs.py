@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.version import InvalidVersion, Version
+
 from benchgrid.core.cell import CURRENT_ENV
 from benchgrid.core.files import hash_file, read_text
 from benchgrid.core.host import host_folder
@@ -25,6 +27,7 @@ BUILT_IN_ENVS = {
     "latest": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "latest.txt")),
     "tpu": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "tpu.txt")),
 }
+# Not packaging's Requirement: fingerprints hold a pin as it is written, and pip allows lines that it refuses.
 PIN = re.compile(r"^([A-Za-z][\w.-]*)(?:\[.*?\])?\s*(?:==\s*([^\s;]+))?", re.MULTILINE)
 # All of a requirements file counts for every cell, because what it resolves to is unknown until it is built.
 REQUIREMENTS = "requirements"
@@ -50,11 +53,21 @@ class Env:
             return f"torch_xla has no wheel for {platform.system()} on {platform.machine()}"
         if version is None:
             return "torch_xla is not installed in this env"
-        release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+        release = release_of(version)
         from_source = "+" in version
         if device == "cuda" and (not release or release >= ((2, 9) if from_source else (2, 8))):
             return f"torch_xla {version} has no CUDA device (2.7 is the last release with one)"
         return None
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and minor number of a version or a pin such as 2.9.*. Empty if it has none."""
+    # The probe adds a second + to a source build's version, which no parser accepts.
+    public = re.split(r"[+,]", version)[0].strip("=.*")
+    try:
+        return Version(public).release[:2]
+    except InvalidVersion:
+        return ()
 
 
 def has_xla_wheel() -> bool:
