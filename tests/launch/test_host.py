@@ -55,11 +55,15 @@ def test_two_cells_never_share_a_gpu_and_a_users_choice_is_kept(monkeypatch):
 
 
 def test_cells_share_gpus_evenly_and_never_with_one_that_wants_its_own():
-    with claim("cuda", seats=2) as first, claim("cuda", seats=2) as second, claim("cuda", seats=2) as third:
+    with (
+        claim("cuda", concurrency=2) as first,
+        claim("cuda", concurrency=2) as second,
+        claim("cuda", concurrency=2) as third,
+    ):
         assert (first, second, third) == ("GPU-a", "GPU-b", "GPU-a")
-    with claim("cuda") as own, claim("cuda", seats=2) as first, claim("cuda", seats=2) as second:
+    with claim("cuda") as own, claim("cuda", concurrency=2) as first, claim("cuda", concurrency=2) as second:
         assert (own, first, second) == ("GPU-a", "GPU-b", "GPU-b")
-    with claim("cuda", seats=2) as shared, claim("cuda") as own:
+    with claim("cuda", concurrency=2) as shared, claim("cuda") as own:
         assert (shared, own) == ("GPU-a", "GPU-b")
 
 
@@ -67,7 +71,7 @@ def test_a_cell_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project,
     def on_the_gpu(slot, settings, turns, unit, shares_gpu):
         return made_up(slot.spec.cell, status="oom" if shares_gpu else "ok")
 
-    monkeypatch.setattr(cell, "measure_patiently", on_the_gpu)
+    monkeypatch.setattr(cell, "measure_with_retries", on_the_gpu)
     run = project.suite("linear").planning(device="cuda", cells_per_device=3).run
     (slot,) = run.slots(run.plan.cells[0].spec)
     assert cell.measure_cell(slot, run.plan.settings).status == "ok"

@@ -116,9 +116,9 @@ class Judge:
         if not expectations or not expectations.baseline.covers(result.cell):
             return Judged(result, [], not fine, flaky)
         seen = expectations.baseline.context_of(result.cell), context_of(result)
-        if stranger := other_source(*seen):
+        if mismatch := other_source(*seen):
             unjudged = [
-                Difference(m, None, result.row.get(m), "incomparable", stranger) for m in self.metrics
+                Difference(m, None, result.row.get(m), "incomparable", mismatch) for m in self.metrics
             ]
             return Judged(result, unjudged, not fine, flaky)
         differences = []

@@ -37,7 +37,7 @@ def observed(result: Result, metrics: Iterable[str]) -> Values:
     return {name: result.row[name] for name in metrics if result.row.get(name) is not None}
 
 
-def remembered_kin(baseline: Baseline, cell: Cell, envs: set[str]) -> list[Cell]:
+def remembered_siblings(baseline: Baseline, cell: Cell, envs: set[str]) -> list[Cell]:
     """The envs and sizes at which this cell was accepted before. A run in new envs stands in for the old."""
     scopes = baseline.context.get(folded(keys_for(cell)[0][:ENV]), {}).get("scopes", [])
     stands_in = not envs & {env for env, _ in scopes}
@@ -63,14 +63,14 @@ def accept_results(
     taken = {result.cell: observed(result, metrics) for result in accepted}
     # A row for all sizes or envs also speaks of cells that gave no result now, and must go on doing so.
     envs = {result.cell.env for result in results}
-    kin = {cell: remembered_kin(baseline, cell, envs) for cell in taken}
-    bystanders = [*(result.cell for result in results if result.planned.spec), *chain(*kin.values())]
-    kept = {cell: values for cell in bystanders if cell not in taken and (values := baseline.expects(cell))}
+    siblings = {cell: remembered_siblings(baseline, cell, envs) for cell in taken}
+    covered = [*(result.cell for result in results if result.planned.spec), *chain(*siblings.values())]
+    kept = {cell: values for cell in covered if cell not in taken and (values := baseline.expects(cell))}
     changes = accept(baseline, {**kept, **taken})
     scopes: dict[Key, set[tuple[str, int]]] = defaultdict(set)
     for result in reversed(accepted):
         key = folded(keys_for(result.cell)[0][:ENV])
-        scopes[key] |= {(cell.env, cell.batch_size) for cell in (result.cell, *kin[result.cell])}
+        scopes[key] |= {(cell.env, cell.batch_size) for cell in (result.cell, *siblings[result.cell])}
         baseline.context[key] = {**context_of(result), "scopes": sorted(scopes[key])}
     return Acceptance(changes, declined)
 

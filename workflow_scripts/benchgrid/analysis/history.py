@@ -73,7 +73,7 @@ def is_same_run(point: Point, results: list[Result]) -> bool:
     return bool(kept) and all(kept)
 
 
-def likeness(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] | None:
+def similarity(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] | None:
     """How many of the run's cells it has, and whether on this hardware. Other hardware still tells status."""
     cells = {planned.cell for planned in run.plan.grid}
     shared = [row for row in point.rows if row["record"] and Cell.of(row) in cells]
@@ -99,7 +99,7 @@ def settle_previous(run: Run, fresh: bool, on_cluster: bool) -> list[str]:
     # Typing the command again must not judge the run by itself, which would turn it green.
     results = [] if fresh else collect(run)
     hardware = None if on_cluster else local_hardware(settings.device)
-    ranked = [(like, point) for point in points if (like := likeness(point, run, hardware))]
+    ranked = [(like, point) for point in points if (like := similarity(point, run, hardware))]
     for _, point in sorted(ranked, key=lambda each: each[0], reverse=True):
         if not is_same_run(point, results):
             settings.baseline = str(point.folder)

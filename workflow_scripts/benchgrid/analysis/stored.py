@@ -42,15 +42,15 @@ def needs_recheck(run: Run, spec: Spec, before: dict[str, Any]) -> bool:
 
 class StoredRun:
     def __init__(self, results: list[Result]) -> None:
-        self._kin: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+        self._siblings: dict[tuple[object, ...], list[Result]] = defaultdict(list)
         for result in results:
             if result.replicates:
-                self._kin[result.cell[:7]].append(result)
+                self._siblings[result.cell[:7]].append(result)
 
     def counterpart(self, cell: Cell) -> Result | None:
         """The same batch size and env if the run has them. Another env is what a new build is judged by."""
         return max(
-            self._kin.get(cell[:7], []),
+            self._siblings.get(cell[:7], []),
             key=lambda each: (each.cell.batch_size == cell.batch_size, each.cell.env == cell.env),
             default=None,
         )

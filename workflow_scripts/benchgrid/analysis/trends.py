@@ -40,7 +40,7 @@ MODEL_COLUMNS = (
     "what_changed",
 )
 Workload = tuple[str, int]
-Sighting = tuple[Point, dict[Workload, Row]]
+Observation = tuple[Point, dict[Workload, Row]]
 
 
 @dataclass
@@ -90,8 +90,8 @@ def mark_steps(rows: list[Row], points: list[Point], column: str, threshold: flo
         )
 
 
-def sightings_of(points: list[Point]) -> dict[Series, list[Sighting]]:
-    found: dict[Series, list[Sighting]] = defaultdict(list)
+def observations_of(points: list[Point]) -> dict[Series, list[Observation]]:
+    found: dict[Series, list[Observation]] = defaultdict(list)
     usual = next((row["hardware"] for point in points for row in point.rows if row["hardware"]), "")
     for point in points:
         own: dict[Series, dict[Workload, Row]] = defaultdict(dict)
@@ -107,9 +107,9 @@ def sightings_of(points: list[Point]) -> dict[Series, list[Sighting]]:
     return found
 
 
-def reference_times(sightings: list[Sighting], latest: bool) -> dict[Workload, float]:
+def reference_times(observations: list[Observation], latest: bool) -> dict[Workload, float]:
     times: dict[Workload, float] = {}
-    for _, rows in sightings if latest else reversed(sightings):
+    for _, rows in observations if latest else reversed(observations):
         times |= {workload: row["step_ms"] for workload, row in rows.items() if row["step_ms"]}
     return times
 
@@ -131,14 +131,14 @@ def speed_figures(speedups: dict[Workload, float]) -> Row:
     return {"models": len(values), "geomean": statistics.geometric_mean(values), **percentiles}
 
 
-def series_rows(sightings: list[Sighting], reference: dict[Workload, float]) -> Iterator[Row]:
+def series_rows(observations: list[Observation], reference: dict[Workload, float]) -> Iterator[Row]:
     def having(column: str) -> list[set[Workload]]:
-        return [{workload for workload, row in rows.items() if row[column]} for _, rows in sightings]
+        return [{workload for workload, row in rows.items() if row[column]} for _, rows in observations]
 
     timed, is_timed = constant_set([each & set(reference) for each in having("step_ms")])
     compiled, is_compiled = constant_set(having("compile_s"))
     tried, is_tried = constant_set(having("status"))
-    for index, (_, rows) in enumerate(sightings):
+    for index, (_, rows) in enumerate(observations):
         figures: Row = {}
         if timed and is_timed[index]:
             figures = speed_figures({each: reference[each] / rows[each]["step_ms"] for each in sorted(timed)})
@@ -153,24 +153,24 @@ def series_rows(sightings: list[Sighting], reference: dict[Workload, float]) -> 
 
 
 def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
-    trends, found = Trends(), sightings_of(points)
-    for series, sightings in sorted(found.items()):
-        over = sightings[-1][0].over
+    trends, found = Trends(), observations_of(points)
+    for series, observations in sorted(found.items()):
+        over = observations[-1][0].over
         bases = (series._replace(backend=over), series._replace(backend=over, variant=BASE_VARIANT), series)
         base = next(each for each in bases if each in found)
         reference = reference_times(found[base], latest)
         heads = [
-            {**{name: getattr(point, name) for name in WHEN}, **series._asdict()} for point, _ in sightings
+            {**{name: getattr(point, name) for name in WHEN}, **series._asdict()} for point, _ in observations
         ]
         named = f"{'latest' if latest else 'oldest'} {base.backend}"
         rows = [
             {**head, "reference": named, **figures}
-            for head, figures in zip(heads, series_rows(sightings, reference), strict=True)
+            for head, figures in zip(heads, series_rows(observations, reference), strict=True)
         ]
-        mark_steps(rows, [point for point, _ in sightings], "geomean", threshold)
+        mark_steps(rows, [point for point, _ in observations], "geomean", threshold)
         trends.rows += rows
         lines: dict[Workload, list[tuple[Row, Point]]] = defaultdict(list)
-        for head, (point, cells) in zip(heads, sightings, strict=True):
+        for head, (point, cells) in zip(heads, observations, strict=True):
             for workload, cell in cells.items():
                 if cell["step_ms"] and not cell["reused"] and workload in reference:
                     own = {name: cell[name] for name in ("model", "batch_size", "step_ms")}

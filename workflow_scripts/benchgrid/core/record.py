@@ -31,7 +31,7 @@ OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 # Another process still holds what the cell needs.
-PASSING_FAULT = re.compile(
+TRANSIENT_FAULT = re.compile(
     r"TPU initialization failed|TPU is already in use|Address already in use|busy or unavailable",
     re.IGNORECASE,
 )

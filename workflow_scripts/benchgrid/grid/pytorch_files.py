@@ -45,7 +45,7 @@ def flattened(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-class Settings:
+class PytorchSettings:
     def __init__(self, path: Path, suite: Suite) -> None:
         self.path, self.suite, self.data = path, suite, load_mapping(path)
         if not SECTIONS & set(self.data):
@@ -106,7 +106,9 @@ def read_list(path: Path) -> dict[str, int]:
 def apply_pytorch_files(suite: Suite, files: list[str], device: str) -> Iterator[str]:
     """Changes the suite, and yields notices."""
     paths = [Path(file).expanduser() for file in files]
-    settings = {path: Settings(path, suite) for path in paths if path.suffix.casefold() in (".yaml", ".yml")}
+    settings = {
+        path: PytorchSettings(path, suite) for path in paths if path.suffix.casefold() in (".yaml", ".yml")
+    }
     for name in (name for each in settings.values() for name in each.models("dont_change_batch_size")):
         suite.models[name].fixed_batch_size = True
     listed: dict[str, int] = {}

@@ -7,7 +7,7 @@ from benchgrid.core.host import read_system_file
 from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.text import one_line
 
-# The last words of XLA, the C++ runtime and the dynamic loader.
+# The fatal messages of XLA, the C++ runtime and the dynamic loader.
 FATAL = re.compile(r"^(?:F\d{4} .*?\] |.* F \S+:\d+\] |\s*what\(\):\s*|\w*Error: (?=.))(.+)$", re.MULTILINE)
 
 
@@ -24,6 +24,6 @@ def cause_of_death(exit_code: int, phase: str, log_tail: str, kernel_killed: boo
     else:
         names = {each.value: each.name for each in signal.Signals}
         how = f"its process was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
-    last_words = FATAL.findall(log_tail)[-1:]
-    reason = one_line(": ".join([f"{how} while {phase}", *last_words]))
+    fatal_lines = FATAL.findall(log_tail)[-1:]
+    reason = one_line(": ".join([f"{how} while {phase}", *fatal_lines]))
     return Record("oom" if OUT_OF_MEMORY.search(reason) else "crash", reason)

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
-from benchgrid.core.record import PASSING_FAULT, Record
+from benchgrid.core.record import TRANSIENT_FAULT, Record
 from benchgrid.core.record_parts import ProcessLimits
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
@@ -21,7 +21,7 @@ from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.conditions import (
     Conditions,
-    Watch,
+    LoadMonitor,
     advice,
     compiled_under_load,
     gpu_in_use,
@@ -29,7 +29,7 @@ from benchgrid.launch.conditions import (
     wait_for_quiet,
 )
 from benchgrid.launch.environment import cores_for, own_variables
-from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
+from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Event, Worker
 from benchgrid.launch.turns import Turns, wait_until
@@ -39,12 +39,12 @@ WAITS_S = (0, 2, 8)
 DRAINING_S = 5
 
 
-def patiently(attempt: Callable[[], Record]) -> Record:
-    """Tries again while the reason is a passing fault."""
+def with_retries(attempt: Callable[[], Record]) -> Record:
+    """Tries again while the reason is a transient fault."""
     for wait_s in WAITS_S:
         time.sleep(wait_s)
         result = attempt()
-        if not PASSING_FAULT.search(result.reason):
+        if not TRANSIENT_FAULT.search(result.reason):
             break
     return result
 
@@ -110,10 +110,10 @@ class CellProcess:
 
     def prepare(self) -> Event | None:
         """Waits until the worker is ready to be timed. None means that it has ended."""
-        watch = Watch(usable_cores(), self.worker.cpu_seconds)
+        monitor = LoadMonitor(usable_cores(), self.worker.cpu_seconds)
         ready = self.worker.next_event()
         if ready:
-            self.conditions["load_while_compiling"] = watch.other_load()
+            self.conditions["load_while_compiling"] = monitor.other_load()
             self.worker.phase, self.warm_step_ms = "being timed", ready["step_ms"]
         return ready
 
@@ -135,9 +135,9 @@ class CellProcess:
                 self.conditions["gpu_shared"] = not wait_until(lambda: not gpu_in_use(gpu), DRAINING_S)
             if has_neighbours(self.conditions):
                 wait_for_quiet(self.cores)
-            watch = Watch(self.cores, self.worker.cpu_seconds, self.gpu)
+            monitor = LoadMonitor(self.cores, self.worker.cpu_seconds, self.gpu)
             self.time()
-            self.conditions |= watch.read()
+            self.conditions |= monitor.read()
 
     def measure(self) -> Record:
         with self.alive():
@@ -170,22 +170,22 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
     return Record("error", str(error))
 
 
-def measure_patiently(
+def measure_with_retries(
     slot: Slot, settings: Settings, turns: Turns, unit: str | None, shares_gpu: bool = False
 ) -> Record:
-    return patiently(lambda: CellProcess(slot, settings, turns, unit, shares_gpu).measure())
+    return with_retries(lambda: CellProcess(slot, settings, turns, unit, shares_gpu).measure())
 
 
-def measure_on_a_unit(slot: Slot, settings: Settings, seats: int) -> Record:
-    with claim(slot.spec.cell.device, slot.spec.device_row, seats) as unit:
-        return measure_patiently(slot, settings, Turns(), unit, shares_gpu=seats > 1)
+def measure_on_a_unit(slot: Slot, settings: Settings, concurrency: int) -> Record:
+    with claim(slot.spec.cell.device, slot.spec.device_row, concurrency) as unit:
+        return measure_with_retries(slot, settings, Turns(), unit, shares_gpu=concurrency > 1)
 
 
 def measure_cell(slot: Slot, settings: Settings) -> Record:
-    seats = seats_on(slot.spec.cell.device, settings)
+    concurrency = concurrency_on(slot.spec.cell.device, settings)
     try:
-        result = measure_on_a_unit(slot, settings, seats)
-        if seats > 1 and result.status == "oom":  # its neighbours may have had the memory
+        result = measure_on_a_unit(slot, settings, concurrency)
+        if concurrency > 1 and result.status == "oom":  # its neighbours may have had the memory
             result = measure_on_a_unit(slot, settings, 1)
     except (NoDeviceError, FileNotFoundError) as error:
         result = failure_to_start(slot, error)

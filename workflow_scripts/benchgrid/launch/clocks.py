@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchgrid.core import host
 from benchgrid.core.devices import query_gpus
-from benchgrid.launch.guardian import finally_run
+from benchgrid.launch.cleanup import run_on_exit
 
 
 def steady_gpu_clock(gpu: str) -> str | None:
@@ -31,7 +31,7 @@ def locked_clocks(cores: list[int], gpu: str | None) -> Iterator[list[str]]:
     if gpu:
         restore.append(shlex.join(["nvidia-smi", f"--id={gpu}", "--reset-gpu-clocks"]))
     problems = [] if governors else ["lock_clocks: this host has no CPU governor to set"]
-    with finally_run("; ".join(restore) or "true"):
+    with run_on_exit("; ".join(restore) or "true"):
         try:
             for file in governors:
                 file.write_text("performance")

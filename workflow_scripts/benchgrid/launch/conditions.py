@@ -19,7 +19,7 @@ NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16"}, "fp16": {"avx512_fp16", "am
 HIGH_LOAD, WIDE_SPREAD, FEW_SAMPLES = 0.15, 0.15, 3
 # The kernel counts in hundredths of a second, so a shorter stretch says nothing about load.
 SHORTEST_S = 0.5
-GLANCE_S, LONGEST_WAIT_S = 0.03, 0.6
+POLL_S, LONGEST_WAIT_S = 0.03, 0.6
 EMULATES = "this CPU emulates"
 Conditions = dict[str, Any]
 
@@ -50,14 +50,14 @@ def gpu_in_use(gpu: str) -> bool:
 
 def wait_for_quiet(cores: list[int]) -> None:
     """Other cells are stopped, but not Snakemake, nor a job that is starting or ending."""
-    for _ in range(round(LONGEST_WAIT_S / GLANCE_S)):
+    for _ in range(round(LONGEST_WAIT_S / POLL_S)):
         before = busy_seconds(cores) or 0
-        time.sleep(GLANCE_S)
-        if (busy_seconds(cores) or 0) - before < GLANCE_S / 2:
+        time.sleep(POLL_S)
+        if (busy_seconds(cores) or 0) - before < POLL_S / 2:
             return
 
 
-class Watch:
+class LoadMonitor:
     """From its creation to `read`."""
 
     def __init__(

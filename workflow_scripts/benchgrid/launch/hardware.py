@@ -20,14 +20,14 @@ def is_part_of_a_slice() -> bool:
     )
 
 
-def seats_on(device: str, settings: Settings) -> int:
+def concurrency_on(device: str, settings: Settings) -> int:
     """Only a GPU serves several processes, and Slurm gives each job its own."""
     shareable = device == "cuda" and "SLURM_JOB_ID" not in os.environ
     return settings.cells_per_device if shareable else 1
 
 
 @contextmanager
-def claim(device: str, row: Device | None = None, seats: int = 1) -> Iterator[str | None]:
+def claim(device: str, row: Device | None = None, concurrency: int = 1) -> Iterator[str | None]:
     list_units = (row or DEVICES[device]).units
     if list_units is None:
         yield None
@@ -44,5 +44,5 @@ def claim(device: str, row: Device | None = None, seats: int = 1) -> Iterator[st
     if device == "cuda" and {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= set(os.environ) and len(units) == 1:
         yield units[0]  # Slurm keeps jobs apart, and numbers each one's devices from 0
         return
-    with one_of(units, device, seats) as unit:
+    with one_of(units, device, concurrency) as unit:
         yield unit

@@ -9,7 +9,7 @@ from benchgrid.core.pair import LOOKS, Session
 from benchgrid.core.stats import Estimate, confidence_for, half_width
 
 # The standard deviation of the log ratio between pairs of equal processes, and how many an interval spans.
-USUAL_LUCK, LUCK_MULTIPLE = 0.005, 2.5
+PROCESS_SD, SD_MULTIPLE = 0.005, 2.5
 
 
 def load_t_quantile() -> Callable[[int, float], float]:
@@ -85,12 +85,12 @@ def step_ratio(sessions: list[Session], cells: int) -> Estimate | None:
     if not bounded:
         return Estimate(statistics.geometric_mean(each.value for each in estimates))
     logs, widths = [math.log(each.value) for each in bounded], list(map(half_width, bounded))
-    precisions = [1 / (width**2 + (LUCK_MULTIPLE * USUAL_LUCK) ** 2) for width in widths]
+    precisions = [1 / (width**2 + (SD_MULTIPLE * PROCESS_SD) ** 2) for width in widths]
     weights = [precision / sum(precisions) for precision in precisions]
     middle = sum(weight * log for weight, log in zip(weights, logs, strict=True))
     within = math.hypot(*(weight * width for weight, width in zip(weights, widths, strict=True)))
-    # Rounds cannot cancel a process's own luck, such as where its memory lies. A few pairs say little
+    # Rounds cannot cancel a process's own bias, such as where its memory lies. A few pairs say little
     # about it, so their scatter is pooled with two pairs' worth of what is usual.
     scatter = len(logs) * sum(weight * (log - middle) ** 2 for weight, log in zip(weights, logs, strict=True))
-    luck = math.sqrt((2 * USUAL_LUCK**2 + scatter) / (len(logs) + 1))
-    return around(middle, max(within, LUCK_MULTIPLE * luck * math.hypot(*weights)))
+    between = math.sqrt((2 * PROCESS_SD**2 + scatter) / (len(logs) + 1))
+    return around(middle, max(within, SD_MULTIPLE * between * math.hypot(*weights)))

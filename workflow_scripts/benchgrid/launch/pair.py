@@ -15,8 +15,8 @@ from benchgrid.core.pair import LOOKS, MOST_SESSIONS, Costs, Pair, Session, thre
 from benchgrid.core.record import Record, times_count
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
-from benchgrid.launch.cell import CellProcess, failure_to_start, measure_patiently, publish
-from benchgrid.launch.conditions import Watch
+from benchgrid.launch.cell import CellProcess, failure_to_start, measure_with_retries, publish
+from benchgrid.launch.conditions import LoadMonitor
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.intervals import load_t_quantile, process_ratio, round_ratio, step_ratio
 from benchgrid.launch.turns import Turns
@@ -26,8 +26,8 @@ STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_MS = 4, 2, 30
 FEWEST_ROUNDS = 4
 # The share of a turn that its main thread may spend waiting for a core.
 MOST_WAITING = 0.1
-# More than one process's luck could explain. A smaller change is confirmed by fresh processes.
-BEYOND_LUCK = math.log(1.15)
+# More than the noise between processes could explain. A smaller change is confirmed by fresh processes.
+BEYOND_PROCESS_NOISE = math.log(1.15)
 
 
 class TooLittleMemoryError(Exception):
@@ -134,14 +134,14 @@ class Comparison:
                     raise TooLittleMemoryError
             if len(ready) == 2:
                 with sides[0].steady_host():
-                    watch = Watch(
+                    monitor = LoadMonitor(
                         sides[0].cores, lambda: sum(s.worker.cpu_seconds() or 0 for s in sides), sides[0].gpu
                     )
                     start = time.monotonic()
                     # Half of what is left, so that fresh processes can confirm a change.
                     rounds = take_turns(sides[0], sides[1], self.budget_s / 2, self.threshold, self.cells)
                     self.budget_s -= time.monotonic() - start
-                    conditions = watch.read()
+                    conditions = monitor.read()
                 for side in sides:
                     side.conditions |= conditions
                     side.paired = True
@@ -156,7 +156,7 @@ class Comparison:
     def one_after_the_other(self) -> list[Record]:
         sides, in_order = self.processes()
         records = {
-            side: measure_patiently(side.slot, self.settings, self.turns, self.unit) for side in in_order
+            side: measure_with_retries(side.slot, self.settings, self.turns, self.unit) for side in in_order
         }
         self.budget_s -= sum(sum(record.samples_ms) for record in records.values()) / 1000
         return [records[side] for side in sides]
@@ -199,7 +199,7 @@ class Comparison:
                 len(self.sessions[-1].rounds) >= LOOKS[0] and self.budget_s > self.settings.compare_budget / 5
             )
         least_change = abs(math.log(estimate.value)) - stats.half_width(estimate)
-        if verdict != "same" and done == 1 and least_change < BEYOND_LUCK:
+        if verdict != "same" and done == 1 and least_change < BEYOND_PROCESS_NOISE:
             return True
         gates = self.settings.compare is not None and self.settings.compare.gates
         return done < 3 and gates and any(map(self.looks_worse, ("compile_s", "peak_mem_mb")))

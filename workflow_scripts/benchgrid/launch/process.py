@@ -23,9 +23,10 @@ from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import Record
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
+from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import inherited_variables
-from benchgrid.launch.guardian import check_parent, finally_run
 from benchgrid.launch.log import Log
+from benchgrid.launch.parent import check_parent
 from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
@@ -56,7 +57,7 @@ class Worker:
 
     def __enter__(self) -> Self:
         self.scratch = Path(tempfile.mkdtemp(prefix="benchgrid-cell-"))
-        self._cleanup.enter_context(finally_run(f"sleep 0.01; rm -rf {shlex.quote(str(self.scratch))}"))
+        self._cleanup.enter_context(run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(self.scratch))}"))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -83,25 +84,25 @@ class Worker:
         assert self.process.stdout
         self._output = self.process.stdout
         self._open = [self._output.fileno(), self._line.fileno()]
-        for resource in (self._line, self._output, finally_run(f"kill -9 -{self.process.pid}")):
+        for resource in (self._line, self._output, run_on_exit(f"kill -9 -{self.process.pid}")):
             self._cleanup.enter_context(resource)
         self._cleanup.callback(self._kill)
 
-    def _family(self) -> list[psutil.Process]:
+    def _descendants(self) -> list[psutil.Process]:
         """The worker's descendants, and orphans of it that we adopted."""
-        family = []
+        found = []
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
                 if child.pid == self.process.pid or str(self.scratch) in " ".join(child.environ().values()):
-                    family += [child, *child.children(recursive=True)]
-        return family
+                    found += [child, *child.children(recursive=True)]
+        return found
 
     def _signal_group(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
 
     def _kill(self) -> None:
-        for member in self._family():
+        for member in self._descendants():
             with contextlib.suppress(psutil.Error):
                 member.kill()
         self._signal_group(signal.SIGKILL)
@@ -148,7 +149,7 @@ class Worker:
 
     def memory_mb(self) -> float:
         with contextlib.suppress(psutil.Error):
-            return sum(member.memory_info().rss for member in self._family()) / 2**20
+            return sum(member.memory_info().rss for member in self._descendants()) / 2**20
         return 0
 
     def next_event(self) -> Event | None:

@@ -9,9 +9,9 @@ from benchgrid.core.reference import ReferenceNote, parts_for, parts_to_compute,
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import WorkerTask
-from benchgrid.launch.cell import patiently
+from benchgrid.launch.cell import with_retries
 from benchgrid.launch.environment import cores_for, own_variables
-from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
+from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Worker
 from benchgrid.launch.turns import Turns
@@ -21,7 +21,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
     """The process's result, and the part that it was last at."""
     try:
         with (
-            claim(spec.reference_device, seats=seats_on(spec.reference_device, settings)) as unit,
+            claim(spec.reference_device, concurrency=concurrency_on(spec.reference_device, settings)) as unit,
             Worker(log, Turns(), settings.timeout, settings.memory_limit_mb) as worker,
         ):
             task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts)
@@ -37,12 +37,12 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
         (folder / f"{part}.json").unlink(missing_ok=True)
     with closing(Log(folder / "reference.log", append=True)) as log:
         while parts:
-            result, culprit = attempt(spec, folder, parts, settings, log)
+            result, last_part = attempt(spec, folder, parts, settings, log)
             left = [part for part in parts if read_note(folder, part) is None]
             # If the model ran at some precision, one part's crash need not cost the others.
             notes = (read_note(folder, part) for part in ("fp32", *parts))
             worked = any(note and note.failure is None for note in notes)
-            lost = [culprit] if worked and culprit in left else left
+            lost = [last_part] if worked and last_part in left else left
             for part in lost:
                 write_note(folder, part, ReferenceNote(failure=result.reason))
             parts = [part for part in left if part not in lost]
@@ -59,11 +59,11 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
         reason = "; ".join(map(failure_of, parts_to_compute(folder, precisions)))
         return Record("error" if reason else "ok", reason)
 
-    patiently(compute)
-    if seats_on(spec.reference_device, settings) > 1:
+    with_retries(compute)
+    if concurrency_on(spec.reference_device, settings) > 1:
         # Its neighbours on the GPU may have had the memory.
-        starved = [part for part in parts_for(precisions) if OUT_OF_MEMORY.search(failure_of(part))]
-        for part in starved:
+        out_of_memory = [part for part in parts_for(precisions) if OUT_OF_MEMORY.search(failure_of(part))]
+        for part in out_of_memory:
             (folder / f"{part}.json").unlink()
-        if starved:
+        if out_of_memory:
             compute_parts(folder, spec, precisions, replace(settings, cells_per_device=1))

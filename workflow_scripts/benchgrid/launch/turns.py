@@ -14,11 +14,11 @@ from typing import IO
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.host import host_folder
 from benchgrid.core.text import digest, slug
-from benchgrid.launch.guardian import check_parent
+from benchgrid.launch.parent import check_parent
 
 POLL_S = 0.02
 # A launcher that is itself suspended never lets go.
-PATIENCE_S = 30
+LONGEST_WAIT_S = 30
 
 
 # flock itself, since filelock has no shared locks. Even the exclusive ones here are polled while another
@@ -37,8 +37,8 @@ def could_lock(file: IO[str], mode: int) -> bool:
     return free
 
 
-def wait_until(ready: Callable[[], bool], patience_s: float = float("inf")) -> bool:
-    deadline = time.monotonic() + patience_s
+def wait_until(ready: Callable[[], bool], timeout_s: float = float("inf")) -> bool:
+    deadline = time.monotonic() + timeout_s
     while not ready():
         check_parent()
         if time.monotonic() > deadline:
@@ -71,7 +71,7 @@ class Turns:
     def alone(self) -> Iterator[None]:
         fcntl.flock(self._busy, fcntl.LOCK_UN)
         wait_until(lambda: try_lock(self._turn, fcntl.LOCK_EX))
-        wait_until(lambda: try_lock(self._busy, fcntl.LOCK_EX), PATIENCE_S)
+        wait_until(lambda: try_lock(self._busy, fcntl.LOCK_EX), LONGEST_WAIT_S)
         self.timing = True
         try:
             yield
@@ -82,32 +82,32 @@ class Turns:
 
 
 @contextmanager
-def one_of(units: list[str], device: str, seats: int = 1) -> Iterator[str]:
-    """A GPU or TPU chip that no other cell has while ours lives; with several seats, that so many share."""
+def one_of(units: list[str], device: str, concurrency: int = 1) -> Iterator[str]:
+    """A GPU or TPU chip that no other cell has while ours lives; or that `concurrency` cells share."""
     with ExitStack() as stack:
         locks = {unit: stack.enter_context(open_lock(f"{device}-{unit}")) for unit in units}
-        # Every unit's first seat goes before any second one.
-        places = [
-            (unit, stack.enter_context(open_lock(f"{device}-{unit}-seat-{seat}")))
-            for seat in range(seats)
+        # Every unit gets its first cell before any gets a second.
+        shares = [
+            (unit, stack.enter_context(open_lock(f"{device}-{unit}-seat-{share}")))
+            for share in range(concurrency)
             for unit in units
         ]
 
-        def take_a_place(wanted: IO[str]) -> str | None:
-            if seats > 1 and not could_lock(wanted, fcntl.LOCK_EX):
+        def take_a_share(wanted: IO[str]) -> str | None:
+            if concurrency > 1 and not could_lock(wanted, fcntl.LOCK_EX):
                 return None
-            for unit, seat_lock in places:
-                if try_lock(seat_lock, fcntl.LOCK_EX):
-                    if try_lock(locks[unit], fcntl.LOCK_SH if seats > 1 else fcntl.LOCK_EX):
+            for unit, share_lock in shares:
+                if try_lock(share_lock, fcntl.LOCK_EX):
+                    if try_lock(locks[unit], fcntl.LOCK_SH if concurrency > 1 else fcntl.LOCK_EX):
                         return unit
-                    fcntl.flock(seat_lock, fcntl.LOCK_UN)
+                    fcntl.flock(share_lock, fcntl.LOCK_UN)
             return None
 
-        # While a job waits for a whole unit, no sharer sits down, or it would wait for ever.
+        # While a job waits for a whole unit, no sharer starts, or it would wait for ever.
         with open_lock(f"{device}-wanted-whole") as wanted:
-            if seats == 1:
+            if concurrency == 1:
                 fcntl.flock(wanted, fcntl.LOCK_SH)
-            while (unit := take_a_place(wanted)) is None:
+            while (unit := take_a_share(wanted)) is None:
                 check_parent()
                 time.sleep(POLL_S)
         yield unit

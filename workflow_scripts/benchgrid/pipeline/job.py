@@ -16,7 +16,7 @@ from benchgrid.core.record import FINISHED, times_count
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
-from benchgrid.launch.guardian import AbandonedError
+from benchgrid.launch.parent import ParentGoneError
 from benchgrid.report.progress import ASIDE, FEED, announce, post
 
 
@@ -114,7 +114,7 @@ if __name__ == "__main__":
         signal.signal(number, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     try:
         sys.exit(0 if main(sys.argv[1], Path(sys.argv[2])) else 1)
-    except (KeyboardInterrupt, AbandonedError):
+    except (KeyboardInterrupt, ParentGoneError):
         sys.exit(130)
     except USERS_ERRORS as error:
         sys.exit(describe(error))

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchgrid.cluster import slurm
 from benchgrid.core.files import write_json
-from benchgrid.core.record import FINISHED, PASSING_FAULT, Record
+from benchgrid.core.record import FINISHED, TRANSIENT_FAULT, Record
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
@@ -137,7 +137,7 @@ class Submissions:
             elif not outcome or finished or (by_slurm and KILLED.search(outcome.reason)):
                 note.reason = f"Slurm job {job} {ending.words}" + f" at {asked} MB" * (ending.status == "oom")
                 cut_short = ending.status != "missing"
-            elif "the kernel killed" in outcome.reason or PASSING_FAULT.search(outcome.reason):
+            elif "the kernel killed" in outcome.reason or TRANSIENT_FAULT.search(outcome.reason):
                 note = replace(outcome, transient=True)
             else:
                 continue
