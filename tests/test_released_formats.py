@@ -1,0 +1,102 @@
+"""Files that a released version wrote still open, and give the figures that it gave."""
+
+import json
+import shutil
+
+import pytest
+
+from benchgrid.analysis.history import identity, read_points
+from benchgrid.analysis.results import collect
+from benchgrid.baselines import locate
+from benchgrid.core.pair import Pair
+from benchgrid.core.record import read_record
+from benchgrid.core.reference import ReferenceNote
+from benchgrid.core.run import Run
+from benchgrid.pipeline import stages
+from benchgrid.report import trend_files
+from projects import ROOT, read_csv
+
+RELEASED = ROOT / "tests" / "released" / "format-1"
+POINTS = sorted(path.parent.relative_to(RELEASED) for path in RELEASED.glob("history/*/point.json"))
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    """Without the tables that the tests compare, so that none passes by writing nothing."""
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    for table in tmp_path.glob("*/**/*.csv"):
+        table.unlink()
+    for record in tmp_path.glob("**/cells/*/*/*.json"):
+        record.with_name(record.name.removesuffix(".json").removesuffix(".failed") + ".log").touch()
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def assert_as_released(copy, table):
+    """A later version may add columns."""
+    released, now = read_csv(RELEASED / table), read_csv(copy / table)
+    assert released
+    assert [{name: row[name] for name in released[0]} for row in now] == released
+
+
+def stored(path):
+    return json.loads(path.read_text())
+
+
+def write_diff(run):
+    diff = stages.judge_run(run, collect(run), locate.to_read(run.plan.settings))
+    stages.write_diff(run, diff)
+    return diff
+
+
+@pytest.mark.parametrize("folder", ["run", "comparison", *map(str, POINTS)], ids=lambda name: name[:10])
+def test_records_give_the_same_results(copy, folder):
+    run = Run.open(copy / folder)
+    stages.aggregate(run, collect(run))
+    assert_as_released(copy, f"{folder}/results.csv")
+
+
+def test_a_baseline_and_its_context_give_the_same_verdicts(copy):
+    assert write_diff(Run.open(copy / "run")).fails
+    assert_as_released(copy, "run/diff.csv")
+    (regressed,) = (row for row in read_csv(copy / "run/diff.csv") if row["verdict"] == "regressed")
+    assert regressed["why"].count("new graph break") == 1
+
+
+def test_a_pairs_rounds_give_the_same_comparison(copy):
+    write_diff(Run.open(copy / "comparison"))
+    assert_as_released(copy, "comparison/compare.csv")
+
+
+def test_a_history_gives_the_same_trends_and_knows_its_run_again(copy, monkeypatch):
+    monkeypatch.setattr(trend_files, "unless_drawn", lambda *arguments: None)
+    run = Run.open(copy / "run")
+    results = collect(run)
+    trend_files.follow_history(run, results)
+    assert_as_released(copy, "history/trends.csv")
+    assert_as_released(copy, "history/model_trends.csv")
+    _, second = read_points(copy / "history")
+    assert [row["record"] for row in second.rows] == list(map(identity, results))
+
+
+def test_a_record_is_written_back_with_all_that_it_held():
+    paths = list(RELEASED.glob("**/cells/*/*/*.json"))
+    assert {read_record(path).status for path in paths} == {"ok", "error"}
+    for path in paths:
+        assert read_record(path).to_json() == stored(path)
+
+
+def test_a_references_note_is_written_back_with_all_that_it_held():
+    notes = list(map(stored, RELEASED.glob("*/references/*/*/*.json")))
+    assert {"failure" in note for note in notes} == {True, False}
+    assert [ReferenceNote.from_json(note).to_json() for note in notes] == notes
+
+
+def test_a_plan_and_a_pair_are_written_back_with_all_that_they_held(copy):
+    run = Run.open(copy / "comparison")
+    ((a, b),) = run.plan.pairs
+    pair, settings = Pair(a.spec, b.spec), run.plan.settings
+    run.save()
+    pair.write(run.root, settings, pair.read(run.root, settings))
+    for path in (run.root / "plan.json", pair.path(run.root, settings)):
+        assert stored(path) == stored(RELEASED / path.relative_to(copy))
