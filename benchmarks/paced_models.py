@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchgrid.worker.workload import Workload
+from benchgrid.worker.models.workload import Workload
 
 SLOWDOWN = float(os.environ.get("SLOWDOWN_PERCENT", 0)) / 100
 real_step = Workload.step

@@ -229,10 +229,10 @@ def cost_inside_a_step_us() -> float:
 
     from benchgrid.core.precisions import PRECISIONS as ROWS
     from benchgrid.core.spec import Spec
-    from benchgrid.worker.built import Built
     from benchgrid.worker.devices import Device
-    from benchgrid.worker.timing import time_steps
-    from benchgrid.worker.workload import Workload
+    from benchgrid.worker.models.built import Built
+    from benchgrid.worker.models.workload import Workload
+    from benchgrid.worker.timing.steps import time_steps
 
     record = next(record for record in Path().glob("*/*/results/grid/cells/*/eval-*/*.r1.json"))
     spec, module, batch = (

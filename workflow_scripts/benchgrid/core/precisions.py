@@ -33,7 +33,13 @@ PRECISIONS = {
     "native": Precision(None, None, 1e-4, eager_multiple=2),
     # Eager is transformed too, so its error allows nothing: a transform that ruins the model must fail.
     "int8": Precision(
-        "float32", "int8", 5e-2, 0, transform="benchgrid.worker.quantize:int8", modes=("eval",), xla=False
+        "float32",
+        "int8",
+        5e-2,
+        0,
+        transform="benchgrid.worker.models.quantize:int8",
+        modes=("eval",),
+        xla=False,
     ),
 }
 SEEN_TYPES = ("fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8")

@@ -1,4 +1,4 @@
-"""The table of built-in variants. worker/evidence.py holds the check that each took effect."""
+"""The table of built-in variants. worker/checks/evidence.py holds the check that each took effect."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ import torch
 
 from benchgrid.core.host import cpu_name, memory_mb, read_system_file
 from benchgrid.core.spec import Spec
-from benchgrid.worker.collector import importing
+from benchgrid.worker.gc_pause import importing
 from benchgrid.worker.internals import xla
 from benchgrid.worker.loading import import_source
 from benchgrid.worker.trees import tensors_in

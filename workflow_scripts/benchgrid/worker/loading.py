@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchgrid.worker.collector import importing
+from benchgrid.worker.gc_pause import importing
 
 
 @functools.cache

@@ -16,18 +16,24 @@ from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
 from benchgrid.core.reference import parts_for
 from benchgrid.core.spec import Spec, includes
-from benchgrid.worker import closer_look, internals, proofs, timing
-from benchgrid.worker.accuracy import judge
-from benchgrid.worker.answers import Answers, load_part, take_answers
-from benchgrid.worker.census import take_census
+from benchgrid.worker import internals
+from benchgrid.worker.backends.compiler import Compiler
 from benchgrid.worker.channel import Channel
-from benchgrid.worker.checkout_workload import workload_for
-from benchgrid.worker.compilers import Compiler
+from benchgrid.worker.checks import proofs
+from benchgrid.worker.checks.accuracy import judge
+from benchgrid.worker.checks.answers import Answers, load_part, take_answers
+from benchgrid.worker.checks.dtype_shares import take_census
+from benchgrid.worker.checks.evidence import variant_proof
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import device_of, resident_peak_mb
-from benchgrid.worker.evidence import variant_proof
+from benchgrid.worker.dumps import dump
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
-from benchgrid.worker.models import build_model, checksum, seed_everything
+from benchgrid.worker.models.build import build_model, checksum
+from benchgrid.worker.models.checkout_workload import workload_for
+from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.timing import profiling
+from benchgrid.worker.timing.steps import time_steps, time_until_tight
+from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 
 VERSIONED = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
 
@@ -97,9 +103,7 @@ class Measurement:
         self.metrics["startup_s"] = self.channel.clock() - start
         self.channel.enter("warming up")
         next_batch = self.workload.one_by_one().__next__
-        self.warm_up_steps = timing.warm_up(
-            next_batch, self.compiler.activity, self.channel.clock, self.batches
-        )
+        self.warm_up_steps = warm_up(next_batch, self.compiler.activity, self.channel.clock, self.batches)
         self.record["warm_up"] = [step._asdict() for step in self.warm_up_steps]
 
     def time(self) -> None:
@@ -115,13 +119,13 @@ class Measurement:
             samples += taken
             order = self.channel.ask("timed", samples_ms=taken) or {"stop": True}
         self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
-        self.metrics["compile_s"] = timing.compile_seconds(self.warm_up_steps, samples)
-        self.metrics["recompile_s"] = timing.compile_seconds(self.warm_up_steps[1:], samples)
+        self.metrics["compile_s"] = compile_seconds(self.warm_up_steps, samples)
+        self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:], samples)
 
     def timed_steps(self, order: dict[str, Any]) -> list[float]:
         if "steps" in order:
-            return timing.time_steps(self.workload.step, order["steps"], order["budget_s"])
-        return timing.time_until_tight(self.workload.step, self.spec)
+            return time_steps(self.workload.step, order["steps"], order["budget_s"])
+        return time_until_tight(self.workload.step, self.spec)
 
     def observed_step(self) -> Any:
         if self.compiler.uses_xla and not self.compiler.uses_dynamo:
@@ -184,21 +188,17 @@ class Measurement:
             "weights": proofs.weights_proof(self.record["checksum"], reference_checksum),
         }
         if "outputs" in self.spec.extras:  # before another step can overwrite them
-            closer_look.dump(["outputs"], self.compiler, self.result, Path(self.job["dumps"]))
+            dump(["outputs"], self.compiler, self.result, Path(self.job["dumps"]))
         if evidence := variant_proof(self.workload, self.compiler, self.metrics, counters):
             found["variant"] = evidence._replace(seen=f"{self.spec.cell.variant}: {evidence.seen}")
         return found
 
     def look_closer(self) -> None:
         folder = Path(self.job["dumps"])
-        closer_look.dump(
-            [kind for kind in self.spec.extras if kind != "outputs"], self.compiler, None, folder
-        )
+        dump([kind for kind in self.spec.extras if kind != "outputs"], self.compiler, None, folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
-            profile = closer_look.profile(
-                self.workload, self.compiler, self.warm_up_steps[-1].seconds, folder
-            )
+            profile = profiling.profile(self.workload, self.compiler, self.warm_up_steps[-1].seconds, folder)
             self.metrics.update(profile.pop("metrics"))
             self.record["profile"] = profile
 

@@ -1,4 +1,4 @@
-"""Runs one job to its end, and turns an exception into a result."""
+"""Runs one job, a cell or a reference, and writes its result."""
 
 from __future__ import annotations
 
@@ -15,26 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.core.files import write_json
-from benchgrid.core.record import OUT_OF_MEMORY, Record
+from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
-from benchgrid.core.text import one_line
 from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
-from benchgrid.worker.collector import importing
 from benchgrid.worker.cores import confine_to
-
-
-def describe_failure(error: BaseException) -> Record:
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    # Compilers put the cause on the line after "backend='inductor' raised:".
-    headline = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
-    reason = one_line(f"{type(error).__name__}: {headline}".rstrip(": "))
-    if isinstance(error, EOFError) and "reading a line" in headline:
-        reason += " (the model asked for input, and a cell has no terminal)"
-    if isinstance(error, ModuleNotFoundError):
-        reason += " (install it in the cell's env)"
-    out_of_memory = isinstance(error, MemoryError) or OUT_OF_MEMORY.search(f"{reason} {error}")
-    return {"status": "oom" if out_of_memory else "error", "reason": reason}
+from benchgrid.worker.failures import describe_failure
+from benchgrid.worker.gc_pause import importing
 
 
 def carry_out(job: dict[str, Any], channel: Channel) -> Record:
@@ -50,7 +37,7 @@ def carry_out(job: dict[str, Any], channel: Channel) -> Record:
     if spec.sets_threads:
         torch.set_num_threads(len(job["cores"]))  # MKL would cap the variables at the physical cores
     if "parts" in job:
-        from benchgrid.worker.reference import compute_reference
+        from benchgrid.worker.checks.reference import compute_reference
 
         return compute_reference(spec, Path(job["reference"]), job["parts"], channel)
     from benchgrid.worker.measure import Measurement

@@ -1,0 +1,1 @@
+"""References, accuracy, and proofs that a cell ran as its name says."""

@@ -1,0 +1,114 @@
+"""Evidence that a variant took effect."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from benchgrid.core.text import count
+from benchgrid.worker.backends.compiler import Compiler
+from benchgrid.worker.checks.proofs import Proof
+from benchgrid.worker.internals import dynamo, inductor, xla
+from benchgrid.worker.models.build import build_model
+from benchgrid.worker.models.workload import Workload
+
+Metrics = dict[str, Any]
+UNREADABLE = Proof(None, "this torch does not show it")
+
+
+def no_special_scalars(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    tensor = torch.full((2,), 3.0).to(workload.device.handle)
+    text = xla.hlo_of([torch.addcdiv(tensor, tensor, tensor, value=1)])
+    if text is None:
+        return UNREADABLE
+    as_data = text.partition("ENTRY")[2].count(" parameter(") > 1
+    return Proof(as_data, f"the scalar 1 reaches the HLO as {'a parameter' if as_data else 'a constant'}")
+
+
+def no_functionalization(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    wrapped = xla.is_functionalized(torch.ones(1, device=workload.device.handle))
+    if wrapped is None:
+        return UNREADABLE
+    return Proof(not wrapped, f"XLA tensors are {'' if wrapped else 'not '}functionalized")
+
+
+def dynamic(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    spec = compiler.spec
+    other = spec.cell.batch_size + 1
+    built = build_model(replace(spec, cell=spec.cell._replace(batch_size=other)))
+    resized = copy.copy(workload)
+    resized.batches = workload.place(built)
+    if [tensor.shape for tensor in resized.inputs] == [tensor.shape for tensor in workload.inputs]:
+        return Proof(False, "the factory ignores batch_size, so no second size can be tried")
+    dynamo.mark_batch_dynamic(resized.inputs, other)
+    before = compiler.activity()
+    resized.step()
+    reused = compiler.activity() == before
+    return Proof(reused, f"batch size {other} caused {'no' if reused else 'a'} recompile")
+
+
+def fullgraph(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    if metrics["graph_breaks"] is None:
+        return UNREADABLE
+    return Proof(metrics["graph_breaks"] == 0, count(metrics["graph_breaks"], "graph break"))
+
+
+def cudagraphs(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    recorded, skipped = (
+        inductor.recorded_cuda_graphs(),
+        compiler.counters().get("inductor.cudagraph_skips", 0),
+    )
+    if recorded is None:
+        return UNREADABLE
+    return Proof(recorded > 0 and not skipped, f"{count(recorded, 'CUDA graph')} recorded, {skipped} skipped")
+
+
+def max_autotune(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    tuned = compiler.counters().get("inductor.select_algorithm_autotune", 0)
+    state = "on" if compiler.autotuned else "off"
+    return Proof(
+        compiler.autotuned, f"Inductor lowered with autotuning {state}, and tuned {count(tuned, 'kernel')}"
+    )
+
+
+def freezing(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    frozen = any("_frozen_param" in graph for graph in compiler.lowered)
+    return Proof(frozen, f"Inductor's graph holds {'the' if frozen else 'no'} weights as constants")
+
+
+def channels_last(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+    images = [tensor for tensor in [*workload.module.parameters(), *workload.inputs] if tensor.dim() == 4]
+    laid_out = sum(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in images)
+    seen = f"{laid_out} of {len(images)} four-dimensional weights and inputs are channels-last"
+    return Proof(0 < laid_out == len(images), seen)
+
+
+EVIDENCE: dict[str, Callable[[Workload, Compiler, Metrics], Proof]] = {
+    check.__name__: check
+    for check in (
+        no_special_scalars,
+        no_functionalization,
+        dynamic,
+        fullgraph,
+        cudagraphs,
+        max_autotune,
+        freezing,
+        channels_last,
+    )
+}
+
+
+def variant_proof(
+    workload: Workload, compiler: Compiler, metrics: Metrics, counters: Metrics
+) -> Proof | None:
+    variant = compiler.spec.variant
+    if variant.evidence:
+        return EVIDENCE[variant.evidence](workload, compiler, metrics)
+    if variant.counter:
+        fired = counters.get(variant.counter, 0)
+        return Proof(fired > 0, f"the counter {variant.counter} fired {count(fired, 'time')}")
+    return None

@@ -1,0 +1,132 @@
+"""Computes eager's answers, in a process that no compiler has touched."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import gc
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.parameter import is_lazy
+
+from benchgrid.core.precisions import FP64, PRECISIONS
+from benchgrid.core.record import Record
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, read_note, write_note
+from benchgrid.core.spec import Spec
+from benchgrid.worker.channel import Channel
+from benchgrid.worker.checks.accuracy import distances
+from benchgrid.worker.checks.answers import Answers, rounding_of_updates, save_part, take_answers
+from benchgrid.worker.devices import open_device
+from benchgrid.worker.failures import describe_failure
+from benchgrid.worker.models.build import LIBRARIES, build_model, checksum
+from benchgrid.worker.models.built import Built
+from benchgrid.worker.models.checkout_workload import workload_for
+from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.seeding import seed_everything
+
+# The spare copy must fit in the margin of a reference's memory.
+MOST_COPIED_WEIGHTS = 300_000_000
+
+
+def nudge(workload: Workload, size: float) -> None:
+    with torch.no_grad():
+        for weight in workload.module.parameters():
+            if weight.is_floating_point():
+                weight.mul_(torch.randn_like(weight).mul_(size).add_(1))
+
+
+class Builder:
+    """Drawing weights takes longer than a step, so a library's model is built once and copied."""
+
+    def __init__(self, spec: Spec, uses: int) -> None:
+        self.spec, self._uses = spec, uses
+        self._kept: tuple[Built, str] | None = None
+        # Other code may depend on the precision, or keep state that a copy would miss.
+        self._copies = any(map(spec.model.get, LIBRARIES)) and not spec.model.get("trust_remote_code")
+
+    def __call__(self) -> tuple[Built, str]:
+        """The model, and its checksum."""
+        if self._kept is None:
+            built = build_model(self.spec)
+            if not self._copies or weights_in(built.module) > MOST_COPIED_WEIGHTS:
+                return built, checksum(built)
+            self._kept = built, checksum(built)
+        self._uses -= 1
+        if self._uses > 0:
+            with contextlib.suppress(Exception):  # weight_norm, for one, leaves tensors that cannot be copied
+                return copy.deepcopy(self._kept)
+        made, self._kept, self._copies = self._kept, None, False
+        return made
+
+
+def weights_in(module: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
+
+
+def steadiness(workload: Workload, state: Path, answers: Answers, seed: int) -> dict[str, Any]:
+    """How far eager is from its own answers with other seeds, with the same seed, and after a nudge."""
+
+    def again(seed: int) -> dict[str, float]:
+        workload.restore_state(state)
+        seed_everything(seed)
+        found = distances(take_answers(workload, workload.step), answers)
+        rounding = rounding_of_updates(workload) if any(found.values()) else {}
+        return {name: max(distance - rounding.get(name, 0.0), 0.0) for name, distance in found.items()}
+
+    note = {"variation": again(seed + 1)}
+    if any(note["variation"].values()):
+        draws = [note["variation"], again(seed + 2), again(seed + 3)]
+        note["variation"] = {name: max(draw[name] for draw in draws) for name in answers}
+        # What differs even with the same seed follows a state that we cannot restore, and has no bound.
+        note["drift"] = again(seed)
+    if workload.training:
+        workload.restore_state(state)
+        nudge(workload, PRECISIONS[FALLBACK_TRUTH].tolerance)
+        note["sensitivity"] = distances(take_answers(workload, workload.step), answers)
+    return note
+
+
+def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, dict[str, Any]]:
+    device = open_device(spec.reference_device)
+    if part != "native":
+        device.use_arithmetic(part)
+    built, built_checksum = build()
+    note: dict[str, Any] = {"checksum": built_checksum}
+    precision = spec.precision_row if part == spec.precision else FP64 if part == TRUTH else PRECISIONS[part]
+    seed_everything(spec.seed)
+    workload = workload_for(spec, built, precision, device)
+    note["weights"] = weights_in(workload.module)
+    if part == FALLBACK_TRUTH:
+        workload.save_state(state)
+    seed_everything(spec.seed)
+    answers = take_answers(workload, workload.step)
+    if part == FALLBACK_TRUTH:
+        note |= steadiness(workload, state, answers, spec.seed)
+    return answers, note
+
+
+def check_room_for_truth(spec: Spec, folder: Path) -> None:
+    """Better the fp32 answers than the OOM killer."""
+    weights = (read_note(folder, FALLBACK_TRUTH) or {}).get("weights", 0)
+    needed_mb = 1.5 * weights * 8 * (2 if spec.cell.mode == "train" else 1) / 2**20
+    if needed_mb > 0.9 * open_device(spec.reference_device).memory_mb():
+        raise MemoryError(f"it would need about {needed_mb / 1024:.0f} GB")
+
+
+def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Channel) -> Record:
+    build = Builder(spec, len(parts))
+    # `native` goes first, while torch's switches are still as they ship.
+    for part in sorted(parts, key=lambda name: name != "native"):
+        channel.enter(f"computing {part}")
+        gc.collect()  # the last part's model
+        try:
+            if part == TRUTH:
+                check_room_for_truth(spec, folder)
+            save_part(folder, part, *compute_part(spec, part, channel.scratch / "state.pt", build))
+        except Exception as error:
+            traceback.print_exc()
+            write_note(folder, part, {"failure": describe_failure(error)["reason"]})
+    return {"status": "ok", "reason": ""}

@@ -1,0 +1,19 @@
+"""Turns an exception into a record's status and reason."""
+
+from __future__ import annotations
+
+from benchgrid.core.record import OUT_OF_MEMORY, Record
+from benchgrid.core.text import one_line
+
+
+def describe_failure(error: BaseException) -> Record:
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    # Compilers put the cause on the line after "backend='inductor' raised:".
+    headline = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
+    reason = one_line(f"{type(error).__name__}: {headline}".rstrip(": "))
+    if isinstance(error, EOFError) and "reading a line" in headline:
+        reason += " (the model asked for input, and a cell has no terminal)"
+    if isinstance(error, ModuleNotFoundError):
+        reason += " (install it in the cell's env)"
+    out_of_memory = isinstance(error, MemoryError) or OUT_OF_MEMORY.search(f"{reason} {error}")
+    return {"status": "oom" if out_of_memory else "error", "reason": reason}

@@ -1,0 +1,1 @@
+"""Builds a model from its source, and prepares it as a workload."""

@@ -1,0 +1,67 @@
+"""Builds a suite's entry, the same in every process."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from benchgrid.core.spec import Spec
+from benchgrid.worker.loading import import_source, resolve
+from benchgrid.worker.models.built import Built
+from benchgrid.worker.models.checkout import from_checkout
+from benchgrid.worker.models.dropout import disarm_dropout
+from benchgrid.worker.models.factory import from_factory
+from benchgrid.worker.models.huggingface import from_huggingface, from_transformers
+from benchgrid.worker.models.timm_models import from_timm
+from benchgrid.worker.models.torchvision_models import from_torchvision
+from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.tensors import dense
+from benchgrid.worker.trees import tensors_in
+
+LIBRARIES: dict[str, Callable[[dict[str, Any], int, str], Built]] = {
+    "torchvision": from_torchvision,
+    "timm": from_timm,
+    "transformers": from_transformers,
+    "huggingface": from_huggingface,
+}
+
+
+def from_source(spec: Spec) -> Built:
+    entry, cell = spec.model, spec.cell
+    if entry.get("factory"):
+        return from_factory(spec)
+    if entry.get("torchbench"):
+        seed_everything(spec.seed)
+        # Where its reference is, so that both draw the same weights.
+        return from_checkout(entry, cell.batch_size, cell.mode, spec.reference_device)
+    library = next(name for name in LIBRARIES if entry.get(name))
+    import_source("transformers" if library == "huggingface" else library)
+    seed_everything(spec.seed)
+    return LIBRARIES[library](entry, cell.batch_size, cell.mode)
+
+
+def build_model(spec: Spec) -> Built:
+    entry, cell = spec.model, spec.cell
+    own = {key: resolve(entry[key], entry["folder"]) for key in ("step", "loss") if entry.get(key)}
+    built = from_source(spec)
+    built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
+    built.module.train(cell.mode == "train")
+    if cell.mode == "train":
+        disarm_dropout(built.module)
+    return built
+
+
+def checksum(built: Built) -> str:
+    """Of weights and inputs before any cast. Equal terms means equal checksums."""
+    value = 0
+    for tensor in [
+        *built.module.parameters(),
+        *built.module.buffers(),
+        *tensors_in((built.inputs, built.labels)),
+    ]:
+        if not torch.nn.parameter.is_lazy(tensor):
+            value = zlib.crc32(dense(tensor).reshape(-1).view(torch.uint8).numpy(), value)
+    return f"{value:08x}"

@@ -1,0 +1,27 @@
+"""A model as its source gives it, before any cast or move."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Built(NamedTuple):
+    module: torch.nn.Module
+    inputs: Any
+    """A tensor, a tuple or a dict of keyword arguments; or a list of those, which a step cycles through."""
+    labels: Any = None
+    """For the loss. For a list of inputs, a list."""
+    step: Callable[[torch.nn.Module, Any], Any] | None = None
+    """Takes the place of calling the module."""
+    loss: Callable[..., torch.Tensor] | None = None
+    owner: Any = None
+    """TorchBench's object for the model, which holds its train step."""
+    needs_grad: bool = False
+
+
+def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:
+    images = torch.randn(batch_size, *shape)
+    return Built(module, images, torch.randint(classes, (batch_size,)) if classes else None)

@@ -1,0 +1,175 @@
+"""A model at its precision on its device, and the one step that is timed and checked."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from benchgrid.core.errors import choose
+from benchgrid.core.precisions import Precision
+from benchgrid.core.spec import Spec
+from benchgrid.worker.devices import Device
+from benchgrid.worker.loading import resolve
+from benchgrid.worker.models.built import Built
+from benchgrid.worker.models.losses import as_loss
+from benchgrid.worker.models.placement import (
+    cast_module,
+    compile_in_place,
+    layers_matching,
+    move_keeping_ties,
+    run_in_fp32,
+)
+from benchgrid.worker.trees import map_tensors, tensors_in
+
+
+class Batch(NamedTuple):
+    inputs: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    labels: Any
+
+
+def batch_of(inputs: Any, labels: Any) -> Batch:
+    if isinstance(inputs, dict):
+        return Batch(inputs, (), inputs, labels)
+    return Batch(inputs, inputs if isinstance(inputs, tuple) else (inputs,), {}, labels)
+
+
+class Workload:
+    def __init__(self, spec: Spec, built: Built, precision: Precision, device: Device) -> None:
+        self.device, self.training = device, spec.cell.mode == "train"
+        self._dtype = precision.dtype and getattr(torch, precision.dtype)
+        self._channels_last = spec.variant.channels_last
+        self._autocast: Callable[[], Any] = contextlib.nullcontext
+        if precision.autocast:
+            self._autocast = functools.partial(
+                torch.autocast, device.handle.type, getattr(torch, precision.autocast)
+            )
+        self.module = self._prepare(built.module, spec, precision)
+        self.forward: Callable[..., Any] = self.module
+        self.batches = self.place(built)
+        self._own_step, self._loss = built.step, as_loss(built.loss)
+        self.optimizer = self._make_optimizer(spec.model) if self.training else None
+        torch.set_grad_enabled(self.training or built.needs_grad)
+
+    def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._dtype and tensor.is_floating_point():
+            tensor = tensor.to(self._dtype)
+        if self._channels_last and tensor.dim() == 4:
+            tensor = tensor.to(memory_format=torch.channels_last)
+        return tensor
+
+    def _place(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._cast(tensor.detach()).to(self.device.handle)
+
+    def _prepare(self, module: torch.nn.Module, spec: Spec, precision: Precision) -> torch.nn.Module:
+        kept = layers_matching(module, spec.model.get("keep_fp32", []))
+        narrow = precision.autocast or self._dtype in (torch.bfloat16, torch.float16)
+        cast_module(module, self._cast, kept if narrow else [])
+        for layer in kept if narrow else []:
+            run_in_fp32(layer, self._dtype, self.device.handle.type)
+        if precision.transform:
+            transformed = resolve(precision.transform, spec.directory)(module)
+            module = module if transformed is None else transformed
+        move_keeping_ties(module, self.device.handle)
+        return module
+
+    def place(self, built: Built) -> list[Batch]:
+        inputs, labels = map_tensors(self._place, (built.inputs, built.labels))
+        if not isinstance(inputs, list):
+            return [batch_of(inputs, labels)]
+        return list(map(batch_of, inputs, labels if isinstance(labels, list) else itertools.repeat(labels)))
+
+    def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer | None:
+        options = dict(entry["optimizer"])
+        name = options.pop("name")
+        if self.device.handle.type == "cpu":
+            options.pop("capturable", None)  # XLA's cells want it, and their reference on the CPU refuses it
+        known = [each for each in dir(torch.optim) if each[0].isupper()]
+        make = (
+            resolve(name, entry["folder"])
+            if ":" in name
+            else getattr(torch.optim, choose(name, known, "optimizer"))
+        )
+        return make([weight for weight in self.module.parameters() if weight.requires_grad], **options)
+
+    def compile(self, compiled: Callable[[Any], Any]) -> None:
+        if self._own_step:
+            compile_in_place(self.module, compiled)
+        else:
+            self.forward = compiled(self.module)
+
+    @property
+    def inputs(self) -> list[torch.Tensor]:
+        return tensors_in([(batch.args, batch.kwargs, batch.labels) for batch in self.batches])
+
+    def _output(self, batch: Batch) -> Any:
+        if self._own_step:
+            return self._own_step(self.module, batch.inputs)
+        return self.forward(*batch.args, **batch.kwargs)
+
+    def run(self, batch: Batch) -> Any:
+        """Returns once the device has finished. The result must outlive the wait, or XLA skips it."""
+        if self.optimizer is None:
+            with self._autocast():
+                result = self._output(batch)
+        else:
+            self.optimizer.zero_grad(set_to_none=True)
+            with self._autocast():
+                result = self._loss(self._output(batch), batch.inputs, batch.labels)
+            result.backward()
+            self.optimizer.step()
+            result = result.detach()
+        self.device.finish_step()
+        return result
+
+    def step(self) -> Any:
+        """Runs each batch once."""
+        self.device.begin_step()
+        if len(self.batches) == 1:
+            return self.run(self.batches[0])
+        return list(map(self.run, self.batches))
+
+    def one_by_one(self) -> Iterator[None]:
+        """Endless steps, with a stop after each batch."""
+        while True:
+            self.device.begin_step()
+            for batch in self.batches:
+                self.run(batch)
+                yield
+
+    def gradient_of(self, weight: torch.Tensor) -> torch.Tensor | None:
+        return weight.grad
+
+    def _changeable(self) -> dict[str, torch.Tensor]:
+        weights = self.module.named_parameters() if self.training else []
+        inputs = ((f"input {index}", tensor) for index, tensor in enumerate(self.inputs))
+        return dict([*weights, *self.module.named_buffers(), *inputs])
+
+    def _forget_training(self) -> None:
+        if self.optimizer:
+            self.optimizer.state.clear()
+
+    def save_state(self, path: Path) -> None:
+        """On disk, where it adds nothing to the cell's peak memory."""
+        made = {name: t for name, t in self._changeable().items() if not torch.nn.parameter.is_lazy(t)}
+        torch.save({name: tensor.detach().cpu() for name, tensor in made.items()}, path)
+
+    def restore_state(self, path: Path) -> None:
+        """In place, so that the compiled code that was timed runs again. A cache that grew is left alone."""
+        state = torch.load(str(path), weights_only=False, mmap=True)
+        with torch.no_grad():
+            for name, tensor in self._changeable().items():
+                saved = state.get(name)
+                if saved is None or saved.shape != tensor.shape or tensor.layout != torch.strided:
+                    continue
+                if 0 not in tensor.stride() and not torch.equal(tensor.cpu(), saved):
+                    tensor.copy_(saved)
+        self._forget_training()
+        self.device.finish_step()

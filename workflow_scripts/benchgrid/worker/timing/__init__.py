@@ -1,0 +1,1 @@
+"""Warm-up, timed steps and profiles."""

@@ -1,0 +1,50 @@
+"""Times steps, and decides when there are enough of them."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from benchgrid.core import stats
+from benchgrid.core.spec import Spec
+
+# Between two looks at the samples. The launcher needs this long to tell the host's load.
+STRETCH_S = 0.5
+FEWEST_SAMPLES = 10
+
+
+def time_steps(step: Callable[[], Any], most: int, budget_s: float) -> list[float]:
+    """Milliseconds of each step, until the count or the budget runs out."""
+    clock = time.perf_counter_ns
+    samples: list[float] = []
+    deadline = clock() + budget_s * 1e9
+    for _ in range(most):
+        start = clock()
+        result = step()
+        end = clock()
+        del result
+        samples.append((end - start) / 1e6)
+        if end >= deadline:
+            break
+    return samples
+
+
+def is_enough(samples_ms: list[float], spec: Spec) -> bool:
+    """Stopping early never costs a percentile that the limits would have reached."""
+    within_reach = min(spec.steps, 1000 * spec.budget_s / (statistics.fmean(samples_ms) or 1e-6))
+    shares = (stats.samples_for_tail(tail) / spec.replicates for tail in stats.TAILS.values())
+    fewest = max([FEWEST_SAMPLES, *(needed for needed in shares if needed <= within_reach)])
+    return len(samples_ms) >= fewest and stats.median_uncertainty(samples_ms) <= spec.uncertainty
+
+
+def time_until_tight(step: Callable[[], Any], spec: Spec) -> list[float]:
+    """As `time_steps`, but it also ends once the median is known to within its uncertainty."""
+    samples: list[float] = []
+    deadline = time.perf_counter() + spec.budget_s
+    while True:
+        samples += time_steps(step, spec.steps - len(samples), min(STRETCH_S, deadline - time.perf_counter()))
+        at_a_limit = len(samples) >= spec.steps or time.perf_counter() >= deadline
+        if at_a_limit or (spec.uncertainty and is_enough(samples, spec)):
+            return samples

@@ -1,0 +1,42 @@
+"""Warms up until nothing compiles, and tells from those steps what compiling cost."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# Dynamo gives up after 8 recompiles of a frame, and lazy tensors settle in 2 or 3 steps.
+MOST_COMPILING_STEPS = 12
+QUIET_STEPS = 3
+QUIET_SECONDS = 1.0
+
+
+class WarmUpStep(NamedTuple):
+    seconds: float
+    compiled: bool
+
+
+def warm_up(
+    step: Callable[[], Any], activity: Callable[[], int], clock: Callable[[], float], batches: int = 1
+) -> list[WarmUpStep]:
+    """Ends after a few steps that compile nothing, or fewer slow ones. If the last compiled, it gave up."""
+    steps: list[WarmUpStep] = []
+    quiet: list[float] = []
+    while sum(done.compiled for done in steps) < MOST_COMPILING_STEPS + 2 * (batches - 1):
+        before, start = activity(), clock()
+        step()
+        steps.append(WarmUpStep(clock() - start, activity() != before))
+        quiet = [] if steps[-1].compiled else [*quiet, steps[-1].seconds]
+        if len(quiet) >= batches and (len(quiet) >= QUIET_STEPS or sum(quiet) >= QUIET_SECONDS):
+            break
+    return steps
+
+
+def compile_seconds(warm_up_steps: list[WarmUpStep], samples_ms: list[float]) -> float | None:
+    """What the compiling steps took beyond a steady step."""
+    compiling = [step.seconds for step in warm_up_steps if step.compiled]
+    if not compiling or not samples_ms:
+        return None
+    extra = sum(compiling) - len(compiling) * statistics.median(samples_ms) / 1000
+    return extra if extra > 0 else None
