@@ -17,16 +17,15 @@ from benchgrid.core.record import Record
 from benchgrid.core.reference import parts_for
 from benchgrid.core.spec import Spec, includes
 from benchgrid.worker import internals
-from benchgrid.worker.backends.compiler import Compiler
+from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
 from benchgrid.worker.checks.accuracy import judge
 from benchgrid.worker.checks.answers import Answers, load_part, take_answers
-from benchgrid.worker.checks.dtype_shares import take_census
 from benchgrid.worker.checks.evidence import variant_proof
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import device_of, resident_peak_mb
-from benchgrid.worker.dumps import dump
+from benchgrid.worker.dumps import dump_graphs, dump_outputs
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
@@ -69,22 +68,24 @@ class Measurement:
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = workload_for(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
-        self.compiler = Compiler(spec, channel.scratch)
+        self.backend = backend_of(spec, channel.scratch)
 
     def run(self) -> Record:
         if self.checks_accuracy:
             self.workload.save_state(self.state)
         self.warm_up()
         confine_to(self.job["cores"])  # only now, so that cells can prepare side by side on other cores
-        compiles, tally = self.compiler.activity(), self.compiler.tally()
+        compiles, totals = self.backend.compile_count(), self.backend.running_totals()
         if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
             self.time()
-        elif self.compiler.uses_xla:
+        elif self.backend.counts_per_step:
             self.workload.step()
-        compiles = self.compiler.activity() - compiles
+        compiles = self.backend.compile_count() - compiles
         steps = self.batches * (len(self.record["samples_ms"]) or 1)
-        per_step = {name: (n - tally.get(name, 0)) / steps for name, n in self.compiler.tally().items()}
-        details = self.compiler.describe(per_step)
+        per_step = {
+            name: (n - totals.get(name, 0)) / steps for name, n in self.backend.running_totals().items()
+        }
+        details = self.backend.describe(per_step)
         self.metrics.update(details.pop("metrics"))
         self.record.update(details)
 
@@ -92,18 +93,18 @@ class Measurement:
         answers = self.check_step()
         self.count_work()
         found = self.prove(compiles, self.judge(answers))
-        self.look_closer()
+        self.dump_and_profile()
         return self.conclude(found)
 
     def warm_up(self) -> None:
         self.channel.enter("starting the toolchain")
         start = self.channel.clock()
-        self.compiler.start_toolchain(self.device)
-        self.compiler.attach(self.workload)
+        self.backend.start_toolchain(self.device)
+        self.backend.attach(self.workload)
         self.metrics["startup_s"] = self.channel.clock() - start
         self.channel.enter("warming up")
         next_batch = self.workload.one_by_one().__next__
-        self.warm_up_steps = warm_up(next_batch, self.compiler.activity, self.channel.clock, self.batches)
+        self.warm_up_steps = warm_up(next_batch, self.backend.compile_count, self.channel.clock, self.batches)
         self.record["warm_up"] = [step._asdict() for step in self.warm_up_steps]
 
     def time(self) -> None:
@@ -128,17 +129,16 @@ class Measurement:
         return time_until_tight(self.workload.step, self.spec)
 
     def observed_step(self) -> Any:
-        if self.compiler.uses_xla and not self.compiler.uses_dynamo:
+        if not self.backend.profiles_checked_step:
             self.result = self.workload.step()
             self.idle = self.device.is_idle(self.result)
             return self.result
-        with torch.autograd.profiler.profile(record_shapes=not self.compiler.uses_xla) as profile:
+        with torch.autograd.profiler.profile(record_shapes=self.backend.runs_torch_operators) as profile:
             self.result = self.workload.step()
             self.idle = self.device.is_idle(self.result)
         self.events = events_of(profile)
-        if (
-            self.spec.cell.device == "cpu" and not self.compiler.uses_xla
-        ):  # elsewhere these times are launches
+        # Elsewhere these times are launches.
+        if self.spec.cell.device == "cpu" and self.backend.runs_torch_operators:
             self.record["top_operators"] = most_time(self.events or [])
         return self.result
 
@@ -152,11 +152,11 @@ class Measurement:
         return take_answers(self.workload, self.observed_step)
 
     def count_work(self) -> None:
-        self.census = take_census(self.compiler, self.device, self.events)
-        self.record["dtype_shares"], self.metrics["dtype_seen"] = self.census.shares, self.census.dtype_seen
-        if self.census.unraised:
+        self.dtypes = self.backend.dtype_shares(self.device, self.events)
+        self.record["dtype_shares"], self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
+        if self.dtypes.unraised:
             self.record["notes"].append(
-                f"{self.census.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
+                f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
                 "(einsum, convolution backward): they round to bf16, and the accuracy check allows for that"
             )
 
@@ -168,8 +168,8 @@ class Measurement:
         parts = {part: load_part(Path(self.job["reference"]), part) for part in parts_for([name])}
         rule = self.precision
         if name == "native":  # allowed what the arithmetic that it chose for itself is allowed
-            rule = PRECISIONS.get(self.census.dtype_seen or name, rule)
-        if self.census.unraised:
+            rule = PRECISIONS.get(self.dtypes.dtype_seen or name, rule)
+        if self.dtypes.unraised:
             rule = PRECISIONS["bf16"]
         if (tolerance := self.spec.model["tolerance"]) is not None:
             rule = replace(rule, tolerance=tolerance)
@@ -178,27 +178,27 @@ class Measurement:
         return parts[name].note.get("checksum")
 
     def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, proofs.Proof]:
-        counters = self.compiler.counters()
+        counters = self.backend.counters()
         found = {
-            "backend": proofs.backend_proof(self.compiler, self.metrics, self.events),
+            "backend": self.backend.proof(self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
-            "precision": proofs.precision_proof(self.census.shares, self.precision.expect),
+            "precision": proofs.precision_proof(self.dtypes.shares, self.precision.expect),
             "cores": proofs.cores_proof(self.job["cores"], self.spec.sets_threads),
             "weights": proofs.weights_proof(self.record["checksum"], reference_checksum),
         }
         if "outputs" in self.spec.extras:  # before another step can overwrite them
-            dump(["outputs"], self.compiler, self.result, Path(self.job["dumps"]))
-        if evidence := variant_proof(self.workload, self.compiler, self.metrics, counters):
+            dump_outputs(self.result, Path(self.job["dumps"]))
+        if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
             found["variant"] = evidence._replace(seen=f"{self.spec.cell.variant}: {evidence.seen}")
         return found
 
-    def look_closer(self) -> None:
+    def dump_and_profile(self) -> None:
         folder = Path(self.job["dumps"])
-        dump([kind for kind in self.spec.extras if kind != "outputs"], self.compiler, None, folder)
+        dump_graphs(self.backend, self.spec.extras, folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
-            profile = profiling.profile(self.workload, self.compiler, self.warm_up_steps[-1].seconds, folder)
+            profile = profiling.profile(self.workload, self.backend, self.warm_up_steps[-1].seconds, folder)
             self.metrics.update(profile.pop("metrics"))
             self.record["profile"] = profile
 
@@ -207,7 +207,7 @@ class Measurement:
         self.record["notes"] += [
             f"not proven: {proof.seen}" for proof in found.values() if proof.holds is None
         ]
-        self.record["notes"] += self.compiler.notes
+        self.record["notes"] += self.backend.notes
         if internals.unavailable:
             self.record["notes"].append(
                 f"this torch lacks what {', '.join(sorted(internals.unavailable))} reads"

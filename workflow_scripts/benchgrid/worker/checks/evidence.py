@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from benchgrid.core.text import count
-from benchgrid.worker.backends.compiler import Compiler
+from benchgrid.worker.backends.base import Backend
+from benchgrid.worker.backends.torch_compile import Inductor
 from benchgrid.worker.checks.proofs import Proof
 from benchgrid.worker.internals import dynamo, inductor, xla
 from benchgrid.worker.models.build import build_model
@@ -20,7 +21,7 @@ Metrics = dict[str, Any]
 UNREADABLE = Proof(None, "this torch does not show it")
 
 
-def no_special_scalars(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+def no_special_scalars(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     tensor = torch.full((2,), 3.0).to(workload.device.handle)
     text = xla.hlo_of([torch.addcdiv(tensor, tensor, tensor, value=1)])
     if text is None:
@@ -29,15 +30,15 @@ def no_special_scalars(workload: Workload, compiler: Compiler, metrics: Metrics)
     return Proof(as_data, f"the scalar 1 reaches the HLO as {'a parameter' if as_data else 'a constant'}")
 
 
-def no_functionalization(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+def no_functionalization(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     wrapped = xla.is_functionalized(torch.ones(1, device=workload.device.handle))
     if wrapped is None:
         return UNREADABLE
     return Proof(not wrapped, f"XLA tensors are {'' if wrapped else 'not '}functionalized")
 
 
-def dynamic(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
-    spec = compiler.spec
+def dynamic(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    spec = backend.spec
     other = spec.cell.batch_size + 1
     built = build_model(replace(spec, cell=spec.cell._replace(batch_size=other)))
     resized = copy.copy(workload)
@@ -45,49 +46,48 @@ def dynamic(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
     if [tensor.shape for tensor in resized.inputs] == [tensor.shape for tensor in workload.inputs]:
         return Proof(False, "the factory ignores batch_size, so no second size can be tried")
     dynamo.mark_batch_dynamic(resized.inputs, other)
-    before = compiler.activity()
+    before = backend.compile_count()
     resized.step()
-    reused = compiler.activity() == before
+    reused = backend.compile_count() == before
     return Proof(reused, f"batch size {other} caused {'no' if reused else 'a'} recompile")
 
 
-def fullgraph(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+def fullgraph(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     if metrics["graph_breaks"] is None:
         return UNREADABLE
     return Proof(metrics["graph_breaks"] == 0, count(metrics["graph_breaks"], "graph break"))
 
 
-def cudagraphs(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+def cudagraphs(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     recorded, skipped = (
         inductor.recorded_cuda_graphs(),
-        compiler.counters().get("inductor.cudagraph_skips", 0),
+        backend.counters().get("inductor.cudagraph_skips", 0),
     )
     if recorded is None:
         return UNREADABLE
     return Proof(recorded > 0 and not skipped, f"{count(recorded, 'CUDA graph')} recorded, {skipped} skipped")
 
 
-def max_autotune(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
-    tuned = compiler.counters().get("inductor.select_algorithm_autotune", 0)
-    state = "on" if compiler.autotuned else "off"
-    return Proof(
-        compiler.autotuned, f"Inductor lowered with autotuning {state}, and tuned {count(tuned, 'kernel')}"
-    )
+def max_autotune(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    tuned = backend.counters().get("inductor.select_algorithm_autotune", 0)
+    autotuned = isinstance(backend, Inductor) and backend.autotuned
+    state = "on" if autotuned else "off"
+    return Proof(autotuned, f"Inductor lowered with autotuning {state}, and tuned {count(tuned, 'kernel')}")
 
 
-def freezing(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
-    frozen = any("_frozen_param" in graph for graph in compiler.lowered)
+def freezing(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    frozen = isinstance(backend, Inductor) and any("_frozen_param" in graph for graph in backend.lowered)
     return Proof(frozen, f"Inductor's graph holds {'the' if frozen else 'no'} weights as constants")
 
 
-def channels_last(workload: Workload, compiler: Compiler, metrics: Metrics) -> Proof:
+def channels_last(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     images = [tensor for tensor in [*workload.module.parameters(), *workload.inputs] if tensor.dim() == 4]
     laid_out = sum(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in images)
     seen = f"{laid_out} of {len(images)} four-dimensional weights and inputs are channels-last"
     return Proof(0 < laid_out == len(images), seen)
 
 
-EVIDENCE: dict[str, Callable[[Workload, Compiler, Metrics], Proof]] = {
+EVIDENCE: dict[str, Callable[[Workload, Backend, Metrics], Proof]] = {
     check.__name__: check
     for check in (
         no_special_scalars,
@@ -102,12 +102,10 @@ EVIDENCE: dict[str, Callable[[Workload, Compiler, Metrics], Proof]] = {
 }
 
 
-def variant_proof(
-    workload: Workload, compiler: Compiler, metrics: Metrics, counters: Metrics
-) -> Proof | None:
-    variant = compiler.spec.variant
+def variant_proof(workload: Workload, backend: Backend, metrics: Metrics, counters: Metrics) -> Proof | None:
+    variant = backend.spec.variant
     if variant.evidence:
-        return EVIDENCE[variant.evidence](workload, compiler, metrics)
+        return EVIDENCE[variant.evidence](workload, backend, metrics)
     if variant.counter:
         fired = counters.get(variant.counter, 0)
         return Proof(fired > 0, f"the counter {variant.counter} fired {count(fired, 'time')}")

@@ -7,15 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from benchgrid.core.text import count
-from benchgrid.worker.backends.compiler import Compiler
 from benchgrid.worker.cores import cores_in_use
-from benchgrid.worker.internals import dynamo, xla
-from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.timing.warm_up import WarmUpStep
 from benchgrid.worker.trees import tensors_in
-
-IN_COMPILED_CODE = "Torch-Compiled Region"
 
 
 class Proof(NamedTuple):
@@ -33,29 +28,6 @@ def precision_proof(shares: dict[str, float] | None, expected: str | None) -> Pr
     if expected in (None, next(iter(shares))):
         return Proof(True, seen)
     return Proof(False, f"{seen}, not mainly in {expected}")
-
-
-def backend_proof(compiler: Compiler, metrics: dict[str, Any], events: list[Event] | None) -> Proof:
-    if compiler.uses_dynamo:
-        if causes := dynamo.abandoned():
-            return Proof(False, causes[0])
-        entered = events is None or any(event.name.startswith(IN_COMPILED_CODE) for event in events)
-        if metrics["graphs"] == 0:
-            return Proof(False, "no graph was compiled: the compiler is disabled, or it skipped the model")
-        if not entered:
-            return Proof(False, "graphs were compiled, but the step did not run them")
-    if compiler.uses_xla:
-        if (xla.metric("EagerOpExecuteTime") or (0,))[0]:
-            return Proof(False, "XLA ran each operator alone, in its eager mode")
-        if metrics.get("executions_per_step") == 0:
-            return Proof(False, "XLA executed nothing in a step")
-    if compiler.uses_dynamo or compiler.uses_xla:
-        if metrics.get("graphs") is None:
-            return Proof(None, "the compiler's counters could not be read")
-        return Proof(True, f"{count(metrics['graphs'], 'compiled graph')} ran")
-    if any(event.name.startswith(IN_COMPILED_CODE) for event in events or []):
-        return Proof(False, "the model compiles itself, so this is not eager")
-    return Proof(True, "no compiled code ran")
 
 
 def device_proof(workload: Workload, named: str, result: Any) -> Proof:

@@ -26,7 +26,7 @@ def counters() -> dict[str, int]:
 
 
 @optional
-def compile_activity() -> int:
+def compile_count() -> int:
     """Grows whenever a frame, or the backward graph of one, is compiled."""
     from torch._dynamo.utils import counters, get_compilation_metrics
 

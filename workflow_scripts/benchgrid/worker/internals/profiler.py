@@ -9,6 +9,7 @@ from benchgrid.worker.internals import optional
 
 DTYPES = {"float": "fp32", "double": "fp64", "c10::BFloat16": "bf16", "c10::Half": "fp16"}
 DTYPES |= {"signed char": "int8", "c10::Float8_e4m3fn": "fp8", "c10::Float8_e5m2": "fp8"}
+IN_COMPILED_CODE = "Torch-Compiled Region"
 
 
 class Event(NamedTuple):
@@ -18,6 +19,10 @@ class Event(NamedTuple):
     shapes: list[Any]
     dtypes: list[str | None]
     constants: list[Any]
+
+
+def ran_compiled_code(events: list[Event]) -> bool:
+    return any(event.name.startswith(IN_COMPILED_CODE) for event in events)
 
 
 def most_time(events: list[Event], most: int = 8) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -83,7 +84,7 @@ def is_functionalized(tensor: torch.Tensor) -> bool:
 
 
 @optional
-def mend_dropout(device: torch.device, on_use: Callable[[], None]) -> Any:
+def patch_dropout(device: torch.device, on_use: Callable[[], None]) -> Any:
     """torch_xla 2.9 scales native_dropout by 1/p, not 1/(1 - p), which at our tiny p is infinite.
 
     Where it does, the same arithmetic with the right scale takes its place, while the result is kept.
@@ -118,3 +119,15 @@ def on_stablehlo(keep: Callable[[str], None], through_dynamo: bool) -> None:
         return original(*args, **kwargs)
 
     setattr(native(), name, convert_first)
+
+
+@optional
+def trace(step: Callable[[], Any], steps: int, folder: Path) -> None:
+    import torch_xla.debug.profiler as profiler
+
+    profiler.start_trace(str(folder))
+    try:
+        for _ in range(steps):
+            step()
+    finally:
+        profiler.stop_trace()

@@ -7,23 +7,10 @@ from typing import Any
 
 import torch
 
-from benchgrid.worker.backends.compiler import Compiler
-from benchgrid.worker.internals import optional, xla
+from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.models.workload import Workload
 
 TOP = 15
-
-
-@optional
-def xla_trace(workload: Workload, steps: int, folder: Path) -> None:
-    import torch_xla.debug.profiler as profiler
-
-    profiler.start_trace(str(folder / "xla_trace"))
-    try:
-        for _ in range(steps):
-            workload.step()
-    finally:
-        profiler.stop_trace()
 
 
 def most_costly(rows: list[Any], microseconds: str, steps: int) -> list[dict[str, Any]]:
@@ -39,11 +26,11 @@ def most_costly(rows: list[Any], microseconds: str, steps: int) -> list[dict[str
     ]
 
 
-def profile(workload: Workload, compiler: Compiler, step_s: float, folder: Path) -> dict[str, Any]:
+def profile(workload: Workload, backend: Backend, step_s: float, folder: Path) -> dict[str, Any]:
     steps = 5 if step_s < 1 else 1
     on_cuda = workload.device.handle.type == "cuda"
     activities = [torch.profiler.ProfilerActivity.CPU] + [torch.profiler.ProfilerActivity.CUDA] * on_cuda
-    before = compiler.tally()
+    before = backend.running_totals()
     with torch.profiler.profile(activities=activities) as profiler:
         for _ in range(steps):
             with torch.profiler.record_function("step"):
@@ -55,11 +42,9 @@ def profile(workload: Workload, compiler: Compiler, step_s: float, folder: Path)
     totals = {"cpu": sum(row.self_cpu_time_total for row in on_host) / 1e6}
     if on_cuda:
         totals["device"] = sum(row.self_device_time_total for row in kernels) / 1e6
-    if compiler.uses_xla:
-        if "xla_execute_ms" in before:
-            totals["device"] = (compiler.tally()["xla_execute_ms"] - before["xla_execute_ms"]) / 1e3
-        (folder / "xla_metrics.txt").write_text(xla.metrics().metrics_report())
-        xla_trace(workload, steps, folder)
+    if "xla_execute_ms" in before:
+        totals["device"] = (backend.running_totals()["xla_execute_ms"] - before["xla_execute_ms"]) / 1e3
+    backend.write_profile(workload, steps, folder)
     metrics = {f"{side}_total_s": seconds for side, seconds in totals.items()}
     metrics |= {f"{side}_per_step_s": seconds / steps for side, seconds in totals.items()}
     return {

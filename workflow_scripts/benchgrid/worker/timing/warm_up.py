@@ -18,15 +18,15 @@ class WarmUpStep(NamedTuple):
 
 
 def warm_up(
-    step: Callable[[], Any], activity: Callable[[], int], clock: Callable[[], float], batches: int = 1
+    step: Callable[[], Any], compile_count: Callable[[], int], clock: Callable[[], float], batches: int = 1
 ) -> list[WarmUpStep]:
     """Ends after a few steps that compile nothing, or fewer slow ones. If the last compiled, it gave up."""
     steps: list[WarmUpStep] = []
     quiet: list[float] = []
     while sum(done.compiled for done in steps) < MOST_COMPILING_STEPS + 2 * (batches - 1):
-        before, start = activity(), clock()
+        before, start = compile_count(), clock()
         step()
-        steps.append(WarmUpStep(clock() - start, activity() != before))
+        steps.append(WarmUpStep(clock() - start, compile_count() != before))
         quiet = [] if steps[-1].compiled else [*quiet, steps[-1].seconds]
         if len(quiet) >= batches and (len(quiet) >= QUIET_STEPS or sum(quiet) >= QUIET_SECONDS):
             break

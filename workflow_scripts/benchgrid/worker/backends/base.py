@@ -1,0 +1,72 @@
+"""What the worker asks of a backend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.spec import Spec
+from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
+from benchgrid.worker.checks.proofs import Proof
+from benchgrid.worker.devices import Device
+from benchgrid.worker.internals.profiler import Event
+from benchgrid.worker.loading import import_source
+from benchgrid.worker.models.workload import Workload
+
+
+class Backend(ABC):
+    """A family overrides what it does or can report. The defaults compile nothing."""
+
+    profiles_checked_step = True
+    """Whether the checked step runs under torch's profiler, whose events the proofs then get."""
+    runs_torch_operators = True
+    """Whether the operators in those events do the work, and do not just build a graph."""
+    counts_per_step = False
+    """Whether it has running totals, for which even a cell that is not timed runs a steady step."""
+
+    def __init__(self, spec: Spec, scratch: Path) -> None:
+        self.spec, self.scratch = spec, scratch
+        self.notes: set[str] = set()
+        if spec.backend.module:
+            import_source(spec.backend.module, spec.directory)
+
+    def start_toolchain(self, device: Device) -> None:
+        """Pays what every process pays once, so that it is not charged to the model."""
+        return None
+
+    def attach(self, workload: Workload) -> None:
+        """Makes the workload's steps run on this backend."""
+        return None
+
+    def compile_count(self) -> int:
+        """A number that grows whenever anything is compiled."""
+        return 0
+
+    def counters(self) -> dict[str, int]:
+        """By the names that a variant's `counter` uses."""
+        return {}
+
+    def running_totals(self) -> dict[str, float]:
+        """Their difference across some steps is what those steps did."""
+        return {}
+
+    def describe(self, per_step: dict[str, float]) -> dict[str, Any]:
+        """The record's fields on what was compiled. Call it before anything but the model has run."""
+        return {"metrics": {}}
+
+    @abstractmethod
+    def proof(self, metrics: dict[str, Any], events: list[Event] | None) -> Proof:
+        """Whether the step really ran on this backend."""
+
+    def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
+        """Which precisions did the checked step's work."""
+        return shares_of_operators(device, events)
+
+    def dumps(self, kind: str) -> dict[str, list[str]]:
+        """The texts of one kind of `dump`, under a file name in which `{}` stands for their number."""
+        return {}
+
+    def write_profile(self, workload: Workload, steps: int, folder: Path) -> None:
+        """Adds what the backend's own profiler shows to the files of torch's."""
+        return None

@@ -1,0 +1,122 @@
+"""Backends of torch.compile: Inductor, and any other that Dynamo hands its graphs to."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.jit import JitBackend, toy
+from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
+from benchgrid.worker.checks.work import Work, graph_work
+from benchgrid.worker.devices import Device
+from benchgrid.worker.internals import dynamo, inductor
+from benchgrid.worker.internals.profiler import Event, ran_compiled_code
+from benchgrid.worker.loading import resolve
+from benchgrid.worker.models.checkout import in_the_checkout
+from benchgrid.worker.models.workload import Workload
+
+
+class TorchCompile(JitBackend):
+    def __init__(self, spec: Spec, scratch: Path) -> None:
+        super().__init__(spec, scratch)
+        self._captured: list[str] = []
+        self._breaks = dynamo.BreakLog()
+        name = spec.backend.compiler or ""
+        self._compiler = resolve(name, spec.directory) if ":" in name else name
+
+    def _run_toy(self, batch: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return torch.compile(toy, backend=self._compiler)(batch, weight)
+
+    def attach(self, workload: Workload) -> None:
+        super().attach(workload)
+        dynamo.clear()
+        self._breaks.listen()
+        dynamo.on_captured_graph(lambda graph: self._captured.append(graph.code))
+        if self.spec.variant.dynamic_batch:
+            dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
+        arguments = dict(self.spec.variant.compile)
+        if options := {**self.spec.backend.options, **arguments.get("options", {})}:
+            arguments["options"] = options
+        workload.compile(functools.partial(torch.compile, backend=self._compiler, **arguments))
+
+    def compile_count(self) -> int:
+        return super().compile_count() + (dynamo.compile_count() or 0)
+
+    def counters(self) -> dict[str, int]:
+        return {**super().counters(), **(dynamo.counters() or {})}
+
+    def _add_details(self, details: dict[str, Any], per_step: dict[str, float]) -> None:
+        metrics, counters, sites = details["metrics"], dynamo.counters(), self._breaks.sites()
+        details["graph_breaks"] = sites or []
+        if checkout := self.spec.model.get("checkout"):
+            for site in sites or []:
+                site["file"] = in_the_checkout(site["file"], checkout)
+        metrics["graph_breaks"] = None if sites is None else len(sites)
+        metrics["recompiles"] = dynamo.recompiles()
+        for column, counter in (("graphs", "unique_graphs"), ("calls_captured", "calls_captured")):
+            metrics[column] = None if counters is None else counters.get(f"stats.{counter}", 0)
+        super()._add_details(details, per_step)
+
+    def _graphs(self) -> list[str]:
+        return self._captured
+
+    def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
+        if causes := dynamo.abandoned():
+            return causes[0]
+        if metrics["graphs"] == 0:
+            return "no graph was compiled: the compiler is disabled, or it skipped the model"
+        if events is not None and not ran_compiled_code(events):
+            return "graphs were compiled, but the step did not run them"
+        return super()._why_not_compiled(metrics, events)
+
+    def dumps(self, kind: str) -> dict[str, list[str]]:
+        return {"fx_captured_{}.py": self._captured} if kind == "fx" else super().dumps(kind)
+
+
+class Inductor(TorchCompile):
+    """Its kernels are no operators of torch, so their work is read from the graphs that it lowers."""
+
+    def __init__(self, spec: Spec, scratch: Path) -> None:
+        super().__init__(spec, scratch)
+        self.lowered: list[str] = []
+        self.autotuned = False
+        self._lowered_work = Work()
+        self._generated_before: set[Path] = set()
+
+    def _compile_toy(self, device: Device) -> None:
+        inductor.remember_instruction_sets()
+        with inductor.kernels_shared_on_this_host():
+            super()._compile_toy(device)
+        if device.handle.type == "cuda":
+            inductor.wait_for_compile_workers()
+
+    def attach(self, workload: Workload) -> None:
+        inductor.on_lowered_graph(self._keep_lowered)
+        self._generated_before = set(self._generated_files())
+        super().attach(workload)
+
+    def _keep_lowered(self, graph: torch.fx.GraphModule, autotuned: bool) -> None:
+        self.autotuned |= autotuned
+        self._lowered_work.add(graph_work(graph) or Work())
+        self.lowered.append(str(graph.graph))
+
+    def _generated_files(self) -> list[Path]:
+        """The wrapper modules for the model, which hold its kernels' source."""
+        return [path for path in inductor.generated_files() or [] if path not in self._generated_before]
+
+    def _graphs(self) -> list[str]:
+        return self.lowered or super()._graphs()
+
+    def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
+        return shares_of_operators(device, events, self._lowered_work if self.lowered else None)
+
+    def dumps(self, kind: str) -> dict[str, list[str]]:
+        if kind == "fx":
+            return {**super().dumps(kind), "fx_lowered_{}.txt": self.lowered}
+        if kind == "inductor":
+            return {"inductor_{}.py": [path.read_text() for path in self._generated_files()]}
+        return super().dumps(kind)

@@ -1,0 +1,117 @@
+"""Backends of torch_xla: lazy tensors alone, and under torch.compile."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.jit import JitBackend
+from benchgrid.worker.backends.torch_compile import TorchCompile
+from benchgrid.worker.checks import hlo
+from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_hlo
+from benchgrid.worker.devices import Device
+from benchgrid.worker.internals import xla
+from benchgrid.worker.internals.profiler import Event
+from benchgrid.worker.models.workload import Workload
+
+PER_STEP = {
+    "executions_per_step": ("ExecuteTime",),
+    "transfers_per_step": ("TransferToDeviceTime", "TransferFromDeviceTime"),
+}
+PATCHED_DROPOUT = (
+    "this torch_xla scales dropout by 1/p under openxla, so real training with dropout is wrong there; "
+    "the cell ran with the right scale"
+)
+
+
+class Xla(JitBackend):
+    """Lazy tensors: operators build a graph, which XLA compiles and runs when the step ends."""
+
+    profiles_checked_step = False
+    runs_torch_operators = False
+    counts_per_step = True
+
+    def __init__(self, spec: Spec, scratch: Path) -> None:
+        super().__init__(spec, scratch)
+        self._hlo_before: set[Path] = set()
+        self._hlo_files: list[Path] = []
+        self._stablehlo: list[str] = []
+
+    def attach(self, workload: Workload) -> None:
+        workload.device.finish_step()
+        xla.clear()
+        self._hlo_before = set(self._dumped_hlo())
+        if "stablehlo" in self.spec.extras:
+            xla.on_stablehlo(self._stablehlo.append, through_dynamo=bool(self.spec.backend.compiler))
+        super().attach(workload)
+
+    def _dumped_hlo(self) -> list[Path]:
+        return sorted((self.scratch / "hlo").glob("*before_optimizations.txt"))
+
+    def compile_count(self) -> int:
+        return super().compile_count() + (xla.metric("CompileTime") or (0,))[0]
+
+    def counters(self) -> dict[str, int]:
+        return {**super().counters(), **(xla.counters() or {})}
+
+    def running_totals(self) -> dict[str, float]:
+        totals: dict[str, float] = dict(xla.counters() or {})
+        for column, names in PER_STEP.items():
+            if all(readings := [xla.metric(name) for name in names]):
+                totals[column] = sum(reading[0] for reading in readings if reading)
+        if executed := xla.metric("ExecuteTime"):
+            totals["xla_execute_ms"] = executed[1] * 1000
+        return totals
+
+    def _add_details(self, details: dict[str, Any], per_step: dict[str, float]) -> None:
+        self._hlo_files = [path for path in self._dumped_hlo() if path not in self._hlo_before]
+        details["fallbacks"] = {name: n for name, n in per_step.items() if name.startswith("aten::") and n}
+        metrics = details["metrics"]
+        # Whole numbers, so that a gate does not depend on how many steps fit in the budget.
+        metrics.update({name: round(per_step[name]) for name in PER_STEP if name in per_step})
+        metrics["xla_execute_ms"] = per_step.get("xla_execute_ms")
+        metrics["fallbacks"] = len(details["fallbacks"])
+        if (compiled := xla.metric("CompileTime")) and "executions_per_step" in metrics:
+            graphs = metrics["executions_per_step"]
+            metrics.update(xla_compile_s=compiled[1], graphs=graphs, graph_breaks=max(graphs - 1, 0))
+            metrics["recompiles"] = max(compiled[0] - graphs, 0)
+        super()._add_details(details, per_step)  # last, so that Dynamo's counts replace these
+
+    def _graphs(self) -> list[str]:
+        return [hlo.without_names(path.read_text()) for path in self._hlo_files]
+
+    def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
+        if reason := super()._why_not_compiled(metrics, events):
+            return reason
+        if (xla.metric("EagerOpExecuteTime") or (0,))[0]:
+            return "XLA ran each operator alone, in its eager mode"
+        if metrics.get("executions_per_step") == 0:
+            return "XLA executed nothing in a step"
+        return None
+
+    def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
+        return shares_of_hlo(device, self._hlo_files)
+
+    def dumps(self, kind: str) -> dict[str, list[str]]:
+        if kind == "hlo":
+            return {"hlo_{}.txt": [path.read_text() for path in self._hlo_files]}
+        if kind == "stablehlo":
+            return {"stablehlo_{}.mlir": self._stablehlo}
+        return super().dumps(kind)
+
+    def write_profile(self, workload: Workload, steps: int, folder: Path) -> None:
+        (folder / "xla_metrics.txt").write_text(xla.metrics().metrics_report())
+        xla.trace(workload.step, steps, folder / "xla_trace")
+
+
+class OpenXla(Xla, TorchCompile):
+    """Dynamo captures the graphs, and XLA compiles and runs them."""
+
+    profiles_checked_step = True
+
+    def _compile_toy(self, device: Device) -> None:
+        if self.spec.cell.mode == "train":
+            # The patch lasts as long as this object is kept.
+            self._patch = xla.patch_dropout(device.handle, lambda: self.notes.add(PATCHED_DROPOUT))
+        super()._compile_toy(device)
