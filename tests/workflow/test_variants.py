@@ -1,4 +1,4 @@
-"""Variants show that they took effect, and a closer look leaves its files."""
+"""Variants show that they took effect, and profiles and dumps leave their files."""
 
 import json
 

@@ -61,9 +61,9 @@ def test_hlo_is_counted_by_multiply_adds():
 
 def test_a_tpus_fp32_is_bf16_unless_raised_and_the_rest_is_a_caveat():
     plain = hlo.hlo_work(HLO.replace("RAISED", ""), "tpu")
-    assert (hlo.settle_rounded(plain, False), plain.shares()) == (0, {"bf16": 1})
+    assert (hlo.resolve_rounded(plain, False), plain.shares()) == (0, {"bf16": 1})
     raised = hlo.hlo_work(HLO.replace("RAISED", ", operand_precision={highest,highest}"), "tpu")
-    assert (hlo.settle_rounded(raised, True), raised.shares()) == (
+    assert (hlo.resolve_rounded(raised, True), raised.shares()) == (
         pytest.approx(1152 / 1664, abs=1e-3),
         {"fp32": 1},
     )

@@ -1,4 +1,4 @@
-"""The worker's line to its launcher, apart from stdout, which belongs to the model."""
+"""The worker's socket to its launcher, apart from stdout, which belongs to the model."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ import torch
 
 from benchgrid.core.host import cpu_name, memory_mb, read_system_file
 from benchgrid.core.spec import Spec
-from benchgrid.worker.gc_pause import importing
+from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals import xla
 from benchgrid.worker.loading import import_source
 from benchgrid.worker.trees import tensors_in
@@ -99,7 +99,7 @@ class Cuda(Device):
 
 class Xla(Device):
     def __init__(self) -> None:
-        with importing():
+        with gc_paused():
             self._torch_xla = xla.load()
         self._model = self._torch_xla.core.xla_model
         self.handle = self._torch_xla.device()

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of imports, whose objects all live to the end."""
+"""Pauses Python's garbage collector during imports, whose objects all live to the end."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ MANY_MODULES = 50
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """Later collections pass over what was imported, too."""
+def gc_paused() -> Iterator[None]:
+    """Collects nothing inside the block, and freezes a large import so that later collections skip it."""
     was_on, modules = gc.isenabled(), len(sys.modules)
     if was_on:
         gc.collect()

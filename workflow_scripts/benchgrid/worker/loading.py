@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchgrid.worker.gc_pause import importing
+from benchgrid.worker.gc_pause import gc_paused
 
 
 @functools.cache
@@ -32,7 +32,7 @@ def import_source(source: str, folder: str | None = None) -> Any:
         sys.path.insert(0, folder)
     if source in sys.modules:
         return importlib.import_module(source)
-    with importing():
+    with gc_paused():
         if source.endswith(".py"):
             return import_file(Path(folder or "", Path(source).expanduser()).absolute())
         return importlib.import_module(source)

@@ -94,7 +94,7 @@ class Measurement:
         self.count_work()
         found = self.prove(compiles, self.judge(answers))
         self.dump_and_profile()
-        return self.conclude(found)
+        return self.final_record(found)
 
     def warm_up(self) -> None:
         self.channel.enter("starting the toolchain")
@@ -202,7 +202,7 @@ class Measurement:
             self.metrics.update(profile.pop("metrics"))
             self.record["profile"] = profile
 
-    def conclude(self, found: dict[str, proofs.Proof]) -> Record:
+    def final_record(self, found: dict[str, proofs.Proof]) -> Record:
         broken = [proof.seen for proof in found.values() if proof.holds is False]
         self.record["notes"] += [
             f"not proven: {proof.seen}" for proof in found.values() if proof.holds is None

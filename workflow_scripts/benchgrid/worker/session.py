@@ -21,17 +21,17 @@ from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.failures import describe_failure
-from benchgrid.worker.gc_pause import importing
+from benchgrid.worker.gc_pause import gc_paused
 
 
-def carry_out(job: dict[str, Any], channel: Channel) -> Record:
+def run_job(job: dict[str, Any], channel: Channel) -> Record:
     spec = Spec.from_json(job["spec"])
     if not spec.auto_env:
         confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
     os.environ["BENCHGRID_SCRATCH"] = job["scratch"]
     channel.enter("importing")
     keep_bytecode_for("torch")
-    with importing():
+    with gc_paused():
         import torch
 
     if spec.sets_threads:
@@ -62,10 +62,10 @@ def serve(job: dict[str, Any]) -> None:
     channel = Channel(Path(job["scratch"]))
     if not channel.connected:
         # Started by hand: an exception is left to the debugger.
-        print(json.dumps(carry_out(job, channel), indent=1))
+        print(json.dumps(run_job(job, channel), indent=1))
         return
     try:
-        result = carry_out(job, channel)
+        result = run_job(job, channel)
     except Exception as error:
         traceback.print_exc()
         result = describe_failure(error)

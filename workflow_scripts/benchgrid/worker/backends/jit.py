@@ -12,7 +12,7 @@ from benchgrid.core.text import count, digest
 from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.checks.proofs import Proof
 from benchgrid.worker.devices import Device
-from benchgrid.worker.gc_pause import importing
+from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals.profiler import Event
 
 
@@ -24,7 +24,7 @@ class JitBackend(Backend):
     """Subclasses add to what `super()` does, so that one class can inherit from two of them."""
 
     def start_toolchain(self, device: Device) -> None:
-        with importing():  # a first compile is mostly imports
+        with gc_paused():  # a first compile is mostly imports
             self._compile_toy(device)
 
     def _compile_toy(self, device: Device) -> None:

@@ -83,22 +83,22 @@ def typical_sizes(truth: Answers) -> dict[str, float]:
 
 
 def examine(
-    answers: Answers, eager: Answers, truth: Answers, steadiness: dict[str, Any], rule: Precision
+    answers: Answers, eager: Answers, truth: Answers, variability: dict[str, Any], rule: Precision
 ) -> list[Finding]:
     errors, eager_errors, typical = distances(answers, truth), distances(eager, truth), typical_sizes(truth)
     # Older references name the tensors that drift, and not by how much.
-    drift = steadiness.get("drift") or dict.fromkeys(steadiness.get("drifting", []), math.inf)
+    drift = variability.get("drift") or dict.fromkeys(variability.get("drifting", []), math.inf)
     findings = []
     for name, sketch in truth.items():
         scale = size = norm(sketch.values)
-        group, variation = group_of(name), steadiness.get("variation", {}).get(name, 0.0)
+        group, variation = group_of(name), variability.get("variation", {}).get(name, 0.0)
         allowed, random_above = rule.eager_multiple * eager_errors[name], NOISE
         if group in ("gradient", "update"):
             # A gradient that is zero in theory, as of a bias before a norm layer, is all rounding noise.
             usual = typical[group] * math.sqrt(math.prod(sketch.shape))
             scale, size = usual if scale < 1e-5 * usual else scale, max(scale, usual)
             # One ReLU that rounds to the other side of zero moves a gradient far more than rounding does.
-            allowed = max(allowed, steadiness.get("sensitivity", {}).get(name, 0.0))
+            allowed = max(allowed, variability.get("sensitivity", {}).get(name, 0.0))
             random_above = RANDOM_GRADIENT
         allowed += 0 if sketch.exact else rule.tolerance * scale
         if_steady = allowed
@@ -139,7 +139,7 @@ def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precis
     if problem := parts[TRUTH].failure or (first_nan(parts[TRUTH].answers) and "it gives NaN"):
         truth_name = FALLBACK_TRUTH
         notes.append(f"checked against fp32, because fp64 cannot run: {problem}")
-    truth, steadiness = parts[truth_name], parts[FALLBACK_TRUTH].note
+    truth, variability = parts[truth_name], parts[FALLBACK_TRUTH].note
     nan = first_nan(answers)
     if verdict := without_reference(answers, eager, truth, precision):
         return {**verdict, "nan": bool(nan), "notes": []}
@@ -147,12 +147,12 @@ def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precis
     if nan:
         return {**common, "verdict": "fail", "reason": f"NaN in {nan}, where eager has none"}
     if mismatch := difference_in_form(answers, eager.answers):
-        varies = math.inf in steadiness.get("variation", {}).values()
+        varies = math.inf in variability.get("variation", {}).values()
         return {**common, "verdict": "nondeterministic" if varies else "fail", "reason": mismatch}
     # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.
     apart = distances(truth.answers, eager.answers)
     expected = {name: (truth.answers if apart[name] < math.inf else eager.answers)[name] for name in apart}
-    findings = examine(answers, eager.answers, expected, steadiness, rule)
+    findings = examine(answers, eager.answers, expected, variability, rule)
     common["error"] = overall(findings, {found.name: found.error for found in findings})
     common["eager_error"] = eager_error = overall(findings, {f.name: f.eager_error for f in findings})
     common["error_vs_eager"] = overall(findings, distances(answers, eager.answers))

@@ -39,7 +39,9 @@ def shares_of_hlo(device: Device, files: list[Path]) -> DtypeShares:
     if work is None or hlo.ROUNDED not in work.shares():
         return DtypeShares(work.shares() if work else None)
     square = torch.ones(2, 2).to(device.handle)
-    unraised = hlo.settle_rounded(work, "operand_precision={highest" in (xla.hlo_of([square @ square]) or ""))
+    unraised = hlo.resolve_rounded(
+        work, "operand_precision={highest" in (xla.hlo_of([square @ square]) or "")
+    )
     return DtypeShares(work.shares(), unraised)
 
 

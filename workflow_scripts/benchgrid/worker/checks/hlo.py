@@ -53,7 +53,7 @@ def hlo_work(text: str, device: str) -> Work:
     return work
 
 
-def settle_rounded(work: Work, raised: bool) -> float:
+def resolve_rounded(work: Work, raised: bool) -> float:
     """Names a TPU's rounded fp32, and returns its share of the work if it is what could not be raised."""
     kinds: Iterable[Counter[str]] = (work.matmul, work.convolution)
     share = work.shares().get(ROUNDED, 0.0)

@@ -31,7 +31,7 @@ from benchgrid.worker.seeding import seed_everything
 MOST_COPIED_WEIGHTS = 300_000_000
 
 
-def nudge(workload: Workload, size: float) -> None:
+def perturb_weights(workload: Workload, size: float) -> None:
     with torch.no_grad():
         for weight in workload.module.parameters():
             if weight.is_floating_point():
@@ -66,8 +66,8 @@ def weights_in(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
 
 
-def steadiness(workload: Workload, state: Path, answers: Answers, seed: int) -> dict[str, Any]:
-    """How far eager is from its own answers with other seeds, with the same seed, and after a nudge."""
+def measure_variation(workload: Workload, state: Path, answers: Answers, seed: int) -> dict[str, Any]:
+    """How far eager is from its own answers with other seeds, the same seed, and perturbed weights."""
 
     def again(seed: int) -> dict[str, float]:
         workload.restore_state(state)
@@ -84,7 +84,7 @@ def steadiness(workload: Workload, state: Path, answers: Answers, seed: int) -> 
         note["drift"] = again(seed)
     if workload.training:
         workload.restore_state(state)
-        nudge(workload, PRECISIONS[FALLBACK_TRUTH].tolerance)
+        perturb_weights(workload, PRECISIONS[FALLBACK_TRUTH].tolerance)
         note["sensitivity"] = distances(take_answers(workload, workload.step), answers)
     return note
 
@@ -104,7 +104,7 @@ def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[An
     seed_everything(spec.seed)
     answers = take_answers(workload, workload.step)
     if part == FALLBACK_TRUTH:
-        note |= steadiness(workload, state, answers, spec.seed)
+        note |= measure_variation(workload, state, answers, spec.seed)
     return answers, note
 
 

@@ -1,4 +1,4 @@
-"""The seam: every private API of torch and torch_xla that we use is called from this folder."""
+"""Every private API of torch and torch_xla that we use is called from this folder."""
 
 from __future__ import annotations
 

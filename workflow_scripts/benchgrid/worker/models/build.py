@@ -12,7 +12,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.loading import import_source, resolve
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.checkout import from_checkout
-from benchgrid.worker.models.dropout import disarm_dropout
+from benchgrid.worker.models.dropout import make_dropout_negligible
 from benchgrid.worker.models.factory import from_factory
 from benchgrid.worker.models.huggingface import from_huggingface, from_transformers
 from benchgrid.worker.models.timm_models import from_timm
@@ -50,7 +50,7 @@ def build_model(spec: Spec) -> Built:
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
     built.module.train(cell.mode == "train")
     if cell.mode == "train":
-        disarm_dropout(built.module)
+        make_dropout_negligible(built.module)
     return built
 
 

@@ -28,7 +28,7 @@ class NotInstalledError(Exception):
     pass
 
 
-def shadow_folder() -> Path:
+def mirror_folder() -> Path:
     return Path(os.environ["BENCHGRID_SCRATCH"]) / "checkout"
 
 
@@ -47,17 +47,17 @@ def mirror(source: Path, target: Path, wanted: Path) -> None:
 
 @functools.cache
 def import_model(checkout: str, name: str) -> Any:
-    shadow = shadow_folder()
-    shutil.rmtree(shadow, ignore_errors=True)
-    mirror(Path(checkout), shadow, Path(checkout, "torchbenchmark", "models", name))
+    folder = mirror_folder()
+    shutil.rmtree(folder, ignore_errors=True)
+    mirror(Path(checkout), folder, Path(checkout, "torchbenchmark", "models", name))
     sys.dont_write_bytecode = True
-    sys.path.insert(0, str(shadow))
-    os.chdir(shadow)
+    sys.path.insert(0, str(folder))
+    os.chdir(folder)
     return import_source(f"torchbenchmark.models.{name}").Model
 
 
 def in_the_checkout(file: str, checkout: str) -> str:
-    return file.replace(str(shadow_folder()), checkout, 1)
+    return file.replace(str(mirror_folder()), checkout, 1)
 
 
 def construct(entry: dict[str, Any], batch_size: int, mode: str, device: str) -> Any:
@@ -80,7 +80,7 @@ def construct(entry: dict[str, Any], batch_size: int, mode: str, device: str) ->
         forget_default_device()
 
 
-def holders(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
+def attribute_dicts(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
     """The attributes of the model's object, and of its modules and helper objects at any depth."""
     if id(value) in seen or isinstance(value, OPAQUE):
         return
@@ -89,13 +89,13 @@ def holders(value: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
         attributes = getattr(value, "__dict__", {})
         yield attributes
         for child in [*attributes.values(), *attributes.get("_modules", {}).values()]:
-            yield from holders(child, seen)
+            yield from attribute_dicts(child, seen)
 
 
 def trained_modules(owner: Any, main: torch.nn.Module) -> torch.nn.ModuleList:
     """With those that only the train step uses, such as a GAN's generator."""
     modules, covered = [main], set(map(id, main.modules()))
-    for attributes in holders(owner, set()):
+    for attributes in attribute_dicts(owner, set()):
         for value in attributes.values():
             if isinstance(value, torch.nn.Module) and covered.isdisjoint(map(id, value.modules())):
                 modules.append(value)

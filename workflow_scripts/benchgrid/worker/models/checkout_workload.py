@@ -12,7 +12,7 @@ from benchgrid.core.precisions import Precision
 from benchgrid.core.spec import Spec
 from benchgrid.worker.devices import Device
 from benchgrid.worker.models.built import Built
-from benchgrid.worker.models.checkout import holders
+from benchgrid.worker.models.checkout import attribute_dicts
 from benchgrid.worker.models.placement import compile_in_place
 from benchgrid.worker.models.workload import Batch, Workload
 from benchgrid.worker.trees import map_tensors, tensors_in
@@ -30,7 +30,7 @@ class CheckoutWorkload(Workload):
         super().__init__(spec, built, precision, device)
         after = dict(self.module.named_parameters())
         self._placed.update({id(old): (old, after[name]) for name, old in before.items() if name in after})
-        for attributes in holders(self.owner if self.training else self.module, set()):
+        for attributes in attribute_dicts(self.owner if self.training else self.module, set()):
             self._move_attributes(attributes)
         self._placed.clear()
         if CheckoutWorkload._watch:

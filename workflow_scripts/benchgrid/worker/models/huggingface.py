@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from benchgrid.core.errors import suggest
-from benchgrid.worker.gc_pause import importing
+from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.loading import parameters_of
 from benchgrid.worker.models.built import Built
 
@@ -113,7 +113,7 @@ def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
 def architecture_named(name: str) -> Any:
     import transformers
 
-    with importing():  # its classes load on first use
+    with gc_paused():  # its classes load on first use
         if not hasattr(transformers, name):
             raise ValueError(f"transformers has no class '{name}'. {suggest(name, dir(transformers))}")
     return getattr(transformers, name)
@@ -145,7 +145,7 @@ def from_huggingface(entry: Entry, batch_size: int, mode: str) -> Built:
         for auto, code in getattr(config, "auto_map", {}).items()
         if trusted and auto.startswith("AutoModel") and code.endswith(own)
     ]
-    with importing():
+    with gc_paused():
         known = [each for each in config.architectures or [] if hasattr(transformers, each)]
     chosen = entry.get("architecture") or [*remote, *known, "AutoModel"][0]
     architecture = architecture_named(chosen)
