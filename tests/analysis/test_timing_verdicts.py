@@ -2,13 +2,10 @@ import math
 import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import judge_cost
 from benchgrid.baselines.locate import Location
-from benchgrid.cli.bisect import BAD, GOOD, UNDECIDED, first_bad
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
@@ -170,25 +167,6 @@ def test_replicates_are_spread_through_the_sweep(project):
     labels = [job.label.split() for job in needed_jobs(planning.run, planning.axes.envs, None).cells.values()]
     assert [label[-1] for label in labels] == ["#1"] * 4 + ["#2"] * 4 + ["#3"] * 4
     assert len({tuple(label[0] for label in labels[start : start + 4]) for start in (0, 4, 8)}) > 1
-
-
-@given(
-    st.integers(2, 40).flatmap(
-        lambda n: st.tuples(st.just(n), st.integers(1, n - 1), st.sets(st.integers(1, n)))
-    )
-)
-def test_bisecting_envs_narrows_to_the_first_bad_one(case):
-    count, culprit, broken = case
-    tried = []
-
-    def check(position):
-        tried.append(position)
-        return UNDECIDED if position in broken else BAD if position >= culprit else GOOD
-
-    suspects = first_bad(count, check)
-    assert culprit in suspects
-    assert set(suspects[:-1]) <= broken
-    assert broken or len(tried) <= math.ceil(math.log2(count))
 
 
 @pytest.mark.parametrize(

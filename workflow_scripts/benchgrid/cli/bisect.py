@@ -1,117 +1,12 @@
-"""Finding the change that did it: `benchgrid check` for git bisect, `benchgrid bisect` for a list of envs."""
+"""`benchgrid bisect`: a binary search over a list of envs, with `check` as its test."""
 
-import json
-import math
-import os
-import re
-import subprocess
-import sys
-import tempfile
+import argparse
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
-from benchgrid.analysis.compare import Compared, compare_all
-from benchgrid.analysis.results import collect
+from benchgrid.cli.check import AN_ENV, BAD, GOOD, UNDECIDED, WORDS, Search, add_search_arguments, search_of
 from benchgrid.core.errors import UsageError
-from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.run import Run
-from benchgrid.report.comparison import reading_lines
 
-GOOD, BAD, UNDECIDED = 0, 1, 125
-WORDS = {GOOD: "good", BAD: "bad", UNDECIDED: "undecided"}
-# Not status: a commit that cannot run is seldom the one that is sought.
-DEFAULT_METRICS = ("step_ms", "accuracy", "graph_breaks")
-OURS = ("compare", "envs", "baseline", "results", "run", "shard", "plots")
-
-
-def definition_of(word: str, scratch: Path) -> dict[str, str] | None:
-    """For an env that is given as a file, a folder or a pin. None leaves it to the config's names."""
-    if word.endswith(".whl") or "==" in word:
-        pins = scratch / f"pins-{len(list(scratch.iterdir()))}.txt"
-        if word.endswith(".whl") and "://" not in word and not Path(word).is_file():
-            raise UsageError(f"there is no wheel {word}. Correct the path.")
-        pin = Path(word).absolute().as_uri() if Path(word).is_file() else word
-        pins.write_text("\n".join([*pin.split(), "numpy", "setuptools"]))
-        return {"requirements": str(pins)}
-    if word.endswith(".txt"):
-        return {"requirements": os.path.abspath(word)}
-    return {"python": os.path.abspath(word)} if os.sep in word else None
-
-
-def exit_status(pair: Compared, asked: list[str]) -> int:
-    readings = [pair.readings.get(metric) for metric in asked or DEFAULT_METRICS]
-    if any(reading and reading.verdict == "regressed" for reading in readings):
-        return BAD
-    if pair.a.row["status"] != "ok" or pair.b.row["status"] != "ok":
-        return UNDECIDED
-    for reading in readings:
-        if reading is None or reading.b is None:
-            if asked:
-                return UNDECIDED  # this cell or this level of measure has no such figure
-        # For a search it is enough that the build is not slower, whether or not it is faster.
-        elif (
-            reading.verdict not in ("same", "improved")
-            and (reading.ratio_high or math.inf) > 1 + pair.threshold
-        ):
-            return UNDECIDED
-    return GOOD if pair.b.sound or pair.a.outcome == pair.b.outcome else UNDECIDED
-
-
-@dataclass
-class Search:
-    config: list[str]
-    """KEY=VALUE words that select one cell."""
-    configfiles: list[str]
-    metrics: list[str]
-    directory: Path
-
-    def _snakemake(self, scratch: Path, target: str, envs: list[str]) -> Run:
-        given = [word for word in self.config if word.partition("=")[0] not in OURS]
-        ours = [f"compare={','.join(envs)}", "baseline=none", f"results={scratch}", "run=check", "shard=1/1"]
-        ours.append("plots=false")
-        done = subprocess.run(
-            [
-                *(sys.executable, "-m", "snakemake", target, "--snakefile", str(WORKFLOW / "Snakefile")),
-                *("--cores", "1", "--configfile", *self.configfiles, str(scratch / "envs.json")),
-                *("--config", *given, *ours, f"envs={','.join(envs)}"),
-            ],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            cwd=self.directory,
-        )
-        if not (scratch / "check" / "plan.json").exists():
-            raise UsageError(done.stdout.rpartition("benchgrid: ")[2].strip())
-        if target == "all":
-            print(
-                *re.findall(r"^benchgrid: .* could not be installed.*\n", done.stdout, re.M), sep="", end=""
-            )
-        return Run.open(scratch / "check")
-
-    def check(self, good: str, candidate: str) -> int:
-        # Nothing is reused: what a build is made of may change in ways that no fingerprint sees.
-        with tempfile.TemporaryDirectory(prefix="benchgrid-check-") as folder:
-            scratch, names, defined = Path(folder), [], {}
-            for role, word in (("good", good), ("candidate", candidate)):
-                if definition := definition_of(word, scratch):
-                    defined[role] = definition
-                names.append(role if definition else word)
-            (scratch / "envs.json").write_text(json.dumps({"define": {"envs": defined}}))
-            pairs = self._snakemake(scratch, "plan", names).plan.pairs
-            if len(pairs) != 1:
-                fix = "Narrow it with models=, backends= and precisions=."
-                raise UsageError(f"check judges one cell, and the config selects {len(pairs)}. {fix}")
-            run = self._snakemake(scratch, "all", names)
-            (pair,) = compare_all(run, collect(run))
-        status = exit_status(pair, self.metrics)
-        print(
-            f"{WORDS[status]}: {candidate} against {good}",
-            *reading_lines(pair, self.metrics or DEFAULT_METRICS),
-            sep="\n",
-            flush=True,
-        )
-        return status
+SUMMARY = "find the first bad env for one cell"
 
 
 def first_bad(count: int, check: Callable[[int], int]) -> list[int]:
@@ -140,3 +35,12 @@ def bisect(search: Search, envs: list[str]) -> int:
         return UNDECIDED
     print(f"The first bad env is {suspects[0]}")
     return 0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {AN_ENV}")
+    add_search_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    return bisect(search_of(options), options.envs)

@@ -1,5 +1,6 @@
 """`benchgrid doctor`: whether this host can give numbers worth believing, and what to fix."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ from benchgrid.core.variables import changes_a_cell
 from benchgrid.grid.envs import has_xla_wheel, probe
 from benchgrid.launch.conditions import HIGH_LOAD
 
+SUMMARY = "check this host's compiler, devices, versions and noise"
 OK, NOTE, FIX = "ok", "note", "FIX"
 PROGRAM = "#include <Python.h>\n#include <omp.h>\nint main() { return omp_get_max_threads() < 1; }\n"
 SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "fuse")
@@ -125,3 +127,13 @@ def examine() -> list[Finding]:
         *check_noise(),
         *check_scratch(),
     ]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def execute(options: argparse.Namespace) -> int:
+    findings = examine()
+    print(*(f"{level:<5}{text}" for level, text in findings), sep="\n")
+    return int(any(level == FIX for level, _ in findings))

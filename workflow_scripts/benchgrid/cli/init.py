@@ -1,6 +1,8 @@
 """`benchgrid init`: the files that lead from an empty folder to a first report."""
 
+import argparse
 import json
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_atomically
 from benchgrid.core.packaged import WORKFLOW
 
+SUMMARY = "write a starter config and suite into this folder"
 LOCAL_CONFIG = "benchgrid.yaml"
 CONFIG = """\
 # `benchgrid run` reads this file. Any key can be overridden, as in: benchgrid run --config modes=train
@@ -72,3 +75,19 @@ def write_starter(model: str | None, folder: Path) -> list[str]:
     for name, text in files.items():
         write_atomically(folder / name, text)
     return list(files)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    a_model = "file.py:function, torchvision:NAME, timm:NAME, or a Hugging Face id or folder"
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{a_model}; by default an example")
+    parser.add_argument("--profile", help="instead, copy a cluster's profile to edit, such as slurm-gpu")
+
+
+def execute(options: argparse.Namespace) -> int:
+    run = " ".join(filter(None, [os.environ.get("BENCHGRID_RUN"), "benchgrid run"]))
+    if options.profile:
+        (written,) = copy_profile(options.profile, Path())
+        print(f"Wrote {written}. Edit it, and type:\n  {run} --profile profiles/{options.profile}")
+    else:
+        print(f"Wrote {', '.join(write_starter(options.model, Path()))}. To measure, type:\n  {run}")
+    return 0

@@ -1,13 +1,16 @@
 """`benchgrid run`: Snakemake on the packaged workflow."""
 
+import argparse
 import os
 import sys
 from itertools import pairwise
 from pathlib import Path
+from typing import NoReturn
 
 from benchgrid.cli.init import LOCAL_CONFIG
 from benchgrid.core.packaged import WORKFLOW
 
+SUMMARY = "Snakemake on the packaged workflow, in this folder; takes Snakemake's arguments"
 USAGE = f"""usage: benchgrid run [plan | report | update_baseline] [--cores N] [--config KEY=VALUE ...]
 
 Measures what is missing, then writes tables, plots and report.html.
@@ -48,9 +51,17 @@ def with_defaults(words: list[str]) -> list[str]:
     return words
 
 
-def become_snakemake(words: list[str]) -> None:
+def become_snakemake(words: list[str]) -> NoReturn:
     if words in (["-h"], ["--help"]):
         print(USAGE)
         sys.exit(0)
     snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
     os.execve(sys.executable, [*snakemake, *with_defaults(words)], {**os.environ, "BENCHGRID_PACKAGED": "1"})
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """They are Snakemake's, and pass by our parser."""
+
+
+def execute(options: argparse.Namespace) -> int:
+    become_snakemake([])

@@ -1,0 +1,38 @@
+"""`benchgrid diff`: what changed in a run, against a baseline or another run."""
+
+import argparse
+from pathlib import Path
+
+from benchgrid.analysis.results import collect
+from benchgrid.baselines import locate
+from benchgrid.cli.options import add_gate, apply_options
+from benchgrid.cli.report import absent_lines
+from benchgrid.core.run import Run
+from benchgrid.pipeline import stages
+from benchgrid.report import terminal
+from benchgrid.report.wording import next_steps
+
+SUMMARY = "judge a run by a baseline file or by another run"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_gate(parser)
+    parser.add_argument("baseline", metavar="BASELINE")
+    parser.add_argument("--to", type=Path, metavar="DIR", help="where the diff's files go (default: RUN)")
+    parser.add_argument("run", type=Path, metavar="RUN")
+
+
+def execute(options: argparse.Namespace) -> int:
+    run = Run.open(options.run)
+    apply_options(run, options)
+    diff = stages.judge_run(run, collect(run), locate.to_read(run.plan.settings))
+    stages.write_diff(run, diff, options.to)
+    steps = terminal.step_lines(next_steps(diff, run.plan, str(run.root)))
+    print(
+        *absent_lines(run),
+        *terminal.comparison_lines(diff.compared, run.plan),
+        *terminal.diff_lines(diff, run.root),
+        *steps,
+        sep="\n",
+    )
+    return int(diff.fails)

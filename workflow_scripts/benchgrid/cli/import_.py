@@ -1,0 +1,32 @@
+"""`benchgrid import`: other tools' results as runs, with their trends."""
+
+import argparse
+from pathlib import Path
+
+from benchgrid.core.text import count
+from benchgrid.pipeline import stages
+from benchgrid.report.trend_files import write_trends
+
+SUMMARY = "make runs of the results of pytorch/xla's runner or of PyTorch's"
+IMPORT_OPTIONS = ("suite", "backend", "precision", "mode", "device", "time")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    for key in IMPORT_OPTIONS:
+        parser.add_argument(f"--{key}", help="where a file does not say")
+    parser.add_argument("--to", type=Path, required=True, metavar="DIR")
+
+
+def execute(options: argparse.Namespace) -> int:
+    from benchgrid.formats.importing import read_files, write_run
+
+    given = {key: value for key in IMPORT_OPTIONS if (value := getattr(options, key))}
+    runs, notices = read_files(options.files, given)
+    written = [write_run(imported, options.to) for imported in runs]
+    write_trends(options.to, written[-1].plan.settings)
+    for run in written:
+        stages.report(run, None)
+        print(f"{run.root}: {count(len(run.plan.cells), 'cell')}")
+    print(*(f"Note: {notice}" for notice in notices), f"Trends are in {options.to}/trends.csv.", sep="\n")
+    return 0

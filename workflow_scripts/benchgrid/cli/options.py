@@ -1,0 +1,38 @@
+"""The options by which several commands override a run's own settings."""
+
+import argparse
+from pathlib import Path
+
+from benchgrid.core.errors import UsageError, choose
+from benchgrid.core.record import COSTS, GATEABLE
+from benchgrid.core.run import Run
+
+
+def add_gate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--gate", metavar="METRICS", help="the gated metrics, as a,b (default: the run's)")
+
+
+def add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--baseline", metavar="FILE", help="default: the run's")
+
+
+def add_history(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--history", metavar="DIR", help="add the run to this history")
+
+
+def apply_options(run: Run, options: argparse.Namespace) -> None:
+    settings = run.plan.settings
+    if options.baseline not in (None, settings["baseline"]):
+        settings["baseline"] = options.baseline
+        run.plan.command = []  # it would accept into another file
+    if "history" in options:
+        settings["history"] = options.history
+    if options.gate:
+        try:
+            settings["gate"] = [
+                choose(word, [*GATEABLE, *COSTS], "metric") for word in options.gate.split(",")
+            ]
+        except ValueError as problem:
+            raise UsageError(f"--gate: {problem}") from None
+        if set(settings["gate"]) & set(COSTS) and not Path(settings["baseline"] or "none").is_dir():
+            print("Note: time and memory are gated only against a run's folder.")

@@ -1,0 +1,41 @@
+"""`benchgrid report`: a run's tables, plots and page, with nothing measured."""
+
+import argparse
+from pathlib import Path
+
+from benchgrid.baselines import locate
+from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
+from benchgrid.core.errors import UsageError
+from benchgrid.core.run import Run
+from benchgrid.pipeline import stages
+
+SUMMARY = "rebuild a run's tables and plots from its records"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_gate(parser)
+    parser.add_argument("run", type=Path, metavar="RUN")
+    add_baseline(parser)
+    add_history(parser)
+
+
+def absent_lines(run: Run) -> list[str]:
+    return [f"Shard {shard} is absent, so its cells are missing." for shard in run.plan.absent_shards]
+
+
+def report_on(run: Run) -> int:
+    given = run.plan.settings["baseline"]
+    absent = given and given.casefold() != "none" and not Path(given).expanduser().exists()
+    diff = stages.report(run, None if absent else locate.to_read(run.plan.settings))
+    if absent:
+        raise UsageError(
+            f"the baseline {given} is not here. Name one with --baseline FILE, or --baseline none."
+        )
+    print(*absent_lines(run), *stages.closing_lines(run, diff), sep="\n")
+    return int(diff.fails)
+
+
+def execute(options: argparse.Namespace) -> int:
+    run = Run.open(options.run)
+    apply_options(run, options)
+    return report_on(run)
