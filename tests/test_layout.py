@@ -1,6 +1,7 @@
 """The rules of docs/development.md on what may import what."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -10,18 +11,55 @@ import pytest
 from projects import ROOT
 
 PACKAGE = ROOT / "workflow_scripts" / "benchgrid"
-LAYERS = ["core", "baselines", "grid", "launch", "analysis", "report", "formats"]
+LAYERS = [
+    "core",
+    "baselines",
+    "grid",
+    "launch",
+    "cluster",
+    "analysis",
+    "report",
+    "formats",
+    "pipeline",
+    "cli",
+]
 WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers"}
+
+
+def imports_in(path):
+    """Wherever they stand: in a function or under TYPE_CHECKING too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def imports(folder):
     for path in (PACKAGE / folder).rglob("*.py") if folder else PACKAGE.glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        yield from imports_in(path)
+
+
+def import_cycle(package):
+    """The modules of one cycle, or None."""
+    paths = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in package.rglob("*.py")
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_in(path)}
+        for module, path in paths.items()
+    }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_every_folder_has_its_place_among_the_layers():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*LAYERS, "worker"}
 
 
 @pytest.mark.parametrize("folder", [*LAYERS, "worker", ""])
@@ -41,10 +79,21 @@ def test_a_folder_imports_only_what_it_may(folder):
         assert not libraries
 
 
-def test_private_torch_apis_stay_behind_the_seam():
+def test_no_modules_import_each_other_in_a_cycle():
+    assert import_cycle(PACKAGE) is None
+
+
+def test_a_cycle_is_found_through_functions_and_type_checking_blocks(tmp_path):
+    (tmp_path / "ours").mkdir()
+    (tmp_path / "ours" / "a.py").write_text("def late():\n    from ours import b\n")
+    (tmp_path / "ours" / "b.py").write_text("if TYPE_CHECKING:\n    from ours.a import late\n")
+    assert set(import_cycle(tmp_path / "ours")) == {"ours.a", "ours.b"}
+
+
+def test_private_torch_apis_stay_in_internals():
     private = re.compile(r"\btorch(_xla)?\._[A-Za-z]")
-    files = [path for path in (PACKAGE / "worker").glob("*.py") if private.search(path.read_text())]
-    assert files == []
+    files = [path for path in (PACKAGE / "worker").rglob("*.py") if private.search(path.read_text())]
+    assert {path.parent for path in files} == {PACKAGE / "worker" / "internals"}
 
 
 def test_the_probe_of_an_env_needs_only_the_standard_library():
