@@ -17,7 +17,7 @@ from benchgrid.core.devices import query_gpus, usable_cores, visible_gpus, visib
 from benchgrid.core.host import GOVERNOR, cpu_flags, cpu_name, memory_mb, read_system_file
 from benchgrid.core.text import count, one_line
 from benchgrid.core.variables import changes_a_cell
-from benchgrid.grid.envs import has_xla_wheel, probe
+from benchgrid.grid.envs import has_xla_wheel, probe, release_of
 from benchgrid.launch.conditions import HIGH_LOAD
 
 SUMMARY = "check this host's compiler, devices, versions and noise"
@@ -46,7 +46,7 @@ def check_versions(versions: dict[str, str]) -> Iterator[Finding]:
     if xla is None:
         fix = "Install benchgrid[xla]." if has_xla_wheel() else "It has no wheel for this system."
         yield Finding(NOTE, f"No torch_xla, so lazy and openxla are skipped. {fix}")
-    elif xla.split(".")[:2] != versions["torch"].split(".")[:2]:
+    elif release_of(xla) != release_of(versions["torch"]):
         yield Finding(FIX, f"torch_xla {xla} does not fit torch {versions['torch']}. Install benchgrid[xla].")
 
 

@@ -22,17 +22,15 @@ def add_history(parser: argparse.ArgumentParser) -> None:
 
 def apply_options(run: Run, options: argparse.Namespace) -> None:
     settings = run.plan.settings
-    if options.baseline not in (None, settings["baseline"]):
-        settings["baseline"] = options.baseline
+    if options.baseline not in (None, settings.baseline):
+        settings.baseline = options.baseline
         run.plan.command = []  # it would accept into another file
     if "history" in options:
-        settings["history"] = options.history
+        settings.history = options.history
     if options.gate:
         try:
-            settings["gate"] = [
-                choose(word, [*GATEABLE, *COSTS], "metric") for word in options.gate.split(",")
-            ]
+            settings.gate = [choose(word, [*GATEABLE, *COSTS], "metric") for word in options.gate.split(",")]
         except ValueError as problem:
             raise UsageError(f"--gate: {problem}") from None
-        if set(settings["gate"]) & set(COSTS) and not Path(settings["baseline"] or "none").is_dir():
+        if set(settings.gate) & set(COSTS) and not Path(settings.baseline or "none").is_dir():
             print("Note: time and memory are gated only against a run's folder.")

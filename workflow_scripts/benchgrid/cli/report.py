@@ -24,7 +24,7 @@ def absent_lines(run: Run) -> list[str]:
 
 
 def report_on(run: Run) -> int:
-    given = run.plan.settings["baseline"]
+    given = run.plan.settings.baseline
     absent = given and given.casefold() != "none" and not Path(given).expanduser().exists()
     diff = stages.report(run, None if absent else locate.to_read(run.plan.settings))
     if absent:

@@ -16,4 +16,4 @@ def describe_failure(error: BaseException) -> Record:
     if isinstance(error, ModuleNotFoundError):
         reason += " (install it in the cell's env)"
     out_of_memory = isinstance(error, MemoryError) or OUT_OF_MEMORY.search(f"{reason} {error}")
-    return {"status": "oom" if out_of_memory else "error", "reason": reason}
+    return Record("oom" if out_of_memory else "error", reason)

@@ -7,15 +7,16 @@ import importlib.metadata
 import platform
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import parts_for
-from benchgrid.core.spec import Spec, includes
+from benchgrid.core.spec import includes
+from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker import internals
 from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
@@ -47,13 +48,14 @@ def loaded_versions() -> dict[str, str]:
 
 
 class Measurement:
-    def __init__(self, spec: Spec, job: dict[str, Any], channel: Channel) -> None:
-        self.spec, self.job, self.channel = spec, job, channel
+    def __init__(self, task: WorkerTask, channel: Channel) -> None:
+        spec = task.spec
+        self.spec, self.task, self.channel = spec, task, channel
         self.precision = spec.precision_row
         self.checks_accuracy = includes(spec.measure, "accuracy")
         self.state = channel.scratch / "state.pt"
         self.metrics: dict[str, Any] = {}
-        self.record: Record = {"metrics": self.metrics, "samples_ms": [], "notes": []}
+        self.record = Record("ok", metrics=self.metrics)
         self.events: list[Event] | None = None
         self.result: Any = None
         self.idle: bool | None = None
@@ -64,7 +66,7 @@ class Measurement:
             self.device.use_arithmetic(spec.precision)
         channel.enter("building the model")
         built = build_model(spec)
-        self.record["checksum"] = checksum(built)
+        self.record.checksum = self.checksum = checksum(built)
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = workload_for(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
@@ -74,20 +76,18 @@ class Measurement:
         if self.checks_accuracy:
             self.workload.save_state(self.state)
         self.warm_up()
-        confine_to(self.job["cores"])  # only now, so that cells can prepare side by side on other cores
+        confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
         compiles, totals = self.backend.compile_count(), self.backend.running_totals()
         if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
             self.time()
         elif self.backend.counts_per_step:
             self.workload.step()
         compiles = self.backend.compile_count() - compiles
-        steps = self.batches * (len(self.record["samples_ms"]) or 1)
+        steps = self.batches * (len(self.record.samples_ms) or 1)
         per_step = {
             name: (n - totals.get(name, 0)) / steps for name, n in self.backend.running_totals().items()
         }
-        details = self.backend.describe(per_step)
-        self.metrics.update(details.pop("metrics"))
-        self.record.update(details)
+        self.backend.describe(self.record, per_step)
 
         self.channel.enter("checking")
         answers = self.check_step()
@@ -105,11 +105,11 @@ class Measurement:
         self.channel.enter("warming up")
         next_batch = self.workload.one_by_one().__next__
         self.warm_up_steps = warm_up(next_batch, self.backend.compile_count, self.channel.clock, self.batches)
-        self.record["warm_up"] = [step._asdict() for step in self.warm_up_steps]
+        self.record.warm_up = self.warm_up_steps
 
     def time(self) -> None:
         """The launcher says when the host is quiet, and in a comparison whose turn it is."""
-        samples = self.record["samples_ms"]
+        samples = self.record.samples_ms
         gc.collect()
         gc.freeze()  # a collection inside a step would walk all that the compiler left behind
         self.process_peak_mb = resident_peak_mb()
@@ -139,7 +139,7 @@ class Measurement:
         self.events = events_of(profile)
         # Elsewhere these times are launches.
         if self.spec.cell.device == "cpu" and self.backend.runs_torch_operators:
-            self.record["top_operators"] = most_time(self.events or [])
+            self.record.top_operators = most_time(self.events or [])
         return self.result
 
     def check_step(self) -> Answers:
@@ -153,9 +153,9 @@ class Measurement:
 
     def count_work(self) -> None:
         self.dtypes = self.backend.dtype_shares(self.device, self.events)
-        self.record["dtype_shares"], self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
+        self.record.dtype_shares, self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
         if self.dtypes.unraised:
-            self.record["notes"].append(
+            self.record.notes.append(
                 f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
                 "(einsum, convolution backward): they round to bf16, and the accuracy check allows for that"
             )
@@ -165,7 +165,7 @@ class Measurement:
         if not self.checks_accuracy:
             return None
         name = self.spec.precision
-        parts = {part: load_part(Path(self.job["reference"]), part) for part in parts_for([name])}
+        parts = {part: load_part(self.task.reference, part) for part in parts_for([name])}
         rule = self.precision
         if name == "native":  # allowed what the arithmetic that it chose for itself is allowed
             rule = PRECISIONS.get(self.dtypes.dtype_seen or name, rule)
@@ -173,55 +173,53 @@ class Measurement:
             rule = PRECISIONS["bf16"]
         if (tolerance := self.spec.model["tolerance"]) is not None:
             rule = replace(rule, tolerance=tolerance)
-        accuracy = self.record["accuracy"] = judge(answers, parts, name, rule)
-        self.record["notes"] += accuracy.pop("notes")
-        return parts[name].note.get("checksum")
+        self.record.accuracy, notes = judge(answers, parts, name, rule)
+        self.record.notes += notes
+        return parts[name].note.checksum
 
-    def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, proofs.Proof]:
+    def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, Proof]:
         counters = self.backend.counters()
         found = {
             "backend": self.backend.proof(self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
             "precision": proofs.precision_proof(self.dtypes.shares, self.precision.expect),
-            "cores": proofs.cores_proof(self.job["cores"], self.spec.sets_threads),
-            "weights": proofs.weights_proof(self.record["checksum"], reference_checksum),
+            "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
+            "weights": proofs.weights_proof(self.checksum, reference_checksum),
         }
         if "outputs" in self.spec.extras:  # before another step can overwrite them
-            dump_outputs(self.result, Path(self.job["dumps"]))
+            dump_outputs(self.result, self.task.dumps)
         if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
-            found["variant"] = evidence._replace(seen=f"{self.spec.cell.variant}: {evidence.seen}")
+            found["variant"] = replace(evidence, seen=f"{self.spec.cell.variant}: {evidence.seen}")
         return found
 
     def dump_and_profile(self) -> None:
-        folder = Path(self.job["dumps"])
+        folder = self.task.dumps
         dump_graphs(self.backend, self.spec.extras, folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
             profile = profiling.profile(self.workload, self.backend, self.warm_up_steps[-1].seconds, folder)
             self.metrics.update(profile.pop("metrics"))
-            self.record["profile"] = profile
+            self.record.profile = profile
 
-    def final_record(self, found: dict[str, proofs.Proof]) -> Record:
+    def final_record(self, found: dict[str, Proof]) -> Record:
         broken = [proof.seen for proof in found.values() if proof.holds is False]
-        self.record["notes"] += [
-            f"not proven: {proof.seen}" for proof in found.values() if proof.holds is None
-        ]
-        self.record["notes"] += self.backend.notes
+        self.record.notes += [f"not proven: {proof.seen}" for proof in found.values() if proof.holds is None]
+        self.record.notes += self.backend.notes
         if internals.unavailable:
-            self.record["notes"].append(
+            self.record.notes.append(
                 f"this torch lacks what {', '.join(sorted(internals.unavailable))} reads"
             )
         if not found["weights"].holds:
-            self.record.pop("accuracy", None)  # the answers were to another question
-        return {
-            **self.record,
-            "status": "invalid" if broken else "ok",
-            "reason": "; ".join(broken),
-            "proofs": {name: proof._asdict() for name, proof in found.items()},
-            "batches": self.batches,
-            "hardware": self.device.name(),
-            "process_peak_mb": max(self.process_peak_mb, resident_peak_mb()),
-            "threads": torch.get_num_threads(),
-            "versions": loaded_versions(),
-        }
+            self.record.accuracy = None  # the answers were to another question
+        return replace(
+            self.record,
+            status="invalid" if broken else "ok",
+            reason="; ".join(broken),
+            proofs=found,
+            batches=self.batches,
+            hardware=self.device.name(),
+            process_peak_mb=max(self.process_peak_mb, resident_peak_mb()),
+            threads=torch.get_num_threads(),
+            versions=loaded_versions(),
+        )

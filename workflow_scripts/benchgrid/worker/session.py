@@ -1,4 +1,4 @@
-"""Runs one job, a cell or a reference, and writes its result."""
+"""Runs one task, a cell or a reference, and writes its result."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ import tempfile
 import traceback
 import weakref
 from pathlib import Path
-from typing import Any
 
 from benchgrid.core.files import write_json
 from benchgrid.core.record import Record
-from benchgrid.core.spec import Spec
+from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.cores import confine_to
@@ -24,25 +23,25 @@ from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.gc_pause import gc_paused
 
 
-def run_job(job: dict[str, Any], channel: Channel) -> Record:
-    spec = Spec.from_json(job["spec"])
+def run_task(task: WorkerTask, channel: Channel) -> Record:
+    spec = task.spec
     if not spec.auto_env:
-        confine_to(job["cores"])  # with no variable to say, libraries size their pools from the mask
-    os.environ["BENCHGRID_SCRATCH"] = job["scratch"]
+        confine_to(task.cores)  # with no variable to say, libraries size their pools from the mask
+    os.environ["BENCHGRID_SCRATCH"] = str(task.scratch)
     channel.enter("importing")
     keep_bytecode_for("torch")
     with gc_paused():
         import torch
 
     if spec.sets_threads:
-        torch.set_num_threads(len(job["cores"]))  # MKL would cap the variables at the physical cores
-    if "parts" in job:
+        torch.set_num_threads(len(task.cores))  # MKL would cap the variables at the physical cores
+    if task.parts:
         from benchgrid.worker.checks.reference import compute_reference
 
-        return compute_reference(spec, Path(job["reference"]), job["parts"], channel)
+        return compute_reference(spec, task.reference, task.parts, channel)
     from benchgrid.worker.measure import Measurement
 
-    return Measurement(spec, job, channel).run()
+    return Measurement(task, channel).run()
 
 
 def remove_temporary_folders() -> None:
@@ -54,22 +53,22 @@ def remove_temporary_folders() -> None:
                 owner.cleanup()
 
 
-def serve(job: dict[str, Any]) -> None:
+def serve(task: WorkerTask) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # at a time-out the launcher asks where we are
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # the kernel should end us, not the sweep
-    channel = Channel(Path(job["scratch"]))
+    channel = Channel(task.scratch)
     if not channel.connected:
         # Started by hand: an exception is left to the debugger.
-        print(json.dumps(run_job(job, channel), indent=1))
+        print(json.dumps(run_task(task, channel).to_json(), indent=1))
         return
     try:
-        result = run_job(job, channel)
+        result = run_task(task, channel)
     except Exception as error:
         traceback.print_exc()
         result = describe_failure(error)
-    write_json(Path(job["scratch"]) / "result.json", result)
+    write_json(task.scratch / "result.json", result.to_json())
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()

@@ -19,12 +19,13 @@ def import_benchgrid() -> None:
 
 
 def main() -> None:
-    job = json.loads(Path(sys.argv[1]).read_bytes())
+    stored = json.loads(Path(sys.argv[1]).read_bytes())
     del sys.argv[1:]  # some models parse the command line
     import_benchgrid()
+    from benchgrid.core.worker_task import WorkerTask
     from benchgrid.worker.session import serve
 
-    serve(job)
+    serve(WorkerTask.from_json(stored))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
+from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
-from benchgrid.worker.checks.proofs import Proof
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.loading import import_source
@@ -51,9 +52,9 @@ class Backend(ABC):
         """Their difference across some steps is what those steps did."""
         return {}
 
-    def describe(self, per_step: dict[str, float]) -> dict[str, Any]:
-        """The record's fields on what was compiled. Call it before anything but the model has run."""
-        return {"metrics": {}}
+    def describe(self, record: Record, per_step: dict[str, float]) -> None:
+        """Adds what was compiled to the record. Call it before anything but the model has run."""
+        return None
 
     @abstractmethod
     def proof(self, metrics: dict[str, Any], events: list[Event] | None) -> Proof:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from benchgrid.core.record_parts import Proof
 from benchgrid.worker.backends.base import Backend
-from benchgrid.worker.checks.proofs import Proof
 from benchgrid.worker.internals.profiler import Event, ran_compiled_code
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Proof
 from benchgrid.core.text import count, digest
 from benchgrid.worker.backends.base import Backend
-from benchgrid.worker.checks.proofs import Proof
 from benchgrid.worker.devices import Device
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals.profiler import Event
@@ -41,15 +42,13 @@ class JitBackend(Backend):
     def _run_toy(self, batch: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return toy(batch, weight)
 
-    def describe(self, per_step: dict[str, float]) -> dict[str, Any]:
-        details = super().describe(per_step)
-        self._add_details(details, per_step)
+    def describe(self, record: Record, per_step: dict[str, float]) -> None:
+        self._add_details(record, per_step)
         if graphs := self._graphs():
-            details["metrics"]["graph_hash"] = digest(graphs)
-        return details
+            record.metrics["graph_hash"] = digest(graphs)
 
-    def _add_details(self, details: dict[str, Any], per_step: dict[str, float]) -> None:
-        """Fills in the record's fields, with the columns under `metrics`."""
+    def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
+        """Fills in the record's fields and metrics."""
 
     @abstractmethod
     def _graphs(self) -> list[str]:

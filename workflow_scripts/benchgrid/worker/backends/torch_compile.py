@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.jit import JitBackend, toy
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
@@ -49,17 +50,17 @@ class TorchCompile(JitBackend):
     def counters(self) -> dict[str, int]:
         return {**super().counters(), **(dynamo.counters() or {})}
 
-    def _add_details(self, details: dict[str, Any], per_step: dict[str, float]) -> None:
-        metrics, counters, sites = details["metrics"], dynamo.counters(), self._breaks.sites()
-        details["graph_breaks"] = sites or []
+    def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
+        metrics, counters, sites = record.metrics, dynamo.counters(), self._breaks.sites()
+        record.graph_breaks = sites or []
         if checkout := self.spec.model.get("checkout"):
             for site in sites or []:
-                site["file"] = in_the_checkout(site["file"], checkout)
+                site.file = in_the_checkout(site.file, checkout)
         metrics["graph_breaks"] = None if sites is None else len(sites)
         metrics["recompiles"] = dynamo.recompiles()
         for column, counter in (("graphs", "unique_graphs"), ("calls_captured", "calls_captured")):
             metrics[column] = None if counters is None else counters.get(f"stats.{counter}", 0)
-        super()._add_details(details, per_step)
+        super()._add_details(record, per_step)
 
     def _graphs(self) -> list[str]:
         return self._captured

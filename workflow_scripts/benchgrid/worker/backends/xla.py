@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.jit import JitBackend
 from benchgrid.worker.backends.torch_compile import TorchCompile
@@ -64,19 +65,19 @@ class Xla(JitBackend):
             totals["xla_execute_ms"] = executed[1] * 1000
         return totals
 
-    def _add_details(self, details: dict[str, Any], per_step: dict[str, float]) -> None:
+    def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
         self._hlo_files = [path for path in self._dumped_hlo() if path not in self._hlo_before]
-        details["fallbacks"] = {name: n for name, n in per_step.items() if name.startswith("aten::") and n}
-        metrics = details["metrics"]
+        record.fallbacks = {name: n for name, n in per_step.items() if name.startswith("aten::") and n}
+        metrics = record.metrics
         # Whole numbers, so that a gate does not depend on how many steps fit in the budget.
         metrics.update({name: round(per_step[name]) for name in PER_STEP if name in per_step})
         metrics["xla_execute_ms"] = per_step.get("xla_execute_ms")
-        metrics["fallbacks"] = len(details["fallbacks"])
+        metrics["fallbacks"] = len(record.fallbacks)
         if (compiled := xla.metric("CompileTime")) and "executions_per_step" in metrics:
             graphs = metrics["executions_per_step"]
             metrics.update(xla_compile_s=compiled[1], graphs=graphs, graph_breaks=max(graphs - 1, 0))
             metrics["recompiles"] = max(compiled[0] - graphs, 0)
-        super()._add_details(details, per_step)  # last, so that Dynamo's counts replace these
+        super()._add_details(record, per_step)  # last, so that Dynamo's counts replace these
 
     def _graphs(self) -> list[str]:
         return [hlo.without_names(path.read_text()) for path in self._hlo_files]

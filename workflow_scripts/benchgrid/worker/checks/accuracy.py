@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from benchgrid.core.precisions import PRECISIONS, Precision
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH
+from benchgrid.core.record_parts import Accuracy
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote
 from benchgrid.worker.checks.answers import Answers, Part
 
 # Where eager is further than this from the truth, an answer of zeros would pass too.
@@ -21,7 +23,6 @@ VARIATION_MULTIPLE = 10
 NOISE = PRECISIONS[FALLBACK_TRUTH].tolerance
 # Even at our rate, CUDA's dropout drops one element in 2**25, which moves a gradient by about 0.1%.
 RANDOM_GRADIENT = 0.01
-Verdict = dict[str, Any]
 
 
 def norm(values: np.ndarray) -> float:
@@ -83,27 +84,29 @@ def typical_sizes(truth: Answers) -> dict[str, float]:
 
 
 def examine(
-    answers: Answers, eager: Answers, truth: Answers, variability: dict[str, Any], rule: Precision
+    answers: Answers, eager: Answers, truth: Answers, variability: ReferenceNote, rule: Precision
 ) -> list[Finding]:
     errors, eager_errors, typical = distances(answers, truth), distances(eager, truth), typical_sizes(truth)
-    # Older references name the tensors that drift, and not by how much.
-    drift = variability.get("drift") or dict.fromkeys(variability.get("drifting", []), math.inf)
     findings = []
     for name, sketch in truth.items():
         scale = size = norm(sketch.values)
-        group, variation = group_of(name), variability.get("variation", {}).get(name, 0.0)
+        group, variation = group_of(name), variability.variation.get(name, 0.0)
         allowed, random_above = rule.eager_multiple * eager_errors[name], NOISE
         if group in ("gradient", "update"):
             # A gradient that is zero in theory, as of a bias before a norm layer, is all rounding noise.
             usual = typical[group] * math.sqrt(math.prod(sketch.shape))
             scale, size = usual if scale < 1e-5 * usual else scale, max(scale, usual)
             # One ReLU that rounds to the other side of zero moves a gradient far more than rounding does.
-            allowed = max(allowed, variability.get("sensitivity", {}).get(name, 0.0))
+            allowed = max(allowed, variability.sensitivity.get(name, 0.0))
             random_above = RANDOM_GRADIENT
         allowed += 0 if sketch.exact else rule.tolerance * scale
         if_steady = allowed
         if variation > NOISE * size:
-            allowed += math.inf if drift.get(name, 0.0) > NOISE * size else VARIATION_MULTIPLE * variation
+            allowed += (
+                math.inf
+                if variability.drift.get(name, 0.0) > NOISE * size
+                else VARIATION_MULTIPLE * variation
+            )
         varies = variation > (NOISE if allowed == math.inf else random_above) * size
         findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies, if_steady))
     return findings
@@ -118,22 +121,25 @@ def overall(findings: Iterable[Finding], amounts: dict[str, float]) -> float | N
     return amount / scale if scale and math.isfinite(amount) else None
 
 
-def without_reference(answers: Answers, eager: Part, truth: Part, precision: str) -> Verdict | None:
+def without_reference(answers: Answers, eager: Part, truth: Part, precision: str) -> Accuracy | None:
     """The verdict where eager gives nothing sound to compare with."""
     if failure := eager.failure or truth.failure:
-        return {"verdict": "eager_failed", "reason": f"the eager reference failed: {failure}", "retry": True}
+        return Accuracy("eager_failed", f"the eager reference failed: {failure}", retry=True)
     if name := first_nan(eager.answers) or first_nan(truth.answers):
-        return {"verdict": "eager_failed", "reason": f"eager itself gives NaN in {name} at {precision}"}
+        return Accuracy("eager_failed", f"eager itself gives NaN in {name} at {precision}")
     if overflowed := [
         name for name in eager.answers if name.startswith("infin") and name not in truth.answers
     ]:
-        return {"verdict": "eager_failed", "reason": f"eager itself gives {overflowed[0]} at {precision}"}
+        return Accuracy("eager_failed", f"eager itself gives {overflowed[0]} at {precision}")
     if not eager.answers and not answers:
-        return {"verdict": "eager_failed", "reason": "the model returns nothing that can be checked"}
+        return Accuracy("eager_failed", "the model returns nothing that can be checked")
     return None
 
 
-def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precision) -> Verdict:
+def judge(
+    answers: Answers, parts: dict[str, Part], precision: str, rule: Precision
+) -> tuple[Accuracy, list[str]]:
+    """The verdict, and notes for the record."""
     eager, truth_name = parts[precision], TRUTH
     notes = []
     if problem := parts[TRUTH].failure or (first_nan(parts[TRUTH].answers) and "it gives NaN"):
@@ -142,31 +148,31 @@ def judge(answers: Answers, parts: dict[str, Part], precision: str, rule: Precis
     truth, variability = parts[truth_name], parts[FALLBACK_TRUTH].note
     nan = first_nan(answers)
     if verdict := without_reference(answers, eager, truth, precision):
-        return {**verdict, "nan": bool(nan), "notes": []}
-    common = {"reference": truth_name, "nan": bool(nan), "notes": notes}
+        return replace(verdict, nan=bool(nan)), []
+    accuracy = Accuracy("pass", reference=truth_name, nan=bool(nan))
     if nan:
-        return {**common, "verdict": "fail", "reason": f"NaN in {nan}, where eager has none"}
+        return replace(accuracy, verdict="fail", reason=f"NaN in {nan}, where eager has none"), notes
     if mismatch := difference_in_form(answers, eager.answers):
-        varies = math.inf in variability.get("variation", {}).values()
-        return {**common, "verdict": "nondeterministic" if varies else "fail", "reason": mismatch}
+        varies = math.inf in variability.variation.values()
+        return replace(accuracy, verdict="nondeterministic" if varies else "fail", reason=mismatch), notes
     # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.
     apart = distances(truth.answers, eager.answers)
     expected = {name: (truth.answers if apart[name] < math.inf else eager.answers)[name] for name in apart}
     findings = examine(answers, eager.answers, expected, variability, rule)
-    common["error"] = overall(findings, {found.name: found.error for found in findings})
-    common["eager_error"] = eager_error = overall(findings, {f.name: f.eager_error for f in findings})
-    common["error_vs_eager"] = overall(findings, distances(answers, eager.answers))
+    accuracy.error = overall(findings, {found.name: found.error for found in findings})
+    accuracy.eager_error = eager_error = overall(findings, {f.name: f.eager_error for f in findings})
+    accuracy.error_vs_eager = overall(findings, distances(answers, eager.answers))
     worst = max(findings, key=lambda f: f.excess, default=None)
-    common["worst"] = worst and {"tensor": worst.name, "share_of_allowed": min(worst.excess, 1e30)}
+    accuracy.worst = {"tensor": worst.name, "share_of_allowed": min(worst.excess, 1e30)} if worst else None
     if worst and worst.excess > 1:
         error, own, allowed = map(worst.relative, (worst.error, worst.eager_error, worst.allowed))
         reason = f"{worst.name} is off by {error:.2g} of its size (eager {own:.2g}, allowed {allowed:.2g})"
-        return {**common, "verdict": "fail", "reason": reason}
+        return replace(accuracy, verdict="fail", reason=reason), notes
     if varying := next((found for found in findings if found.varies), None):
         reason = f"{varying.name} differs between two eager runs"
-        return {**common, "verdict": "nondeterministic", "reason": reason}
+        return replace(accuracy, verdict="nondeterministic", reason=reason), notes
     if noisy := next((found for found in findings if found.error > found.allowed_if_steady), None):
         notes.append(f"a weak accuracy check: {noisy.name} passes only because it varies between eager runs")
     if eager_error and eager_error > WEAK_CHECK:
         notes.append(f"a weak accuracy check: at {precision}, eager itself is off by over a third")
-    return {**common, "verdict": "pass", "reason": ""}
+    return accuracy, notes

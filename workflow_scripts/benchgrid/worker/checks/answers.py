@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchgrid.core.files import write_atomically
-from benchgrid.core.reference import answers_path, read_note, write_note
+from benchgrid.core.reference import ReferenceNote, answers_path, read_note, write_note
 from benchgrid.worker.checks.sketch import Sketch, sketch_all
 from benchgrid.worker.models.workload import Workload
 
@@ -51,32 +52,32 @@ class Part(NamedTuple):
     """Eager's answers at one precision, or why there are none."""
 
     answers: Answers
-    note: dict[str, Any]
+    note: ReferenceNote
 
     @property
     def failure(self) -> str | None:
-        return self.note.get("failure")
+        return self.note.failure
 
 
-def save_part(folder: Path, name: str, answers: Answers, note: dict[str, Any]) -> None:
+def save_part(folder: Path, name: str, answers: Answers, note: ReferenceNote) -> None:
     packed = io.BytesIO()
     np.savez(packed, values=np.concatenate([np.zeros(0), *(sketch.values for sketch in answers.values())]))
     write_atomically(answers_path(folder, name), packed.getvalue())
     index = [[path, sketch.shape, len(sketch.values), sketch.exact] for path, sketch in answers.items()]
-    write_note(folder, name, {**note, "index": index})
+    write_note(folder, name, replace(note, index=index))
 
 
 def load_part(folder: Path, name: str) -> Part:
-    note = read_note(folder, name) or {"failure": "it was not computed"}
-    if "failure" in note:
+    note = read_note(folder, name) or ReferenceNote(failure="it was not computed")
+    if note.failure is not None:
         return Part({}, note)
     try:
         values = np.load(answers_path(folder, name))["values"]
     except Exception:
         answers_path(folder, name).unlink()  # so that the next call computes it again
-        return Part({}, {"failure": "its file was damaged"})
+        return Part({}, ReferenceNote(failure="its file was damaged"))
     answers, start = {}, 0
-    for path, shape, length, exact in note["index"]:
+    for path, shape, length, exact in note.index:
         answers[path] = Sketch(tuple(shape), values[start : start + length], exact)
         start += length
     return Part(answers, note)

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.record_parts import Proof
 from benchgrid.core.text import count
 from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.backends.torch_compile import Inductor
-from benchgrid.worker.checks.proofs import Proof
 from benchgrid.worker.internals import dynamo, inductor, xla
 from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.workload import Workload

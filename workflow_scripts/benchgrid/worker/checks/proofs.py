@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
+from benchgrid.core.record_parts import Proof, WarmUpStep
 from benchgrid.core.text import count
 from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.timing.warm_up import WarmUpStep
 from benchgrid.worker.trees import tensors_in
-
-
-class Proof(NamedTuple):
-    holds: bool | None
-    """None where this torch does not show it."""
-    seen: str
 
 
 def precision_proof(shares: dict[str, float] | None, expected: str | None) -> Proof:

@@ -6,15 +6,15 @@ import contextlib
 import copy
 import gc
 import traceback
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
 
 from benchgrid.core.precisions import FP64, PRECISIONS
 from benchgrid.core.record import Record
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, read_note, write_note
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, read_note, write_note
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.accuracy import distances
@@ -66,7 +66,7 @@ def weights_in(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
 
 
-def measure_variation(workload: Workload, state: Path, answers: Answers, seed: int) -> dict[str, Any]:
+def measure_variation(workload: Workload, state: Path, answers: Answers, seed: int) -> ReferenceNote:
     """How far eager is from its own answers with other seeds, the same seed, and perturbed weights."""
 
     def again(seed: int) -> dict[str, float]:
@@ -76,41 +76,41 @@ def measure_variation(workload: Workload, state: Path, answers: Answers, seed: i
         rounding = rounding_of_updates(workload) if any(found.values()) else {}
         return {name: max(distance - rounding.get(name, 0.0), 0.0) for name, distance in found.items()}
 
-    note = {"variation": again(seed + 1)}
-    if any(note["variation"].values()):
-        draws = [note["variation"], again(seed + 2), again(seed + 3)]
-        note["variation"] = {name: max(draw[name] for draw in draws) for name in answers}
+    note = ReferenceNote(variation=again(seed + 1))
+    if any(note.variation.values()):
+        draws = [note.variation, again(seed + 2), again(seed + 3)]
+        note.variation = {name: max(draw[name] for draw in draws) for name in answers}
         # What differs even with the same seed follows a state that we cannot restore, and has no bound.
-        note["drift"] = again(seed)
+        note.drift = again(seed)
     if workload.training:
         workload.restore_state(state)
         perturb_weights(workload, PRECISIONS[FALLBACK_TRUTH].tolerance)
-        note["sensitivity"] = distances(take_answers(workload, workload.step), answers)
+        note.sensitivity = distances(take_answers(workload, workload.step), answers)
     return note
 
 
-def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, dict[str, Any]]:
+def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, ReferenceNote]:
     device = open_device(spec.reference_device)
     if part != "native":
         device.use_arithmetic(part)
     built, built_checksum = build()
-    note: dict[str, Any] = {"checksum": built_checksum}
     precision = spec.precision_row if part == spec.precision else FP64 if part == TRUTH else PRECISIONS[part]
     seed_everything(spec.seed)
     workload = workload_for(spec, built, precision, device)
-    note["weights"] = weights_in(workload.module)
+    weights = weights_in(workload.module)
     if part == FALLBACK_TRUTH:
         workload.save_state(state)
     seed_everything(spec.seed)
     answers = take_answers(workload, workload.step)
-    if part == FALLBACK_TRUTH:
-        note |= measure_variation(workload, state, answers, spec.seed)
-    return answers, note
+    note = (
+        measure_variation(workload, state, answers, spec.seed) if part == FALLBACK_TRUTH else ReferenceNote()
+    )
+    return answers, replace(note, checksum=built_checksum, weights=weights)
 
 
 def check_room_for_truth(spec: Spec, folder: Path) -> None:
     """Better the fp32 answers than the OOM killer."""
-    weights = (read_note(folder, FALLBACK_TRUTH) or {}).get("weights", 0)
+    weights = (read_note(folder, FALLBACK_TRUTH) or ReferenceNote()).weights
     needed_mb = 1.5 * weights * 8 * (2 if spec.cell.mode == "train" else 1) / 2**20
     if needed_mb > 0.9 * open_device(spec.reference_device).memory_mb():
         raise MemoryError(f"it would need about {needed_mb / 1024:.0f} GB")
@@ -128,5 +128,5 @@ def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Chann
             save_part(folder, part, *compute_part(spec, part, channel.scratch / "state.pt", build))
         except Exception as error:
             traceback.print_exc()
-            write_note(folder, part, {"failure": describe_failure(error)["reason"]})
-    return {"status": "ok", "reason": ""}
+            write_note(folder, part, ReferenceNote(failure=describe_failure(error).reason))
+    return Record("ok")

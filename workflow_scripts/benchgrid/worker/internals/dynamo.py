@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.record_parts import GraphBreak
 from benchgrid.core.text import one_line
 from benchgrid.worker.internals import optional
 
@@ -85,7 +86,7 @@ class BreakLog(logging.Handler):
         logging.getLogger("torch._dynamo.symbolic_convert.__graph_breaks").addHandler(self)
 
     @optional
-    def sites(self) -> list[dict[str, Any]]:
+    def sites(self) -> list[GraphBreak]:
         """One entry for each source line, however many callers and recompiles met it."""
         from torch._dynamo.utils import graph_break_reasons
 
@@ -95,12 +96,7 @@ class BreakLog(logging.Handler):
                 frame = entry.user_stack[-1]
                 found.setdefault((frame.filename, frame.lineno), entry.reason.splitlines()[0])
         return [
-            {
-                "file": file,
-                "line": line,
-                "reason": one_line(why),
-                "code": one_line(linecache.getline(file, line)),
-            }
+            GraphBreak(file, line, one_line(why), one_line(linecache.getline(file, line)))
             for (file, line), why in found.items()
         ]
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from benchgrid.core.record_parts import WarmUpStep
 
 # Dynamo gives up after 8 recompiles of a frame, and lazy tensors settle in 2 or 3 steps.
 MOST_COMPILING_STEPS = 12
 QUIET_STEPS = 3
 QUIET_SECONDS = 1.0
-
-
-class WarmUpStep(NamedTuple):
-    seconds: float
-    compiled: bool
 
 
 def warm_up(
