@@ -102,11 +102,8 @@ def examine(
         allowed += 0 if sketch.exact else rule.tolerance * scale
         if_steady = allowed
         if variation > NOISE * size:
-            allowed += (
-                math.inf
-                if variability.drift.get(name, 0.0) > NOISE * size
-                else VARIATION_MULTIPLE * variation
-            )
+            drifts = variability.drift.get(name, 0.0) > NOISE * size
+            allowed += math.inf if drifts else VARIATION_MULTIPLE * variation
         varies = variation > (NOISE if allowed == math.inf else random_above) * size
         findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies, if_steady))
     return findings
