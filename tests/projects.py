@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -20,7 +21,7 @@ from benchgrid.core.record_parts import Accuracy, GraphBreak
 from benchgrid.core.run import Slot
 from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
-from benchgrid.grid.plan import make_plan
+from benchgrid.grid.plan import make_plan, settings_of
 from benchgrid.launch.cell import publish
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -36,6 +37,10 @@ cached_probe = cache(real_probe)
 def read_csv(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def settings_with(**fields):
+    return replace(settings_of(load_config({}), "mine", "cpu", "own"), **fields)
 
 
 def wait_for(condition, seconds=120):

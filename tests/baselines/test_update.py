@@ -9,6 +9,7 @@ from benchgrid.baselines.table import Baseline
 from benchgrid.baselines.update import accept, holds
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
+from projects import settings_with
 
 
 def cell(model="a", variant="base", env="current", size=4):
@@ -77,4 +78,6 @@ def test_after_accepting_a_run_it_passes_and_other_models_are_untouched(earlier,
 def test_the_installed_package_is_never_written_to(monkeypatch):
     monkeypatch.setattr(locate, "INSTALLED", True)
     with pytest.raises(UsageError, match="part of the installed package"):
-        locate.to_write({"baseline": str(locate.PACKAGE / "bundled" / "baselines" / "torchbench-cpu.csv")})
+        locate.to_write(
+            settings_with(baseline=str(locate.PACKAGE / "bundled" / "baselines" / "torchbench-cpu.csv"))
+        )

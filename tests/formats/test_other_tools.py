@@ -18,7 +18,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.formats.exporting import export
 from benchgrid.formats.importing import read_files, write_run
 from benchgrid.pipeline import stages
-from projects import DATA, needs_data, read_csv
+from projects import DATA, needs_data, read_csv, settings_with
 
 TITLES = {"Inductor": "inductor", "XLA+Dynamo": "openxla", "XLA+LazyTensor": "lazy"}
 PEERS = {name: os.environ.get(f"BENCHGRID_{name}") for name in ("XLA_AGGREGATE", "CHECK_GRAPH_BREAKS")}
@@ -143,7 +143,7 @@ def test_an_expected_accuracy_csv_is_a_baseline(project):
     with pytest.raises(UsageError, match="is about inductor eval, and no cell is"):
         stages.judge_run(run, collect(run), locate.at(path))
     with pytest.raises(UsageError, match="PyTorch's format"):
-        locate.to_write({"baseline": str(path)})
+        locate.to_write(settings_with(baseline=str(path)))
 
 
 @pytest.fixture

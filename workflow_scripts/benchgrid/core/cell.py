@@ -26,7 +26,7 @@ class Cell(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Cell:
-        return cls(*(row[column] for column in cls._fields))
+        return cls._make([row[column] for column in cls._fields])
 
     @property
     def label(self) -> str:

@@ -11,9 +11,12 @@ Json = dict[str, Any]
 
 def from_fields(cls: type[T], data: Mapping[str, Any]) -> T:
     """Raises TypeError if a field without a default is absent."""
-    names = vars(cls)["__dataclass_fields__"].keys()
-    if data.keys() <= names and "unknown" not in data:
-        return cls(**data)
+    if "unknown" not in data:
+        try:
+            return cls(**data)  # the usual case, a dozen times for each record
+        except TypeError:
+            pass
+    names = vars(cls)["__dataclass_fields__"]
     known = {name: value for name, value in data.items() if name in names and name != "unknown"}
     known["unknown"] = {name: value for name, value in data.items() if name not in known}
     return cls(**known)
