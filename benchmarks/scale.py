@@ -70,7 +70,7 @@ def fill(run: Run, example: Run) -> None:
     measured = example.plan.cells[0].spec
     assert measured
     (real,) = example.slots(measured)
-    record, draw = real.outcome_or_missing(), random.Random(0)
+    record, draw = real.outcome_or_missing().to_json(), random.Random(0)
     for slot in (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec)):
         factor = draw.lognormvariate(0, 0.3)
         samples = [ms * factor for ms in record["samples_ms"]]
@@ -113,7 +113,7 @@ def measure(cells: int, example: Run) -> str:
     fill(run, example)
     baseline = f"baseline-{cells}.csv"
     cost_of([sys.executable, "-m", "benchgrid.cli", "accept", str(run.root), "--baseline", baseline])
-    run.plan.settings["baseline"] = baseline
+    run.plan.settings.baseline = baseline
     run.save()
     stages = stage_costs(run)
     figures = [

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -15,10 +16,12 @@ from unittest import mock
 import pytest
 import yaml
 
+from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Accuracy, GraphBreak
 from benchgrid.core.run import Slot
 from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
-from benchgrid.grid.plan import make_plan
+from benchgrid.grid.plan import make_plan, settings_of
 from benchgrid.launch.cell import publish
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,6 +37,10 @@ cached_probe = cache(real_probe)
 def read_csv(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def settings_with(**fields):
+    return replace(settings_of(load_config({}), "mine", "cpu", "own"), **fields)
 
 
 def wait_for(condition, seconds=120):
@@ -132,19 +139,18 @@ class Project:
 
 def made_up(cell, status="ok", reason="", ms=10.0, accuracy="pass", breaks=(), metrics=None, **fields):
     if status not in ("ok", "invalid"):
-        return {"status": status, "reason": reason or status}
+        return Record(status, reason or status)
     compiled = {"compile_s": 2.0, "graph_breaks": len(breaks), "graphs": len(breaks) + 1, "calls_captured": 9}
-    return {
-        "status": status,
-        "reason": reason,
-        "samples_ms": [ms] * 5,
-        "metrics": {"peak_mem_mb": 500.0, **(compiled if cell.backend != "eager" else {}), **(metrics or {})},
-        "accuracy": {"verdict": accuracy, "reason": "" if accuracy == "pass" else "it is off"},
-        "graph_breaks": [{"file": "net.py", "line": line, "reason": "a branch"} for line in breaks],
-        "notes": [],
-        "hardware": "a CPU",
-        "threads": 2,
-        "checksum": "0",
-        "versions": {"torch": "2.9.0"},
-        **fields,
-    }
+    sound = Record(
+        status,
+        reason,
+        samples_ms=[ms] * 5,
+        metrics={"peak_mem_mb": 500.0, **(compiled if cell.backend != "eager" else {}), **(metrics or {})},
+        accuracy=Accuracy(accuracy, "" if accuracy == "pass" else "it is off"),
+        graph_breaks=[GraphBreak("net.py", line, "a branch") for line in breaks],
+        hardware="a CPU",
+        threads=2,
+        checksum="0",
+        versions={"torch": "2.9.0"},
+    )
+    return Record.from_json({**sound.to_json(), **fields})

@@ -11,6 +11,7 @@ from benchgrid.analysis.deploy import advise
 from benchgrid.analysis.history import add_to_history, read_points, settle_previous
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.trends import find_trends, step_changes
+from benchgrid.core.settings import DeployLimits
 from benchgrid.report.commands import compare_command
 
 
@@ -66,7 +67,7 @@ def test_previous_passes_over_a_run_of_only_some_cells(project):
     night(project, lambda cell: {}, models="linear")
     run = project.planning(history=str(project.folder / "history"), baseline="previous").run
     settle_previous(run, True, False)
-    assert run.plan.settings["baseline"] == str(read_points(project.folder / "history")[0].folder)
+    assert run.plan.settings.baseline == str(read_points(project.folder / "history")[0].folder)
 
 
 def test_a_failure_that_is_mended_under_another_label_stays_in_the_history(project):
@@ -87,7 +88,7 @@ def test_previous_is_never_the_run_itself(project):
     for fresh, wanted in zip((False, True), folders, strict=True):
         run = project.planning(history=str(project.folder / "history"), baseline="previous").run
         settle_previous(run, fresh, False)
-        assert run.plan.settings["baseline"] == wanted
+        assert run.plan.settings.baseline == wanted
 
 
 @pytest.mark.parametrize("length", [6, 15, 60])
@@ -116,7 +117,9 @@ def test_the_advice_is_the_fastest_accurate_cell_within_the_limits(project):
         backends="eager,inductor,aot_eager",
         batch_sizes="4,32",
     )
-    (free,), (bound,), (none,) = (advise(collect(run), [], {"latency_ms": ms}) for ms in (None, 15, 2))
+    (free,), (bound,), (none,) = (
+        advise(collect(run), [], DeployLimits(latency_ms=ms)) for ms in (None, 15, 2)
+    )
     assert (free.best.cell.label, free.within_noise, free.repaid_after_steps) == (
         "linear eval inductor fp32 b32",
         False,

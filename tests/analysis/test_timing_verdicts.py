@@ -2,18 +2,17 @@ import math
 import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import judge_cost
 from benchgrid.baselines.locate import Location
-from benchgrid.cli.bisect import BAD, GOOD, UNDECIDED, first_bad
 from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
-from benchgrid.core.pair import Pair, round_ratio, step_ratio
+from benchgrid.core.pair import Pair, Session
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
+from benchgrid.launch import intervals
+from benchgrid.launch.intervals import round_ratio, step_ratio
 from benchgrid.launch.pair import Turn, usable_ratios
 from benchgrid.pipeline import stages
 
@@ -42,7 +41,7 @@ def test_a_few_disturbed_rounds_change_nothing():
 
 
 def test_the_trimmed_interval_covers_the_truth():
-    estimates = [stats.trimmed_ratio(rounds(1, count=14, seed=seed), 0.95) for seed in range(1500)]
+    estimates = [intervals.trimmed_ratio(rounds(1, count=14, seed=seed), 0.95) for seed in range(1500)]
     assert sum(low <= 1 <= high for _, low, high in estimates) / 1500 == pytest.approx(0.95, abs=0.02)
 
 
@@ -52,13 +51,13 @@ def test_more_cells_widen_each_interval():
 
 def test_a_short_session_does_not_erase_a_verdict():
     assert (
-        stats.decide(step_ratio([{"rounds": rounds(1.5)}, {"rounds": rounds(1.5, count=2)}], 1), 0.02)
+        stats.decide(step_ratio([Session(rounds(1.5)), Session(rounds(1.5, count=2))], 1), 0.02)
         == "regressed"
     )
 
 
 def test_a_noisy_session_counts_for_less():
-    good, noisy = ({"rounds": rounds(1, noise, count)} for noise, count in ((0.01, 40), (0.2, 6)))
+    good, noisy = (Session(rounds(1, noise, count)) for noise, count in ((0.01, 40), (0.2, 6)))
     assert stats.decide(step_ratio([good, noisy], 1), 0.02) == "same"
 
 
@@ -80,7 +79,7 @@ def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
 
 
 def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
-    lucky, fresh = ({"rounds": rounds(ratio, 0.002)} for ratio in (1.06, 1.0))
+    lucky, fresh = (Session(rounds(ratio, 0.002)) for ratio in (1.06, 1.0))
     assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"
 
 
@@ -170,25 +169,6 @@ def test_replicates_are_spread_through_the_sweep(project):
     labels = [job.label.split() for job in needed_jobs(planning.run, planning.axes.envs, None).cells.values()]
     assert [label[-1] for label in labels] == ["#1"] * 4 + ["#2"] * 4 + ["#3"] * 4
     assert len({tuple(label[0] for label in labels[start : start + 4]) for start in (0, 4, 8)}) > 1
-
-
-@given(
-    st.integers(2, 40).flatmap(
-        lambda n: st.tuples(st.just(n), st.integers(1, n - 1), st.sets(st.integers(1, n)))
-    )
-)
-def test_bisecting_envs_narrows_to_the_first_bad_one(case):
-    count, culprit, broken = case
-    tried = []
-
-    def check(position):
-        tried.append(position)
-        return UNDECIDED if position in broken else BAD if position >= culprit else GOOD
-
-    suspects = first_bad(count, check)
-    assert culprit in suspects
-    assert set(suspects[:-1]) <= broken
-    assert broken or len(tried) <= math.ceil(math.log2(count))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ import pytest
 
 from benchgrid.core import devices, host
 from benchgrid.core.errors import UsageError
-from benchgrid.core.reference import answers_path, write_note
+from benchgrid.core.record import Record
+from benchgrid.core.reference import ReferenceNote, answers_path, write_note
 from benchgrid.launch import cell, conditions, reference
 from benchgrid.launch.cause import cause_of_death
 from benchgrid.launch.clocks import locked_clocks
@@ -54,11 +55,15 @@ def test_two_cells_never_share_a_gpu_and_a_users_choice_is_kept(monkeypatch):
 
 
 def test_cells_share_gpus_evenly_and_never_with_one_that_wants_its_own():
-    with claim("cuda", seats=2) as first, claim("cuda", seats=2) as second, claim("cuda", seats=2) as third:
+    with (
+        claim("cuda", concurrency=2) as first,
+        claim("cuda", concurrency=2) as second,
+        claim("cuda", concurrency=2) as third,
+    ):
         assert (first, second, third) == ("GPU-a", "GPU-b", "GPU-a")
-    with claim("cuda") as own, claim("cuda", seats=2) as first, claim("cuda", seats=2) as second:
+    with claim("cuda") as own, claim("cuda", concurrency=2) as first, claim("cuda", concurrency=2) as second:
         assert (own, first, second) == ("GPU-a", "GPU-b", "GPU-b")
-    with claim("cuda", seats=2) as shared, claim("cuda") as own:
+    with claim("cuda", concurrency=2) as shared, claim("cuda") as own:
         assert (shared, own) == ("GPU-a", "GPU-b")
 
 
@@ -66,10 +71,10 @@ def test_a_cell_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project,
     def on_the_gpu(slot, settings, turns, unit, shares_gpu):
         return made_up(slot.spec.cell, status="oom" if shares_gpu else "ok")
 
-    monkeypatch.setattr(cell, "measure_patiently", on_the_gpu)
+    monkeypatch.setattr(cell, "measure_with_retries", on_the_gpu)
     run = project.suite("linear").planning(device="cuda", cells_per_device=3).run
     (slot,) = run.slots(run.plan.cells[0].spec)
-    assert cell.measure_cell(slot, run.plan.settings)["status"] == "ok"
+    assert cell.measure_cell(slot, run.plan.settings).status == "ok"
 
 
 def test_a_timed_process_keeps_torchs_own_threads_and_pages(project, tmp_path):
@@ -127,12 +132,12 @@ def test_timing_waits_for_a_starting_job_but_not_for_lasting_load(monkeypatch, b
 
 def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
     def on_the_gpu(spec, folder, parts, settings, log):
-        asked.append((parts, settings["cells_per_device"]))
+        asked.append((parts, settings.cells_per_device))
         for part in parts:
-            starved = part == "fp64" and settings["cells_per_device"] > 1
+            starved = part == "fp64" and settings.cells_per_device > 1
             answers_path(folder, part).touch()
-            write_note(folder, part, {"failure": "CUDA out of memory"} if starved else {})
-        return {"reason": ""}, ""
+            write_note(folder, part, ReferenceNote(failure="CUDA out of memory" if starved else None))
+        return Record("ok"), ""
 
     asked, run = [], project.suite("linear").planning(device="cuda", cells_per_device=3).run
     monkeypatch.setattr(reference, "attempt", on_the_gpu)
@@ -160,7 +165,9 @@ def test_clocks_are_restored_after_kill_9(tmp_path):
     wait_for(lambda: (tmp_path / "governor0").read_text() == "powersave", 10)
 
 
-def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tmp_path):
+def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(project, tmp_path):
+    run = project.suite("linear").planning().run
+    (slot,) = run.slots(run.plan.cells[0].spec)
     ticks, python = tmp_path / "ticks", tmp_path / "python"
     python.write_text(f"#!/bin/sh\nuntil [ -e {tmp_path}/timed ]; do echo >> {ticks}; sleep 0.01; done\n")
     python.chmod(0o755)
@@ -173,7 +180,7 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tm
     )
     with subprocess.Popen([sys.executable, "-c", timer], stdout=subprocess.PIPE, text=True) as timing:
         with Worker(Log(tmp_path / "log"), Turns(), 60, None) as worker:
-            worker.start(str(python), {}, {})
+            worker.start(str(python), cell.worker_task(slot, worker.scratch), {})
             worker.result()
         assert timing.communicate()[0] == "0\n"
     assert worker.paused_s >= 1
@@ -196,5 +203,5 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(tm
 )
 def test_the_cause_of_death_is_named(code, log, kernel_killed, status, reason):
     cause = cause_of_death(code, "warming up", log, kernel_killed)
-    assert cause["status"] == status
-    assert reason in cause["reason"]
+    assert cause.status == status
+    assert reason in cause.reason

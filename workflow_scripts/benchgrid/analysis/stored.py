@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from benchgrid.analysis.results import Result, cost_values, measured_since, unequal_terms
 from benchgrid.analysis.verdicts import Difference, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
 from benchgrid.core.pair import threshold_of
-from benchgrid.core.record import COSTS, times_count
+from benchgrid.core.record import COSTS, StoredCosts, times_count
 from benchgrid.core.run import Run
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
+from benchgrid.launch import intervals
 
 FEWEST_REPLICATES = 3
 TERMS = ("hardware", "threads")
@@ -19,44 +20,42 @@ TERMS = ("hardware", "threads")
 
 def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estimate:
     if min(len(now), len(before)) < FEWEST_REPLICATES:
-        return stats.Estimate(stats.ratio(now, before).value)
+        return stats.Estimate(intervals.ratio(now, before).value)
     # Five times stricter than for a pair: the host may have drifted between the runs, unseen by either.
-    return stats.ratio(now, before, stats.confidence_for(5 * cells))
+    return intervals.ratio(now, before, stats.confidence_for(5 * cells))
 
 
-def needs_recheck(run: Run, spec: Spec, before: dict[str, Any]) -> bool:
+def needs_recheck(run: Run, spec: Spec, before: StoredCosts) -> bool:
     """Whether a cell looks worse than a stored run's values and terms, and has not been measured again."""
     records = [slot.outcome_or_missing() for slot in run.slots(spec)]
-    if not all(map(times_count, records)) or unequal_terms(before, records[0], TERMS):
+    if not all(map(times_count, records)) or any(getattr(before, t) != getattr(records[0], t) for t in TERMS):
         return False
     verdicts = [
         stats.decide(
             cost_ratio(now, values, run.plan.measured_cells), threshold_of(metric, run.plan.settings)
         )
-        for metric, values in before.items()
-        if metric in COSTS and values and (now := cost_values(records, metric))
+        for metric, values in before.values.items()
+        if values and (now := cost_values(records, metric))
     ]
     return "regressed" in verdicts and len(measured_since(run.recheck_slots(spec), records)) < len(records)
 
 
 class StoredRun:
     def __init__(self, results: list[Result]) -> None:
-        self._kin: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+        self._siblings: dict[tuple[object, ...], list[Result]] = defaultdict(list)
         for result in results:
             if result.replicates:
-                self._kin[result.cell[:7]].append(result)
+                self._siblings[result.cell[:7]].append(result)
 
     def counterpart(self, cell: Cell) -> Result | None:
         """The same batch size and env if the run has them. Another env is what a new build is judged by."""
         return max(
-            self._kin.get(cell[:7], []),
+            self._siblings.get(cell[:7], []),
             key=lambda each: (each.cell.batch_size == cell.batch_size, each.cell.env == cell.env),
             default=None,
         )
 
-    def difference(
-        self, metric: str, result: Result, settings: dict[str, Any], cells: int
-    ) -> Difference | None:
+    def difference(self, metric: str, result: Result, settings: Settings, cells: int) -> Difference | None:
         stored = self.counterpart(result.cell)
         before, now = stored.values(metric) if stored else [], result.values(metric)
         if not before and not now:
@@ -78,22 +77,16 @@ class StoredRun:
         )
 
 
-def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, dict[str, Any]]]:
+def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, StoredCosts]]:
     """For each cell that a stored run could call slower, that run's values."""
-    gated = [metric for metric in COSTS if metric in run.plan.settings["gate"]]
-    if (
-        stored
-        and gated
-        and run.plan.settings["measure"] == "time"
-        and len(run.plan.replicates) >= FEWEST_REPLICATES
-    ):
+    settings = run.plan.settings
+    gated = [metric for metric in COSTS if metric in settings.gate]
+    if stored and gated and settings.measure == "time" and settings.replicates >= FEWEST_REPLICATES:
         for planned in run.plan.cells:
             before = stored.counterpart(planned.cell)
             if planned.spec and before and before.cell.batch_size == planned.cell.batch_size:
-                yield (
-                    planned.spec,
-                    {metric: before.values(metric) for metric in gated} | {t: before.row[t] for t in TERMS},
-                )
+                values = {metric: before.values(metric) for metric in gated}
+                yield planned.spec, StoredCosts(values, before.row["hardware"], before.row["threads"])
 
 
 def judge_cost(

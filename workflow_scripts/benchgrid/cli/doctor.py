@@ -1,5 +1,6 @@
 """`benchgrid doctor`: whether this host can give numbers worth believing, and what to fix."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -16,9 +17,10 @@ from benchgrid.core.devices import query_gpus, usable_cores, visible_gpus, visib
 from benchgrid.core.host import GOVERNOR, cpu_flags, cpu_name, memory_mb, read_system_file
 from benchgrid.core.text import count, one_line
 from benchgrid.core.variables import changes_a_cell
-from benchgrid.grid.envs import has_xla_wheel, probe
+from benchgrid.grid.envs import has_xla_wheel, probe, release_of
 from benchgrid.launch.conditions import HIGH_LOAD
 
+SUMMARY = "check this host's compiler, devices, versions and noise"
 OK, NOTE, FIX = "ok", "note", "FIX"
 PROGRAM = "#include <Python.h>\n#include <omp.h>\nint main() { return omp_get_max_threads() < 1; }\n"
 SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "fuse")
@@ -44,7 +46,7 @@ def check_versions(versions: dict[str, str]) -> Iterator[Finding]:
     if xla is None:
         fix = "Install benchgrid[xla]." if has_xla_wheel() else "It has no wheel for this system."
         yield Finding(NOTE, f"No torch_xla, so lazy and openxla are skipped. {fix}")
-    elif xla.split(".")[:2] != versions["torch"].split(".")[:2]:
+    elif release_of(xla) != release_of(versions["torch"]):
         yield Finding(FIX, f"torch_xla {xla} does not fit torch {versions['torch']}. Install benchgrid[xla].")
 
 
@@ -125,3 +127,13 @@ def examine() -> list[Finding]:
         *check_noise(),
         *check_scratch(),
     ]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def execute(options: argparse.Namespace) -> int:
+    findings = examine()
+    print(*(f"{level:<5}{text}" for level, text in findings), sep="\n")
+    return int(any(level == FIX for level, _ in findings))

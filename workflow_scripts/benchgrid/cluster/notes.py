@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchgrid.cluster.slurm import ENDINGS, Ending
-from benchgrid.core.record import FINISHED, PASSING_FAULT, Record
+from benchgrid.core.record import TRANSIENT_FAULT, Record
 from benchgrid.core.run import Slot
 
 KILLED = re.compile(r"killed by SIG(TERM|KILL)|the kernel killed")
 
 
 def note_of(ending: Ending, reason: str, asked_mb: int, status: str | None = None) -> Record:
-    note = {"status": status or ending.status, "reason": reason, "passing": ending.transient, "lost": True}
-    return note | ({"too_little_mb": asked_mb} if ending.status == "oom" else {})
+    too_little_mb = asked_mb if ending.status == "oom" else None
+    return Record(
+        status or ending.status, reason, lost=True, transient=ending.transient, too_little_mb=too_little_mb
+    )
 
 
 def notes_for(
@@ -25,14 +28,22 @@ def notes_for(
     reason = f"Slurm job {job} {ending.words}"
     for slot in slots:
         outcome = slot.outcome_or_missing()
-        finished = outcome["status"] in FINISHED
+        finished = outcome.finished
         if finished and not (together and by_slurm):  # a pair's records are nothing without its rounds
             continue
         if cut_short and not together:
             waited = Ending("missing", "", ending.transient or ending.status == "timeout")
             yield slot, note_of(waited, f"{reason} before its turn", asked_mb)
-        elif finished or outcome["status"] == "missing" or (by_slurm and KILLED.search(outcome["reason"])):
+        elif finished or outcome.status == "missing" or (by_slurm and KILLED.search(outcome.reason)):
             yield slot, note_of(ending, reason + f" at {asked_mb} MB" * (ending.status == "oom"), asked_mb)
             cut_short = ending.status != "missing"
-        elif "the kernel killed" in outcome["reason"] or PASSING_FAULT.search(outcome["reason"]):
-            yield slot, outcome | note_of(Ending(outcome["status"], "", True), outcome["reason"], asked_mb)
+        elif "the kernel killed" in outcome.reason or TRANSIENT_FAULT.search(outcome.reason):
+            yield (
+                slot,
+                replace(
+                    outcome,
+                    lost=True,
+                    transient=True,
+                    too_little_mb=asked_mb if outcome.status == "oom" else None,
+                ),
+            )

@@ -12,6 +12,7 @@ from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_csv, write_json
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format, read_record
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
 
 
@@ -29,8 +30,7 @@ class PlannedCell:
 class Plan:
     grid: list[PlannedCell]
     """All shards' cells, so that a merge can name what an absent shard held."""
-    settings: dict[str, Any]
-    """The config, with paths and the device resolved."""
+    settings: Settings
     shard: tuple[int, int] | None = None
     command: list[str] = field(default_factory=list)
     absent_shards: list[int] = field(default_factory=list)
@@ -42,14 +42,14 @@ class Plan:
     @cached_property
     def pairs(self) -> list[tuple[PlannedCell, PlannedCell]]:
         """Of `compare`, as A and B."""
-        sides = self.settings.get("compare")
+        sides = self.settings.compare
         if not sides:
             return []
         by_cell = {planned.cell: planned for planned in self.cells}
         return [
-            (planned, by_cell[cell._replace(**{sides["axis"]: sides["b"]})])
+            (planned, by_cell[Cell.of({**cell._asdict(), sides.axis: sides.b})])
             for cell, planned in by_cell.items()
-            if getattr(cell, sides["axis"]) == sides["a"]
+            if getattr(cell, sides.axis) == sides.a
         ]
 
     @cached_property
@@ -58,7 +58,7 @@ class Plan:
 
     @property
     def replicates(self) -> range:
-        return range(1, self.settings["replicates"] + 1)
+        return range(1, self.settings.replicates + 1)
 
 
 class Slot(NamedTuple):
@@ -92,17 +92,17 @@ class Slot(NamedTuple):
         record = read_record(self.record)
         if (
             record
-            and includes(record["measure"], self.spec.measure)
-            and set(self.spec.extras) <= set(record["extras"])
+            and includes(record.measure, self.spec.measure)
+            and set(self.spec.extras) <= set(record.extras)
         ):
             return record
         return read_record(self.failure)
 
     def outcome_or_missing(self) -> Record:
         try:
-            return self.outcome() or {"status": "missing", "reason": "it never ran, or left no record"}
+            return self.outcome() or Record("missing", "it never ran, or left no record")
         except DamagedRecordError as damaged:
-            return {"status": "missing", "reason": f"its record {Path(str(damaged)).name} is damaged"}
+            return Record("missing", f"its record {Path(str(damaged)).name} is damaged")
 
 
 @dataclass
@@ -132,8 +132,14 @@ class Run:
             {**vars(each), "cell": each.cell._asdict(), "spec": each.spec and each.spec.to_json()}
             for each in plan.grid
         ]
-        stored = {name: getattr(plan, name) for name in ("settings", "shard", "command", "absent_shards")}
-        return {"format": FORMAT, **stored, "grid": grid}
+        return {
+            "format": FORMAT,
+            "settings": plan.settings.to_json(),
+            "shard": plan.shard,
+            "command": plan.command,
+            "absent_shards": plan.absent_shards,
+            "grid": grid,
+        }
 
     def save(self) -> None:
         write_json(self.root / "plan.json", self.to_json(), indent=None)
@@ -154,9 +160,10 @@ class Run:
                 for each in data["grid"]
             ]
             shard = data["shard"] and tuple(data["shard"])
-            return cls(root, Plan(grid, data["settings"], shard, data["command"], data["absent_shards"]))
+            settings = Settings.from_json(data["settings"])
+            return cls(root, Plan(grid, settings, shard, data["command"], data["absent_shards"]))
         except OSError:
             hint = "Name a run's folder, such as results/torchbench."
             raise UsageError(f"{root} is not a run: it has no plan.json. {hint}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise UsageError(f"{path} is damaged. Type the run's command again to rewrite it.") from None

@@ -5,10 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from filelock import FileLock
-
 from benchgrid.core.errors import UsageError
 from benchgrid.core.text import one_line
+from benchgrid.launch.locks import locked
 
 MARKER = ".built"
 
@@ -29,7 +28,7 @@ def run_uv(requirements: str, *command: str) -> str:
 def build_env(python: str, requirements: str) -> str:
     """Returns the packages that the env holds, as pins."""
     folder = Path(python).parent.parent
-    with FileLock(folder.with_suffix(".lock")):
+    with locked(folder.with_suffix(".lock")):
         if not is_built(python):
             shutil.rmtree(folder, ignore_errors=True)
             run_uv(requirements, "--quiet", "venv", "--no-project", "--python", sys.executable, str(folder))

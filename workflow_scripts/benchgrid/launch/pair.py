@@ -11,22 +11,14 @@ import psutil
 
 from benchgrid.core import stats
 from benchgrid.core.devices import query_gpus
-from benchgrid.core.files import write_json
-from benchgrid.core.pair import (
-    LOOKS,
-    MOST_SESSIONS,
-    Pair,
-    Session,
-    process_ratio,
-    round_ratio,
-    step_ratio,
-    threshold_of,
-)
-from benchgrid.core.record import FORMAT, Record, times_count
+from benchgrid.core.pair import LOOKS, MOST_SESSIONS, Costs, Pair, Session, threshold_of
+from benchgrid.core.record import Record, times_count
 from benchgrid.core.run import Slot
-from benchgrid.launch.cell import CellProcess, Settings, failure_to_start, measure_patiently, publish
-from benchgrid.launch.conditions import Watch
+from benchgrid.core.settings import Settings
+from benchgrid.launch.cell import CellProcess, failure_to_start, measure_with_retries, publish
+from benchgrid.launch.conditions import LoadMonitor
 from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.intervals import load_t_quantile, process_ratio, round_ratio, step_ratio
 from benchgrid.launch.turns import Turns
 
 # A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
@@ -34,8 +26,8 @@ STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_MS = 4, 2, 30
 FEWEST_ROUNDS = 4
 # The share of a turn that its main thread may spend waiting for a core.
 MOST_WAITING = 0.1
-# More than one process's luck could explain. A smaller change is confirmed by fresh processes.
-BEYOND_LUCK = math.log(1.15)
+# More than the noise between processes could explain. A smaller change is confirmed by fresh processes.
+BEYOND_PROCESS_NOISE = math.log(1.15)
 
 
 class TooLittleMemoryError(Exception):
@@ -58,7 +50,7 @@ def one_turn(process: CellProcess, steps: int) -> Turn | None:
     """The idle side is stopped, or its thread pool would spin on the cores."""
     waited_ms = process.worker.waited_ms()
     process.worker.thaw()
-    samples = process.time(steps=steps, budget_s=process.settings["timeout"])
+    samples = process.time(steps=steps, budget_s=process.settings.timeout)
     process.worker.freeze()
     if not samples:
         return None
@@ -110,13 +102,14 @@ def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float
 class Comparison:
     def __init__(self, root: Path, pair: Pair, settings: Settings, unit: str | None) -> None:
         self.root, self.pair, self.settings, self.unit = root, pair, settings, unit
-        self.cells, self.threshold = settings["pairs"], threshold_of("step_ms", settings)
+        self.cells, self.threshold = settings.pairs, threshold_of("step_ms", settings)
         self.sessions: list[Session] = []
         self.launched = 0
         self.turns = Turns()
-        self.budget_s = settings["compare_budget"]
+        load_t_quantile()  # now, or the import would fall between two rounds and count as load
+        self.budget_s = settings.compare_budget
         # A TPU chip serves one process at a time.
-        self.in_rounds = settings["alternate"] == "rounds" and not pair.a.device_row.xla_only
+        self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.xla_only
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
         """As A and B, and in the order in which they start, which alternates."""
@@ -137,18 +130,18 @@ class Comparison:
                 if side.prepare():
                     side.worker.freeze()
                     ready.append(side)
-                elif ready and side.worker.result()["status"] == "oom":
+                elif ready and side.worker.result().status == "oom":
                     raise TooLittleMemoryError
             if len(ready) == 2:
                 with sides[0].steady_host():
-                    watch = Watch(
+                    monitor = LoadMonitor(
                         sides[0].cores, lambda: sum(s.worker.cpu_seconds() or 0 for s in sides), sides[0].gpu
                     )
                     start = time.monotonic()
                     # Half of what is left, so that fresh processes can confirm a change.
                     rounds = take_turns(sides[0], sides[1], self.budget_s / 2, self.threshold, self.cells)
                     self.budget_s -= time.monotonic() - start
-                    conditions = watch.read()
+                    conditions = monitor.read()
                 for side in sides:
                     side.conditions |= conditions
                     side.paired = True
@@ -163,9 +156,9 @@ class Comparison:
     def one_after_the_other(self) -> list[Record]:
         sides, in_order = self.processes()
         records = {
-            side: measure_patiently(side.slot, self.settings, self.turns, self.unit) for side in in_order
+            side: measure_with_retries(side.slot, self.settings, self.turns, self.unit) for side in in_order
         }
-        self.budget_s -= sum(sum(record.get("samples_ms", [])) for record in records.values()) / 1000
+        self.budget_s -= sum(sum(record.samples_ms) for record in records.values()) / 1000
         return [records[side] for side in sides]
 
     def session(self) -> list[Record]:
@@ -179,10 +172,10 @@ class Comparison:
         self.launched += 1
         replicate = self.launched
         if all(map(times_count, records)):
-            self.sessions.append({"rounds": rounds, "a": costs(records[0]), "b": costs(records[1])})
+            self.sessions.append(Session(rounds, costs(records[0]), costs(records[1])))
         else:
             # What went wrong must show in the cells' rows, which read only the planned replicates.
-            replicate = min(replicate, self.settings["replicates"])
+            replicate = min(replicate, self.settings.replicates)
         specs = (self.pair.a, self.pair.b)
         return [
             publish(Slot(self.root, s, replicate), r, self.settings)
@@ -191,7 +184,7 @@ class Comparison:
 
     def wants_more(self, last: list[Record]) -> bool:
         done, estimate = self.launched, step_ratio(self.sessions, self.cells)
-        if done < self.settings["replicates"]:
+        if done < self.settings.replicates:
             return True
         if estimate is None or not all(map(times_count, last)):
             return False
@@ -203,13 +196,12 @@ class Comparison:
         if verdict == "inconclusive":
             # Fresh processes help only while the budget buys them enough rounds.
             return (
-                len(self.sessions[-1]["rounds"]) >= LOOKS[0]
-                and self.budget_s > self.settings["compare_budget"] / 5
+                len(self.sessions[-1].rounds) >= LOOKS[0] and self.budget_s > self.settings.compare_budget / 5
             )
         least_change = abs(math.log(estimate.value)) - stats.half_width(estimate)
-        if verdict != "same" and done == 1 and least_change < BEYOND_LUCK:
+        if verdict != "same" and done == 1 and least_change < BEYOND_PROCESS_NOISE:
             return True
-        gates = self.settings["compare"]["gates"]
+        gates = self.settings.compare is not None and self.settings.compare.gates
         return done < 3 and gates and any(map(self.looks_worse, ("compile_s", "peak_mem_mb")))
 
     def looks_worse(self, metric: str) -> bool:
@@ -221,15 +213,14 @@ class Comparison:
         return estimate.value > 1 + 4 * threshold
 
 
-def costs(record: Record) -> dict[str, float | None]:
-    metrics = {name: record["metrics"].get(name) for name in ("compile_s", "peak_mem_mb")}
-    return {"step_ms": statistics.median(record["samples_ms"]), **metrics}
+def costs(record: Record) -> Costs:
+    metrics = record.metrics
+    return Costs(statistics.median(record.samples_ms), metrics.get("compile_s"), metrics.get("peak_mem_mb"))
 
 
 def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     """Leaves both cells' records and the pair's. Returns the last record of each side."""
-    path = pair.path(root, settings)
-    path.unlink(missing_ok=True)
+    pair.path(root, settings).unlink(missing_ok=True)
     try:
         with claim(pair.a.cell.device, pair.a.device_row) as unit:
             comparison = Comparison(root, pair, settings, unit)
@@ -239,5 +230,5 @@ def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     except (NoDeviceError, FileNotFoundError) as error:
         slots = (Slot(root, spec, 1) for spec in (pair.a, pair.b))
         return [publish(slot, failure_to_start(slot, error), settings) for slot in slots]
-    write_json(path, {"format": FORMAT, "sessions": comparison.sessions})
+    pair.write(root, settings, comparison.sessions)
     return records

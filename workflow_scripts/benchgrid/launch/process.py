@@ -21,10 +21,12 @@ import psutil
 from benchgrid.core.host import read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import Record
+from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
+from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import inherited_variables
-from benchgrid.launch.guardian import check_parent, finally_run
 from benchgrid.launch.log import Log
+from benchgrid.launch.parent import check_parent
 from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
@@ -55,7 +57,7 @@ class Worker:
 
     def __enter__(self) -> Self:
         self.scratch = Path(tempfile.mkdtemp(prefix="benchgrid-cell-"))
-        self._cleanup.enter_context(finally_run(f"sleep 0.01; rm -rf {shlex.quote(str(self.scratch))}"))
+        self._cleanup.enter_context(run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(self.scratch))}"))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -63,8 +65,8 @@ class Worker:
         phases = ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in self.phases_s.items())
         self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
-    def start(self, python: str, job: dict[str, Any], variables: dict[str, str]) -> None:
-        (self.scratch / "job.json").write_text(json.dumps({**job, "scratch": str(self.scratch)}))
+    def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
+        (self.scratch / "job.json").write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         self._line, theirs = socket.socketpair()
         self._oom_kills = oom_kills()
@@ -82,33 +84,33 @@ class Worker:
         assert self.process.stdout
         self._output = self.process.stdout
         self._open = [self._output.fileno(), self._line.fileno()]
-        for resource in (self._line, self._output, finally_run(f"kill -9 -{self.process.pid}")):
+        for resource in (self._line, self._output, run_on_exit(f"kill -9 -{self.process.pid}")):
             self._cleanup.enter_context(resource)
         self._cleanup.callback(self._kill)
 
-    def _family(self) -> list[psutil.Process]:
+    def _descendants(self) -> list[psutil.Process]:
         """The worker's descendants, and orphans of it that we adopted."""
-        family = []
+        found = []
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
                 if child.pid == self.process.pid or str(self.scratch) in " ".join(child.environ().values()):
-                    family += [child, *child.children(recursive=True)]
-        return family
+                    found += [child, *child.children(recursive=True)]
+        return found
 
     def _signal_group(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
 
     def _kill(self) -> None:
-        for member in self._family():
+        for member in self._descendants():
             with contextlib.suppress(psutil.Error):
                 member.kill()
         self._signal_group(signal.SIGKILL)
         self.process.wait()
 
     def _stop(self, status: str, reason: str) -> None:
-        self._stopped_for = {"status": status, "reason": f"{reason} while {self.phase}"}
-        self.log.say(f"ending it: {self._stopped_for['reason']}")
+        self._stopped_for = Record(status, f"{reason} while {self.phase}")
+        self.log.say(f"ending it: {self._stopped_for.reason}")
         if self.phase != "starting":
             self.process.send_signal(signal.SIGUSR1)  # it prints its stack
             deadline = time.monotonic() + 0.3
@@ -147,7 +149,7 @@ class Worker:
 
     def memory_mb(self) -> float:
         with contextlib.suppress(psutil.Error):
-            return sum(member.memory_info().rss for member in self._family()) / 2**20
+            return sum(member.memory_info().rss for member in self._descendants()) / 2**20
         return 0
 
     def next_event(self) -> Event | None:
@@ -201,6 +203,6 @@ class Worker:
         if self._stopped_for:
             return self._stopped_for
         with contextlib.suppress(FileNotFoundError):
-            return json.loads((self.scratch / "result.json").read_bytes())
+            return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
         killed = oom_kills() > self._oom_kills
         return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)

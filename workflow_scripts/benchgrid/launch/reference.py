@@ -1,14 +1,17 @@
 """Computes a reference's missing parts. Whatever happens, each ends with answers or a reason."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
-from benchgrid.core.reference import parts_for, parts_to_compute, read_note, write_note
+from benchgrid.core.reference import ReferenceNote, parts_for, parts_to_compute, read_note, write_note
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
-from benchgrid.launch.cell import Settings, patiently
+from benchgrid.core.worker_task import WorkerTask
+from benchgrid.launch.cell import with_retries
 from benchgrid.launch.environment import cores_for, own_variables
-from benchgrid.launch.hardware import NoDeviceError, claim, seats_on
+from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Worker
 from benchgrid.launch.turns import Turns
@@ -16,21 +19,16 @@ from benchgrid.launch.turns import Turns
 
 def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log: Log) -> tuple[Record, str]:
     """The process's result, and the part that it was last at."""
-    job = {
-        "spec": spec.to_json(),
-        "cores": cores_for(spec),
-        "reference": str(folder.absolute()),
-        "parts": parts,
-    }
     try:
         with (
-            claim(spec.reference_device, seats=seats_on(spec.reference_device, settings)) as unit,
-            Worker(log, Turns(), settings["timeout"], settings["memory_limit_mb"]) as worker,
+            claim(spec.reference_device, concurrency=concurrency_on(spec.reference_device, settings)) as unit,
+            Worker(log, Turns(), settings.timeout, settings.memory_limit_mb) as worker,
         ):
-            worker.start(spec.python, job, own_variables(spec, worker.scratch, unit, for_reference=True))
+            task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts)
+            worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))
             return worker.result(), worker.phase.removeprefix("computing ")
     except (NoDeviceError, OSError) as error:
-        return {"status": "error", "reason": str(error)}, ""
+        return Record("error", str(error)), ""
 
 
 def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
@@ -39,15 +37,14 @@ def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Set
         (folder / f"{part}.json").unlink(missing_ok=True)
     with closing(Log(folder / "reference.log", append=True)) as log:
         while parts:
-            result, culprit = attempt(spec, folder, parts, settings, log)
+            result, last_part = attempt(spec, folder, parts, settings, log)
             left = [part for part in parts if read_note(folder, part) is None]
             # If the model ran at some precision, one part's crash need not cost the others.
-            worked = any(
-                "failure" not in (read_note(folder, part) or {"failure": ""}) for part in ("fp32", *parts)
-            )
-            lost = [culprit] if worked and culprit in left else left
+            notes = (read_note(folder, part) for part in ("fp32", *parts))
+            worked = any(note and note.failure is None for note in notes)
+            lost = [last_part] if worked and last_part in left else left
             for part in lost:
-                write_note(folder, part, {"failure": result["reason"]})
+                write_note(folder, part, ReferenceNote(failure=result.reason))
             parts = [part for part in left if part not in lost]
 
 
@@ -55,17 +52,18 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
     folder = root / spec.reference
 
     def failure_of(part: str) -> str:
-        return (read_note(folder, part) or {}).get("failure", "")
+        return (read_note(folder, part) or ReferenceNote()).failure or ""
 
     def compute() -> Record:
         compute_parts(folder, spec, precisions, settings)
-        return {"reason": "; ".join(map(failure_of, parts_to_compute(folder, precisions)))}
+        reason = "; ".join(map(failure_of, parts_to_compute(folder, precisions)))
+        return Record("error" if reason else "ok", reason)
 
-    patiently(compute)
-    if seats_on(spec.reference_device, settings) > 1:
+    with_retries(compute)
+    if concurrency_on(spec.reference_device, settings) > 1:
         # Its neighbours on the GPU may have had the memory.
-        starved = [part for part in parts_for(precisions) if OUT_OF_MEMORY.search(failure_of(part))]
-        for part in starved:
+        out_of_memory = [part for part in parts_for(precisions) if OUT_OF_MEMORY.search(failure_of(part))]
+        for part in out_of_memory:
             (folder / f"{part}.json").unlink()
-        if starved:
-            compute_parts(folder, spec, precisions, {**settings, "cells_per_device": 1})
+        if out_of_memory:
+            compute_parts(folder, spec, precisions, replace(settings, cells_per_device=1))

@@ -114,7 +114,7 @@ class Call:
             self.planning, found.baseline if found and config.retry != "failed" else None, self._is_forced
         )
         if self.measures:
-            jobs.expand(found and found.run, config.cells_per_job)
+            jobs.expand(found.run if found else None, config.cells_per_job)
         pending = [job for job in jobs.by_output.values() if job.pending]
         if invocation.executes:
             prioritise(pending, config.replicates, self.side_by_side)

@@ -53,7 +53,7 @@ class Jobs:
 
     def expand(self, stored: StoredRun | None, cells_per_job: int = 1) -> None:
         plan = self.run.plan
-        for a, b in plan.pairs if plan.settings["measure"] == "time" else []:
+        for a, b in plan.pairs if plan.settings.measure == "time" else []:
             if a.spec and b.spec:
                 self._add_pair(Pair(a.spec, b.spec))
         for spec in (each.spec for each in plan.cells if each.spec and each.cell not in self.by_cell):
@@ -75,7 +75,9 @@ class Jobs:
         output = OUTPUTS[rule].format(name)
         if output not in self.by_output:
             forced = self.is_forced(rule, output) or any(each.pending for each in after)
-            self.by_output[output] = Job(rule, output, slots, after=after, pending=forced, renew=forced)
+            self.by_output[output] = Job(
+                rule, output, slots, self.run.plan.settings, after=after, pending=forced, renew=forced
+            )
         return self.by_output[output]
 
     def _prerequisites(self, slot: Slot) -> list[Job]:
@@ -108,7 +110,7 @@ class Jobs:
             return None
         if not record:
             return None
-        self.too_little_mb |= Counter({slot.spec.cell.model: record.get("too_little_mb") or 0})
+        self.too_little_mb |= Counter({slot.spec.cell.model: record.too_little_mb or 0})
         if not is_failure(record, slot):
             return REUSED
         return EXPECTED if is_expected(record, slot, self.baseline, self.run.plan.settings) else None
@@ -133,7 +135,7 @@ class Jobs:
         slots, name = [*sides[0], *sides[1]], pair.path(root, settings).relative_to(root / "pairs")
         after = {job.output: job for side in sides for job in self._prerequisites(side[0])}
         job = self._add("compare_pair", str(name.with_suffix("")), slots, list(after.values()))
-        if not pair.read(root, settings):  # which a side that fails as expected cannot leave
+        if pair.read(root, settings) is None:  # which a side that fails as expected cannot leave
             job.pending |= not any(is_failure(slot.outcome_or_missing(), slot) for slot in slots)
         self._settle(job, slots)
 

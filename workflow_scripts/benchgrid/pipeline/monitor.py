@@ -11,7 +11,6 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from benchgrid.cluster import slurm
 from benchgrid.cluster.notes import note_of
-from benchgrid.core.record import FINISHED
 from benchgrid.core.text import count, one_line
 from benchgrid.launch.build_env import is_built
 from benchgrid.launch.cell import publish
@@ -87,7 +86,7 @@ class Monitor(logging.Handler):
         self.progress  # noqa: B018
         self._running[record.jobid] = job
         self._attempts[job.output] += 1
-        job.settings, job.fails_with_its_cells = self.run.plan.settings, self.has_handlers
+        job.fails_with_its_cells = self.has_handlers
         job.resources = {name: record.resources.get(name) for name in self.call.site.resource_names}
         job.save()
         # Snakemake removes only the declared output, and nothing older may answer for a job that dies.
@@ -139,9 +138,9 @@ class Monitor(logging.Handler):
             for slot in slots:
                 publish(slot, note, job.settings)
         notes = [(slot, slot.outcome_or_missing()) for slot in slots]
-        again = [slot for slot, note in notes if note.get("passing") and note["status"] not in FINISHED]
+        again = [slot for slot, note in notes if note.transient and not note.finished]
         for slot, note in notes:
-            jobs.too_little_mb |= Counter({slot.spec.cell.model: note.get("too_little_mb") or 0})
+            jobs.too_little_mb |= Counter({slot.spec.cell.model: note.too_little_mb or 0})
         if not again or self._attempts[job.output] > self.call.config.retries:
             return False
         say(f"Submitting {count(len(again), 'cell')} again after a transient fault.")

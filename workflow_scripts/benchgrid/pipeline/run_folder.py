@@ -3,13 +3,13 @@
 import json
 import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Run
 from benchgrid.core.text import digest
+from benchgrid.launch.locks import locked
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
 NOT_PLAIN = re.compile(r"""[{}<>"'`$\\\x00-\x1f]|^\.$""")
@@ -28,12 +28,12 @@ def link(name: Path, root: Path) -> None:
             name.symlink_to(root.absolute())
 
 
-def lock_run(root: Path) -> FileLock:
-    """Held for as long as the returned lock is kept."""
-    lock = FileLock(root / ".lock", blocking=False, thread_local=False)
+def lock_run(root: Path) -> ExitStack:
+    """Held for as long as the returned object is kept."""
+    lock = ExitStack()
     try:
-        lock.acquire()
-    except Timeout:
+        lock.enter_context(locked(root / ".lock", optional=True, wait=False))
+    except TimeoutError:
         raise UsageError(f"another sweep is writing to {root}. Wait, or set run=NAME.") from None
     return lock
 

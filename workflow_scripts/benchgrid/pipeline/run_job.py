@@ -11,9 +11,8 @@ if __name__ == "__main__":
 from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.garbage import collect_rarely
-from benchgrid.core.record import FINISHED
 from benchgrid.core.run import Run
-from benchgrid.launch.guardian import AbandonedError
+from benchgrid.launch.parent import ParentGoneError
 from benchgrid.pipeline.task import OUTPUTS, Task
 
 
@@ -28,7 +27,7 @@ def measure(task: Task, output: Path) -> bool:
         records = [measure_cell(slot, task.settings) for slot in task.slots]
     if task.rule == "measure_bundle":
         write_json(output, {"records": [slot.relative(".json") for slot in task.slots]})
-    if all(record["status"] in FINISHED for record in records):
+    if all(record.finished for record in records):
         return True
     if not task.fails_with_its_cells and not output.exists():
         shutil.copyfile(next(slot.failure for slot in task.slots if slot.failure.exists()), output)
@@ -77,7 +76,7 @@ if __name__ == "__main__":
         signal.signal(number, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     try:
         sys.exit(0 if main(*sys.argv[1:]) else 1)
-    except (KeyboardInterrupt, AbandonedError):
+    except (KeyboardInterrupt, ParentGoneError):
         sys.exit(130)
     except USERS_ERRORS as error:
         sys.exit(f"benchgrid: {describe(error)}")

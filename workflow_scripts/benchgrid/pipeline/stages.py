@@ -43,23 +43,23 @@ def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     for name in (VERDICT, "passed.txt"):  # they are about the diff that is replaced
         (folder / name).unlink(missing_ok=True)
     diff.write(folder / "diff.csv")
-    if sides := run.plan.settings["compare"]:
-        write_comparisons(folder / "compare.csv", diff.compared, sides["axis"])
+    if sides := run.plan.settings.compare:
+        write_comparisons(folder / "compare.csv", diff.compared, sides.axis)
     else:
         (folder / "compare.csv").unlink(missing_ok=True)
     write_atomically(
         folder / "diff.md", diff_markdown(diff, run.plan, next_steps(diff, run.plan, str(run.root)))
     )
-    write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings["suite"]))
+    write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings.suite))
 
 
 def plot(run: Run) -> None:
     def draw() -> None:
         from benchgrid.report.plots import write_plots
 
-        write_plots(run.root / "results.csv", run.root / "plots", run.plan.settings["speedup_over"])
+        write_plots(run.root / "results.csv", run.root / "plots", run.plan.settings.speedup_over)
 
-    if run.plan.settings.get("plots", True):
+    if run.plan.settings.plots:
         unless_drawn(run.root / "plots", [run.root / "results.csv", run.root / "diff.csv"], draw)
     else:
         for path in run.root.glob("plots/*.*g"):
@@ -74,7 +74,7 @@ def write_page(run: Run, diff: Diff) -> None:
     from benchgrid.report.html import report_html
 
     results = [judged.result for judged in diff.cells]
-    advice = list(deploy.advise(results, diff.compared, run.plan.settings.get("limits", {})))
+    advice = list(deploy.advise(results, diff.compared, run.plan.settings.limits))
     for each in advice:
         each.command = compare_command(run.plan, each)
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in advice))
@@ -99,7 +99,7 @@ def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool)
     sources = [path, *[WORKFLOW / default] * (path.resolve() == default.resolve())]
     baseline = next((read_baseline(source) for source in sources if source.exists()), Baseline())
     baseline.preamble = [line for line in baseline.preamble if line != locate.SHIPPED]
-    acceptance = accept_results(baseline, results, run.plan.settings["gate"], lost_too)
+    acceptance = accept_results(baseline, results, run.plan.settings.gate, lost_too)
     write_baseline(path, baseline)
     return acceptance
 
@@ -112,7 +112,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         "summary.csv",
         *["compare.csv"] * bool(diff.compared),
         "diff.md",
-        *["plots/"] * run.plan.settings.get("plots", True),
+        *["plots/"] * run.plan.settings.plots,
     ]
     paragraphs = [
         terminal.summary_lines(summary.summarize(results), run.plan),

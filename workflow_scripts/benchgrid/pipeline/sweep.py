@@ -152,7 +152,7 @@ class Sweep:
         """A failed cell keeps the later rules from running, so this does their work and sets the status."""
         from benchgrid.pipeline.stages import conclude
 
-        call, unfinished = self.call, self.monitor.to_run()
+        call = self.call
         with plain_errors():
             call.submissions.close()
             if (
@@ -160,9 +160,8 @@ class Sweep:
                 or call.path("results.csv") not in self.invocation.unfinished_outputs()
             ):
                 sys.exit(1)
+            for job in self.monitor.to_run():
+                self.monitor.discard_outcomes(job)
             verdict = conclude(call.run, call.updates, self.accept_lost)
         say(*verdict.lines)
-        lost = [job for job in unfinished if not any(slot.failure.exists() for slot in job.slots)]
-        if lost and not verdict.fails:
-            sys.exit(f"Failed: {count(len(lost), 'job')} did not finish, so these are earlier records.")
         sys.exit(int(verdict.fails))

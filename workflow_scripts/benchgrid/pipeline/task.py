@@ -3,10 +3,12 @@
 import json
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from benchgrid.core.files import write_json
+from benchgrid.core.record import StoredCosts
 from benchgrid.core.run import Slot
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 
@@ -34,14 +36,14 @@ class Task:
     """Within the run's folder."""
     slots: list[Slot]
     """The processes to measure. For an env or a reference, one that needs it."""
+    settings: Settings
     requirements: str = ""
     precisions: list[str] = field(default_factory=list)
     """Of a reference."""
     renew: bool = False
     """Whether a reference computes the parts that it has, too."""
-    stored: dict[str, Any] | None = None
+    stored: StoredCosts | None = None
     """What a recheck compares with."""
-    settings: Any = None
     resources: dict[str, int | str | None] = field(default_factory=dict)
     fails_with_its_cells: bool = True
 
@@ -56,13 +58,16 @@ class Task:
     def save(self) -> None:
         data = {each.name: getattr(self, each.name) for each in fields(Task)}
         slots = [[slot.spec.to_json(), slot.replicate] for slot in self.slots]
-        write_json(self.file, {**data, "slots": slots, "settings": self.settings})
+        write_json(self.file, {**data, "slots": slots, "settings": self.settings.to_json()})
 
     @classmethod
     def read(cls, path: Path) -> Self:
         data = json.loads(path.read_bytes())
         slots = [Slot(path.parents[1], Spec.from_json(spec), replicate) for spec, replicate in data["slots"]]
-        return cls(**{**data, "slots": slots, "settings": data["settings"]})
+        stored = data["stored"] and StoredCosts(*data["stored"])
+        return cls(
+            **{**data, "stored": stored, "slots": slots, "settings": Settings.from_json(data["settings"])}
+        )
 
     @classmethod
     def for_output(cls, output: Path) -> Self:

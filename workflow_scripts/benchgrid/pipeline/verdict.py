@@ -14,7 +14,7 @@ VERDICT = "verdict.json"
 
 def basis_of(run: Run, fails: bool) -> list[str]:
     """What a verdict depends on outside the run, by content: a restored file may look older than the diff."""
-    location, history = locate.to_read(run.plan.settings), run.plan.settings["history"]
+    location, history = locate.to_read(run.plan.settings), run.plan.settings.history
     paths = [location.path, location.path / "plan.json", location.path / "results.csv"] if location else []
     points = sorted(Path(history).expanduser().glob("*/point.json")) if history else []
     hashes = [hash_file.__wrapped__(path) for path in paths if path.is_file()]

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 
 from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.errors import USERS_ERRORS, describe
-from benchgrid.core.pair import Pair, step_ratio
+from benchgrid.core.pair import Pair
 from benchgrid.core.record import Record, outcome_word, times_count
 from benchgrid.core.run import Plan, Run, Slot
 from benchgrid.core.text import count, one_line
+from benchgrid.launch.intervals import step_ratio
 
 
 def say(*lines: str) -> None:
@@ -29,7 +30,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def opening_line(plan: Plan, work: Mapping[str, int]) -> str:
-    head = f"{count(len(plan.cells), 'cell')} of {plan.settings['suite']} on {plan.settings['device']}"
+    head = f"{count(len(plan.cells), 'cell')} of {plan.settings.suite} on {plan.settings.device}"
     head += " (shard {}/{})".format(*plan.shard) if plan.shard else ""
     head += f", {len(plan.replicates)} processes each" if len(plan.replicates) > 1 else ""
     parts = {**work, "skipped": sum(not planned.spec for planned in plan.cells)}
@@ -63,12 +64,16 @@ class Progress:
         if together:
             settings = self.run.plan.settings
             stored = Pair(slots[0].spec, slots[-1].spec).read(self.run.root, settings)
-            ratio = step_ratio((stored or {}).get("sessions", []), settings["pairs"])
-            detail = f"{settings['compare']['b']} takes {ratio.value:.3f} times as long" if ratio else ""
+            ratio = step_ratio(stored or [], settings.pairs)
+            detail = (
+                f"{settings.compare.b} takes {ratio.value:.3f} times as long"
+                if ratio and settings.compare
+                else ""
+            )
             self._show_line(labels[0], min(records, key=times_count), detail)
             return
         for label, record in zip(labels, records, strict=True):
-            samples, compile_s = record.get("samples_ms"), record.get("metrics", {}).get("compile_s")
+            samples, compile_s = record.samples_ms, record.metrics.get("compile_s")
             detail = f"{statistics.median(samples):.4g} ms" if samples else ""
             self._show_line(label, record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
 
@@ -77,9 +82,9 @@ class Progress:
         say(f"{'':{2 * len(str(self.total)) + 3}} reference for {label}")
 
     def _show_line(self, label: str, record: Record, detail: str) -> None:
-        accuracy = record.get("accuracy", {})
-        word = outcome_word(record["status"], accuracy.get("verdict"))
-        detail = one_line(record["reason"] or accuracy.get("reason") or detail, 110)
+        accuracy = record.accuracy
+        word = outcome_word(record.status, accuracy.verdict if accuracy else None)
+        detail = one_line(record.reason or (accuracy and accuracy.reason) or detail, 110)
         self.finished += 1
         remaining = (time.monotonic() - self._started_at) * (self.effort / max(self.spent, 1) - 1)
         left = f"  (about {time_left(remaining)} left)" if self.finished < self.total else ""

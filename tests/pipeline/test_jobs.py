@@ -1,0 +1,54 @@
+"""The jobs of a plan, and which of their outputs no longer serve."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchgrid.pipeline.task import Task
+
+
+def pending(jobs):
+    return sorted(
+        (job.rule, job.slots[0].spec.cell.model) for job in jobs.by_output.values() if job.pending
+    )
+
+
+def test_a_finished_cell_does_not_ask_for_its_lost_reference(project):
+    project.suite("linear", "varied").made_up_run(lambda cell: {} if cell.model == "linear" else None)
+    assert pending(project.jobs()) == [("compute_reference", "varied"), ("measure_cell", "varied")]
+
+
+def test_a_record_serves_a_lower_level_and_not_a_higher_one(project):
+    project.suite("linear").made_up_run(measure="accuracy")
+    assert pending(project.jobs(measure="counts")) == []
+    assert ("measure_cell", "linear") in pending(project.jobs(measure="time"))
+    assert ("measure_cell", "linear") in pending(project.jobs(measure="accuracy", profile=True))
+
+
+def test_a_forced_reference_is_renewed_and_its_cells_are_measured_again(project):
+    project.suite("linear", "varied").made_up_run()
+    jobs = project.jobs(is_forced=lambda rule, output: output.startswith("references/linear/"))
+    assert pending(jobs) == [("compute_reference", "linear"), ("measure_cell", "linear")]
+    assert [job.renew for job in jobs.by_output.values() if job.rule == "compute_reference"] == [True, False]
+
+
+def test_a_pair_whose_rounds_are_lost_is_timed_again(project):
+    config = {"compare": "base,other", "define": {"variants": {"other": {}}}}
+    project.suite("linear").made_up_run(**config)
+    assert ("compare_pair", "linear") in pending(project.jobs(**config))
+
+
+def test_a_job_reads_the_task_that_was_saved(project):
+    *_, job = project.suite("linear").jobs(cells_per_job=2, precisions="fp32,bf16").by_output.values()
+    job.save()
+    task = Task.for_output(job.root / job.output)
+    assert (task.rule, task.slots, task.settings) == ("measure_bundle", job.slots, job.settings)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 5), st.integers(1, 3), st.booleans())
+def test_each_process_has_one_job_among_the_tables_inputs(project, cells_per_job, replicates, compares):
+    config = {"precisions": "fp32,bf16", "backends": "eager,inductor", "replicates": replicates}
+    config |= {"compare": "fp32,bf16"} if compares else {}
+    jobs = project.suite("linear", "varied").jobs(cells_per_job, **config)
+    slots = [slot.relative("") for output in jobs.results() for slot in jobs.by_output[output].slots]
+    assert len(slots) == len(set(slots)) == 8 * replicates

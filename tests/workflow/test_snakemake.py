@@ -1,0 +1,196 @@
+"""What a Snakemake user tries does what it does in any workflow."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from projects import ROOT, read_csv
+
+pytestmark = pytest.mark.xdist_group("snakemake")
+TABLE = "results/mine/results.csv"
+RELEASED = "eb7b6dc"
+
+
+@pytest.fixture(scope="module")
+def measured(shared_project):
+    assert shared_project.suite("linear").snakemake("--no-hooks").returncode == 0
+    return shared_project
+
+
+@pytest.fixture
+def finished(measured, project):
+    """A copy of a finished run, without .snakemake/."""
+    shutil.copytree(measured.run, project.suite("linear").run)
+    return project
+
+
+def times(project, pattern="**/*.*"):
+    return {path: path.stat().st_mtime_ns for path in project.run.glob(pattern)}
+
+
+def kill_jobs_of(project, rule):
+    """As a node does that dies before the job can write."""
+    (project.folder / "sitecustomize.py").write_text(
+        f"import os, sys\nif {rule!r} in sys.orig_argv[2:3]:\n    os.kill(os.getpid(), 9)\n"
+    )
+    project.env["PYTHONPATH"] = str(project.folder)
+
+
+def test_without_hooks_there_are_tables(measured):
+    assert measured.results()["linear"]["status"] == "ok"
+    assert (measured.run / "report.html").exists()
+
+
+def test_without_hooks_a_failed_cell_keeps_its_row_and_fails_the_run(project):
+    assert project.suite("raises").snakemake("--no-hooks", measure="counts").returncode == 1
+    assert project.results()["raises"]["status"] == "error"
+
+
+def test_the_graphs_of_a_finished_run_show_its_measuring(measured):
+    before = times(measured)
+    for flag in ("--dag", "--rulegraph"):
+        graph = measured.snakemake(flag).stdout
+        rules = dict(re.findall(r'(\d+)\[label = "(\w+)', graph))
+        edges = {(rules[start], rules[end]) for start, end in re.findall(r"(\d+) -> (\d+)", graph)}
+        flow = "compute_reference measure_cell aggregate_records diff_baseline plot_results write_page pass_gate"
+        assert set(zip(flow.split(), flow.split()[1:], strict=False)) <= edges
+    assert times(measured) == before
+
+
+def test_the_summary_lists_the_runs_files_as_up_to_date(measured):
+    rows = [line.split("\t") for line in measured.snakemake("--summary").stdout.splitlines()]
+    states = {row[0]: row[-2:] for row in rows if row[0].startswith("results/")}
+    assert all(state == ["ok", "no update"] for state in states.values())
+    files = [*measured.run.glob("cells/*/*/*.json"), *measured.run.glob("references/*/*/fp32.json")]
+    assert len(files) == 2
+    assert {TABLE, "results/mine/report.html"} | {str(f.relative_to(measured.folder)) for f in files} <= set(states)
+
+
+def test_a_table_is_a_target_and_follows_the_grid(finished):
+    before = finished.launches()
+    assert finished.suite("linear", "other_linear").snakemake(TABLE, measure="counts").returncode == 0
+    assert (list(finished.results()), finished.models_launched_since(before)) == (
+        ["linear", "other_linear"],
+        ["other_linear"],
+    )
+    assert "Nothing to be done" in finished.snakemake(TABLE, measure="counts").stdout
+    assert finished.suite("linear").snakemake(TABLE, measure="counts").returncode == 0
+    assert list(finished.results()) == ["linear"]
+
+
+def test_forcerun_measures_again_and_until_stops_there(finished):
+    before, references = times(finished, "*.csv"), times(finished, "references/**/*.*")
+    launches = finished.launches()
+    assert finished.snakemake("--forcerun", "measure_cell", "--until", "measure_cell").returncode == 0
+    assert finished.models_launched_since(launches) == ["linear"]
+    assert times(finished, "references/**/*.*") == references
+    assert [path.name for path, at in times(finished, "*.csv").items() if at != before[path]] == ["plan.csv"]
+
+    launches, step_ms = finished.launches(), finished.results()["linear"]["step_ms"]
+    assert finished.snakemake().returncode == 0
+    assert finished.models_launched_since(launches) == []
+    assert finished.results()["linear"]["step_ms"] != step_ms
+
+
+def test_touch_marks_the_tables_as_up_to_date(measured):
+    table = measured.folder / TABLE
+    content = table.read_bytes()
+    os.utime(table, (10**9, 10**9))
+    assert "aggregate_records" in measured.snakemake("--dry-run").stdout
+    done = measured.snakemake("--touch")
+    assert (done.returncode, table.read_bytes()) == (0, content)
+    assert "not touched" not in done.stdout
+    assert "Nothing to be done" in measured.snakemake("--dry-run").stdout
+
+
+def test_a_forced_job_that_dies_is_not_answered_by_the_old_record(finished):
+    kill_jobs_of(finished, "measure_cell")
+    assert finished.snakemake("--forcerun", "measure_cell").returncode == 1
+    assert finished.results()["linear"]["status"] == "missing"
+
+
+def test_forceall_fails_when_its_cells_are_never_reached(finished):
+    kill_jobs_of(finished, "compute_reference")
+    done = finished.snakemake("--forceall")
+    assert done.returncode == 1
+    assert "Passed" not in done.stdout
+    assert finished.results()["linear"]["status"] == "missing"
+
+
+def test_a_baseline_that_is_swapped_for_an_older_file_is_judged_by(finished):
+    assert finished.snakemake("update_baseline", baseline="expected.csv").returncode == 0
+    baseline = finished.folder / "expected.csv"
+    baseline.write_text(baseline.read_text().replace(",ok,", ",error,"))
+    os.utime(baseline, (10**9, 10**9))
+    assert "IMPROVED" in finished.snakemake(baseline="expected.csv").stdout
+
+
+def test_a_stage_that_fails_shows_its_log(finished):
+    (finished.folder / "matplotlib.py").write_text("raise ImportError('this matplotlib is broken')")
+    done = finished.call(finished.command(plots=True), PYTHONPATH=str(finished.folder))
+    assert done.returncode == 1
+    assert "plot_results failed. results/mine/logs/plot_results.log ends:" in done.stdout
+    assert "this matplotlib is broken" in done.stdout
+
+
+def test_a_run_of_the_released_commit_is_picked_up_where_it_stopped(project, tmp_path_factory):
+    released = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy lacks the commit {RELEASED}")
+    subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
+    command = project.suite("linear", "raises").command()
+    theirs = [word.replace(str(ROOT / "Snakefile"), str(released / "Snakefile")) for word in command]
+    assert project.call(theirs).returncode == 1
+    assert not (project.run / "verdict.json").exists()
+    before, row = project.launches(), project.results()["linear"]
+    (project.folder / "mended").touch()
+    assert project.call(command).returncode == 0
+    assert project.models_launched_since(before) == ["raises"]
+    assert project.results()["linear"] == row
+
+
+PARENT = """
+import benchgrid
+
+settings = {"suite": "suite.yaml", "backends": "eager", "precisions": "fp32", "device": "cpu", "plots": False}
+
+rule both:
+    input: "first.csv", "second.csv"
+
+module first:
+    snakefile: benchgrid.snakefile()
+    config: {**settings, "steps": 5}
+
+module second:
+    snakefile: benchgrid.snakefile()
+    config: {**settings, "measure": "counts"}
+    prefix: "other"
+
+use rule * from first as first_*
+use rule * from second as second_*
+use rule measure_cell from second as second_measure_cell with:
+    threads: 1
+
+rule keep_first:
+    input: "results/mine/results.csv"
+    output: "first.csv"
+    run: shell("cp {input} {output}")
+
+rule keep_second:
+    input: rules.second_all.input
+    output: "second.csv"
+    run: shell("cp other/results/mine/results.csv {output}")
+"""
+
+
+def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(finished):
+    (finished.folder / "Snakefile").write_text(PARENT)
+    (finished.folder / TABLE).unlink()
+    assert finished.call(["snakemake", "--cores", "2"]).returncode == 0
+    first, second = (read_csv(finished.folder / name)[0] for name in ("first.csv", "second.csv"))
+    assert (first["status"], bool(first["step_ms"]), second["status"], second["step_ms"]) == ("ok", True, "ok", "")
+    assert "Nothing to be done" in finished.call(["snakemake", "--cores", "2"]).stdout

@@ -1,0 +1,63 @@
+"""Checks that a cell ran as its name says. One that fails makes the cell `invalid`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from benchgrid.core.record_parts import Proof, WarmUpStep
+from benchgrid.core.text import count
+from benchgrid.worker.cores import cores_in_use
+from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.trees import tensors_in
+
+
+def precision_proof(shares: dict[str, float] | None, expected: str | None) -> Proof:
+    if shares is None:
+        return Proof(None, "the operators' types could not be read")
+    if not shares:
+        return Proof(True, "no floating-point work")
+    seen = "the work ran in " + ", ".join(f"{dtype} ({share:.0%})" for dtype, share in shares.items())
+    if expected in (None, next(iter(shares))):
+        return Proof(True, seen)
+    return Proof(False, f"{seen}, not mainly in {expected}")
+
+
+def device_proof(workload: Workload, named: str, result: Any) -> Proof:
+    device = workload.device
+    if device.kind() != named:
+        return Proof(False, f"it ran on {device.kind()}, not on {named}")
+    weights = {weight.device.type for weight in workload.module.parameters()}
+    if weights and device.handle.type not in weights:
+        return Proof(False, f"the weights are on {', '.join(sorted(weights))}, not on {device.handle.type}")
+    outputs = {tensor.device.type for tensor in tensors_in(result)}
+    return Proof(True, f"on {device.name()}, with results on {', '.join(sorted(outputs)) or 'no device'}")
+
+
+def steady_proof(warm_up: list[WarmUpStep], compiles_while_timed: int, idle: bool | None) -> Proof:
+    if warm_up[-1].compiled:
+        return Proof(False, f"it never stops compiling: it still did in step {len(warm_up)}")
+    if compiles_while_timed:
+        return Proof(False, "it compiled again during the timed steps")
+    if idle is None:
+        return Proof(None, "whether the device had finished could not be read")
+    return Proof(idle, "nothing compiled after warm-up" if idle else "the device had not finished the step")
+
+
+def cores_proof(cores: list[int], threads_are_ours: bool) -> Proof:
+    used = cores_in_use()
+    if used and used != set(cores):
+        return Proof(False, f"its threads may use cores {sorted(used)}, not {cores}")
+    threads = torch.get_num_threads()
+    if threads_are_ours and threads != len(cores):
+        return Proof(False, f"torch uses {count(threads, 'thread')} on {count(len(cores), 'core')}")
+    confined = f"every thread is confined to cores {cores}" if used else "this system cannot confine threads"
+    return Proof(True, f"{confined}, and torch uses {count(threads, 'thread')}")
+
+
+def weights_proof(own: str, references: str | None) -> Proof:
+    if references in (None, own):
+        return Proof(True, f"weights and inputs have checksum {own}")
+    advice = "let the factory draw from torch's, numpy's or random's global generator, which we seed"
+    return Proof(False, f"its weights or inputs differ from those of other processes: {advice}")
