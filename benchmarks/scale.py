@@ -6,10 +6,12 @@ One cell is really measured, and its record and log stand in for all others.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from typing import NamedTuple
 
 from benchgrid.core.packaged import PACKAGE, WORKFLOW
 from benchgrid.core.run import Run
+from benchgrid.pipeline.task import Task
 
 MODEL = """
 import torch
@@ -32,13 +35,11 @@ rule one:
     output: "done/{{n}}"
     shell: "touch {{output}}"
 """
-# 40 cells for each model.
-GRID = {
-    "modes": "eval,train",
-    "precisions": "fp32,bf16,fp16,amp,native",
-    "device": "cpu",
-    "suite": "suite.yaml",
-}
+GRID = {"modes": "eval,train", "device": "cpu", "suite": "suite.yaml"}
+# By the cells that they give each model.
+PRECISIONS = {40: "fp32,bf16,fp16,amp,native", 16: "fp32,bf16"}
+STAGES = ("aggregate_records", "diff_baseline", "plot_results", "write_page")
+DRY_RUNS = 3
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 OURS = [*SNAKEMAKE, "--snakefile", str(WORKFLOW / "Snakefile")]
 THEIRS = [*SNAKEMAKE, "--snakefile", "bare.smk", "--scheduler", "greedy"]
@@ -80,45 +81,50 @@ def fill(run: Run, example: Run) -> None:
         shutil.copyfile(real.log, slot.log)
 
 
-def parsing_in_a_job(config: list[str]) -> float:
+def dry_runs(config: list[str]) -> tuple[float, float]:
+    """Our seconds and their ratio to those of a bare Snakefile with as many jobs: medians, taking turns."""
+    seconds, ratios = [], []
+    for _ in range(DRY_RUNS):
+        seconds.append(cost_of([*OURS, "--dry-run", *config]).seconds)
+        jobs = int(Path("output.txt").read_text().rpartition("\ntotal")[2].split()[0])
+        Path("bare.smk").write_text(BARE.format(jobs=jobs - 1))
+        ratios.append(seconds[-1] / cost_of([*THEIRS, "--dry-run"]).seconds)
+    return statistics.median(seconds), statistics.median(ratios)
+
+
+def parsing_in_a_job(run: Run, config: list[str]) -> float:
     """What Snakemake does on a node before the job's command, less the same for a Snakefile of two jobs."""
+    spec = next(planned.spec for planned in run.plan.cells if planned.spec)
+    (slot,) = run.slots(spec)
+    task = Task("measure_cell", slot.relative(".json"), [slot], run.plan.settings, resources={"mem_mb": 0})
+    task.save()
     on_a_node = ["--mode", "remote", "--dry-run", "--allowed-rules"]
-    ours = [*OURS, *on_a_node, "measure_cell", "--target-jobs", "measure_cell:call=a,job=b", *config]
-    task = Path(".snakemake/benchgrid/a/cell/b.json")
-    task.parent.mkdir(parents=True, exist_ok=True)
-    task.write_text('{"resources": {"mem_mb": 0}}')
-    theirs = [*THEIRS, *on_a_node, "one", "--target-jobs", "one:n=1"]
-    return min(cost_of(ours).seconds for _ in range(2)) - min(cost_of(theirs).seconds for _ in range(2))
-
-
-def stage_costs(run: Run) -> list[Cost]:
-    """The three jobs that follow the measuring, as the rules run them."""
-    costs = []
-    for stage in ("aggregate", "diff", "plot"):
-        Path(f"{stage}.json").write_text(json.dumps({"root": str(run.root)}))
-        costs.append(cost_of([sys.executable, str(PACKAGE / "pipeline" / "job.py"), stage, f"{stage}.done"]))
-    return costs
-
-
-def measure(cells: int, example: Run) -> str:
-    config = configure(cells // 40, run=f"of-{cells}", baseline="none")
-    ours = cost_of([*OURS, "--dry-run", *config])
-    jobs = int(Path("output.txt").read_text().rpartition("\ntotal")[2].split()[0])
-    Path("bare.smk").write_text(BARE.format(jobs=jobs - 1))
-    theirs = cost_of([*THEIRS, "--dry-run"])
+    target = f"measure_cell:cell={slot.relative('').removeprefix('cells/')}"
+    ours = ["env", f"BENCHGRID_FOLDER_0={run.root}", *OURS, *on_a_node, "measure_cell"]
+    ours += ["--target-jobs", target, *config]
     Path("bare.smk").write_text(BARE.format(jobs=2))
-    parsing = parsing_in_a_job(config)
+    theirs = [*THEIRS, *on_a_node, "one", "--target-jobs", "one:n=1"]
+    added = min(cost_of(ours).seconds for _ in range(2)) - min(cost_of(theirs).seconds for _ in range(2))
+    task.file.unlink()
+    return added
+
+
+def measure(models: int, cells_each: int, example: Run) -> str:
+    name = f"{models}-of-{cells_each}"
+    config = configure(models, run=name, baseline="none", precisions=PRECISIONS[cells_each])
+    dry_run_s, over_bare = dry_runs(config)
     cost_of([*OURS, "plan", *config])
-    run = Run.open(Path(f"results/of-{cells}"))
+    run = Run.open(Path("results", name))
+    parsing = parsing_in_a_job(run, config)
     fill(run, example)
-    baseline = f"baseline-{cells}.csv"
+    baseline = f"baseline-{name}.csv"
     cost_of([sys.executable, "-m", "benchgrid.cli", "accept", str(run.root), "--baseline", baseline])
-    run.plan.settings.baseline = baseline
-    run.save()
-    stages = stage_costs(run)
+    cost_of([*OURS, "plan", *config, "--config", f"baseline={baseline}"])
+    job = [sys.executable, str(PACKAGE / "pipeline" / "run_job.py")]
+    stages = [cost_of([*job, stage, str(run.root)]) for stage in STAGES]
     figures = [
-        f"{len(run.plan.cells):,}",
-        f"{ours.seconds:.1f} s, {ours.seconds / theirs.seconds:.2f} times a bare Snakefile's",
+        f"{len(run.plan.cells):,}: {models} models of {cells_each}",
+        f"{dry_run_s:.1f} s, {over_bare:.2f} times a bare Snakefile's",
         f"{parsing:.2f} s",
         f"{sum(each.seconds for each in stages):.1f} s, {max(each.peak_mb for each in stages):.0f} MB",
         f"{(run.root / 'report.html').stat().st_size / 2**20:.1f} MB",
@@ -137,5 +143,5 @@ if __name__ == "__main__":
         cost_of([*OURS, *configure(1, modes="eval", precisions="fp32", backends="aot_eager", run="example")])
         print("| cells | dry run | parsing in a job adds | aggregation, diff, plots and page | report.html |")
         print("|---|---|---|---|---|")
-        for size in options.cells:
-            print(measure(size, Run.open(Path("results/example"))), flush=True)
+        for size, cells_each in itertools.product(options.cells, PRECISIONS):
+            print(measure(size // cells_each, cells_each, Run.open(Path("results/example"))), flush=True)

@@ -181,7 +181,8 @@ class Ours(Contender):
         logs = "".join(path.read_text() for path in root.glob("references/*/*/reference.log"))
         self.references_s = sum(map(float, re.findall(r"^benchgrid: took ([\d.]+) s", logs, re.MULTILINE)))
         # With nothing to measure and the plots to draw, a call costs what every call does.
-        (root / "plots" / ".drawn").unlink()
+        for made in ("results.csv", "plots/.drawn"):
+            (root / made).unlink()
         self.call(grid, checkout, cores)
         self.seconds, self.fixed_s = whole, self.seconds - whole
 

@@ -23,6 +23,7 @@ from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan, settings_of
 from benchgrid.launch.cell import publish
+from benchgrid.pipeline.jobs import Jobs
 
 ROOT = Path(__file__).resolve().parent.parent
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
@@ -120,6 +121,11 @@ class Project:
 
     def plan(self, **config):
         return self.planning(**config).run.plan
+
+    def jobs(self, cells_per_job=1, is_forced=lambda rule, output: False, **config):
+        jobs = Jobs(self.planning(**config), None, is_forced)
+        jobs.expand(None, cells_per_job)
+        return jobs
 
     def made_up_run(self, outcome=lambda cell: {}, **config):
         """`outcome` gives what differs from a sound record (a list for replicates), or None for no record."""

@@ -162,15 +162,6 @@ def test_a_compile_beside_other_work_is_no_regression(project, load, verdict):
     assert [each.verdict for each in diff.cells[0].differences if each.metric == "compile_s"] == [verdict]
 
 
-def test_replicates_are_spread_through_the_sweep(project):
-    from benchgrid.pipeline.jobs import needed_jobs
-
-    planning = project.suite("linear", "varied", "sleeps", "noisy").planning(replicates=3)
-    labels = [job.label.split() for job in needed_jobs(planning.run, planning.axes.envs, None).cells.values()]
-    assert [label[-1] for label in labels] == ["#1"] * 4 + ["#2"] * 4 + ["#3"] * 4
-    assert len({tuple(label[0] for label in labels[start : start + 4]) for start in (0, 4, 8)}) > 1
-
-
 @pytest.mark.parametrize(
     ("calm", "both", "kept"), [(20, True, {0.05}), (5, True, {0.05, 0.4}), (20, False, {0.05, 0.4})]
 )

@@ -7,9 +7,7 @@ from benchgrid.pipeline.task import Task
 
 
 def pending(jobs):
-    return sorted(
-        (job.rule, job.slots[0].spec.cell.model) for job in jobs.by_output.values() if job.pending
-    )
+    return sorted((job.rule, job.slots[0].spec.cell.model) for job in jobs.by_output.values() if job.pending)
 
 
 def test_a_finished_cell_does_not_ask_for_its_lost_reference(project):

@@ -71,7 +71,7 @@ module toy:
     prefix: "inner"
 use rule * from toy as toy_*
 rule mine:
-    input: look=rules.toy_current.input, made="inner/current"
+    input: "inner/current"
     run: pass
 """
 

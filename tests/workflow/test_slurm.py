@@ -29,7 +29,11 @@ def waits_once(batch_size):
         while not os.path.exists("go on"):
             time.sleep(0.1)
     return fine(batch_size)
+
+def waits_in_bf16(batch_size):
+    return (waits_once if "IN_BF16" in os.environ else fine)(batch_size)
 """
+IN_BF16 = {"when": {"precision": "bf16"}, "env": {"IN_BF16": 1}}
 
 
 def slurm(*command):
@@ -153,6 +157,25 @@ def test_a_lost_node_costs_a_second_submission_in_the_same_command(site):
     slurm("scontrol", "update", "NodeName=localhost", "State=RESUME")
     assert sweep.wait() == 0
     assert [each["JobState"] for each in submitted(site)] == ["NODE_FAIL", "COMPLETED"]
+
+
+@needs_slurm
+def test_a_bundle_that_ran_out_of_memory_gets_twice_as_much_for_what_is_left(site):
+    # This Slurm has no cgroups, so its word for a cancelled job is changed.
+    (squeue := site.folder / "bin" / "squeue").parent.mkdir()
+    squeue.write_text(f'#!/bin/sh\n{shutil.which("squeue")} "$@" | sed s/CANCELLED/OUT_OF_MEMORY/\n')
+    squeue.chmod(0o755)
+    site.env["PATH"] = f"{squeue.parent}:{site.env['PATH']}"
+    # With a reference, whose path is in the job's command.
+    config = {"cells_per_job": 2, "precisions": "fp32,bf16", "measure": "accuracy", "run": "a $(touch harm)"}
+    site.suite("waits_in_bf16").run = site.run.with_name(config["run"])
+    sweep, job = start(site, command(site, "cpu", variables=[IN_BF16], **config))
+    finished = {path: path.read_bytes() for path in site.run.glob("cells/*/*fp32*/*.json")}
+    slurm("scancel", job)
+    assert sweep.wait() == 0
+    assert [each["MinMemoryNode"] for each in submitted(site)] == ["8000M", "8000M", "16000M"]
+    assert [path.read_bytes() == content for path, content in finished.items()] == [True]
+    assert not list(site.folder.rglob("harm"))
 
 
 @needs_slurm

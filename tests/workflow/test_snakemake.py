@@ -55,7 +55,9 @@ def test_the_graphs_of_a_finished_run_show_its_measuring(measured):
         graph = measured.snakemake(flag).stdout
         rules = dict(re.findall(r'(\d+)\[label = "(\w+)', graph))
         edges = {(rules[start], rules[end]) for start, end in re.findall(r"(\d+) -> (\d+)", graph)}
-        flow = "compute_reference measure_cell aggregate_records diff_baseline plot_results write_page pass_gate"
+        flow = (
+            "compute_reference measure_cell aggregate_records diff_baseline plot_results write_page pass_gate"
+        )
         assert set(zip(flow.split(), flow.split()[1:], strict=False)) <= edges
     assert times(measured) == before
 
@@ -66,7 +68,9 @@ def test_the_summary_lists_the_runs_files_as_up_to_date(measured):
     assert all(state == ["ok", "no update"] for state in states.values())
     files = [*measured.run.glob("cells/*/*/*.json"), *measured.run.glob("references/*/*/fp32.json")]
     assert len(files) == 2
-    assert {TABLE, "results/mine/report.html"} | {str(f.relative_to(measured.folder)) for f in files} <= set(states)
+    assert {TABLE, "results/mine/report.html"} | {str(f.relative_to(measured.folder)) for f in files} <= set(
+        states
+    )
 
 
 def test_a_table_is_a_target_and_follows_the_grid(finished):
@@ -117,7 +121,7 @@ def test_forceall_fails_when_its_cells_are_never_reached(finished):
     done = finished.snakemake("--forceall")
     assert done.returncode == 1
     assert "Passed" not in done.stdout
-    assert finished.results()["linear"]["status"] == "missing"
+    assert "1 job did not run" in done.stdout.splitlines()[-1]
 
 
 def test_a_baseline_that_is_swapped_for_an_older_file_is_judged_by(finished):
@@ -192,5 +196,10 @@ def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(fin
     (finished.folder / TABLE).unlink()
     assert finished.call(["snakemake", "--cores", "2"]).returncode == 0
     first, second = (read_csv(finished.folder / name)[0] for name in ("first.csv", "second.csv"))
-    assert (first["status"], bool(first["step_ms"]), second["status"], second["step_ms"]) == ("ok", True, "ok", "")
+    assert (first["status"], bool(first["step_ms"]), second["status"], second["step_ms"]) == (
+        "ok",
+        True,
+        "ok",
+        "",
+    )
     assert "Nothing to be done" in finished.call(["snakemake", "--cores", "2"]).stdout

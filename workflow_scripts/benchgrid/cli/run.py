@@ -26,10 +26,10 @@ Any other argument of `snakemake --help` is passed on."""
 
 def find_profile(given: str) -> str:
     """Ours only where Snakemake would find no other of that name."""
-    from snakemake.cli import get_profile_dir
+    from benchgrid.pipeline.snakemake_internals import finds_profile
 
     name = given.removeprefix("profiles/").rstrip("/")
-    if "/" in name or get_profile_dir(given):
+    if "/" in name or finds_profile(given):
         return given
     folders = (Path("profiles", name), WORKFLOW / "profiles" / name)
     return next((str(folder) for folder in folders if folder.is_dir()), given)

@@ -122,9 +122,8 @@ class Call:
         # Snakemake does not make a missing input of tables that exist.
         outdated += ["results.csv"] * bool(pending or plan_differs or not self.measures)
         outdated += [VERDICT] * (not Verdict.is_current(run)) + ["accepted.txt"]
-        outdated += ["passed.txt"] * (
-            invocation.executes and not invocation.in_module
-        )  # it prints the summary
+        prints_summary = invocation.executes and not invocation.in_module
+        outdated += ["passed.txt"] * prints_summary
         invocation.forced_files.update(map(self.path, outdated))
         return jobs
 

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections import Counter
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +34,14 @@ class Monitor(logging.Handler):
         self.stage_failed = False
         self._running: dict[int, Job] = {}
         self._attempts: Counter[str] = Counter()
-        self._said: set[str] = set()
+        self._refusals: set[str] = set()
 
     def to_run(self) -> list[Job]:
         outputs = self.invocation.unfinished_outputs()
         return [job for job in self.call.jobs.by_output.values() if self.call.path(job.output) in outputs]
 
-    @cached_property
-    def progress(self) -> Progress:
-        """Its first use says what the call is going to do."""
+    def _announce(self) -> Progress:
+        """Says what the call is going to do."""
         to_run, plan = self.to_run(), self.run.plan
         work = {
             "to measure": sum(
@@ -64,11 +62,11 @@ class Monitor(logging.Handler):
     def emit(self, record: Any) -> None:
         event = getattr(record, "event", None)
         with plain_errors():
-            if event == LogEvent.RUN_INFO:
-                self.progress  # noqa: B018
-            elif not self.invocation.executes:
+            if event in (LogEvent.RUN_INFO, LogEvent.JOB_INFO) and not hasattr(self, "progress"):
+                self.progress = self._announce()
+            if not self.invocation.executes:
                 return
-            elif event == LogEvent.JOB_INFO and (job := self._job_of(record)):
+            if event == LogEvent.JOB_INFO and (job := self._job_of(record)):
                 self._start(job, record)
             elif event == LogEvent.JOB_FINISHED and record.job_id in self._running:
                 self._end(self._running.pop(record.job_id))
@@ -83,7 +81,6 @@ class Monitor(logging.Handler):
         return self.call.jobs.by_output.get(next(outputs, ""))
 
     def _start(self, job: Job, record: Any) -> None:
-        self.progress  # noqa: B018
         self._running[record.jobid] = job
         self._attempts[job.output] += 1
         job.fails_with_its_cells = self.has_handlers
@@ -95,7 +92,7 @@ class Monitor(logging.Handler):
                 path.unlink(missing_ok=True)
 
     def _end(self, job: Job) -> None:
-        job.file.unlink(missing_ok=True)
+        job.remove()
         self.progress.spent += effort_of(job)
         if job.rule in WRITE_RECORDS:
             self.progress.show(job.slots, job.rule == "compare_pair")
@@ -114,8 +111,9 @@ class Monitor(logging.Handler):
                 self._show_log(record, even_if_empty=False)
         elif "external_jobid" not in record.aux:
             why = one_line(found[1] if (found := REFUSED.search(record.rule_msg)) else record.rule_msg)
-            say(*{f"benchgrid: Slurm refused a job: {why} Correct the profile."} - self._said)
-            self._said.add(f"benchgrid: Slurm refused a job: {why} Correct the profile.")
+            if why not in self._refusals:
+                self._refusals.add(why)
+                say(f"benchgrid: Slurm refused a job: {why} Correct the profile.")
             self.invocation.cancel_retries(self.call.path(job.output))
         elif self._is_retried(job, record.aux["external_jobid"], record.log[-1]):
             return

@@ -9,8 +9,14 @@ from snakemake.common import NOTHING_TO_BE_DONE_MSG as NOTHING_TO_DO
 from snakemake.io import IOFile
 from snakemake.scheduling.job_scheduler import _ERROR_MSG_FINAL as A_JOB_FAILED
 
-__all__ = ["A_JOB_FAILED", "NOTHING_TO_DO", "Invocation"]
+__all__ = ["A_JOB_FAILED", "NOTHING_TO_DO", "Invocation", "finds_profile"]
 DEFAULT_RATE_LIMIT = (100, 1)
+
+
+def finds_profile(name: str) -> bool:
+    from snakemake.cli import get_profile_dir
+
+    return bool(get_profile_dir(name))
 
 
 class Invocation:
@@ -74,7 +80,7 @@ class Invocation:
         job.attempt = job.restart_times + 1
 
     def cluster_job_id(self, output: str) -> str | None:
-        """Of an unfinished job, also of a call that was killed."""
+        """Of a job that waits in the queue, also of a call that was killed."""
         job = SimpleNamespace(output=[IOFile(output)])
         return next(iter(self._workflow.persistence.external_jobids(job)), None)
 

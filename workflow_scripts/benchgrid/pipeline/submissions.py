@@ -9,7 +9,7 @@ from pathlib import Path
 from benchgrid.cluster import slurm
 from benchgrid.cluster.notes import notes_for
 from benchgrid.launch.cell import publish
-from benchgrid.pipeline.task import FOLDER, WRITE_RECORDS, Task
+from benchgrid.pipeline.task import FOLDER, JOB_ID, WRITE_RECORDS, Task
 from benchgrid.report.progress import say
 
 POLL_S, LONGEST_POLL_S = 5, 40
@@ -22,7 +22,7 @@ def explain(task: Task, job: str, ending: slurm.Ending) -> None:
 
 
 class Submissions:
-    """`job_id_of` gives Slurm's id for an output of the run."""
+    """`job_id_of` gives Slurm's id for an output of the run, until its job begins."""
 
     def __init__(self, root: Path, job_id_of: Callable[[str], str | None]) -> None:
         self.folder, self.job_id_of = root / FOLDER, job_id_of
@@ -32,8 +32,8 @@ class Submissions:
         tasks = {}
         for path in self.folder.glob("*.json"):
             with suppress(OSError, ValueError):  # its job has just ended
-                task = Task.read(path)
-                tasks[self.job_id_of(task.output)] = task
+                task, begun = Task.read(path), path.with_suffix(JOB_ID)
+                tasks[self.job_id_of(task.output) or (begun.read_text() if begun.exists() else None)] = task
         return tasks
 
     def alive(self) -> list[str]:
@@ -54,7 +54,7 @@ class Submissions:
         for job, task in tasks.items():
             if job and states.get(job) != "COMPLETED":
                 explain(task, job, slurm.ending_of(states.get(job)))
-        for path in self.folder.glob("*.json"):
+        for path in self.folder.glob("*"):
             path.unlink()
 
     def requeue_preempted(self) -> None:

@@ -19,7 +19,7 @@ from benchgrid.core.text import count, digest
 from benchgrid.pipeline.log_filter import quieten_terminal
 from benchgrid.pipeline.run_folder import declared_name
 from benchgrid.pipeline.snakemake_internals import Invocation
-from benchgrid.pipeline.task import OUTPUTS, Task, task_file
+from benchgrid.pipeline.task import JOB_ID, OUTPUTS, WRITE_RECORDS, Task, task_file
 from benchgrid.report.progress import plain_errors, say
 
 if TYPE_CHECKING:
@@ -103,8 +103,13 @@ class Sweep:
     def _job(self, rule: str, wildcards: Any) -> "Job":
         return self.jobs.by_output[OUTPUTS[rule].format(wildcards[0])]
 
+    def _task_file(self, rule: str, wildcards: Any) -> Path:
+        return task_file(Path(self.invocation.prefixed(self.folder)), OUTPUTS[rule].format(wildcards[0]))
+
     def _inputs(self, rule: str, wildcards: Any) -> list[str]:
         if not self.is_main:
+            # The node's Snakemake is about to overwrite the id that the submitting one stored.
+            self._task_file(rule, wildcards).with_suffix(JOB_ID).write_text(os.getenv("SLURM_JOB_ID", ""))
             return []
         if not (job := self.jobs.by_output.get(OUTPUTS[rule].format(wildcards[0]))):
             return [f"{self.folder}/a file that this grid does not make"]
@@ -126,8 +131,7 @@ class Sweep:
 
     def _resource(self, rule: str, name: str, wildcards: Any) -> int | str | None:
         if not self.is_main:
-            root = Path(self.invocation.prefixed(self.folder))
-            return Task.read(task_file(root, OUTPUTS[rule].format(wildcards[0]))).resources[name]
+            return Task.read(self._task_file(rule, wildcards)).resources[name]
         job, replicates = self._job(rule, wildcards), self.call.config.replicates
         several = {"compute_reference": 2, "compare_pair": 2 * max(replicates, MOST_SESSIONS)}
         processes = replicates if rule == "recheck_cell" else several.get(rule, len(job.slots))
@@ -160,8 +164,10 @@ class Sweep:
                 or call.path("results.csv") not in self.invocation.unfinished_outputs()
             ):
                 sys.exit(1)
-            for job in self.monitor.to_run():
-                self.monitor.discard_outcomes(job)
             verdict = conclude(call.run, call.updates, self.accept_lost)
+        unfinished = (job.slots for job in self.monitor.to_run() if job.rule in WRITE_RECORDS)
+        unreached = sum(not any(slot.failure.exists() for slot in slots) for slots in unfinished)
+        if unreached and not verdict.fails:
+            sys.exit(f"Failed: {count(unreached, 'job')} did not run, so the tables hold earlier records.")
         say(*verdict.lines)
         sys.exit(int(verdict.fails))

@@ -12,7 +12,7 @@ from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 
-FOLDER = ".tasks"
+FOLDER, JOB_ID = ".tasks", ".id"
 # Each rule's output in the run's folder, by the value of its one wildcard.
 OUTPUTS = {
     "build_env": "envs/{}.txt",
@@ -55,7 +55,12 @@ class Task:
     def file(self) -> Path:
         return task_file(self.root, self.output)
 
+    def remove(self) -> None:
+        for path in (self.file, self.file.with_suffix(JOB_ID)):
+            path.unlink(missing_ok=True)
+
     def save(self) -> None:
+        self.remove()
         data = {each.name: getattr(self, each.name) for each in fields(Task)}
         slots = [[slot.spec.to_json(), slot.replicate] for slot in self.slots]
         write_json(self.file, {**data, "slots": slots, "settings": self.settings.to_json()})
