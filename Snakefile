@@ -55,6 +55,26 @@ include: "rules/analyse.smk"
 include: "rules/report.smk"
 
 
+# Print the summary, and fail if the gate does. An included file cannot name the default target.
+rule pass_gate:
+    default_target: not sweep.in_module
+    input:
+        plan=sweep.plan,
+        verdict=f"{RUN}/verdict.json",
+        page=f"{RUN}/report.html",
+    output:
+        f"{RUN}/passed.txt",
+    log:
+        f"{RUN}/logs/pass_gate.log",
+    localrule: True
+    conda:
+        sweep.active_env
+    params:
+        run=sweep.root,
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" pass_gate {params.run:q} >&2 2> {log:q}'
+
+
 onstart:
     sweep.on_start()
 

@@ -1,4 +1,4 @@
-"""What 1,000 and 10,000 cells cost beside the measuring itself. docs/cluster.md has the figures.
+"""What 10,000 cells cost beside the measuring itself. docs/cluster.md has the figures.
 
     ./run python benchmarks/scale.py
 
@@ -134,7 +134,7 @@ def measure(models: int, cells_each: int, example: Run) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cells", type=int, nargs="*", default=[1000, 10_000])
+    parser.add_argument("cells", type=int, nargs="*", default=[10_000])
     parser.add_argument("--folder", type=Path, help="an empty one in which to keep the runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -40,23 +40,3 @@ rule write_page:
         run=sweep.root,
     shell:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" write_page {params.run:q} 2> {log:q}'
-
-
-# Print the summary, and fail if the gate does.
-rule pass_gate:
-    default_target: not sweep.in_module
-    input:
-        plan=sweep.plan,
-        verdict=f"{RUN}/verdict.json",
-        page=f"{RUN}/report.html",
-    output:
-        f"{RUN}/passed.txt",
-    log:
-        f"{RUN}/logs/pass_gate.log",
-    localrule: True
-    conda:
-        sweep.active_env
-    params:
-        run=sweep.root,
-    shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" pass_gate {params.run:q} >&2 2> {log:q}'

@@ -20,6 +20,9 @@ def note(**facts):
     with open(f"seen-{invocation.is_main_process}.json", "w") as file:
         json.dump(seen, file, default=str)
 
+if not invocation.is_main_process:
+    note()
+
 class Listener(logging.Handler):
     def emit(self, record):
         event = str(getattr(record, "event", ""))
@@ -36,6 +39,7 @@ def look(wildcards):
         invocation.drop_default_rate_limit()
     invocation.forced_files.add("outdated")
     names = "in_module is_dry_run config_files cores default_resources executes submits".split()
+    note(has_other_targets=invocation.has_other_targets)
     note(**{name: getattr(invocation, name) for name in names}, prefixed=invocation.prefixed("results"))
     note(targets=sorted(invocation.target_rules), forced=sorted(invocation.forced_rules))
     logger.addHandler(Listener())
@@ -63,6 +67,8 @@ rule given_up:
 onerror:
     workflow.persistence.started(next(j for j in workflow.dag.jobs if j.name == "retried"), "7")
     note(ids=[invocation.cluster_job_id(output) for output in ("retried", "current")])
+    kept = lambda: bool(workflow.persistence.metadata(rules.outdated.rule.output[0]))
+    note(metadata=[kept(), invocation.drop_metadata("outdated"), kept()])
     note(rate_limiter=workflow.scheduler.job_rate_limiter)
 """
 PARENT = """
@@ -100,6 +106,11 @@ def test_what_is_known_while_parsing(seen):
 def test_the_executor_the_targets_and_the_forced_rules(seen):
     assert (seen["executes"], seen["submits"]) == (True, False)
     assert (seen["targets"], seen["forced"]) == (["all", "retried"], ["retried"])
+    assert not seen["has_other_targets"]
+
+
+def test_metadata_can_be_dropped(seen):
+    assert seen["metadata"] == [True, None, False]
 
 
 def test_a_file_that_we_force_is_made_again(seen, shared_project):
@@ -143,6 +154,7 @@ def test_a_call_that_runs_nothing_is_told_apart(project, flag):
 def test_a_module_knows_its_prefix_and_its_rules_by_their_own_names(project):
     seen = call(project, "mine", "--forcerun", "toy_current", snakefile="parent.smk")
     assert (seen["in_module"], seen["prefixed"], seen["forced"]) == (True, "inner/results", ["current"])
+    assert seen["has_other_targets"]
     assert (project.folder / "seen-False.json").exists()  # the `run:` rule's own process
 
 

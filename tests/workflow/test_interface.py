@@ -35,7 +35,7 @@ def test_bad_input_gets_one_message_and_no_job(project, setting, message):
 
 def test_the_scheduler_sleeps_while_a_cell_works(project):
     done = project.suite("linear", "sleeps").snakemake("--verbose", measure="counts")
-    # Six jobs, and so about as many passes. With the rate limiter's timers there are more in every second.
+    # Seven jobs, and so about as many passes. With the rate limiter's timers there are more in every second.
     assert 1 < done.stdout.count("Resources before job selection") <= 7
 
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from benchgrid.core.pair import Pair
 from projects import ROOT, read_csv
 
 pytestmark = pytest.mark.xdist_group("snakemake")
@@ -99,6 +100,35 @@ def test_forcerun_measures_again_and_until_stops_there(finished):
     assert finished.results()["linear"]["step_ms"] != step_ms
 
 
+def test_a_failed_cell_does_not_carry_a_call_past_its_last_rule(project):
+    config = {"measure": "counts", "baseline": "expected.csv", "history": "history"}
+    done = project.suite("raises").snakemake("update_baseline", "--until", "aggregate_records", **config)
+    assert (done.returncode, project.results()["raises"]["status"]) == (1, "error")
+    assert not [name for name in ("expected.csv", "history") if (project.folder / name).exists()]
+    assert project.snakemake("update_baseline", **config).returncode == 0
+    assert (project.run / "passed.txt").exists()
+
+
+def test_a_table_that_is_asked_for_beside_the_plan_is_measured(finished):
+    done = finished.suite("linear", "other_linear").snakemake("plan", TABLE, "--dry-run")
+    assert re.search(r"^measure_cell +1$", done.stdout, re.MULTILINE)
+
+
+def test_forcing_measure_cell_forces_pairs_too(project):
+    run = project.suite("linear").made_up_run(compare="fp32,bf16")
+    Pair(*(side.spec for side in run.plan.pairs[0])).write(run.root, run.plan.settings, [])
+    for words in ([], ["--forcerun", "measure_cell"]):
+        done = project.snakemake("--dry-run", *words, compare="fp32,bf16")
+        assert (done.returncode, "rule compare_pair" in done.stdout) == (0, bool(words))
+
+
+def test_a_failure_at_a_higher_level_costs_no_record_of_a_lower_one(project):
+    (record,) = project.suite("raises").made_up_run(measure="counts").root.glob("cells/*/*/*.json")
+    content = record.read_bytes()
+    assert project.snakemake(measure="accuracy").returncode == 1
+    assert (project.results()["raises"]["status"], record.read_bytes()) == ("error", content)
+
+
 def test_touch_marks_the_tables_as_up_to_date(measured):
     table = measured.folder / TABLE
     content = table.read_bytes()
@@ -167,11 +197,11 @@ rule both:
 
 module first:
     snakefile: benchgrid.snakefile()
-    config: {**settings, "steps": 5}
+    config: {**settings, "steps": 5, **config}
 
 module second:
     snakefile: benchgrid.snakefile()
-    config: {**settings, "measure": "counts"}
+    config: {**settings, "measure": "counts", "cells_per_job": 2}
     prefix: "other"
 
 use rule * from first as first_*
@@ -193,7 +223,7 @@ rule keep_second:
 
 def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(finished):
     (finished.folder / "Snakefile").write_text(PARENT)
-    (finished.folder / TABLE).unlink()
+    shutil.rmtree(finished.run / "cells")
     assert finished.call(["snakemake", "--cores", "2"]).returncode == 0
     first, second = (read_csv(finished.folder / name)[0] for name in ("first.csv", "second.csv"))
     assert (first["status"], bool(first["step_ms"]), second["status"], second["step_ms"]) == (
@@ -203,3 +233,6 @@ def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(fin
         "",
     )
     assert "Nothing to be done" in finished.call(["snakemake", "--cores", "2"]).stdout
+    launches = finished.launches()
+    assert finished.call(["snakemake", "--cores", "2", "--config", "measure=counts"]).returncode == 0
+    assert finished.models_launched_since(launches) == []

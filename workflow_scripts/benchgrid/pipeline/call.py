@@ -21,6 +21,7 @@ from benchgrid.pipeline.jobs import Jobs
 from benchgrid.pipeline.priorities import prioritise
 from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.submissions import Submissions
+from benchgrid.pipeline.task import WRITE_RECORDS
 from benchgrid.pipeline.verdict import VERDICT, Verdict
 
 
@@ -62,20 +63,23 @@ class Call:
 
     @property
     def measures(self) -> bool:
-        targets, passive = self.invocation.target_rules, {"plan", "report"}
-        if self.invocation.in_module:
-            return targets != {"plan"}
-        return not targets & passive or bool(targets & {"all", "update_baseline"})
+        passive = {"plan"} if self.invocation.in_module else {"plan", "report"}
+        return self.invocation.has_other_targets or not self.invocation.target_rules <= passive
 
-    def _is_forced(self, rule: str, output: str) -> bool:
-        fresh = self.config.fresh and rule != "build_env"
+    def _is_forced(self, rule: str, output: str = "") -> bool:
+        forced = self.invocation.forced_rules
         return (
-            fresh or rule in self.invocation.forced_rules or self.path(output) in self.invocation.forced_files
+            (self.config.fresh and rule != "build_env")
+            or rule in forced
+            or (rule in WRITE_RECORDS and "measure_cell" in forced)
+            or self.path(output) in self.invocation.forced_files
         )
 
     def _expectations(self) -> Expectations | None:
         config, settings = self.config, self.run.plan.settings
-        anew = config.fresh or bool({"measure_cell", "compare_pair"} & self.invocation.forced_rules)
+        anew = self._is_forced(
+            "compare_pair" if config.compare and config.measure == "time" else "measure_cell"
+        )
         self.notices += settle_previous(self.run, anew and self.measures, self.site.is_cluster)
         self.notices += damaged_points(config.history)
         is_new = self.updates and not locate.to_write(settings).exists() and config.baseline
@@ -93,6 +97,7 @@ class Call:
         if self.measures:
             self.submissions.wait()
         self.submissions.close()
+        run_folder.restore_records(self.run.root)
 
     @cached_property
     def jobs(self) -> Jobs:
@@ -130,7 +135,8 @@ class Call:
     def _start(self, plan_differs: bool) -> None:
         if self.config.fresh and self.measures:
             keep_earlier(self.run)
-        if self.invocation.target_rules == {"plan"} and (self.run.root / "results.csv").exists():
+        only_plans = self.invocation.target_rules == {"plan"} and not self.measures
+        if only_plans and (self.run.root / "results.csv").exists():
             self.run.write_plan_table()  # the stored plan still describes those results
         else:
             run_folder.store_plan(self.run, plan_differs)

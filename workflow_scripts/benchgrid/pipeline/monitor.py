@@ -16,6 +16,7 @@ from benchgrid.launch.cell import publish
 from benchgrid.pipeline.call import Call
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.priorities import effort_of
+from benchgrid.pipeline.run_folder import clear_outcome
 from benchgrid.pipeline.submissions import explain
 from benchgrid.pipeline.task import WRITE_RECORDS
 from benchgrid.report.progress import Progress, opening_line, plain_errors, say
@@ -33,6 +34,7 @@ class Monitor(logging.Handler):
         """Without `onerror`, as in a module or with --no-hooks, a failed cell's job must end well."""
         self.stage_failed = False
         self._running: dict[int, Job] = {}
+        self._outputs: dict[int, list[str]] = {}
         self._attempts: Counter[str] = Counter()
         self._refusals: set[str] = set()
 
@@ -66,6 +68,8 @@ class Monitor(logging.Handler):
                 self.progress = self._announce()
             if not self.invocation.executes:
                 return
+            if self.invocation.in_module:
+                self._drop_metadata(event, record)
             if event == LogEvent.JOB_INFO and (job := self._job_of(record)):
                 self._start(job, record)
             elif event == LogEvent.JOB_FINISHED and record.job_id in self._running:
@@ -75,6 +79,15 @@ class Monitor(logging.Handler):
             elif event == LogEvent.JOB_ERROR and any(log.startswith(self.call.folder) for log in record.log):
                 self.stage_failed = True
                 self._show_log(record, even_if_empty=not record.rule_name.endswith("pass_gate"))
+
+    def _drop_metadata(self, event: LogEvent | None, record: Any) -> None:
+        """Or a shorter list of inputs, as at a lower `measure` level, would make a good file again."""
+        if event == LogEvent.JOB_INFO:
+            self._outputs[record.jobid] = [
+                path for path in record.output if path.startswith(self.call.path(""))
+            ]
+        for output in self._outputs.pop(record.job_id, []) if event == LogEvent.JOB_FINISHED else []:
+            self.invocation.drop_metadata(output)
 
     def _job_of(self, record: Any) -> Job | None:
         outputs = (path.removeprefix(self.call.path("")) for path in record.output)
@@ -86,10 +99,8 @@ class Monitor(logging.Handler):
         job.fails_with_its_cells = self.has_handlers
         job.resources = {name: record.resources.get(name) for name in self.call.site.resource_names}
         job.save()
-        # Snakemake removes only the declared output, and nothing older may answer for a job that dies.
         for slot in job.slots if job.rule in WRITE_RECORDS else []:
-            for path in (slot.record, slot.failure, slot.log):
-                path.unlink(missing_ok=True)
+            clear_outcome(slot)
 
     def _end(self, job: Job) -> None:
         job.remove()

@@ -1,18 +1,22 @@
-"""The run's folder before the first job: its name for Snakemake, its lock and its plan."""
+"""The run's folder before a job: its name for Snakemake, its lock, its plan and older records."""
 
 import json
 import os
 import re
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from benchgrid.core.errors import UsageError
-from benchgrid.core.run import Run
+from benchgrid.core.files import write_atomically
+from benchgrid.core.record import DamagedRecordError, read_record
+from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import digest
 from benchgrid.launch.locks import locked
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
 NOT_PLAIN = re.compile(r"""[{}<>"'`$\\\x00-\x1f]|^\.$""")
+SET_ASIDE = ".lower"
 
 
 def declared_name(folder: Path) -> str:
@@ -36,6 +40,22 @@ def lock_run(root: Path) -> ExitStack:
     except TimeoutError:
         raise UsageError(f"another sweep is writing to {root}. Wait, or set run=NAME.") from None
     return lock
+
+
+def clear_outcome(slot: Slot) -> None:
+    """Nothing older may answer for a job that dies. A record of a lower level is kept, in case it does."""
+    with suppress(DamagedRecordError):
+        if (record := read_record(slot.record)) and record.finished and record != slot.outcome():
+            write_atomically(slot.root / SET_ASIDE / slot.relative(".json"), slot.record.read_bytes())
+    for path in (slot.record, slot.failure, slot.log):
+        path.unlink(missing_ok=True)
+
+
+def restore_records(root: Path) -> None:
+    for path in (root / SET_ASIDE).glob("cells/*/*/*.json"):
+        if not (record := root / path.relative_to(root / SET_ASIDE)).exists():
+            write_atomically(record, path.read_bytes())
+    shutil.rmtree(root / SET_ASIDE, ignore_errors=True)
 
 
 def stored_plan_differs(run: Run) -> bool:

@@ -62,6 +62,12 @@ class Invocation:
     def target_rules(self) -> set[str]:
         return self._among(self._workflow.dag.targetrules)
 
+    @property
+    def has_other_targets(self) -> bool:
+        """Files, or rules of the workflow that imports ours."""
+        dag = self._workflow.dag
+        return bool(dag.targetfiles) or len(dag.targetrules) > len(self.target_rules)
+
     @cached_property
     def forced_rules(self) -> set[str]:
         return self._among(self._workflow.dag.forcerules)
@@ -83,6 +89,10 @@ class Invocation:
         """Of a job that waits in the queue, also of a call that was killed."""
         job = SimpleNamespace(output=[IOFile(output)])
         return next(iter(self._workflow.persistence.external_jobids(job)), None)
+
+    def drop_metadata(self, output: str) -> None:
+        """As --drop-metadata does for all jobs, which is not ours to set in another workflow."""
+        self._workflow.persistence.cleanup_metadata(IOFile(output))
 
     def limit_memory(self, megabytes: int) -> None:
         """A default for `--resources mem_mb`, which a profile cannot work out."""

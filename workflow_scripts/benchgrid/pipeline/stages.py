@@ -24,6 +24,10 @@ from benchgrid.report.redraw import unless_drawn
 from benchgrid.report.trend_files import TREND_PLOTS, copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
 
+# In their order, each rule with one of its outputs.
+STAGES = {"aggregate_records": "results.csv", "accept_results": "accepted.txt", "diff_baseline": "diff.csv"}
+STAGES |= {"plot_results": "plots", "write_page": "report.html", "pass_gate": "passed.txt"}
+
 
 def aggregate(run: Run, results: list[Result]) -> None:
     write_results(run.root / "results.csv", results)
@@ -150,17 +154,22 @@ def conclude(run: Run, updates: bool, accept_lost: bool) -> Verdict:
     return verdict._replace(lines=[*accepted, *verdict.lines])
 
 
+def write_passed(root: Path) -> bool:
+    """Only if the gate passes, which it returns."""
+    lines, fails = Verdict.read(root)
+    if not fails:
+        write_atomically(root / "passed.txt", "\n".join([*lines[1:], ""]))
+    return not fails
+
+
 def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
     """The work of one of them. Returns whether its job ends well."""
     if rule == "plan":
         print(*terminal.plan_lines(root), sep="\n")
         return True
     if rule == "pass_gate":
-        lines, fails = Verdict.read(root)
-        print(*lines, sep="\n")
-        if not fails:
-            write_atomically(root / "passed.txt", "\n".join([*lines[1:], ""]))
-        return not fails
+        print(*Verdict.read(root).lines, sep="\n")
+        return write_passed(root)
     run = Run.open(root)
     if rule == "aggregate_records":
         aggregate(run, collect(run))

@@ -17,7 +17,7 @@ from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.pair import MOST_SESSIONS
 from benchgrid.core.text import count, digest
 from benchgrid.pipeline.log_filter import quieten_terminal
-from benchgrid.pipeline.run_folder import declared_name
+from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.task import JOB_ID, OUTPUTS, WRITE_RECORDS, Task, task_file
 from benchgrid.report.progress import plain_errors, say
@@ -115,10 +115,10 @@ class Sweep:
             return [f"{self.folder}/a file that this grid does not make"]
         if job.pending:
             return [f"{self.folder}/{each.output}" for each in job.after]
-        # Making a missing reference would measure all its cells again. Where Snakemake keeps metadata,
-        # as in another workflow, so would a shorter list.
-        listed = (each for each in job.after if self.in_module or self.jobs.exists(each.output))
-        return [ancient(f"{self.folder}/{each.output}") for each in listed]
+        # Making a missing reference would measure all its cells again.
+        return [
+            ancient(f"{self.folder}/{each.output}") for each in job.after if self.jobs.exists(each.output)
+        ]
 
     def inputs(self, rule: str) -> Callable[..., list[str]]:
         return per_job(self._inputs, rule)
@@ -154,15 +154,18 @@ class Sweep:
 
     def on_error(self) -> None:
         """A failed cell keeps the later rules from running, so this does their work and sets the status."""
-        from benchgrid.pipeline.stages import conclude
+        from benchgrid.pipeline.stages import STAGES, conclude, run_stage, write_passed
 
-        call = self.call
+        call, outputs = self.call, self.invocation.unfinished_outputs()
+        stages = [rule for rule, output in STAGES.items() if call.path(output) in outputs]
         with plain_errors():
             call.submissions.close()
-            if (
-                self.monitor.stage_failed
-                or call.path("results.csv") not in self.invocation.unfinished_outputs()
-            ):
+            restore_records(call.run.root)
+            if self.monitor.stage_failed or "aggregate_records" not in stages:
+                sys.exit(1)
+            if "pass_gate" not in stages:  # as with --until, or a table as the target
+                for rule in stages:
+                    run_stage(rule, call.run.root, self.accept_lost)
                 sys.exit(1)
             verdict = conclude(call.run, call.updates, self.accept_lost)
         unfinished = (job.slots for job in self.monitor.to_run() if job.rule in WRITE_RECORDS)
@@ -170,4 +173,4 @@ class Sweep:
         if unreached and not verdict.fails:
             sys.exit(f"Failed: {count(unreached, 'job')} did not run, so the tables hold earlier records.")
         say(*verdict.lines)
-        sys.exit(int(verdict.fails))
+        sys.exit(0 if write_passed(call.run.root) else 1)
