@@ -57,6 +57,7 @@ class SpecMaker:
             (rule.when.fields() if rule.when else {}, rule.env) for rule in config.variables
         ]
         self._sources: dict[tuple[str, Path, str], Source] = {}
+        self._models: dict[tuple[Cell, str], tuple[Any, Any, Any]] = {}
 
     def source(self, target: str, folder: Path, env: str, where: str) -> Source:
         if (target, folder, env) not in self._sources:
@@ -120,7 +121,9 @@ class SpecMaker:
     def make(self, cell: Cell, precision: str, memory_mb: int | None = None) -> Spec:
         config, axes = self.config, self.axes
         backend, variant, env = axes.backends[cell.backend], axes.variants[cell.variant], axes.envs[cell.env]
-        model, identity, modules = self.model_of(cell, precision)
+        if (key := (cell._replace(backend="", variant=""), precision)) not in self._models:
+            self._models[key] = self.model_of(cell, precision)
+        model, identity, modules = (each.copy() for each in self._models[key])
         own_precision = (
             vars(axes.precision_rows[precision]) if precision in config.define.precisions else None
         )

@@ -67,6 +67,7 @@ class Monitor(logging.Handler):
             if event in (LogEvent.RUN_INFO, LogEvent.JOB_INFO) and not hasattr(self, "progress"):
                 self.progress = self._announce()
             if not self.invocation.executes:
+                self.setLevel(logging.CRITICAL if hasattr(self, "progress") else logging.NOTSET)
                 return
             if self.invocation.in_module:
                 self._drop_metadata(event, record)

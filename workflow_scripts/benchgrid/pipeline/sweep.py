@@ -4,6 +4,7 @@ import inspect
 import itertools
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -138,9 +139,12 @@ class Sweep:
         on_cpu = rule == "compute_reference" and job.slots[0].spec.reference_device == "cpu"
         return self.site.request(Needs(self.jobs.memory_mb(job), processes, on_cpu), self.call.config)[name]
 
-    def resources(self, rule: str) -> dict[str, Callable[..., int | str | None]]:
-        names = self.site.resource_names if self.site.is_cluster or not self.invocation.is_dry_run else []
-        return {name: per_job(self._resource, rule, name) for name in names}
+    def resources(self, rule: str) -> dict[str, str | Callable[..., int | str | None]]:
+        if self.invocation.is_dry_run and not self.site.is_cluster:
+            # Snakemake's default is a function too, and a sixth of a large dry run.
+            is_default = self.site.defaults.get("tmpdir", "system_tmpdir") == "system_tmpdir"
+            return {"tmpdir": tempfile.gettempdir()} if is_default else {}
+        return {name: per_job(self._resource, rule, name) for name in self.site.resource_names}
 
     @property
     def active_env(self) -> str | Callable[[Any], str] | None:
