@@ -21,10 +21,10 @@ shard: # K/N runs every Nth model, from the Kth
 
 # How a cell is measured
 measure: time # counts (status and graphs), accuracy (also the answers), time (also the timing)
-replicates: 1 # processes per cell; two or more give intervals
-steps: 100 # timed steps at most
+replicates: 1 # processes per cell; more narrow the intervals
+steps: 1000 # timed steps at most
 budget: 3 # seconds of timed steps at most
-uncertainty: # percent; timing ends once the median is known this well. By default 2, or never if steps or budget is set
+uncertainty: # percent; timing ends once the figure is known this well. By default 2, or never if steps or budget is set
 timeout: 1800 # seconds per process
 memory_limit_mb: # a process that grows past this ends as oom
 threads: # cores per cell; by default all that this process may use
@@ -47,9 +47,9 @@ alternate: rounds # or processes, where only one side is alive at a time
 
 # What is expected
 baseline: # a baseline file, a run's folder, previous (in history) or none; by default baselines/SUITE-DEVICE.csv if it exists
-# What fails a run; the last three need a run's folder as the baseline.
+# What fails a run; all from step_ms on need a run's folder as the baseline.
 # Also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step.
-gate: [status, accuracy, graph_breaks, step_ms, compile_s, peak_mem_mb]
+gate: [status, accuracy, graph_breaks, step_ms, compile_s, peak_mem_mb, kernels_per_step, flops_per_step, allocated_bytes_per_step]
 flaky: [] # rules, like skip, for cells whose changes never fail the run
 retry: unexpected # failed also reruns the failures that the baseline expects
 accept_lost: false # true lets update_baseline accept a time-out or a lost job

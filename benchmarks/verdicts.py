@@ -7,10 +7,10 @@ Each trial is appended to the folder's trials.jsonl, so a stopped benchmark goes
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 from collections import Counter
@@ -22,10 +22,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.analysis.compare import compare_all
+from benchgrid.analysis.result import link_of
 from benchgrid.analysis.results import collect
-from benchgrid.analysis.stored import judge_cost
+from benchgrid.analysis.stored import judge_ratio, looks_slower
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.pair import Pair
+from benchgrid.core.record import Record
 from benchgrid.core.run import Run, Slot
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan
@@ -35,6 +37,8 @@ from benchgrid.launch.reference import compute_reference
 
 MODELS = Path(__file__).with_name("paced_models.py").absolute()
 PLANTED = (0, 5, 25)
+# Eager operators behind torch.compile: a cheap cell that has a control.
+TWIN = "twin"
 # Busy for 10 to 300 ms, then idle for as long: a load that never settles.
 NEIGHBOUR = """
 import os, random, sys, time
@@ -76,6 +80,7 @@ def planned_run(folder: Path, setting: Setting, **config: Any) -> Run:
     suite.write_text(json.dumps({"name": "paced", "models": {setting.model: entry}}))
     given = {"suite": str(suite), "results": str(folder), "device": "cpu", "precisions": "fp32"}
     given |= {"backends": setting.backend, "threads": setting.threads, "run": f"lane-{os.getpid()}"}
+    given |= {"define": {"backends": {TWIN: {"compiler": "eager"}}}}
     run = make_plan(load_config(given | config), []).run
     spec = run.plan.cells[0].spec
     assert spec
@@ -153,32 +158,41 @@ def benchmark_compare(folder: Path, lanes: int) -> None:
     print(table_row("**all**", trials))
 
 
-def benchmark_stored(folder: Path, processes: int, replicates: int) -> None:
-    """Times one cell in a row of processes, and judges each stretch of them by an earlier one."""
-    run = planned_run(folder, SETTINGS[0])
-    spec = run.plan.cells[0].spec
-    assert spec
-    records = (measure_cell(Slot(run.root, spec, n), run.plan.settings) for n in range(processes))
-    times = [statistics.median(record.samples_ms) for record in records]
-    (folder / "stored.json").write_text(json.dumps(times))
-    stretches = [
-        times[start : start + replicates] for start in range(0, processes - replicates + 1, replicates)
-    ]
-    # A stored run, a later one, and the measurement that follows that at once.
-    cases = [(stretches[i], *stretches[j : j + 2]) for j in range(1, len(stretches) - 1) for i in range(j)]
+def paired_cell(run: Run, number: int) -> Record:
+    spec = next(cell.spec for cell in run.plan.cells if cell.spec and cell.spec.control)
+    return measure_cell(Slot(run.root, spec, number), run.plan.settings)
 
-    def verdicts(percent: int) -> Counter[str]:
-        def slowed(values: list[float]) -> list[float]:
-            return [value * (1 + percent / 100) for value in values]
 
-        return Counter(
-            judge_cost(slowed(now), before, slowed(again), 0.02, 1)[0] for before, now, again in cases
-        )
+def stored_verdict(before: Record, now: Record, again: Record) -> str:
+    """As a run of one cell judges it, with a second process if the first looks worse."""
+    stored, first, second = (link_of([record]) for record in (before, now, again))
+    if not (stored and first):
+        return "withheld"
+    suspect = looks_slower(stored.speedup, first.speedup, 0.02)
+    return judge_ratio(stored, first, second if suspect else None, 0.02, 1)[0]
 
-    caught = (percent for percent in range(1, 500) if verdicts(percent)["regressed"] >= 0.9 * len(cases))
-    print(f"{processes} processes took {min(times):.2f} to {max(times):.2f} ms a step")
-    print(f"{len(cases)} comparisons of equals at replicates={replicates}: {dict(verdicts(0))}")
-    print(f"smallest slowdown caught 9 times in 10: {next(caught, 'over 500')}%")
+
+def benchmark_stored(folder: Path, processes: int) -> None:
+    """Each process of a cell is the stored run for every other, and for each that is 10% slower."""
+    print("| setting | false alarms | 10% caught |\n|---|---|---|")
+    for setting in (each for each in SETTINGS if not each.busy and each.backend != "inductor"):
+        setting = setting._replace(backend=setting.backend.replace("eager", TWIN))
+        slowed = [{"when": {"backend": setting.backend}, "env": {"SLOWDOWN_PERCENT": 10}}]
+        runs = planned_run(folder, setting), planned_run(folder, setting, variables=slowed)
+        equal, slower = zip(*([paired_cell(run, n) for run in runs] for n in range(processes)), strict=True)
+        with open(folder / "stored.jsonl", "a") as log:
+            pairings = [[each.pairing and vars(each.pairing) for each in side] for side in (equal, slower)]
+            print(json.dumps([setting.name, *pairings]), file=log)
+        figures = []
+        for later in (equal, slower):
+            verdicts = [
+                stored_verdict(before, now, again)
+                for before in equal
+                for now, again in itertools.pairwise([*later, later[0]])
+                if before is not now and before is not again
+            ]
+            figures.append(f"{verdicts.count('regressed')}/{len(verdicts)}")
+        print(f"| {setting.name} | {' | '.join(figures)} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -188,10 +202,9 @@ if __name__ == "__main__":
     parser.add_argument(
         "--lanes", type=int, default=2, help="comparisons that prepare side by side, as --cores"
     )
-    parser.add_argument("--processes", type=int, default=80)
-    parser.add_argument("--replicates", type=int, default=5)
+    parser.add_argument("--processes", type=int, default=8, help="for each setting and side, with stored")
     options = parser.parse_args()
     if options.kind == "compare":
         benchmark_compare(options.folder, options.lanes)
     else:
-        benchmark_stored(options.folder, options.processes, options.replicates)
+        benchmark_stored(options.folder, options.processes)

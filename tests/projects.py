@@ -17,7 +17,7 @@ import pytest
 import yaml
 
 from benchgrid.core.record import Record
-from benchgrid.core.record_parts import Accuracy, GraphBreak
+from benchgrid.core.record_parts import Accuracy, GraphBreak, Pairing
 from benchgrid.core.run import Slot
 from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
@@ -135,12 +135,18 @@ class Project:
             given = outcome(planned.cell) if planned.spec else None
             for replicate in run.plan.replicates if given is not None else ():
                 fields = given[replicate - 1] if isinstance(given, list) else given
-                publish(
-                    Slot(run.root, planned.spec, replicate),
-                    made_up(planned.cell, **fields),
-                    run.plan.settings,
-                )
+                record = made_up(planned.cell, **{k: v for k, v in fields.items() if k != "turns"})
+                record.pairing = made_up_pairing(planned.spec.control, fields.get("turns"))
+                publish(Slot(run.root, planned.spec, replicate), record, run.plan.settings)
         return run
+
+
+def made_up_pairing(control, turns):
+    """`turns` is the speed-up, which is known to within 2%, or else the fields."""
+    if not (control and turns):
+        return None
+    fields = turns if isinstance(turns, dict) else {"speedup": [turns, turns / 1.02, turns * 1.02]}
+    return Pairing(control.cell._asdict(), control.fingerprint, **fields)
 
 
 def made_up(cell, status="ok", reason="", ms=10.0, accuracy="pass", breaks=(), metrics=None, **fields):

@@ -33,10 +33,13 @@ def copy(tmp_path, monkeypatch):
 
 
 def assert_as_released(copy, table):
-    """A later version may add columns."""
+    """A later version may add columns, and gives an interval to a speed-up that had none."""
     released, now = read_csv(RELEASED / table), read_csv(copy / table)
     assert released
-    assert [{name: row[name] for name in released[0]} for row in now] == released
+    for before, row in zip(released, now, strict=True):
+        added = {name for name in ("speedup_low", "speedup_high") if before.get(name) == ""}
+        assert {name: "" if name in added else row[name] for name in before} == before
+        assert row.get("paired") != "true"
 
 
 def stored(path):

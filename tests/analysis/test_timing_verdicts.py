@@ -13,7 +13,8 @@ from benchgrid.core.pair import Pair, Session
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
 from benchgrid.launch import intervals
 from benchgrid.launch.intervals import round_ratio, step_ratio
-from benchgrid.launch.pair import Turn, usable_ratios
+from benchgrid.launch.pair import usable
+from benchgrid.launch.rounds import Turn
 from benchgrid.pipeline import stages
 
 
@@ -167,4 +168,4 @@ def test_a_compile_beside_other_work_is_no_regression(project, load, verdict):
 )
 def test_rounds_that_a_neighbour_disturbed_are_set_aside_while_enough_remain(calm, both, kept):
     rounds = [(Turn(0, False), Turn(0.05, False))] * calm + [(Turn(0, both), Turn(0.4, True))] * 80
-    assert set(usable_ratios(rounds)) == kept
+    assert {b.log_ms for _, b in usable(rounds)} == kept

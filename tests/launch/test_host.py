@@ -14,6 +14,7 @@ from benchgrid.core.record import Record
 from benchgrid.core.reference import ReferenceNote, answers_path, write_note
 from benchgrid.launch import cell, conditions, reference
 from benchgrid.launch.cause import cause_of_death
+from benchgrid.launch.cell_process import worker_task
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.hardware import claim
@@ -180,7 +181,7 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(pr
     )
     with subprocess.Popen([sys.executable, "-c", timer], stdout=subprocess.PIPE, text=True) as timing:
         with Worker(Log(tmp_path / "log"), Turns(), 60, None) as worker:
-            worker.start(str(python), cell.worker_task(slot, worker.scratch), {})
+            worker.start(str(python), worker_task(slot, worker.scratch), {})
             worker.result()
         assert timing.communicate()[0] == "0\n"
     assert worker.paused_s >= 1

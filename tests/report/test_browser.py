@@ -57,7 +57,7 @@ def test_the_first_screen_answers_and_the_grid_sorts_and_filters(project, visit)
     page = visit(run, before)
     for answer, text in zip(
         page.locator("#answers section").all(),
-        ["inductor 1.58×", "regressed", "6 of 22", "no intervals"],
+        ["inductor 1.58×", "regressed", "6 of 22", "4 unpaired, with wide intervals"],
         strict=True,
     ):
         expect(answer).to_contain_text(text)
@@ -65,7 +65,14 @@ def test_the_first_screen_answers_and_the_grid_sorts_and_filters(project, visit)
 
     page.get_by_label("Mode", exact=True).select_option("train")
     texts = [text.partition(" ·")[0] for text in page.locator("#grid td:last-child").all_inner_texts()]
-    assert texts == ["▲ 5.00×", "▼ 0.50×", "✗ inaccurate", "✗ crash", "? invalid", "skipped"]
+    assert texts == [
+        "▲ 5.00×, unpaired",
+        "▼ 0.50×, unpaired",
+        "✗ inaccurate",
+        "✗ crash",
+        "? invalid",
+        "skipped",
+    ]
     for order in (["fast", "slow"], ["slow", "fast"]):
         page.locator("#grid thead").get_by_text("inductor").click()
         assert models_in(page)[:2] == order

@@ -127,7 +127,7 @@ def test_a_pretrained_model_is_benchmarked_by_its_hugging_face_id(own):
     done = own.suite(entries={"gpt": entry}).snakemake()
     row = own.results()["gpt"]
     assert (done.returncode, *outcome(row)) == (0, "ok", "pass")
-    assert float(row["tokens_per_s"]) == pytest.approx(4000 / float(row["step_ms"]), rel=1e-4)
+    assert float(row["tokens_per_s"]) == pytest.approx(4000 / float(row["step_ms_mean"]), rel=1e-4)
     assert "Loading weights" in log_of(own, row)
 
 

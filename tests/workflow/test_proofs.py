@@ -32,15 +32,18 @@ def test_a_sound_model_with_dropout_ties_and_nested_outputs_is_proven(sound, bac
         "fp64",
     )
     assert 0 < float(row["error"]) < 0.1
-    assert float(row["speedup"]) == pytest.approx(
-        float(rows["varied", "eager"]["step_ms"]) / float(row["step_ms"]), 1e-4
-    )
+    if "kept disturbing" not in row["notes"]:  # as the tests that run beside this one may
+        assert float(row["speedup_low"]) <= float(row["speedup"]) <= float(row["speedup_high"])
+        assert row["paired"] == "true"
     assert (row["compile_s"] == "") == (backend == "eager")
     record = project.record(row)
     assert len(record["samples_ms"]) == 5
     assert record["checksum"] == project.record(rows["varied", "eager"])["checksum"]
     assert {proof["holds"] for proof in record["proofs"].values()} == {True}
     assert not [note for note in record["notes"] if "lacks" in note]
+    if backend != "eager" and not record["pairing"]["busy"]:
+        assert record["pairing"]["proofs"]["backend"] == "no compiled code ran"
+        assert record["proofs"]["backend"]["seen"].endswith(("graph ran", "graphs ran"))
     assert ("torch_xla" in record["versions"]) == (backend in ("lazy", "openxla"))
 
 

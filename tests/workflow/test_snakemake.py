@@ -115,7 +115,7 @@ def test_a_table_that_is_asked_for_beside_the_plan_is_measured(finished):
 
 
 def test_forcing_measure_cell_forces_pairs_too(project):
-    run = project.suite("linear").made_up_run(compare="fp32,bf16")
+    run = project.suite("linear").made_up_run(lambda cell: {"turns": 1}, compare="fp32,bf16")
     Pair(*(side.spec for side in run.plan.pairs[0])).write(run.root, run.plan.settings, [])
     for words in ([], ["--forcerun", "measure_cell"]):
         done = project.snakemake("--dry-run", *words, compare="fp32,bf16")
@@ -170,7 +170,7 @@ def test_a_stage_that_fails_shows_its_log(finished):
     assert "this matplotlib is broken" in done.stdout
 
 
-def test_a_run_of_the_released_commit_is_picked_up_where_it_stopped(project, tmp_path_factory):
+def test_a_run_of_the_released_commit_is_measured_anew_and_keeps_its_records(project, tmp_path_factory):
     released = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
     if archive.returncode:
@@ -180,11 +180,12 @@ def test_a_run_of_the_released_commit_is_picked_up_where_it_stopped(project, tmp
     theirs = [word.replace(str(ROOT / "Snakefile"), str(released / "Snakefile")) for word in command]
     assert project.call(theirs).returncode == 1
     assert not (project.run / "verdict.json").exists()
-    before, row = project.launches(), project.results()["linear"]
+    records = {path: path.read_bytes() for path in project.run.glob("cells/*/*/*.json")}
+    before = project.launches()
     (project.folder / "mended").touch()
     assert project.call(command).returncode == 0
-    assert project.models_launched_since(before) == ["raises"]
-    assert project.results()["linear"] == row
+    assert project.models_launched_since(before) == ["linear", "raises"]  # its method had no controls
+    assert [path.read_bytes() == content for path, content in records.items()] == [True, True]
 
 
 PARENT = """

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.analysis.context import changes, context_of
-from benchgrid.analysis.results import Result
+from benchgrid.analysis.result import Result
 from benchgrid.analysis.verdicts import badness, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell

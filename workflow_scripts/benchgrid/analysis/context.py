@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchgrid.analysis.results import Result
+from benchgrid.analysis.result import Result
 from benchgrid.core.text import digest
 
 NUMBERS = {

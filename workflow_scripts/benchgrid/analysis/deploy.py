@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from benchgrid.analysis.compare import Compared
-from benchgrid.analysis.results import Result, Row
-from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS
+from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.speedups import Ratio, Speeds
+from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.settings import DeployLimits
+from benchgrid.core.stats import Estimate
 
 COLUMNS = (
     *KEY_COLUMNS,
@@ -20,11 +21,16 @@ COLUMNS = (
     "compile_s",
     "repaid_after_steps",
     *("runner_up", "lead", "within_noise", "why", "command"),
+    *("lead_low", "lead_high", "paired"),
 )
-LIMITED = {"latency_ms": ("step_ms_p95", "step_ms"), "memory_mb": ("peak_mem_mb",), "error": ("error",)}
+LIMITED = {
+    "latency_ms": ("step_ms_p95", "step_ms_mean", "step_ms"),
+    "memory_mb": ("peak_mem_mb",),
+    "error": ("error",),
+}
 AXES = ("backend", "precision", "variant", "env")
-# Single processes of equal things have been seen to differ by this much on a shared host.
-NOISE_OF_ONE_PROCESS = 1.25
+# For two cells that `compare` timed: the first's lead over the second, and whether that is decided.
+Direct = dict[tuple[Cell, Cell], tuple[Ratio, bool]]
 
 
 @dataclass
@@ -38,9 +44,10 @@ class Advice:
     why: str = ""
     command: str = ""
 
-    @property
-    def lead(self) -> float | None:
-        return speed(self.best) / speed(self.runner_up) if self.best and self.runner_up else None
+    lead: float | None = None
+    lead_low: float | None = None
+    lead_high: float | None = None
+    paired: bool = False
 
     @property
     def axes_apart(self) -> list[str]:
@@ -53,13 +60,9 @@ class Advice:
             **(self.best.row if self.best else {}),
             **vars(self),
             "runner_up": self.runner_up and self.runner_up.cell.label,
-            "lead": self.lead,
+            "paired": str(self.paired).lower() if self.lead else None,
             "within_noise": str(self.within_noise).lower() if self.runner_up else None,
         }
-
-
-def speed(result: Result) -> float:
-    return result.row.get("samples_per_s") or 1000 / result.row["step_ms"]
 
 
 def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
@@ -71,40 +74,74 @@ def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
     return [f"{name}={limit:g}" for name, limit in limits.given.items() if values[name] > limit]
 
 
-def steps_to_repay(best: Result, cells: list[Result]) -> int | None:
+def steps_to_repay(best: Result, cells: list[Result], speeds: Speeds) -> int | None:
     """Against eager at the same batch size: at the same precision if that is faster, else at fp32."""
     plain = best.cell._replace(backend="eager", variant=BASE_VARIANT)
-    eager = [each.row["step_ms"] for each in cells if each.cell in (plain, plain._replace(precision="fp32"))]
-    saved_ms = min(eager, default=0) - best.row["step_ms"]
-    return (
-        math.ceil(1000 * best.row["compile_s"] / saved_ms)
-        if best.row.get("compile_s") and saved_ms > 0
-        else None
-    )
+    eager = [each for each in cells if each.cell in (plain, plain._replace(precision="fp32"))]
+    lead = lead_of(best, min(eager, key=speeds.cost_ms), speeds) if eager else None
+    if not (lead and best.row.get("compile_s")) or is_a_tie(lead):
+        return None
+    return math.ceil(round(1000 * best.row["compile_s"] / (best.cost_ms * (lead.estimate.value - 1)), 6))
 
 
-def is_within_noise(best: Result, other: Result, verdicts: dict[frozenset[Any], str]) -> bool:
-    if verdict := verdicts.get(frozenset([best.cell, other.cell])):
-        return verdict not in ("regressed", "improved")
-    if best.row.get("step_ms_high") and other.row.get("step_ms_low"):
-        slowest = speed(best) * best.row["step_ms"] / best.row["step_ms_high"]
-        return slowest <= speed(other) * other.row["step_ms"] / other.row["step_ms_low"]
-    return speed(best) / speed(other) < NOISE_OF_ONE_PROCESS
+def lead_of(best: Result, other: Result, speeds: Speeds) -> Ratio | None:
+    """In samples per second."""
+    ratio = speeds.speedup(best, other.cell, terms=("hardware",))
+    sizes = (best.cell.batch_size or 1) / (other.cell.batch_size or 1)
+    return ratio and Ratio(Estimate._make(end and end * sizes for end in ratio.estimate), ratio.paired)
+
+
+def is_a_tie(lead: Ratio | None) -> bool:
+    return lead is None or (lead.estimate.low or 0) <= 1
+
+
+def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advice:
+    """The runner-up is the fastest cell that ties with the best, or else simply the next."""
+
+    def compared(one: Result, other: Result) -> tuple[Ratio | None, bool]:
+        """The lead, and whether it is sure. What `compare` measured goes before the chain of controls."""
+        if found := direct.get((one.cell, other.cell)):
+            return found
+        lead = lead_of(one, other, speeds)
+        return lead, not is_a_tie(lead)
+
+    ranked = sorted(allowed, key=lambda each: speeds.cost_ms(each) / (each.cell.batch_size or 1))
+    best = next((each for each in ranked[1:] if compared(each, ranked[0])[1]), ranked[0])
+    others = [each for each in ranked if each is not best]
+    rivals = [each for each in others if each.row["hardware"] == best.row["hardware"]]
+    advice = Advice(best.cell.model, best.cell.mode, best)
+    advice.why = "its cells ran on different hardware" * (len(rivals) < len(others))
+    if rivals:
+        advice.runner_up = next((each for each in rivals if not compared(best, each)[1]), rivals[0])
+        lead, is_sure = compared(best, advice.runner_up)
+        advice.within_noise = not is_sure
+        if lead:
+            (advice.lead, advice.lead_low, advice.lead_high), advice.paired = lead
+        else:
+            advice.why = "a speed-up is withheld, so no lead is known"
+    return advice
+
+
+def direct_leads(compared: list[Compared]) -> Direct:
+    direct: Direct = {}
+    for pair in compared:
+        if (step := pair.readings.get("step_ms")) and step.ratio:
+            of_a = Estimate(step.ratio, step.ratio_low, step.ratio_high)
+            of_b = Estimate(1 / step.ratio, of_a.high and 1 / of_a.high, of_a.low and 1 / of_a.low)
+            direct[pair.a.cell, pair.b.cell] = Ratio(of_a, True), step.verdict == "regressed"
+            direct[pair.b.cell, pair.a.cell] = Ratio(of_b, True), step.verdict == "improved"
+    return direct
 
 
 def advise(results: list[Result], compared: list[Compared], limits: DeployLimits) -> Iterator[Advice]:
-    verdicts = {
-        frozenset([pair.a.cell, pair.b.cell]): pair.readings["step_ms"].verdict
-        for pair in compared
-        if "step_ms" in pair.readings
-    }
+    direct = direct_leads(compared)
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
         if result.planned.spec:
             groups[result.cell.model, result.cell.mode].append(result)
     for (model, mode), cells in groups.items():
         timed = [each for each in cells if each.sound and each.row.get("step_ms")]
-        allowed = sorted((each for each in timed if not broken_limits(each, limits)), key=speed, reverse=True)
+        allowed = [each for each in timed if not broken_limits(each, limits)]
         if not allowed:
             nearest = min((broken_limits(each, limits) for each in timed), key=len, default=None)
             why = (
@@ -114,10 +151,7 @@ def advise(results: list[Result], compared: list[Compared], limits: DeployLimits
             )
             yield Advice(model, mode, why=why)
             continue
-        best, hardware = allowed[0], allowed[0].row["hardware"]
-        other = next((each for each in allowed[1:] if each.row["hardware"] == hardware), None)
-        mixed = "its cells ran on different hardware" * any(
-            each.row["hardware"] != hardware for each in allowed
-        )
-        noisy = bool(other and is_within_noise(best, other, verdicts))
-        yield Advice(model, mode, best, other, noisy, steps_to_repay(best, timed), mixed)
+        speeds = Speeds(cells)
+        advice = advice_among(allowed, speeds, direct)
+        advice.repaid_after_steps = steps_to_repay(advice.best, timed, speeds) if advice.best else None
+        yield advice

@@ -8,7 +8,7 @@ from typing import Any
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.context import changes, context_of, other_source
 from benchgrid.analysis.expectations import Expectations
-from benchgrid.analysis.results import Result
+from benchgrid.analysis.result import Result
 from benchgrid.analysis.verdicts import Difference, badness
 from benchgrid.baselines.locate import Location
 from benchgrid.baselines.table import Values
@@ -107,6 +107,12 @@ class Judge:
             for metric in COSTS:
                 if found := expectations.run.difference(metric, result, self.settings, self.timed_cells):
                     yield found._replace(fails=found.verdict == "regressed")
+        for found in (
+            expectations.run.work_differences(result, self.settings.threshold / 100)
+            if expectations.run
+            else []
+        ):
+            yield found._replace(fails=found.verdict == "regressed")
 
     def __call__(self, result: Result) -> Judged:
         expectations, status = self.expectations, result.row["status"]

@@ -7,7 +7,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from benchgrid.analysis.context import context_of
-from benchgrid.analysis.results import Result, collect
+from benchgrid.analysis.result import Result
+from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import StoredRun
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.baselines.locate import Location

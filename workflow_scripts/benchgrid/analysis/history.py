@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchgrid.analysis.results import Result, Row, collect, write_results
+from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.results import collect, write_results
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.devices import query_gpus
 from benchgrid.core.errors import UsageError
@@ -140,6 +141,8 @@ def point_of(folder: Path, results: list[Result], settings: Settings, time: str,
         record = identity(result)
         rows.append({**{name: result.row.get(name) for name in KEPT}, **result.cell._asdict()})
         rows[-1] |= {"record": record, "reused": record in seen}
+        if result.speedup_is_paired or result.withheld:
+            rows[-1]["paired_speedup"] = result.row.get("speedup") if result.speedup_is_paired else None
         env = "" if result.cell.env == "current" else f" in {result.cell.env}"
         versions |= {name + env: version for name, version in result.record.versions.items()}
     label, commit, source = settings.label or "", settings.commit, settings.source

@@ -2,16 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from benchgrid.analysis.result import Result, Row, link_of, unequal_terms
+from benchgrid.analysis.speedups import add_speedups
 from benchgrid.core import stats
-from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
+from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
-from benchgrid.core.record import ACCURACIES, COUNTS, Record, outcome_word, times_count
+from benchgrid.core.record import ACCURACIES, COUNTS, WORK, Record, times_count
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
 from benchgrid.core.text import count
@@ -27,68 +25,12 @@ COLUMNS = (
     *(*COUNTS, "calls_captured", "graph_hash", "dtype_seen", *ERRORS, "reference", *PROFILED),
     *("hardware", "threads", "notes", "log", "source", "recompile_s", "proven"),
     *("samples_per_s", "tokens_per_s", "step_ms_p95", "step_ms_p99", "speedup_fp32"),
+    *("speedup_fp32_low", "speedup_fp32_high", "paired", "step_ms_mean", "page_faults_per_step", *WORK),
 )
 TEXT_COLUMNS = (
     *(*KEY_COLUMNS[:-1], "status", "reason", "accuracy", "graph_hash", "dtype_seen", "reference"),
-    *("hardware", "notes", "log", "source", "proven"),
+    *("hardware", "notes", "log", "source", "proven", "paired"),
 )
-TERMS = {
-    "hardware": "the hardware differs",
-    "threads": "thread counts differ",
-    "checksum": "weights or inputs differ",
-}
-Row = dict[str, Any]
-
-
-@dataclass
-class Result:
-    planned: PlannedCell
-    row: Row
-    record: Record
-    """The replicate that decided the status."""
-    replicates: list[Record] = field(default_factory=list)
-    """Those whose times count."""
-    notes: list[str] = field(default_factory=list)
-    recheck_slots: list[Slot] = field(default_factory=list)
-
-    @cached_property
-    def rechecks(self) -> list[Record]:
-        return measured_since(self.recheck_slots, self.replicates)
-
-    @property
-    def cell(self) -> Cell:
-        return self.planned.cell
-
-    @property
-    def sound(self) -> bool:
-        return self.row["status"] == "ok" and self.row.get("accuracy") in (None, "pass")
-
-    @property
-    def outcome(self) -> str:
-        """One word for it."""
-        return outcome_word(self.row["status"], self.row.get("accuracy"))
-
-    @property
-    def table_row(self) -> Row:
-        return {**self.row, "notes": " | ".join(self.notes) or None}
-
-    def values(self, metric: str) -> list[float]:
-        return cost_values(self.replicates, metric)
-
-
-def cost_values(records: list[Record], metric: str) -> list[float]:
-    """One for each process."""
-    if metric == "step_ms":
-        # An imported record keeps the statistic of its own tool.
-        return [each.step_ms or statistics.median(each.samples_ms) for each in records]
-    return [value for each in records if (value := each.metrics.get(metric))]
-
-
-def measured_since(slots: list[Slot], records: list[Record]) -> list[Record]:
-    latest = max((record.ended for record in records), default="")
-    return [
-        each for each in map(Slot.outcome_or_missing, slots) if times_count(each) and each.ended >= latest
-    ]
 
 
 def severity(record: Record) -> tuple[int, int, int]:
@@ -96,11 +38,6 @@ def severity(record: Record) -> tuple[int, int, int]:
     status = order.index(record.status) if record.status in order else len(order)
     accuracy = ACCURACIES.index(record.accuracy.verdict if record.accuracy else "pass")
     return status, accuracy, record.metrics.get("graph_breaks") or 0
-
-
-def unequal_terms(one: Record, other: Record, terms: Iterable[str] = TERMS) -> str | None:
-    name = next((name for name in terms if getattr(one, name) != getattr(other, name)), None)
-    return name and f"{TERMS[name]} ({getattr(one, name)} and {getattr(other, name)})"
 
 
 def add_times(result: Result, timed: list[Record]) -> None:
@@ -115,7 +52,12 @@ def add_times(result: Result, timed: list[Record]) -> None:
     for name, share in stats.TAILS.items():
         if len(samples) >= stats.samples_for_tail(share):
             row[name] = samples[math.ceil(round(len(samples) * share, 6)) - 1]
-    row["samples_per_s"] = 1000 * result.cell.batch_size / row["step_ms"] or None
+    if means := result.values("step_ms_mean"):
+        row["step_ms_mean"] = statistics.geometric_mean(means)
+    if None not in (faults := [each.metrics.get("page_faults_per_step") for each in result.replicates]):
+        row["page_faults_per_step"] = statistics.median(fault or 0 for fault in faults)
+    result.link = link_of(result.replicates)
+    row["samples_per_s"] = 1000 * result.cell.batch_size / result.cost_ms or None
     if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):
         row["tokens_per_s"] = tokens * row["samples_per_s"]
     row["step_spread"] = stats.spread(timed[0].samples_ms)
@@ -146,7 +88,9 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     # A reused record may hold more than this run asks for. The row must not depend on that.
     level, metrics = planned.spec.measure, record.metrics
     accuracy = record.accuracy if includes(level, "accuracy") else None
-    row.update({name: metrics.get(name) for name in (*COUNTS, "calls_captured", "graph_hash", "dtype_seen")})
+    row.update(
+        {name: metrics.get(name) for name in (*COUNTS, *WORK, "calls_captured", "graph_hash", "dtype_seen")}
+    )
     row.update({name: metrics.get(name) for name in PROFILED if "profile" in planned.spec.extras})
     row.update({name: accuracy and getattr(accuracy, name) for name in (*ERRORS, "reference")})
     row.update(accuracy=accuracy and accuracy.verdict, hardware=record.hardware, threads=record.threads)
@@ -159,28 +103,6 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     if level == "time" and all(map(times_count, records)):
         add_times(result, records)
     return result
-
-
-def add_speedups(results: list[Result], over: str) -> None:
-    timed = {result.cell: result for result in results if result.replicates}
-    planned = {result.cell for result in results if result.planned.spec}
-    for cell, result in timed.items():
-        plain = timed.get(cell._replace(backend="eager", precision="fp32", variant=BASE_VARIANT))
-        if plain and not unequal_terms(result.replicates[0], plain.replicates[0], ("hardware", "threads")):
-            result.row["speedup_fp32"] = plain.row["step_ms"] / result.row["step_ms"]
-        twin = cell._replace(backend=over)
-        base = timed.get(twin if twin in planned else twin._replace(variant=BASE_VARIANT))
-        if base is None:
-            continue
-        if difference := unequal_terms(result.replicates[0], base.replicates[0]):
-            result.notes.append(f"no speed-up over {over}: {difference}")
-            continue
-        ratio = (
-            stats.Estimate(1.0)
-            if base is result
-            else intervals.ratio(base.values("step_ms"), result.values("step_ms"))
-        )
-        result.row["speedup"], result.row["speedup_low"], result.row["speedup_high"] = ratio
 
 
 def collect(run: Run) -> list[Result]:

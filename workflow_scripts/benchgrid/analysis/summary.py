@@ -3,11 +3,55 @@
 import statistics
 from collections import defaultdict
 
-from benchgrid.analysis.results import Result, Row
+from benchgrid.analysis.result import Result, Row
+from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV
+from benchgrid.core.stats import Estimate
+from benchgrid.launch import intervals
 
 GROUP = ("suite", "mode", "device", "precision", "backend", "variant", "env")
-COLUMNS = (*GROUP, "cells", "skipped", "passed", "pass_rate", "geomean_speedup", "models", "compile_s")
+COLUMNS = (
+    *GROUP,
+    "cells",
+    "skipped",
+    "passed",
+    "pass_rate",
+    "geomean_speedup",
+    "models",
+    "compile_s",
+    "geomean_low",
+    "geomean_high",
+    "paired",
+)
+GEOMEAN = ("geomean_speedup", "geomean_low", "geomean_high")
 Workload = tuple[str, int]
+
+
+def geomean_of(results: list[Result]) -> Row:
+    if not results:
+        return dict.fromkeys(GEOMEAN)
+    ends = ("speedup", "speedup_low", "speedup_high")
+    estimate = intervals.geomean([Estimate(*map(each.row.__getitem__, ends)) for each in results])
+    measured = [each for each in results if each.row["speedup_low"] != each.row["speedup_high"]]
+    paired = str(all(each.speedup_is_paired for each in measured)).lower() if measured else None
+    standings = [each.standing for each in results if each.standing]
+    standing = intervals.geomean(standings) if len(standings) == len(results) else None
+    return {**dict(zip(GEOMEAN, estimate, strict=True)), "paired": paired, "standing": standing}
+
+
+def leaders(rows: list[Row], over: str) -> list[Row]:
+    """Of rows at one mode and precision: the fastest, and then all whose intervals reach its own.
+
+    There are none if a row that passed cannot be ranked, since that one may be the fastest.
+    """
+    rows = [row for row in rows if row["passed"] or row["geomean_speedup"]]
+    if not rows or not all(row.get("standing") for row in rows):
+        return []
+    if over not in {row["backend"] for row in rows}:  # it was only a control, and may still have won
+        rows.append(
+            {"backend": over, "variant": BASE_VARIANT, "env": CURRENT_ENV, "standing": Estimate(1, 1, 1)}
+        )
+    ranked = sorted(rows, key=lambda row: -row["standing"].value)
+    return [row for row in ranked if row["standing"].high >= ranked[0]["standing"].low]
 
 
 def summarize(results: list[Result]) -> list[Row]:
@@ -39,9 +83,7 @@ def summarize(results: list[Result]) -> list[Row]:
                 "skipped": len(members) - len(tried),
                 "passed": passed,
                 "pass_rate": passed / len(tried) if tried else None,
-                "geomean_speedup": statistics.geometric_mean(each.row["speedup"] for each in shared)
-                if shared
-                else None,
+                **geomean_of(shared),
                 "models": len({each.cell.model for each in shared}),
                 "compile_s": statistics.median(compile_times) if compile_times else None,
             }

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from benchgrid.analysis.history import Point
-from benchgrid.analysis.results import Row
+from benchgrid.analysis.result import Row
 from benchgrid.core.cell import BASE_VARIANT
 
 WHEN = ("time", "label", "commit")
 PERCENTILES = (5, 50, 95)
 FEWEST_POINTS = 5
+# In a point's row, if the cell took turns with its control. None where the speed-up was withheld.
+PAIRED = "paired_speedup"
 
 
 class Series(NamedTuple):
@@ -33,11 +35,11 @@ class Series(NamedTuple):
 
 COLUMNS = (
     *(*WHEN, *Series._fields, "reference", "models", "geomean", "p5", "p50", "p95", "pass_rate"),
-    *("compile_s", "step_change", "what_changed"),
+    *("compile_s", "step_change", "what_changed", "paired"),
 )
 MODEL_COLUMNS = (
     *(*WHEN, *Series._fields, "model", "batch_size", "step_ms", "speedup", "step_change"),
-    "what_changed",
+    *("what_changed", "paired"),
 )
 Workload = tuple[str, int]
 Observation = tuple[Point, dict[Workload, Row]]
@@ -83,11 +85,13 @@ def what_changed(before: Point, after: Point) -> str:
 
 
 def mark_steps(rows: list[Row], points: list[Point], column: str, threshold: float) -> None:
-    line = [(row, point) for row, point in zip(rows, points, strict=True) if row.get(column)]
-    for index, ratio in step_changes([row[column] for row, _ in line], threshold).items():
-        line[index][0].update(
-            step_change=ratio, what_changed=what_changed(line[index - 1][1], line[index][1])
-        )
+    """Paired and unpaired figures differ by their method, which is no change of speed."""
+    for paired in ("true", "false"):
+        both = zip(rows, points, strict=True)
+        line = [(row, point) for row, point in both if row.get(column) and row["paired"] == paired]
+        for index, ratio in step_changes([row[column] for row, _ in line], threshold).items():
+            cause = what_changed(line[index - 1][1], line[index][1])
+            line[index][0].update(step_change=ratio, what_changed=cause)
 
 
 def observations_of(points: list[Point]) -> dict[Series, list[Observation]]:
@@ -114,6 +118,16 @@ def reference_times(observations: list[Observation], latest: bool) -> dict[Workl
     return times
 
 
+def speedup_of(row: Row, reference_ms: float | None) -> float | None:
+    """Over its control where they took turns, which the host's drift does not move."""
+    speedup: float | None = row.get(PAIRED, reference_ms and row["step_ms"] and reference_ms / row["step_ms"])
+    return speedup
+
+
+def unpaired(rows: dict[Workload, Row]) -> dict[Workload, Row]:
+    return {each: {name: row[name] for name in row if name != PAIRED} for each, row in rows.items()}
+
+
 def constant_set(sets: list[set[Workload]]) -> tuple[set[Workload], list[bool]]:
     """What all have, and which take part: one with under half of the usual number would leave too little."""
     usual = statistics.median_high(map(len, sets))
@@ -135,13 +149,24 @@ def series_rows(observations: list[Observation], reference: dict[Workload, float
     def having(column: str) -> list[set[Workload]]:
         return [{workload for workload, row in rows.items() if row[column]} for _, rows in observations]
 
-    timed, is_timed = constant_set([each & set(reference) for each in having("step_ms")])
+    speedups = [
+        {each: speedup for each, row in rows.items() if (speedup := speedup_of(row, reference.get(each)))}
+        for _, rows in observations
+    ]
+    # A withheld speed-up costs its point the figure, and must not take its model out of all the others.
+    withheld = [
+        {each for each, row in rows.items() if row.get(PAIRED, 1) is None} for _, rows in observations
+    ]
+    timed, is_timed = constant_set(
+        [set(known) | held for known, held in zip(speedups, withheld, strict=True)]
+    )
     compiled, is_compiled = constant_set(having("compile_s"))
     tried, is_tried = constant_set(having("status"))
     for index, (_, rows) in enumerate(observations):
         figures: Row = {}
-        if timed and is_timed[index]:
-            figures = speed_figures({each: reference[each] / rows[each]["step_ms"] for each in sorted(timed)})
+        if timed and is_timed[index] and not timed & withheld[index]:
+            figures = speed_figures({each: speedups[index][each] for each in sorted(timed)})
+            figures["paired"] = str(all(PAIRED in rows[each] for each in timed)).lower()
         if compiled and is_compiled[index]:
             figures["compile_s"] = statistics.median(rows[each]["compile_s"] for each in compiled)
         if tried and is_tried[index]:
@@ -154,8 +179,9 @@ def series_rows(observations: list[Observation], reference: dict[Workload, float
 
 def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
     trends, found = Trends(), observations_of(points)
-    for series, observations in sorted(found.items()):
-        over = observations[-1][0].over
+    for series, stored in sorted(found.items()):
+        over = stored[-1][0].over
+        observations = [(point, rows if point.over == over else unpaired(rows)) for point, rows in stored]
         bases = (series._replace(backend=over), series._replace(backend=over, variant=BASE_VARIANT), series)
         base = next(each for each in bases if each in found)
         reference = reference_times(found[base], latest)
@@ -164,7 +190,7 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
         ]
         named = f"{'latest' if latest else 'oldest'} {base.backend}"
         rows = [
-            {**head, "reference": named, **figures}
+            {**head, "reference": f"{over} in turns" if figures.get("paired") == "true" else named, **figures}
             for head, figures in zip(heads, series_rows(observations, reference), strict=True)
         ]
         mark_steps(rows, [point for point, _ in observations], "geomean", threshold)
@@ -172,11 +198,10 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
         lines: dict[Workload, list[tuple[Row, Point]]] = defaultdict(list)
         for head, (point, cells) in zip(heads, observations, strict=True):
             for workload, cell in cells.items():
-                if cell["step_ms"] and not cell["reused"] and workload in reference:
+                if not cell["reused"] and (speedup := speedup_of(cell, reference.get(workload))):
                     own = {name: cell[name] for name in ("model", "batch_size", "step_ms")}
-                    lines[workload].append(
-                        ({**head, **own, "speedup": reference[workload] / cell["step_ms"]}, point)
-                    )
+                    own |= {"speedup": speedup, "paired": str(PAIRED in cell).lower()}
+                    lines[workload].append(({**head, **own}, point))
         for line in lines.values():
             mark_steps([row for row, _ in line], [point for _, point in line], "speedup", threshold)
             trends.models += [row for row, _ in line]

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchgrid.core.errors import UsageError, choose
-from benchgrid.core.record import COSTS, GATEABLE
+from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.run import Run
 
 
@@ -29,8 +29,10 @@ def apply_options(run: Run, options: argparse.Namespace) -> None:
         settings.history = options.history
     if options.gate:
         try:
-            settings.gate = [choose(word, [*GATEABLE, *COSTS], "metric") for word in options.gate.split(",")]
+            settings.gate = [
+                choose(word, [*GATEABLE, *COSTS, *WORK], "metric") for word in options.gate.split(",")
+            ]
         except ValueError as problem:
             raise UsageError(f"--gate: {problem}") from None
-        if set(settings.gate) & set(COSTS) and not Path(settings.baseline or "none").is_dir():
+        if set(settings.gate) & {*COSTS, *WORK} and not Path(settings.baseline or "none").is_dir():
             print("Note: time and memory are gated only against a run's folder.")

@@ -15,7 +15,6 @@ from benchgrid.core.text import digest, slug
 
 # The interval is looked at up to this often, and each look gets its share of the error rate.
 LOOKS = (12, 24, 50, 100, 200, 400, 800, 2000)
-# Of whole processes; in rounds, half as many.
 MOST_SESSIONS = 8
 
 
@@ -37,6 +36,8 @@ class Session:
     """The log of B's time over A's in each round. Empty if the two ran one after the other."""
     a: Costs = field(default_factory=Costs)
     b: Costs = field(default_factory=Costs)
+    stalls: bool = False
+    """Recurring stalls decide the ratio, which is then the mean of all rounds, with none trimmed."""
 
     def ratio(self, metric: str) -> float | None:
         """B's cost over A's, if both have one."""
@@ -44,11 +45,13 @@ class Session:
         return b / a if a and b else None
 
     def to_json(self) -> Json:
-        return {"rounds": self.rounds, "a": to_fields(self.a), "b": to_fields(self.b)}
+        data = {"rounds": self.rounds, "a": to_fields(self.a), "b": to_fields(self.b)}
+        return {**data, "stalls": True} if self.stalls else data
 
     @classmethod
     def from_json(cls, data: Json) -> Session:
-        return cls(data["rounds"], from_fields(Costs, data["a"]), from_fields(Costs, data["b"]))
+        a, b = (from_fields(Costs, data[side]) for side in "ab")
+        return cls(data["rounds"], a, b, data.get("stalls", False))
 
 
 def threshold_of(metric: str, settings: Settings) -> float:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.json_fields import Json, from_fields, to_fields, without_none
-from benchgrid.core.record_parts import Accuracy, GraphBreak, ProcessLimits, Proof, WarmUpStep
+from benchgrid.core.record_parts import Accuracy, GraphBreak, Pairing, ProcessLimits, Proof, WarmUpStep
 
 FORMAT = 1
 FINISHED = ("ok", "invalid")
@@ -24,6 +25,8 @@ DEFAULT_GATE = ("status", "accuracy", "graph_breaks")
 GATEABLE = ("status", "accuracy", *COUNTS)
 # Only a stored run holds these: they belong to one machine.
 COSTS = ("step_ms", "compile_s", "peak_mem_mb")
+# These have no noise, but differ between machines too.
+WORK = ("kernels_per_step", "flops_per_step", "allocated_bytes_per_step")
 
 # By text, since torch_xla reports these as ValueError or RuntimeError, without a status code.
 OUT_OF_MEMORY = re.compile(
@@ -46,6 +49,8 @@ class StoredCosts(NamedTuple):
     values: dict[str, list[float]]
     hardware: str
     threads: int | None
+    speedup: Sequence[Any] | None = None
+    """Over the same control as the cell has now, with its interval."""
 
 
 class DamagedRecordError(Exception):
@@ -98,6 +103,7 @@ class Record:
     phases_s: dict[str, float] | None = None
     cores: list[int] | None = None
     environment: dict[str, str] | None = None
+    pairing: Pairing | None = None
 
     # What a cluster did.
     lost: bool = False
@@ -163,6 +169,7 @@ class Record:
             "phases_s": self.phases_s,
             "cores": self.cores,
             "environment": self.environment,
+            "pairing": self.pairing and to_fields(self.pairing),
             "lost": self.lost or None,
             "passing": self.transient if self.lost or self.transient else None,
             "too_little_mb": self.too_little_mb,
@@ -180,7 +187,7 @@ class Record:
         take = rest.pop
         take("format", None)
         cell, limits, accuracy = take("cell", None), take("limits", None), take("accuracy", None)
-        breaks = take("graph_breaks", None)
+        breaks, pairing = take("graph_breaks", None), take("pairing", None)
         return cls(
             status=take("status"),
             reason=take("reason"),
@@ -216,6 +223,7 @@ class Record:
             phases_s=take("phases_s", None),
             cores=take("cores", None),
             environment=take("environment", None),
+            pairing=from_fields(Pairing, pairing) if pairing else None,
             lost=take("lost", False),
             transient=take("passing", False),
             too_little_mb=take("too_little_mb", None),

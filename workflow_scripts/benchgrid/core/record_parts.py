@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from benchgrid.core.json_fields import Json, without_none
 
@@ -31,6 +32,32 @@ class Accuracy:
         if self.worst:
             data.update(error=self.error, eager_error=self.eager_error, error_vs_eager=self.error_vs_eager)
         return data
+
+
+@dataclass
+class Pairing:
+    """What came of timing a cell in turns with its control. One of the three outcomes is set."""
+
+    cell: Json
+    fingerprint: str
+    """These two are the control's."""
+    speedup: list[Any] | None = None
+    """The control's cost over the cell's, and the ends of its 95% interval."""
+    unpaired: str = ""
+    """Why the two could not take turns."""
+    withheld: str = ""
+    """Why their ratio cannot be trusted."""
+    busy: bool = False
+    """The host is to blame for that, so the next call measures the cell again."""
+    rounds: list[list[float]] = field(default_factory=list)
+    """For each, the cell's and the control's milliseconds per step."""
+    retaken: int = 0
+    """Disturbed turns."""
+    page_faults: float | None = None
+    """The control's, per step."""
+    proofs: dict[str, str] = field(default_factory=dict)
+    """What the control's own proofs saw."""
+    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass

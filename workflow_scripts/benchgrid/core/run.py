@@ -84,6 +84,10 @@ class Slot(NamedTuple):
         return self.root / self.relative(".log")
 
     @property
+    def control_log(self) -> Path:
+        return self.root / self.relative(".control.txt")
+
+    @property
     def dumps(self) -> Path:
         return self.root / self.relative("")
 

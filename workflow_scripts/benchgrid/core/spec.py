@@ -12,7 +12,7 @@ from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.variants import Variant
 
 # Raise this when a change to the worker would change its numbers: all records are then measured anew.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 # Each level does the work of those before it.
 LEVELS = ("counts", "accuracy", "time")
 
@@ -56,6 +56,8 @@ class Spec:
     """Timing ends early once the median is known to within this share. 0 never does."""
     replicates: int = 1
     """Whose samples are pooled for the percentiles."""
+    control: Spec | None = None
+    """The cell that this one takes turns with. It is no part of the fingerprint."""
 
     @property
     def precision_row(self) -> Precision:
@@ -76,7 +78,11 @@ class Spec:
 
     def to_json(self) -> dict[str, Any]:
         parts = {"cell": self.cell._asdict(), "backend": vars(self.backend), "variant": vars(self.variant)}
-        return {**vars(self), **parts}
+        data = {**vars(self), **parts}
+        if data.pop("control") and self.control:
+            # Only what differs, which keeps a large plan small.
+            data["control"] = {name: v for name, v in self.control.to_json().items() if v != data[name]}
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Spec:
@@ -84,4 +90,6 @@ class Spec:
         known.update(
             cell=Cell.of(data["cell"]), backend=Backend(**data["backend"]), variant=Variant(**data["variant"])
         )
+        if data.get("control"):
+            known["control"] = cls.from_json({**data, **data["control"], "control": None})
         return cls(**known)

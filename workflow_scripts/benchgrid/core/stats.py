@@ -24,9 +24,26 @@ def spread(samples: Sequence[float]) -> float | None:
     return (third - first) / middle
 
 
+def one_off_limit(samples: Sequence[float]) -> float:
+    """The slowest step but for one or two. A stall counts in full only if it recurs more often."""
+    return sorted(samples)[-1 if len(samples) < 3 else -2 if len(samples) < 30 else -3]
+
+
+def long_run_mean(samples: Sequence[float]) -> float:
+    limit = one_off_limit(samples)
+    return statistics.fmean(min(ms, limit) for ms in samples)
+
+
 def samples_for_tail(share: float) -> int:
     """A percentile is given once two samples are expected beyond it."""
     return math.ceil(round(2 / (1 - share), 6))
+
+
+def samples_wanted(samples_ms: Sequence[float], steps: int, budget_s: float, replicates: int) -> float:
+    """By the furthest percentile that the limits allow."""
+    within_reach = min(steps, 1000 * budget_s / (statistics.fmean(samples_ms) or 1e-6))
+    shares = (samples_for_tail(tail) / replicates for tail in TAILS.values())
+    return max((needed for needed in shares if needed <= within_reach), default=0)
 
 
 def median_uncertainty(samples: Sequence[float]) -> float:

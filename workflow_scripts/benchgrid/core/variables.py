@@ -74,6 +74,11 @@ VARIABLES = {
     "CUDA_LAUNCH_BLOCKING": Variable("Waits for every kernel.", OFF, advice="It slows timed steps."),
     "PYTORCH_CUDA_ALLOC_CONF": Variable("Options of the CUDA memory allocator."),
     "LD_PRELOAD": Variable("Loads another allocator or OpenMP runtime."),
+    "MALLOC_TRIM_THRESHOLD_": Variable(
+        "Free memory that glibc keeps. All of it, in a timed CPU cell.", "adapts"
+    ),
+    "MALLOC_MMAP_MAX_": Variable("Blocks that glibc maps apart. None, in a timed CPU cell.", "65536"),
+    "MALLOC_TOP_PAD_": Variable("Spare room in glibc's heaps. 64 MB, in a timed CPU cell.", "128 kB"),
     "THP_MEM_ALLOC_ENABLE": Variable(
         "Puts large CPU tensors on huge pages. Set where nothing is timed.", OFF
     ),

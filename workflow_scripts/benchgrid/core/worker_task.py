@@ -21,14 +21,18 @@ class WorkerTask:
     """Where a profile and dumps go."""
     parts: list[str] = field(default_factory=list)
     """If there are any, the worker computes these parts of the reference, and measures nothing."""
+    is_control: bool = False
+    """The process is there only to take turns with another cell's."""
 
     def to_json(self) -> Json:
         # Absolute, because a model may change the working directory.
         folders = {"reference": self.reference, "scratch": self.scratch, "dumps": self.dumps}
         paths = {name: str(folder.absolute()) for name, folder in folders.items()}
-        return {"spec": self.spec.to_json(), "cores": self.cores, **paths, "parts": self.parts}
+        role = {"parts": self.parts, "is_control": self.is_control}
+        return {"spec": self.spec.to_json(), "cores": self.cores, **paths, **role}
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
         reference, scratch, dumps = (Path(data[name]) for name in ("reference", "scratch", "dumps"))
-        return cls(Spec.from_json(data["spec"]), data["cores"], reference, scratch, dumps, data["parts"])
+        spec = Spec.from_json(data["spec"])
+        return cls(spec, data["cores"], reference, scratch, dumps, data["parts"], data["is_control"])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from benchgrid.analysis.results import Result
+from benchgrid.analysis.result import Result
 from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.errors import UsageError

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchgrid.analysis.results import Result, Row, unequal_terms
+from benchgrid.analysis.result import Result, Row, unequal_terms
 from benchgrid.baselines.pytorch_csv import Line, outcome_columns, outcome_of, told_by_name
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.errors import UsageError
@@ -105,6 +105,8 @@ def accuracy_word(result: Result) -> str:
 
 def speedup_over_eager(result: Result, eager: Result | None) -> float | None:
     """Whatever the run's own speed-ups are over."""
+    if result.withheld or (result.link and result.link.control == result.cell._replace(backend="eager")):
+        return result.link and result.link.speedup.value
     if eager and eager.replicates and result.replicates:
         alike = not unequal_terms(eager.replicates[0], result.replicates[0])
         return eager.row["step_ms"] / result.row["step_ms"] if alike else None

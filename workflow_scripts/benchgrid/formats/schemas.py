@@ -82,6 +82,7 @@ def record_schema() -> Schema:
             "accuracy": objects(verdict={"enum": list(ACCURACIES)}, reason=text),
             "graph_breaks": {"type": "array", "items": objects(file=text, line=number, reason=text)},
             "proofs": {"additionalProperties": objects(holds={"type": ["boolean", "null"]}, seen=text)},
+            "pairing": objects(cell={"type": "object"}, fingerprint=text, unpaired=text, withheld=text),
             "phases_s": {"type": "object", "additionalProperties": number},
             "versions": {"type": "object", "additionalProperties": text},
         },

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchgrid.analysis.results import Result
+from benchgrid.analysis.result import Result
 from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, MODES, Cell
 from benchgrid.core.errors import UsageError, choose

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from benchgrid.core.backends import BACKENDS, Backend, backend_named
+from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
@@ -34,6 +35,14 @@ class Axes:
     compare: Sides | None
     precision_rows: dict[str, Precision] = field(default_factory=lambda: PRECISIONS)
     own_device: dict[str, Any] | None = None
+    known_backends: dict[str, Backend] = field(default_factory=lambda: BACKENDS)
+    """Also those outside the grid, one of which may be the controls'."""
+
+    def backend_of(self, cell: Cell) -> Backend:
+        return self.backends.get(cell.backend) or self.known_backends[cell.backend]
+
+    def variant_of(self, cell: Cell) -> Variant:
+        return self.variants.get(cell.variant) or VARIANTS[cell.variant]
 
     @property
     def device_row(self) -> Device:
@@ -197,4 +206,5 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
         sides,
         precisions,
         {"torch_type": own.type or device, "module": own.module} if own else None,
+        backends,
     )

@@ -20,7 +20,7 @@ from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
 from benchgrid.core.errors import UsageError
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES
-from benchgrid.core.record import COSTS, GATEABLE
+from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.spec import LEVELS
 from benchgrid.grid.schema import (
     Listed,
@@ -45,7 +45,7 @@ TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "
 TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 # Timing ends early by default only at these steps and budget.
-USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (100, 3)
+USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (1000, 3)
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -183,7 +183,7 @@ class Config(Strict):
     alternate: Annotated[str, one_of(["rounds", "processes"], "choice")]
 
     baseline: Text | None
-    gate: Listed[Annotated[str, one_of([*GATEABLE, *COSTS], "metric")]]
+    gate: Listed[Annotated[str, one_of([*GATEABLE, *COSTS, *WORK], "metric")]]
     flaky: Rules[Rule]
     retry: Annotated[str, one_of(["unexpected", "failed"], "choice")]
     accept_lost: bool

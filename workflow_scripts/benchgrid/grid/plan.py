@@ -17,6 +17,7 @@ from benchgrid.core.settings import DeployLimits, Settings
 from benchgrid.core.variables import changes_a_cell, warnings_for
 from benchgrid.grid.axes import Axes, device_named, resolve_axes
 from benchgrid.grid.config import Config
+from benchgrid.grid.controls import assign_controls
 from benchgrid.grid.entry import Entry, in_scope
 from benchgrid.grid.memory import device_memory_mb, host_needed_mb, needed_mb
 from benchgrid.grid.probe import git
@@ -36,7 +37,7 @@ class Planning:
 
 
 def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
-    backend, variant = axes.backends[cell.backend], axes.variants[cell.variant]
+    backend, variant = axes.backend_of(cell), axes.variant_of(cell)
     row = axes.precision_rows[precision]
     devices = row.devices
     if axes.device_row.xla_only and not backend.xla:
@@ -95,27 +96,41 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
     skips = [] if config.no_skip else prepared([*config.skip, *suite.skip])
     flaky = prepared([*config.flaky, *suite.flaky])
     room_mb = config.device_memory_mb or (None if on_cluster else device_memory_mb(device))
+
+    def planned(cell: Cell, shard: int = 1) -> PlannedCell:
+        entry, precision = suite.models[cell.model], cell.precision
+        if precision == MODEL_DEFAULT:
+            precision = in_scope(entry.default_precision, device, cell.mode, "fp32")
+        skipped, unsteady = (
+            next((why for fields, why in rules if selects(fields, cell, precision)), "")
+            for rules in (skips, flaky)
+        )
+        reason = why_impossible(cell, precision, axes) or skipped
+        if entry.new_tokens and cell.mode == "train" and not entry.step:
+            reason = "decoding has no train step"
+        host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb)
+        reason = reason or too_large
+        return PlannedCell(
+            cell, None if reason else maker.make(cell, precision, host_mb), reason, unsteady, shard
+        )
+
+    grid = []
     for (position, model), mode in itertools.product(enumerate(suite.select(config)), config.modes):
         entry = suite.models[model]
         own_size = [in_scope(entry.batch_size, device, mode, 1)]
         sizes = own_size if entry.fixed_batch_size else config.batch_sizes or own_size
         shard = position % config.shard[1] + 1 if config.shard else 1
         for rest in itertools.product(axes.backends, axes.precisions, axes.variants, axes.envs, sizes):
-            cell = Cell(suite.name, model, mode, device, *rest)
-            precision = cell.precision
-            if precision == MODEL_DEFAULT:
-                precision = in_scope(entry.default_precision, device, mode, "fp32")
-            skipped, unsteady = (
-                next((why for fields, why in rules if selects(fields, cell, precision)), "")
-                for rules in (skips, flaky)
-            )
-            reason = why_impossible(cell, precision, axes) or skipped
-            if entry.new_tokens and mode == "train" and not entry.step:
-                reason = "decoding has no train step"
-            host_mb, too_large = memory_for(entry, cell, axes.backends[cell.backend].xla, room_mb)
-            reason = reason or too_large
-            spec = None if reason else maker.make(cell, precision, host_mb)
-            yield PlannedCell(cell, spec, reason, unsteady, shard)
+            grid.append(planned(Cell(suite.name, model, mode, device, *rest), shard))
+    if config.measure == "time":
+        over = control_backend(axes)
+        beyond = over in axes.backends or not (axes.compare or axes.device_row.xla_only)
+        assign_controls(grid, over, lambda cell: planned(cell).spec if beyond else None)
+    return iter(grid)
+
+
+def control_backend(axes: Axes) -> str:
+    return axes.speedup_over or ("lazy" if axes.device_row.xla_only else "eager")
 
 
 def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False) -> Iterator[str]:
@@ -132,8 +147,14 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False
         yield "This shard has no model: there are more shards than models."
     elif not specs:
         yield f"Every cell is skipped. The first: {plan.cells[0].reason}."
-    elif config.measure == "time" and not axes.compare and plan.settings.speedup_over not in axes.backends:
-        yield f"No speed-ups: they are over {plan.settings.speedup_over}, which is not among the backends."
+    elif config.measure == "time" and not (axes.compare or any(spec.control for spec in specs)):
+        over = plan.settings.speedup_over
+        if over not in axes.backends:
+            yield f"No speed-ups: they are over {over}, which is not among the backends."
+    elif (over := plan.settings.speedup_over) not in axes.backends and not axes.compare:
+        controls = {spec.control.cell for spec in specs if spec.control}
+        if len(controls) > len({(cell.model, cell.mode) for cell in controls}):
+            yield f"To rank precisions, sizes and variants by paired times too, add {over} to the backends."
 
 
 def settings_of(config: Config, suite: str, device: str, source: str) -> Settings:
@@ -181,7 +202,7 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
         compare=axes.compare,
         commit=git(Path(), "rev-parse", "--short=12", "--verify", "--quiet", "HEAD").decode().strip(),
         directory=os.getcwd(),
-        speedup_over=axes.speedup_over or ("lazy" if axes.device_row.xla_only else "eager"),
+        speedup_over=control_backend(axes),
         # Expanded here, where CI's variables are set.
         fetch_command=os.path.expandvars(config.fetch_command),
     )

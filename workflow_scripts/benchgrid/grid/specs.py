@@ -120,7 +120,7 @@ class SpecMaker:
 
     def make(self, cell: Cell, precision: str, memory_mb: int | None = None) -> Spec:
         config, axes = self.config, self.axes
-        backend, variant, env = axes.backends[cell.backend], axes.variants[cell.variant], axes.envs[cell.env]
+        backend, variant, env = axes.backend_of(cell), axes.variant_of(cell), axes.envs[cell.env]
         if (key := (cell._replace(backend="", variant=""), precision)) not in self._models:
             self._models[key] = self.model_of(cell, precision)
         model, identity, modules = (each.copy() for each in self._models[key])

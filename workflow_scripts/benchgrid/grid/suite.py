@@ -1,6 +1,7 @@
 """A suite file: its models, and the rules that skip some of their cells."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Suite:
     least_tolerances: dict[tuple[str, str, str], float] = field(default_factory=dict)
     """From PyTorch's files, by model, mode and precision."""
 
-    @property
+    @cached_property
     def source(self) -> str:
         if self.checkout:
             return f"checkout {self.checkout.commit}"

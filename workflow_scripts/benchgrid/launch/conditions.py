@@ -95,7 +95,7 @@ def compiled_under_load(conditions: Conditions) -> bool:
 
 
 def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Iterator[str]:
-    if (conditions.get("other_load") or 0) > HIGH_LOAD:
+    if samples_ms and (conditions.get("other_load") or 0) > HIGH_LOAD:
         yield "other work used the cell's cores while it was timed: stop that work, and measure again"
     if conditions.get("governor") not in (None, "performance"):
         yield f"the CPU governor is {conditions['governor']}, so clocks vary: set lock_clocks=true"

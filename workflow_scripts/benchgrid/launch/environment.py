@@ -11,6 +11,9 @@ from benchgrid.core.variables import changes_a_cell
 OTHER_DUMP = re.compile(r"--xla_dump_(to|hlo_module_re|max_hlo_modules)=\S*")
 # Beside other cells, threads that spin make a step up to ten times slower. Huge pages fault in sooner.
 WHEN_NOT_TIMED = {"OMP_WAIT_POLICY": "PASSIVE", "THP_MEM_ALLOC_ENABLE": "1"}
+# By default glibc returns freed memory, or not, by each process's luck, and a step pays to fault it in again.
+# The padding keeps the heaps of other threads, in which XLA allocates.
+KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0", "MALLOC_TOP_PAD_": str(2**26)}
 
 
 def cores_for(spec: Spec) -> list[int]:
@@ -27,6 +30,8 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
         variables |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
         if for_reference or spec.measure != "time":
             variables |= WHEN_NOT_TIMED
+        elif spec.cell.device == "cpu":
+            variables |= KEEP_HEAP
         if spec.cell.device == "cpu" and spec.backend.compiler and not for_reference:
             variables["TORCH_WARM_POOL"] = "0"  # Triton's workers would import torch again, for nothing
         if on_xla:

@@ -10,6 +10,16 @@ from benchgrid.core.stats import Estimate, confidence_for, half_width
 
 # The standard deviation of the log ratio between pairs of equal processes, and how many an interval spans.
 PROCESS_SD, SD_MULTIPLE = 0.005, 2.5
+# Of the log time of one process, against another's from minutes earlier on a shared host.
+UNPAIRED_SD = 0.15
+# Of a speed-up's logarithm: between rounds, and between pairs of processes however many rounds they take.
+# Threads that share data between cores add luck of their own. XLA's thread pool and torch's are so unlike
+# that the host's state of the minute moves their ratio.
+ROUND_SD, LUCK_SD, THREADED_LUCK_SD, TWO_RUNTIMES_LUCK_SD = 0.08, 0.01, 0.02, 0.06
+# Two programs do not slow alike when the host does, and its state outlasts a cell's turns. So this share
+# of the scatter between rounds remains in their mean.
+LASTING_SHARE = 0.3
+NORMAL_95 = 1.96
 
 
 def load_t_quantile() -> Callable[[int, float], float]:
@@ -54,9 +64,40 @@ def ratio(above: Sequence[float], below: Sequence[float], confidence: float = 0.
     return around(difference, t_critical(confidence, max(1, int(freedom))) * math.sqrt(sum(variances)))
 
 
-def trimmed_ratio(log_ratios: Sequence[float], confidence: float) -> Estimate:
+def unpaired_ratio(above: Sequence[float], below: Sequence[float]) -> Estimate:
+    """As `ratio`. A single process says nothing of its own noise, so it is given the usual."""
+    estimate = ratio(above, below)
+    usual = NORMAL_95 * UNPAIRED_SD * math.sqrt(1 / len(above) + 1 / len(below))
+    return estimate if estimate.high else around(math.log(estimate.value), usual)
+
+
+def pooled(estimates: Sequence[Estimate]) -> Estimate:
+    """Of one ratio from separate processes. If they disagree by more than their intervals allow, it shows."""
+    if len(estimates) == 1:
+        return estimates[0]
+    logs = [math.log(each.value) for each in estimates]
+    expected = math.hypot(*map(half_width, estimates)) / len(logs)
+    seen = NORMAL_95 * statistics.stdev(logs) / math.sqrt(len(logs))
+    return around(statistics.fmean(logs), max(expected, seen))
+
+
+def geomean(estimates: Sequence[Estimate]) -> Estimate:
+    """Of separate measurements. The interval is about these very models, not about others like them."""
+    width = math.hypot(*map(half_width, estimates)) / len(estimates)
+    value = statistics.geometric_mean(each.value for each in estimates)
+    return Estimate(value, value / math.exp(width), value * math.exp(width))
+
+
+def change(before: Estimate, now: Estimate, cells: int) -> Estimate:
+    """`before` over `now`, two separate 95% estimates, at the confidence for so many cells."""
+    stretch = statistics.NormalDist().inv_cdf((1 + confidence_for(cells)) / 2) / NORMAL_95
+    width = stretch * math.hypot(half_width(before), half_width(now))
+    return around(math.log(before.value / now.value), width)
+
+
+def trimmed_ratio(log_ratios: Sequence[float], confidence: float, whole: bool = False) -> Estimate:
     """Of paired measurements: the mean of the middle three fifths, with Tukey and McLaughlin's interval."""
-    ordered, cut = sorted(log_ratios), len(log_ratios) // 5
+    ordered, cut = sorted(log_ratios), 0 if whole else len(log_ratios) // 5
     kept = ordered[cut : len(ordered) - cut]
     if len(kept) < 3:
         return Estimate(math.exp(statistics.fmean(kept)))
@@ -65,8 +106,20 @@ def trimmed_ratio(log_ratios: Sequence[float], confidence: float) -> Estimate:
     return around(statistics.fmean(kept), t_critical(confidence, len(kept) - 1) * error)
 
 
-def round_ratio(rounds: list[float], cells: int) -> Estimate:
-    return trimmed_ratio(rounds, confidence_for(cells * len(LOOKS)))
+def paired_speedup(log_ratios: Sequence[float], stalls: bool = False, luck: float = LUCK_SD) -> Estimate:
+    """From one pair of processes, with a 95% interval that allows for what their rounds cannot show."""
+    rounds, estimate = len(log_ratios), trimmed_ratio(log_ratios, 0.95, stalls)
+    error = half_width(estimate) / t_critical(0.95, rounds - 1) if estimate.high else 0
+    # A few rounds can agree by chance, so their scatter is pooled with two rounds' worth of what is usual.
+    variance = (2 * ROUND_SD**2 + (rounds - 1) * rounds * error**2) / (rounds + 1)
+    sampling = t_critical(0.95, rounds + 1) * math.sqrt(variance / rounds)
+    # A stall's place in the turns is chance, and does average out.
+    lasting = 0 if stalls else LASTING_SHARE * math.sqrt(variance)
+    return around(math.log(estimate.value), math.hypot(sampling, NORMAL_95 * lasting, NORMAL_95 * luck))
+
+
+def round_ratio(rounds: list[float], cells: int, stalls: bool = False) -> Estimate:
+    return trimmed_ratio(rounds, confidence_for(cells * len(LOOKS)), stalls)
 
 
 def process_ratio(sessions: list[Session], metric: str, cells: int) -> Estimate | None:
@@ -77,7 +130,7 @@ def process_ratio(sessions: list[Session], metric: str, cells: int) -> Estimate 
 
 def step_ratio(sessions: list[Session], cells: int) -> Estimate | None:
     """B's step time over A's."""
-    estimates = [round_ratio(session.rounds, cells) for session in sessions if session.rounds]
+    estimates = [round_ratio(session.rounds, cells, session.stalls) for session in sessions if session.rounds]
     if not estimates:
         return process_ratio(sessions, "step_ms", cells)
     # A session of too few rounds for an interval must not take away that of the others.

@@ -18,7 +18,6 @@ from typing import Any, Self
 
 import psutil
 
-from benchgrid.core.host import read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.record import Record
 from benchgrid.core.worker_task import WorkerTask
@@ -31,6 +30,8 @@ from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
 PR_SET_CHILD_SUBREAPER = 36
+# The share of the host's memory below which it starts to thrash.
+LEAST_FREE = 0.04
 Event = dict[str, Any]
 
 
@@ -40,12 +41,20 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def is_short_of_memory() -> bool:
+    memory = psutil.virtual_memory()
+    return bool(memory.available < LEAST_FREE * memory.total)
+
+
 class Worker:
     def __init__(self, log: Log, turns: Turns, timeout_s: float, memory_limit_mb: int | None) -> None:
         self.log, self.turns = log, turns
         self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
         self.phase = "starting"
         self.paused_s = 0.0
+        self.dispensable: Worker | None = None
+        """Another that runs unwatched beside this one, and is ended if the host's memory runs low."""
+        self._frozen = False
         self.phases_s: dict[str, float] = defaultdict(float)
         self._stopped_for: Record | None = None
         self._events = b""
@@ -134,18 +143,23 @@ class Worker:
         return bool(ready)
 
     def freeze(self) -> None:
+        self._frozen = True
         self._signal_group(signal.SIGSTOP)
 
     def thaw(self) -> None:
+        self._frozen = False
         self._signal_group(signal.SIGCONT)
 
     def _pause_for_others(self) -> None:
-        self.freeze()
+        running = [each for each in (self, self.dispensable) if each and not each._frozen]
+        for worker in running:
+            worker.freeze()
         start = time.perf_counter()
         self.turns.give_way()
-        self.paused_s += time.perf_counter() - start
-        (self.scratch / "paused_s").write_text(str(self.paused_s))
-        self.thaw()
+        for worker in running:
+            worker.paused_s += time.perf_counter() - start
+            (worker.scratch / "paused_s").write_text(str(worker.paused_s))
+            worker.thaw()
 
     def memory_mb(self) -> float:
         with contextlib.suppress(psutil.Error):
@@ -181,6 +195,9 @@ class Worker:
                 self._stop("timeout", f"no result after {self.timeout_s:g} s")
             elif self.memory_limit_mb and self.memory_mb() > self.memory_limit_mb:
                 self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
+            elif self.dispensable and self.dispensable.process.poll() is None and is_short_of_memory():
+                self.dispensable._stopped_for = Record("oom", "the host ran short of memory")
+                self.dispensable._kill()
 
     def order(self, **order: Any) -> None:
         with contextlib.suppress(ConnectionError):
@@ -190,11 +207,6 @@ class Worker:
         with contextlib.suppress(psutil.Error):
             return sum(psutil.Process(self.process.pid).cpu_times()[:4])
         return None
-
-    def waited_ms(self) -> float:
-        """For a core that other work held. 0 where the system does not say."""
-        fields = read_system_file(f"/proc/{self.process.pid}/schedstat").split()
-        return int(fields[1]) / 1e6 if fields else 0
 
     def result(self) -> Record:
         """Waits for the end."""

@@ -12,7 +12,7 @@ from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_json
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.variables import changes_a_cell
-from benchgrid.launch.cell import worker_task
+from benchgrid.launch.cell_process import worker_task
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.process import WORKER
 

@@ -13,7 +13,7 @@ from benchgrid.baselines import locate
 from benchgrid.cluster.profile import Site
 from benchgrid.core.errors import UsageError
 from benchgrid.core.host import memory_mb
-from benchgrid.core.record import COSTS
+from benchgrid.core.record import COSTS, WORK
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan
 from benchgrid.pipeline import run_folder
@@ -87,8 +87,8 @@ class Call:
         if location and location.path.resolve() == self.run.root.resolve():
             raise config.refuse("baseline", "a run cannot be its own baseline. Rename this one: run=NAME.")
         found = checked_expectations(location, self.run.plan)
-        if config.is_given("gate") and set(config.gate) & set(COSTS) and not (found and found.run):
-            self.notices.append("Time and memory are gated only against a run: set baseline=FOLDER.")
+        if config.is_given("gate") and set(config.gate) & {*COSTS, *WORK} and not (found and found.run):
+            self.notices.append("Time, memory and work are gated only against a run: set baseline=FOLDER.")
         return found
 
     def _take_over(self) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchgrid.analysis.stored import StoredRun, needs_recheck, stored_costs
 from benchgrid.baselines.table import Baseline
@@ -16,7 +16,7 @@ from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.plan import Planning
 from benchgrid.launch.build_env import is_built
-from benchgrid.pipeline.reuse import is_expected, is_failure
+from benchgrid.pipeline.reuse import is_expected, is_failure, lacks_its_turns
 from benchgrid.pipeline.task import OUTPUTS, WRITE_RECORDS, Task
 
 # A cell that needs more has a submission to itself.
@@ -81,6 +81,18 @@ class Jobs:
         return self.by_output[output]
 
     def _prerequisites(self, slot: Slot) -> list[Job]:
+        after = self._env_and_reference(slot)
+        if control := slot.spec.control:
+            # An eager control is not checked, and so needs no reference.
+            needs = control if control.backend.compiler or control.backend.xla else None
+            if needs or control.cell.env != slot.spec.cell.env:
+                theirs = self._env_and_reference(
+                    slot._replace(spec=needs or replace(control, measure="counts"))
+                )
+                after = list({job.output: job for job in (*after, *theirs)}.values())
+        return after
+
+    def _env_and_reference(self, slot: Slot) -> list[Job]:
         spec, env, after = slot.spec, self.envs[slot.spec.cell.env], list[Job]()
         if env.requirements:
             after.append(self._add("build_env", slug(spec.cell.env), [slot], []))
@@ -112,7 +124,7 @@ class Jobs:
             return None
         self.too_little_mb |= Counter({slot.spec.cell.model: record.too_little_mb or 0})
         if not is_failure(record, slot):
-            return REUSED
+            return None if lacks_its_turns(record, slot) else REUSED
         return EXPECTED if is_expected(record, slot, self.baseline, self.run.plan.settings) else None
 
     def _settle(self, job: Job, slots: list[Slot]) -> None:
@@ -166,9 +178,15 @@ class Jobs:
             elif job.rule in WRITE_RECORDS:
                 yield from filter(self.exists, (slot.relative(".failed.json") for slot in job.slots))
 
-    def memory_mb(self, job: Job) -> int:
+    def memory_mb(self, job: Job, largest_mb: int | None = None) -> int:
+        """With room for a control, unless no host is so large."""
         specs = {slot.spec.cell: slot.spec for slot in job.slots}.values()
         needs = [max(spec.memory_mb or 0, 2 * self.too_little_mb[spec.cell.model]) for spec in specs]
         if job.rule == "compute_reference":
             return 2 * needs[0]  # in fp64
-        return sum(needs) if job.rule == "compare_pair" else max(needs)
+        controls = [
+            spec.control.memory_mb or 0 for spec in specs if spec.control and not spec.device_row.xla_only
+        ]
+        alone = sum(needs) if job.rule == "compare_pair" else max(needs)
+        paired = alone + max(controls, default=0)
+        return alone if largest_mb and paired > largest_mb else paired

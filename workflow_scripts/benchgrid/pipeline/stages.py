@@ -6,7 +6,8 @@ from benchgrid.analysis import deploy, summary
 from benchgrid.analysis.compare import compare_all, write_comparisons
 from benchgrid.analysis.diff import Diff, Judge
 from benchgrid.analysis.expectations import Acceptance, accept_results, checked_expectations
-from benchgrid.analysis.results import Result, collect, digits_for, write_results
+from benchgrid.analysis.result import Result
+from benchgrid.analysis.results import collect, digits_for, write_results
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline

@@ -137,7 +137,11 @@ class Sweep:
         several = {"compute_reference": 2, "compare_pair": 2 * max(replicates, MOST_SESSIONS)}
         processes = replicates if rule == "recheck_cell" else several.get(rule, len(job.slots))
         on_cpu = rule == "compute_reference" and job.slots[0].spec.reference_device == "cpu"
-        return self.site.request(Needs(self.jobs.memory_mb(job), processes, on_cpu), self.call.config)[name]
+        if rule != "compute_reference" and any(slot.spec.control for slot in job.slots):
+            processes *= 2
+        config = self.call.config
+        largest_mb = config.device_memory_mb if self.call.run.plan.settings.device == "cpu" else None
+        return self.site.request(Needs(self.jobs.memory_mb(job, largest_mb), processes, on_cpu), config)[name]
 
     def resources(self, rule: str) -> dict[str, str | Callable[..., int | str | None]]:
         if self.invocation.is_dry_run and not self.site.is_cluster:

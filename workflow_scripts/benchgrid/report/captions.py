@@ -1,7 +1,7 @@
 """What each plot shows, by the name of its file."""
 
 CAPTIONS = {
-    "speedup": "Each model's speed-up. A line is the 95% interval across replicates, if there are several.",
+    "speedup": "Each model's speed-up. A line is its 95% interval: where two overlap, it is a tie.",
     "speedup_curves": "Each backend's speed-ups in ascending order, over the models that all backends timed.",
     "compile_time": "Each model's compile time from empty caches, without the toolchain's start-up.",
     "compile_vs_speedup": "What a compile costs, against what it buys. Up and to the left is better.",

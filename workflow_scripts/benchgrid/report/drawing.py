@@ -38,7 +38,9 @@ MOST_PROCESSES = 3
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    frame = pd.read_csv(path, dtype=dict.fromkeys(TEXT, str), keep_default_na=False, na_values=[""])
+    frame = pd.read_csv(
+        path, dtype=dict.fromkeys((*TEXT, "paired"), str), keep_default_na=False, na_values=[""]
+    )
     text = [name for name in TEXT if name in frame]
     frame[text] = frame[text].fillna("").map(unguard)
     return frame

@@ -13,7 +13,7 @@ import jinja2
 
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff, Judged
-from benchgrid.analysis.results import Row
+from benchgrid.analysis.result import Row
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.json_fields import to_fields
 from benchgrid.core.run import Run
@@ -28,10 +28,17 @@ BLOCK = 200
 LOG_BYTES, MOST_SAMPLES = 3000, 200
 SHOWN_PLOTS = ("trends", "model_trends", "changes", "speedup_curves", "compile_vs_speedup", "speedup")
 GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
+INTERVALS = ("speedup", "speedup_fp32")
 
 
 def short(value: Any) -> Any:
     return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def direction(row: Row, column: str) -> int | None:
+    """1 if the whole interval is above 1, -1 if below, and 0 for a tie. None over the cell itself."""
+    low, high = row.get(f"{column}_low"), row.get(f"{column}_high")
+    return None if low is None or high is None or low == high == 1 else int(low > 1) - int(high < 1)
 
 
 def log_end(path: Path) -> str:
@@ -78,12 +85,21 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
             judged.result.outcome,
             judged.verdict,
             *(short(judged.result.row.get(name)) for name in GRID_FIGURES),
+            *(direction(judged.result.row, name) for name in INTERVALS),
+            int(judged.result.row.get("paired") == "false"),
         ]
         for judged in diff.cells
     ]
     blocks = (diff.cells[start : start + BLOCK] for start in range(0, len(diff.cells), BLOCK))
     return {
-        "columns": [*KEY_COLUMNS, "outcome", "verdict", *GRID_FIGURES],
+        "columns": [
+            *KEY_COLUMNS,
+            "outcome",
+            "verdict",
+            *GRID_FIGURES,
+            *(f"{name}_sign" for name in INTERVALS),
+            "unpaired",
+        ],
         "rows": rows,
         "over": run.plan.settings.speedup_over,
         "block": BLOCK,
@@ -94,6 +110,7 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
                 "best": each.best and index[each.best.cell],
                 "runner_up": each.runner_up and index[each.runner_up.cell],
                 "lead": short(each.lead),
+                "unpaired": bool(each.lead) and not each.paired,
                 "repaid": each.repaid_after_steps,
             }
             for each in advice

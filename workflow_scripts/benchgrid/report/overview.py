@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from benchgrid.analysis.diff import Diff
-from benchgrid.analysis.results import Result, Row
-from benchgrid.analysis.summary import summarize
+from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.summary import leaders, summarize
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count, one_line
@@ -37,28 +37,37 @@ def series_name(row: Row) -> str:
     )
 
 
+def geomean_text(row: Row) -> str:
+    unpaired = ", unpaired" * (row["paired"] == "false")
+    interval = f" ({row['geomean_low']:.2f} to {row['geomean_high']:.2f}{unpaired})" if row["paired"] else ""
+    return f"{series_name(row)} {row['geomean_speedup']:.2f}×{interval}"
+
+
 def fastest(results: list[Result], plan: Plan) -> Answer:
     groups, over = defaultdict(list), plan.settings.speedup_over
     for row in summarize(results):
-        if row["geomean_speedup"]:
-            groups[f"{row['mode']}, {row['precision']}"].append(row)
-    if not groups:
+        groups[f"{row['mode']}, {row['precision']}"].append(row)
+    ranked = {
+        name: sorted(known, key=lambda row: -(row["standing"] or [0])[0])
+        for name, rows in groups.items()
+        if (known := [row for row in rows if row["geomean_speedup"]])
+    }
+    if not ranked:
         timed = any(result.replicates for result in results)
         why = f"No {over} cell was timed beside the others." if timed else "Nothing was timed."
         return Answer("What is fastest?", "No speed-ups", [Line(why)])
-    ranked = {name: sorted(rows, key=lambda row: -row["geomean_speedup"]) for name, rows in groups.items()}
     lines = [
-        Line(
-            f"{name}, {count(rows[0]['models'], 'model')}: "
-            + ", ".join(f"{series_name(row)} {row['geomean_speedup']:.2f}×" for row in rows[:4])
-        )
+        Line(f"{name}, {count(rows[0]['models'], 'model')}: " + ", ".join(map(geomean_text, rows[:4])))
         for name, rows in ranked.items()
     ]
-    winners = dict.fromkeys(series_name(rows[0]) for rows in ranked.values())
-    headline = next(iter(winners)) if len(winners) == 1 else "It depends on the setting"
-    return Answer(
-        "What is fastest?", headline, [*first_few(lines), Line(f"Geomeans, over {over} at that precision.")]
-    )
+    winners = {frozenset(map(series_name, leaders(groups[name], over))) for name in ranked}
+    names = sorted(next(iter(winners))) if len(winners) == 1 else []
+    headline = "A tie: " * (len(names) > 1) + ", ".join(names) or "It depends on the setting"
+    if not all(winners):
+        why = "speed-ups are withheld" if any(each.withheld for each in results) else "not all can be ranked"
+        headline = f"Not known: {why}"
+    key = f"Geomeans over {over} at that precision, with 95% intervals. Where those overlap, it is a tie."
+    return Answer("What is fastest?", headline, [*first_few(lines), Line(key)])
 
 
 def changed(diff: Diff, steps: list[Row]) -> Answer:
@@ -110,15 +119,16 @@ def trust(results: list[Result], plan: Plan) -> Answer:
     proven = sum(result.row.get("proven") == "true" for result in ran)
     checked = sum(result.row.get("accuracy") == "pass" for result in ran)
     lines = [Line(f"{checked} of {len(ran)} match the reference's answers.")]
-    if any(result.replicates for result in ran):
-        processes = len(plan.replicates)
-        alone = "One process per cell, so no intervals: a lead under 25% may be noise."
-        spread = f"{processes} processes per cell, with 95% intervals."
-        lines.append(
-            Line(
-                "Pairs were timed in turns." if plan.settings.compare else spread if processes > 1 else alone
-            )
-        )
+    kinds = Counter("withheld" if each.withheld else each.row.get("paired") for each in ran)
+    words = {
+        "true": "timed in turns with a control",
+        "false": "unpaired, with wide intervals",
+        "withheld": "withheld",
+    }
+    if speedups := ", ".join(f"{kinds[kind]} {words[kind]}" for kind in words if kinds[kind]):
+        lines.append(Line(f"Speed-ups: {speedups}."))
+    if plan.settings.compare and any(result.replicates for result in ran):
+        lines.append(Line("Pairs were timed in turns."))
     notes = Counter(
         note.partition(":")[0] if note[:10] != "not proven" else note for each in ran for note in each.notes
     )

@@ -3,6 +3,7 @@
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -66,6 +67,11 @@ def why_absent(row: pd.Series) -> str:
     return "no figure" if word == "ok" else word
 
 
+def is_unpaired(rows: pd.DataFrame) -> list[bool]:
+    """A table of an earlier version has no such column, and no paired speed-up."""
+    return [word == "false" for word in rows.get("paired", ["false"] * len(rows))]
+
+
 def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, workloads: list[str]) -> None:
     roomy, unit = len(workloads) * len(styles) <= LABELLED_MARKS, UNITS[metric]
     rows = rows[rows.workload.isin(workloads) & rows.series.isin(styles)]
@@ -84,7 +90,9 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
         ]
     for name, own in known.groupby("series", sort=False):
         if metric == "speedup":
-            axes.hlines(own.y, own.speedup_low, own.speedup_high, color=styles[name]["color"], linewidth=1)
+            lines: Any = ["dotted" if unpaired else "solid" for unpaired in is_unpaired(own)]
+            ends = own.speedup_low, own.speedup_high
+            axes.hlines(own.y, *ends, color=styles[name]["color"], linewidth=1, linestyles=lines)
         axes.plot(own[metric], own.y, linestyle="", markersize=6 if roomy else 3.5, **styles[name])
     log_axis(axes.xaxis, values, unit, 0.22 if roomy else 0.05)
     size = 7.5 if roomy else 6
@@ -128,7 +136,9 @@ def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: st
     for panel, axes in grid.items():
         draw_panel(axes, shown[shown.panel == panel], metric, styles, workloads)
         emulated = frame[frame.panel == panel].notes.str.contains(EMULATES, regex=False).any()
-        axes.set(title=panel + " (emulated on this CPU)" * bool(emulated), xlabel=axis)
+        unpaired = metric == "speedup" and any(is_unpaired(shown[shown.panel == panel]))
+        title_here = panel + " (emulated on this CPU)" * bool(emulated)
+        axes.set(title=title_here, xlabel=axis + " (dotted: unpaired)" * unpaired)
         if (place := axes.get_subplotspec()) and place.is_first_col():
             name_rows(axes, names, size)
     finish(figure, title, shown, styles)

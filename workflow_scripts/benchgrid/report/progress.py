@@ -10,6 +10,7 @@ from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.pair import Pair
 from benchgrid.core.record import Record, outcome_word, times_count
+from benchgrid.core.record_parts import Pairing
 from benchgrid.core.run import Plan, Run, Slot
 from benchgrid.core.text import count, one_line
 from benchgrid.launch.intervals import step_ratio
@@ -44,6 +45,15 @@ def time_left(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def over_control(cell: Cell, pairing: Pairing) -> str:
+    if not pairing.speedup:
+        return ", speed-up withheld" if pairing.withheld else ", unpaired"
+    apart = {name: value for name, value in pairing.cell.items() if value != getattr(cell, name)}
+    control = " ".join(f"b{value}" if name == "batch_size" else value for name, value in apart.items())
+    speedup, low, high = pairing.speedup
+    return f", {speedup:.2f}x ({low:.2f} to {high:.2f}) over {control}"
+
+
 class Progress:
     """`jobs` has each job's processes, and whether they run together as a pair, which gets one line."""
 
@@ -72,9 +82,10 @@ class Progress:
             )
             self._show_line(labels[0], min(records, key=times_count), detail)
             return
-        for label, record in zip(labels, records, strict=True):
+        for label, slot, record in zip(labels, slots, records, strict=True):
             samples, compile_s = record.samples_ms, record.metrics.get("compile_s")
             detail = f"{statistics.median(samples):.4g} ms" if samples else ""
+            detail += over_control(slot.spec.cell, record.pairing) if record.pairing else ""
             self._show_line(label, record, detail + (f", compiled in {compile_s:.1f} s" if compile_s else ""))
 
     def show_reference(self, cell: Cell) -> None:

@@ -3,13 +3,15 @@
 import csv
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.expectations import Acceptance
-from benchgrid.analysis.results import Result, Row
+from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.summary import leaders
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import unguard
 from benchgrid.core.run import Plan
@@ -41,6 +43,16 @@ def plan_lines(root: Path) -> Iterator[str]:
     yield f"The plan is in {root / 'plan.csv'}."
 
 
+def standings_of(summary: list[Row], over: str) -> dict[int, str]:
+    """By a row's id, among those of its mode and precision."""
+    standings: dict[int, str] = {}
+    for _, group in groupby(summary, key=lambda row: (row["mode"], row["precision"])):
+        if len(rows := [row for row in group if row["passed"]]) > 1:
+            first = leaders(rows, over)
+            standings |= dict.fromkeys(map(id, first), "fastest" if len(first) == 1 else "tie for fastest")
+    return standings
+
+
 def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
     shown = [row for row in summary if row["cells"] > row["skipped"]]
     names = ["mode", "precision", "backend"] + [
@@ -49,14 +61,21 @@ def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
         if any(row[name] != usual for row in shown)
     ]
     timed = plan.settings.measure == "time"
-    rows = [[*names, "passed"] + [f"speed-up over {plan.settings.speedup_over}", "compile"] * timed]
+    rows = [
+        [*names, "passed"]
+        + [f"speed-up over {plan.settings.speedup_over}", "95% interval", "compile", ""] * timed
+    ]
+    standings = standings_of(shown, plan.settings.speedup_over)
     for row in shown:
         speedup = (
             row["geomean_speedup"] and f"{row['geomean_speedup']:.2f}x on {count(row['models'], 'model')}"
         )
+        interval = row.get("paired") and f"{row['geomean_low']:.2f} to {row['geomean_high']:.2f}"
+        interval = interval and interval + ", unpaired" * (row["paired"] == "false")
         compile_s = row["compile_s"] and f"{figure(row['compile_s'])} s"
         passed = f"{row['passed']}/{row['cells'] - row['skipped']}"
-        rows.append([*(row[name] for name in names), passed] + [speedup or "-", compile_s or "-"] * timed)
+        figures = [speedup or "-", interval or "-", compile_s or "-", standings.get(id(row), "")]
+        rows.append([*(row[name] for name in names), passed] + figures * timed)
     return aligned(rows) if shown else []
 
 

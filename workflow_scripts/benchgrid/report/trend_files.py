@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchgrid.analysis.history import add_to_history, read_points
-from benchgrid.analysis.results import Result, Row
+from benchgrid.analysis.result import Result, Row
 from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings

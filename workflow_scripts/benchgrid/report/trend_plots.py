@@ -63,7 +63,9 @@ def overall(frame: pd.DataFrame) -> Figure:
                 )
         log_axis(speed.yaxis, [1, *rows.p5.dropna(), *rows.p95.dropna()], "×")
         sizes = " to ".join(sorted({f"{n:.0f}" for n in rows.models.agg(["min", "max"]).fillna(0)}, key=int))
-        speed.set(title=f"{name}\n{sizes} models", ylabel=f"speed over the {rows.reference.iloc[0]}")
+        speed.set(
+            title=f"{name}\n{sizes} models", ylabel="speed over " + " or\n".join(rows.reference.unique()[-2:])
+        )
         passing.set(ylabel="pass rate", ylim=(-0.05, 1.08))
         passing.yaxis.set_major_formatter(PercentFormatter(1))
         compiling.set(ylabel="median compile, s", ylim=(0, 1.15 * np.nanmax([*rows.compile_s, 1])))
@@ -103,7 +105,12 @@ def by_model(frame: pd.DataFrame) -> Figure:
         axes.tick_params(labelsize=7)
         axes.xaxis.get_offset_text().set_fontsize(7)
     some = f": the {len(names)} of {count(len(moved), 'line')} that moved most" * (len(moved) > len(names))
-    return finish(figure, f"Speed over the reference run{some}", frame.assign(panel=""), styles)
+    return finish(
+        figure,
+        f"Speed over the control, or if unpaired the reference run{some}",
+        frame.assign(panel=""),
+        styles,
+    )
 
 
 def write_trend_plots(history: Path) -> None:

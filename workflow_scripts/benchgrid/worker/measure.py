@@ -32,7 +32,8 @@ from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.timing import profiling
-from benchgrid.worker.timing.steps import time_steps, time_until_tight
+from benchgrid.worker.timing.timer import Timer
+from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 
 VERSIONED = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
@@ -53,6 +54,8 @@ class Measurement:
         self.spec, self.task, self.channel = spec, task, channel
         self.precision = spec.precision_row
         self.checks_accuracy = includes(spec.measure, "accuracy")
+        if task.is_control and not (spec.backend.compiler or spec.backend.xla):
+            self.checks_accuracy = False  # eager is what others are checked against
         self.state = channel.scratch / "state.pt"
         self.metrics: dict[str, Any] = {}
         self.record = Record("ok", metrics=self.metrics)
@@ -60,6 +63,7 @@ class Measurement:
         self.result: Any = None
         self.idle: bool | None = None
         self.process_peak_mb = 0.0
+        self.steps_taken = 0
 
         self.device = device_of(spec)
         if self.precision.dtype:
@@ -75,6 +79,8 @@ class Measurement:
     def run(self) -> Record:
         if self.checks_accuracy:
             self.workload.save_state(self.state)
+        return_free_memory()
+        self.channel.ask("built")  # a control is built beside its cell, and must be idle while that compiles
         self.warm_up()
         confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
         compiles, totals = self.backend.compile_count(), self.backend.running_totals()
@@ -83,7 +89,7 @@ class Measurement:
         elif self.backend.counts_per_step:
             self.workload.step()
         compiles = self.backend.compile_count() - compiles
-        steps = self.batches * (len(self.record.samples_ms) or 1)
+        steps = self.batches * (self.steps_taken or 1)
         per_step = {
             name: (n - totals.get(name, 0)) / steps for name, n in self.backend.running_totals().items()
         }
@@ -104,36 +110,32 @@ class Measurement:
         self.metrics["startup_s"] = self.channel.clock() - start
         self.channel.enter("warming up")
         next_batch = self.workload.one_by_one().__next__
-        self.warm_up_steps = warm_up(next_batch, self.backend.compile_count, self.channel.clock, self.batches)
+        self.warm_up_steps = warm_up(
+            next_batch, self.backend.compile_count, self.channel.clock, self.batches, return_free_memory
+        )
         self.record.warm_up = self.warm_up_steps
 
     def time(self) -> None:
-        """The launcher says when the host is quiet, and in a comparison whose turn it is."""
-        samples = self.record.samples_ms
         gc.collect()
         gc.freeze()  # a collection inside a step would walk all that the compiler left behind
         self.process_peak_mb = resident_peak_mb()
         self.device.reset_peak_memory()
-        order = self.channel.ask("ready", step_ms=self.warm_up_steps[-1].seconds * 1000)
-        while not order.get("stop"):
-            taken = [ms / self.batches for ms in self.timed_steps(order)]
-            samples += taken
-            order = self.channel.ask("timed", samples_ms=taken) or {"stop": True}
+        timer = Timer(self.workload.step, self.batches, self.spec, self.task.cores)
+        warm_s = min(step.seconds for step in self.warm_up_steps if not step.compiled)
+        samples = self.record.samples_ms = timer.serve(self.channel, 1000 * warm_s)
+        self.steps_taken = timer.steps_taken
         self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
         self.metrics["compile_s"] = compile_seconds(self.warm_up_steps, samples)
         self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:], samples)
-
-    def timed_steps(self, order: dict[str, Any]) -> list[float]:
-        if "steps" in order:
-            return time_steps(self.workload.step, order["steps"], order["budget_s"])
-        return time_until_tight(self.workload.step, self.spec)
+        timer.describe(self.record)
 
     def observed_step(self) -> Any:
         if not self.backend.profiles_checked_step:
             self.result = self.workload.step()
             self.idle = self.device.is_idle(self.result)
             return self.result
-        with torch.autograd.profiler.profile(record_shapes=self.backend.runs_torch_operators) as profile:
+        in_detail = self.backend.runs_torch_operators
+        with torch.autograd.profiler.profile(record_shapes=in_detail, profile_memory=in_detail) as profile:
             self.result = self.workload.step()
             self.idle = self.device.is_idle(self.result)
         self.events = events_of(profile)
@@ -154,6 +156,8 @@ class Measurement:
     def count_work(self) -> None:
         self.dtypes = self.backend.dtype_shares(self.device, self.events)
         self.record.dtype_shares, self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
+        counts = self.backend.step_counts(self.events, self.metrics)._asdict()
+        self.metrics.update({name: n // self.batches for name, n in counts.items() if n is not None})
         if self.dtypes.unraised:
             self.record.notes.append(
                 f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "

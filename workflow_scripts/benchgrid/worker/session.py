@@ -57,7 +57,8 @@ def serve(task: WorkerTask) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # at a time-out the launcher asks where we are
     with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # the kernel should end us, not the sweep
+        # The kernel should end a control first, then a cell, and never the sweep.
+        Path("/proc/self/oom_score_adj").write_text("1000" if task.is_control else "500")
     channel = Channel(task.scratch)
     if not channel.connected:
         # Started by hand: an exception is left to the debugger.

@@ -68,9 +68,11 @@ function gridCell(cell) {
   if (!cell) return html("td");
   const value = cell[state.figure];
   const kind = cell.outcome === "ok" ? "" : cell.outcome === "skipped" ? "skipped" : DOUBTFUL.includes(cell.outcome) ? "doubtful" : "failed";
-  const speedup = cell[state.figure === "speedup_fp32" ? state.figure : "speedup"];
-  const arrow = state.figure.startsWith("speedup") && value !== null ? (value > 1.02 ? "▲ " : value < 0.98 ? "▼ " : "") : "";
-  const words = [{ failed: "✗ ", doubtful: "? " }[kind] ?? "", kind ? `${cell.outcome} ` : "", arrow, figure(value, FIGURES[state.figure][1])].join("").trim() || "ok";
+  const ratio = state.figure === "speedup_fp32" ? state.figure : "speedup";
+  const sign = cell[`${ratio}_sign`];
+  const speedup = sign === 0 ? 1 : cell[ratio];
+  const arrow = state.figure === ratio && sign !== null ? ["▼ ", "tie ", "▲ "][sign + 1] : "";
+  const words = [{ failed: "✗ ", doubtful: "? " }[kind] ?? "", kind ? `${cell.outcome} ` : "", arrow, figure(value, FIGURES[state.figure][1]), arrow && cell.unpaired ? ", unpaired" : ""].join("").trim() || "ok";
   const changed = ["regressed", "improved"].includes(cell.verdict);
   const text = changed ? `${words} · ${cell.verdict}` : words;
   const button = html("button", { class: `${kind} ${changed ? "changed" : ""}`, "data-cell": cell.index, tabindex: -1, "aria-label": `${labelOf(cell)}: ${text}` }, text);
@@ -141,7 +143,7 @@ function drawFilters() {
 
 function leadOf(advice) {
   if (advice.runner_up === null) return advice.why || "the only candidate";
-  const lead = [`${((advice.lead - 1) * 100).toFixed(0)}% over `, linkTo(cells[advice.runner_up]), advice.why && `; ${advice.why}`];
+  const lead = [advice.within_noise ? "a tie with " : `${((advice.lead - 1) * 100).toFixed(0)}% over `, linkTo(cells[advice.runner_up]), advice.unpaired ? ", unpaired" : "", advice.why && `; ${advice.why}`];
   if (!advice.within_noise) return lead;
   return [...lead, html("strong", {}, ", within the noise"), advice.command ? html("details", {}, html("summary", {}, "The command that settles it"), html("pre", {}, advice.command)) : ""];
 }

@@ -10,6 +10,7 @@ from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
+from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.loading import import_source
@@ -63,6 +64,10 @@ class Backend(ABC):
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         """Which precisions did the checked step's work."""
         return shares_of_operators(device, events)
+
+    def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
+        """Of the checked step."""
+        return counts_of_events(events) if events else StepCounts()
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         """The texts of one kind of `dump`, under a file name in which `{}` stands for their number."""

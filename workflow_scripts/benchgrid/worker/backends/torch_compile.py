@@ -12,7 +12,8 @@ from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.jit import JitBackend, toy
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
-from benchgrid.worker.checks.work import Work, graph_work
+from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
+from benchgrid.worker.checks.work import IN_INDUCTOR, Work, graph_work
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import dynamo, inductor
 from benchgrid.worker.internals.profiler import Event, ran_compiled_code
@@ -114,6 +115,13 @@ class Inductor(TorchCompile):
 
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         return shares_of_operators(device, events, self._lowered_work if self.lowered else None)
+
+    def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
+        if not events:
+            return StepCounts()
+        counts = counts_of_events(events, self._lowered_work, self.dumps("inductor")["inductor_{}.py"])
+        each_ran_once = sum(event.name.startswith(IN_INDUCTOR) for event in events) == len(self.lowered)
+        return counts if each_ran_once else StepCounts(None, None, counts.allocated_bytes_per_step)
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         if kind == "fx":

@@ -10,7 +10,8 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.jit import JitBackend
 from benchgrid.worker.backends.torch_compile import TorchCompile
 from benchgrid.worker.checks import hlo
-from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_hlo
+from benchgrid.worker.checks.dtype_shares import DtypeShares, hlo_work, shares_of_hlo
+from benchgrid.worker.checks.step_counts import StepCounts, flops_of, hlo_kernels
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import xla
 from benchgrid.worker.internals.profiler import Event
@@ -93,6 +94,13 @@ class Xla(JitBackend):
 
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         return shares_of_hlo(device, self._hlo_files)
+
+    def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
+        """Only where each program that was compiled runs once in a step."""
+        files = self._hlo_files
+        if not files or len(files) != metrics.get("executions_per_step"):
+            return StepCounts()
+        return StepCounts(hlo_kernels(files), flops_of(hlo_work(files, self.spec.cell.device)))
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         if kind == "hlo":

@@ -19,6 +19,8 @@ class Event(NamedTuple):
     shapes: list[Any]
     dtypes: list[str | None]
     constants: list[Any]
+    nbytes: int = 0
+    """Of an allocation."""
 
 
 def ran_compiled_code(events: list[Event]) -> bool:
@@ -29,7 +31,7 @@ def most_time(events: list[Event], most: int = 8) -> list[dict[str, Any]]:
     """The operators with the most time of their own, without that of those that they call."""
     own: Counter[str] = Counter()
     running: list[Event] = []
-    for event in events:
+    for event in (event for event in events if not event.nbytes):
         while running and running[-1].end < event.end:
             running.pop()
         own[event.name] += event.end - event.start
@@ -53,6 +55,7 @@ def events_of(profile: Any) -> list[Event]:
             event.shapes(),
             [DTYPES.get(name) for name in event.dtypes()],
             event.concrete_inputs(),
+            event.nbytes(),
         )
         for event in profile.kineto_results.events()
     ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -33,9 +32,7 @@ def time_steps(step: Callable[[], Any], most: int, budget_s: float) -> list[floa
 
 def is_enough(samples_ms: list[float], spec: Spec) -> bool:
     """Whether timing can stop: the median is tight, and the tail percentiles have their samples."""
-    within_reach = min(spec.steps, 1000 * spec.budget_s / (statistics.fmean(samples_ms) or 1e-6))
-    shares = (stats.samples_for_tail(tail) / spec.replicates for tail in stats.TAILS.values())
-    fewest = max([FEWEST_SAMPLES, *(needed for needed in shares if needed <= within_reach)])
+    fewest = max(FEWEST_SAMPLES, stats.samples_wanted(samples_ms, spec.steps, spec.budget_s, spec.replicates))
     return len(samples_ms) >= fewest and stats.median_uncertainty(samples_ms) <= spec.uncertainty
 
 

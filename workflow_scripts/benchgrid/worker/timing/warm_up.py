@@ -15,7 +15,11 @@ QUIET_SECONDS = 1.0
 
 
 def warm_up(
-    step: Callable[[], Any], compile_count: Callable[[], int], clock: Callable[[], float], batches: int = 1
+    step: Callable[[], Any],
+    compile_count: Callable[[], int],
+    clock: Callable[[], float],
+    batches: int = 1,
+    after_compiling: Callable[[], None] = lambda: None,
 ) -> list[WarmUpStep]:
     """Ends after a few steps that compile nothing, or fewer slow ones. If the last compiled, it gave up."""
     steps: list[WarmUpStep] = []
@@ -24,6 +28,8 @@ def warm_up(
         before, start = compile_count(), clock()
         step()
         steps.append(WarmUpStep(clock() - start, compile_count() != before))
+        if steps[-1].compiled:
+            after_compiling()
         quiet = [] if steps[-1].compiled else [*quiet, steps[-1].seconds]
         if len(quiet) >= batches and (len(quiet) >= QUIET_STEPS or sum(quiet) >= QUIET_SECONDS):
             break

@@ -1,0 +1,44 @@
+"""Chooses each timed cell's control: the cell that it takes turns with.
+
+A cell's control is its twin on the `speedup_over` backend. That backend's own cells have one of their
+number as control, so that a chain of paired ratios joins any two cells of a model and mode.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from benchgrid.core.cell import BASE_VARIANT, Cell
+from benchgrid.core.run import PlannedCell
+from benchgrid.core.spec import Spec
+
+
+def plainest(specs: list[Spec]) -> Spec:
+    return min(specs, key=lambda spec: (spec.cell.variant != BASE_VARIANT, spec.cell.precision != "fp32"))
+
+
+def assign_controls(grid: list[PlannedCell], over: str, beyond_grid: Callable[[Cell], Spec | None]) -> None:
+    """`beyond_grid` gives the spec of a cell that is not in the grid, if it may serve as a control."""
+    known = {planned.cell: planned.spec for planned in grid}
+    bases: dict[tuple[str, str], dict[tuple[str, int], list[Spec]]] = defaultdict(lambda: defaultdict(list))
+    controls: list[tuple[Spec, Spec]] = []
+    for spec in filter(None, list(known.values())):
+        cell = spec.cell
+        if cell.backend == over:
+            bases[cell.model, cell.mode][cell.env, cell.batch_size].append(spec)
+            continue
+        for twin in (cell._replace(backend=over), cell._replace(backend=over, variant=BASE_VARIANT)):
+            if twin not in known:
+                known[twin] = beyond_grid(twin)
+            if control := known[twin]:
+                controls.append((spec, control))
+                break
+    for groups in bases.values():
+        first, *others = anchors = list(map(plainest, groups.values()))
+        controls += [(anchor, first) for anchor in others]
+        for anchor, group in zip(anchors, groups.values(), strict=True):
+            controls += [(spec, anchor) for spec in group if spec is not anchor]
+    alone = {control.cell: control for _, control in controls}
+    alone = {cell: replace(control) for cell, control in alone.items()}  # before any has a control of its own
+    for spec, control in controls:
+        spec.control = alone[control.cell]

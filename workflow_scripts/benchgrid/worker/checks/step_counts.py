@@ -1,0 +1,60 @@
+"""What a step does, in numbers that are the same in every run: kernels, arithmetic and allocations."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from benchgrid.worker.checks.work import Work, dispatched_work
+from benchgrid.worker.internals.profiler import Event
+
+ALLOCATION = "[memory]"
+# A line of Inductor's wrapper that starts a kernel of its own making.
+GENERATED_CALL = re.compile(r"^\s+(cpp_\w+|triton_\w+\.run)\(", re.MULTILINE)
+HLO_KERNEL = re.compile(r"^\s.* = .*?(?<=[ )}\]]) ([a-z][\w-]*)\(", re.MULTILINE)
+NO_HLO_KERNEL = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element"}
+
+
+class StepCounts(NamedTuple):
+    """None is what this backend does not show."""
+
+    kernels_per_step: int | None = None
+    flops_per_step: int | None = None
+    allocated_bytes_per_step: int | None = None
+
+
+def flops_of(work: Work | None) -> int | None:
+    return None if work is None else 2 * sum((work.matmul + work.convolution).values())
+
+
+def outermost_operators(events: list[Event]) -> int:
+    operators, until = 0, 0
+    for event in events:
+        if event.start >= until and "::" in event.name.partition(" ")[0] and "autograd::" not in event.name:
+            operators, until = operators + 1, event.end
+    return operators
+
+
+def counts_of_events(
+    events: list[Event], lowered: Work | None = None, wrappers: list[str] | None = None
+) -> StepCounts:
+    """`lowered` and `wrappers` are Inductor's, whose own kernels the profiler does not see."""
+    work = dispatched_work(events, skip_inductor=lowered is not None)
+    if work and lowered:
+        work.add(lowered)
+    generated = sum(len(GENERATED_CALL.findall(text.partition("def call(")[2])) for text in wrappers or [])
+    allocated = sum(max(event.nbytes, 0) for event in events if event.name == ALLOCATION)
+    return StepCounts(outermost_operators(events) + generated, flops_of(work), allocated)
+
+
+def hlo_kernels(submitted: list[Path]) -> int | None:
+    """The instructions of each optimised program's entry, where a fusion is one."""
+    kernels = 0
+    for path in submitted:
+        optimised = path.parent.glob(path.name.replace("before_optimizations", "*after_optimizations"))
+        if not (found := next(optimised, None)):
+            return None
+        entry = found.read_text().rpartition("\nENTRY ")[2]
+        kernels += sum(name not in NO_HLO_KERNEL for name in HLO_KERNEL.findall(entry))
+    return kernels
