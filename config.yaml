@@ -25,6 +25,7 @@ replicates: 1 # processes per cell; more narrow the intervals
 steps: 1000 # timed steps at most
 budget: 3 # seconds of timed steps at most
 uncertainty: # percent; timing ends once the figure is known this well. By default 2, or never if steps or budget is set
+check_steps: 3 # train steps whose losses and updates are checked
 timeout: 1800 # seconds per process
 memory_limit_mb: # a process that grows past this ends as oom
 threads: # cores per cell; by default all that this process may use

@@ -8,6 +8,7 @@ rule aggregate_records:
     output:
         results=f"{RUN}/results.csv",
         summary=f"{RUN}/summary.csv",
+        losses=[f"{RUN}/losses.csv"] * sweep.trains,
     log:
         f"{RUN}/logs/aggregate_records.log",
     localrule: True

@@ -16,7 +16,11 @@ def sweep(project, models, **config):
 
 @pytest.fixture(scope="module")
 def sound(shared_project):
-    return shared_project, *sweep(shared_project, ["varied"], modes="train", precisions="amp")
+    config = {"modes": "train", "precisions": "amp", "variants": "base,mended_dropout"}
+    config["skip"] = [{"backend": "openxla", "variant": "base", "reason": "its dropout is wrong"}]
+    done = shared_project.suite("varied").snakemake(backends=BACKENDS, **config)
+    rows = shared_project.results("model", "backend", "status")
+    return shared_project, done, {key[:2]: row for key, row in rows.items() if key[2] != "skipped"}
 
 
 @pytest.mark.xdist_group("sound")

@@ -39,6 +39,7 @@ def context_of(result: Result) -> Context:
         "breaks": [[portable(at.file, folder), at.line, at.reason] for at in record.graph_breaks or []],
         "fallbacks": sorted(record.fallbacks or {}),
         "versions": record.versions,
+        "tolerance": result.planned.spec and result.planned.spec.tolerance,
         "source": source if (source := result.row.get("source") or "").startswith("checkout") else None,
         "variables": {name: digest(v) if SECRET.search(name) else v for name, v in record.variables.items()},
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.compare import Compared
-from benchgrid.analysis.context import changes, context_of, other_source
+from benchgrid.analysis.context import Context, changes, context_of, other_source
 from benchgrid.analysis.expectations import Expectations
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.verdicts import Difference, badness
@@ -14,6 +14,7 @@ from benchgrid.baselines.locate import Location
 from benchgrid.baselines.table import Values
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
+from benchgrid.core.margins import judged as judged_under
 from benchgrid.core.record import COSTS, DEFAULT_GATE, FINISHED, GATEABLE
 from benchgrid.core.run import Plan
 
@@ -74,6 +75,16 @@ def verdict_on(metric: str, expected: Values | None, result: Result) -> tuple[st
     return "regressed", "it fails in another way" if badness(metric, now) == badness(metric, before) else ""
 
 
+def changed_rule(result: Result, before: object, context: Context | None) -> str | None:
+    """Says so if the verdict would still be the baseline's under the baseline's tolerance."""
+    if not (now := result.record.accuracy):
+        return None
+    then = judged_under(now, (context or {}).get("tolerance"))
+    if then.verdict != before or now.verdict == before:
+        return None
+    return f"the rule changed, and not the answers: tolerance {then.tolerance:g} -> {now.tolerance:g}"
+
+
 def is_expected(result: Result, expected: Values | None, lenient: bool) -> bool:
     """Whether the baseline allows for a cell that is not sound. `lenient` also allows for better."""
     if expected is None:
@@ -99,6 +110,9 @@ class Judge:
         demanding = ("regressed", "missing") if expectations.location.shipped else CHANGES
         for metric in self.metrics:
             verdict, why = verdict_on(metric, expected, result)
+            if metric == "accuracy" and expected and verdict in ("improved", "regressed"):
+                rule = changed_rule(result, expected.get(metric), expectations.baseline.context_of(result.cell))
+                verdict, why = ("new", rule) if rule else (verdict, why)
             if verdict in CHANGES and metric in ("status", "accuracy"):
                 why = "; ".join(filter(None, [result.row["reason"], why]))
             values = ((expected or {}).get(metric), result.row.get(metric))

@@ -9,6 +9,7 @@ from benchgrid.analysis.speedups import add_speedups
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
+from benchgrid.core.margins import rests_on_the_tolerance
 from benchgrid.core.record import ACCURACIES, COUNTS, WORK, Record, times_count
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
@@ -18,6 +19,7 @@ from benchgrid.launch import intervals
 MEASURED = ("compile_s", "peak_mem_mb", "startup_s", "xla_compile_s", "xla_execute_ms")
 PROFILED = ("cpu_total_s", "cpu_per_step_s", "device_total_s", "device_per_step_s")
 ERRORS = ("error", "eager_error", "error_vs_eager")
+LOSSES = ("loss", "reference_loss", "eager_loss")
 COLUMNS = (
     *KEY_COLUMNS,
     *("status", "reason", "accuracy", "step_ms", "step_ms_low", "step_ms_high"),
@@ -100,6 +102,7 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     if record.speedup and row["accuracy"] != "fail":
         row["speedup"] = record.speedup  # imported, without the time of its base
     result.notes = list(dict.fromkeys(note for each in records for note in each.notes))
+    result.notes += filter(None, [accuracy and accuracy.otherwise and rests_on_the_tolerance(accuracy)])
     if level == "time" and all(map(times_count, records)):
         add_times(result, records)
     return result
@@ -122,6 +125,16 @@ def collect(run: Run) -> list[Result]:
 def digits_for(results: list[Result]) -> int:
     """Another tool's figures are kept whole, so that they can be checked against its own."""
     return 12 if any(result.record.imported for result in results) else 6
+
+
+def write_losses(path: Path, results: list[Result]) -> None:
+    rows = (
+        {**result.cell._asdict(), "step": step, **dict(zip(LOSSES, losses, strict=True))}
+        for result in results
+        if result.row.get("accuracy") and result.record.accuracy
+        for step, losses in enumerate(result.record.accuracy.losses or [], 1)
+    )
+    write_csv(path, (*KEY_COLUMNS, "step", *LOSSES), rows, 9)
 
 
 def write_results(path: Path, results: list[Result]) -> None:

@@ -25,6 +25,17 @@ class Accuracy:
     error_vs_eager: float | None = None
     worst: Json | None = None
     """The `tensor` nearest to failing, and its error as a `share_of_allowed`."""
+    tolerance: float | None = None
+    usual_tolerance: float | None = None
+    """That which gave the verdict, and that of its precision."""
+    margins: list[Json] | None = None
+    """The tensors that need a tolerance, each more than the one before. core/margins.py reads them."""
+    otherwise: list[str] | None = None
+    """The verdict and reason if the tolerance covers them."""
+    steps: int | None = None
+    """How many were checked."""
+    losses: list[list[float | None]] | None = None
+    """For each train step: the cell's, the reference's, and eager's at the cell's precision."""
     unknown: Json = field(default_factory=dict, repr=False)
 
     def to_json(self) -> Json:

@@ -29,15 +29,24 @@ class ReferenceNote:
     """The same with the same seed."""
     sensitivity: dict[str, float] = field(default_factory=dict)
     """The same after a small change to the weights."""
+    unseen: str | None = None
+    """Which change made the inputs that a cell has not seen."""
+    dropout: list[list[Any]] | None = None
+    """In train, each kind that was seen, its rate and its elements. None if the model has no dropout."""
+    flops: int = 0
+    changing_work: str | None = None
+    """What shows that the work differs from step to step, although the state is put back."""
     index: list[list[Any]] = field(default_factory=list)
-    """For each tensor in the answers' file: its name, shape, stored length, and whether it must be exact."""
+    """For each tensor in the answers' file: name, shape, stored length, and whether it is exact, and constant."""
     unknown: Json = field(default_factory=dict, repr=False)
 
     def to_json(self) -> Json:
         if self.failure is not None:
             return {"failure": self.failure, **self.unknown}
         distances = {"variation": self.variation, "drift": self.drift, "sensitivity": self.sensitivity}
-        taken = {name: values for name, values in distances.items() if values}
+        found = {"unseen": self.unseen, "flops": self.flops, "changing_work": self.changing_work}
+        taken = {name: values for name, values in {**distances, **found}.items() if values}
+        taken |= {} if self.dropout is None else {"dropout": self.dropout}
         return {
             "checksum": self.checksum,
             "weights": self.weights,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_csv, write_json
+from benchgrid.core.margins import judged
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format, read_record
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
@@ -99,6 +100,7 @@ class Slot(NamedTuple):
             and includes(record.measure, self.spec.measure)
             and set(self.spec.extras) <= set(record.extras)
         ):
+            record.accuracy = record.accuracy and judged(record.accuracy, self.spec.tolerance)
             return record
         return read_record(self.failure)
 

@@ -12,7 +12,7 @@ from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.variants import Variant
 
 # Raise this when a change to the worker would change its numbers: all records are then measured anew.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 # Each level does the work of those before it.
 LEVELS = ("counts", "accuracy", "time")
 
@@ -56,12 +56,20 @@ class Spec:
     """Timing ends early once the median is known to within this share. 0 never does."""
     replicates: int = 1
     """Whose samples are pooled for the percentiles."""
+    check_steps: int = 1
+    """Of training, in the accuracy check."""
     control: Spec | None = None
     """The cell that this one takes turns with. It is no part of the fingerprint."""
 
     @property
     def precision_row(self) -> Precision:
         return Precision(**self.own_precision) if self.own_precision else PRECISIONS[self.precision]
+
+    @property
+    def tolerance(self) -> float | None:
+        """The user's own, from the entry or from `define`. It is no part of the fingerprint."""
+        own: float | None = self.model.get("tolerance")
+        return self.own_precision["tolerance"] if own is None and self.own_precision else own
 
     @property
     def device_row(self) -> Device:

@@ -42,5 +42,6 @@ VARIANTS = {
     "freezing": Variant(
         {"TORCHINDUCTOR_FREEZING": "1"}, evidence="freezing", when={**INDUCTOR, "mode": ["eval"]}
     ),
+    "mended_dropout": Variant(evidence="mended_dropout", when={"backend": ["openxla"], "mode": ["train"]}),
     "channels_last": Variant(channels_last=True, evidence="channels_last", xla=False),
 }

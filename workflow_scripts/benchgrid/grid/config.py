@@ -162,6 +162,7 @@ class Config(Strict):
     measure: Annotated[str, one_of(LEVELS, "level")]
     replicates: PositiveInt
     steps: PositiveInt
+    check_steps: PositiveInt
     budget: Seconds
     uncertainty: Annotated[float, BeforeValidator(as_percent), Field(ge=0, allow_inf_nan=False)] | None
     timeout: Seconds

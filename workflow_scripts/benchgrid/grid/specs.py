@@ -129,7 +129,7 @@ class SpecMaker:
         )
         if own_precision:
             transform = self.own_code(own_precision["transform"], cell, f"precisions.{precision}", modules)
-            identity += [precision, own_precision, transform]
+            identity += [precision, {**own_precision, "tolerance": None}, transform]
         if cell.device == "cuda":
             modules |= {name for name in env.versions if name.startswith(CUDA_PACKAGES)}
 
@@ -141,6 +141,7 @@ class SpecMaker:
         reference_variables = merge_variables(axes.passed_variables, own, *shared)
         reference_device = "cpu" if axes.device_row.reference_on_cpu else cell.device
         common = [METHOD_VERSION, identity, cell.mode, cell.batch_size, config.seed]
+        common += [config.check_steps] * (cell.mode == "train")
         reference = digest([common, reference_device, reference_variables, env.versions_of(modules)])
 
         compiler: list[Any] = [vars(backend)]
@@ -154,7 +155,7 @@ class SpecMaker:
                 self.own_code(own_device["module"], cell, f"devices.{cell.device}", modules),
             ]
         effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
-        settings = [config.auto_env, config.threads, config.steps, config.budget, model["tolerance"]]
+        settings = [config.auto_env, config.threads, config.steps, config.budget]
         settings += [config.uncertainty_percent] * (config.uncertainty_percent != config.usual_uncertainty)
         return Spec(
             cell=cell,
@@ -182,4 +183,5 @@ class SpecMaker:
             memory_mb=memory_mb,
             uncertainty=config.uncertainty_percent / 100,
             replicates=config.replicates,
+            check_steps=config.check_steps,
         )

@@ -9,7 +9,7 @@ from benchgrid.analysis.stored import StoredRun, needs_recheck, stored_costs
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import Cell
 from benchgrid.core.pair import Pair
-from benchgrid.core.record import DamagedRecordError
+from benchgrid.core.record import DamagedRecordError, times_count
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Slot
 from benchgrid.core.spec import Spec, includes
@@ -147,7 +147,10 @@ class Jobs:
         slots, name = [*sides[0], *sides[1]], pair.path(root, settings).relative_to(root / "pairs")
         after = {job.output: job for side in sides for job in self._prerequisites(side[0])}
         job = self._add("compare_pair", str(name.with_suffix("")), slots, list(after.values()))
-        if pair.read(root, settings) is None:  # which a side that fails as expected cannot leave
+        sessions = pair.read(root, settings)
+        if sessions == []:  # a side was wrong then, and may pass under another tolerance
+            job.pending |= all(times_count(slot.outcome_or_missing()) for slot in slots)
+        if sessions is None:  # which a side that fails as expected cannot leave
             job.pending |= not any(is_failure(slot.outcome_or_missing(), slot) for slot in slots)
         self._settle(job, slots)
 

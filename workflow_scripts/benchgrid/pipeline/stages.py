@@ -7,7 +7,7 @@ from benchgrid.analysis.compare import compare_all, write_comparisons
 from benchgrid.analysis.diff import Diff, Judge
 from benchgrid.analysis.expectations import Acceptance, accept_results, checked_expectations
 from benchgrid.analysis.result import Result
-from benchgrid.analysis.results import collect, digits_for, write_results
+from benchgrid.analysis.results import collect, digits_for, write_losses, write_results
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
@@ -33,6 +33,10 @@ STAGES |= {"plot_results": "plots", "write_page": "report.html", "pass_gate": "p
 def aggregate(run: Run, results: list[Result]) -> None:
     write_results(run.root / "results.csv", results)
     write_csv(run.root / "summary.csv", summary.COLUMNS, summary.summarize(results), digits_for(results))
+    if any(planned.cell.mode == "train" for planned in run.plan.grid):
+        write_losses(run.root / "losses.csv", results)
+    else:
+        (run.root / "losses.csv").unlink(missing_ok=True)
 
 
 def judge_run(run: Run, results: list[Result], location: locate.Location | None) -> Diff:

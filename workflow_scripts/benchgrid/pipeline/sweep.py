@@ -53,6 +53,7 @@ class Sweep:
         self.invocation, self.site = invocation, Site(invocation.default_resources)
         self.in_module, self.is_main = invocation.in_module, invocation.is_main_process
         self.compares, self.draws, self.retries, self.accept_lost = False, False, None, False
+        self.trains = False
         # A job that parses the Snakefile again plans nothing, and so cannot come to another grid.
         inherited = f"BENCHGRID_FOLDER_{next(PARSES)}"
         if self.is_main or inherited not in os.environ:
@@ -64,6 +65,7 @@ class Sweep:
                 self.call = call = Call(invocation, self.site, config)
             self.monitor, os.environ[inherited] = Monitor(call), call.declared
             self.compares, self.draws = bool(call.config.compare), call.config.plots
+            self.trains = "train" in call.config.modes
             self.retries = call.config.retries if self.site.is_cluster else None
             self.accept_lost = call.config.accept_lost
         self.folder = os.environ[inherited]

@@ -14,25 +14,28 @@ import torch
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
-from benchgrid.core.reference import parts_for
+from benchgrid.core.reference import FALLBACK_TRUTH
 from benchgrid.core.spec import includes
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker import internals
 from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
-from benchgrid.worker.checks.accuracy import judge
-from benchgrid.worker.checks.answers import Answers, load_part, take_answers
+from benchgrid.worker.checks.cell_check import CellCheck
+from benchgrid.worker.checks.dtype_shares import DtypeShares
 from benchgrid.worker.checks.evidence import variant_proof
+from benchgrid.worker.checks.step_counts import StepCounts
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.dumps import dump_graphs, dump_outputs
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
+from benchgrid.worker.models.state import State
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.timing import profiling
 from benchgrid.worker.timing.timer import Timer
+from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 
@@ -56,7 +59,7 @@ class Measurement:
         self.checks_accuracy = includes(spec.measure, "accuracy")
         if task.is_control and not (spec.backend.compiler or spec.backend.xla):
             self.checks_accuracy = False  # eager is what others are checked against
-        self.state = channel.scratch / "state.pt"
+        self.check: CellCheck | None = None
         self.metrics: dict[str, Any] = {}
         self.record = Record("ok", metrics=self.metrics)
         self.events: list[Event] | None = None
@@ -77,29 +80,29 @@ class Measurement:
         self.backend = backend_of(spec, channel.scratch)
 
     def run(self) -> Record:
-        if self.checks_accuracy:
-            self.workload.save_state(self.state)
         return_free_memory()
         self.channel.ask("built")  # a control is built beside its cell, and must be idle while that compiles
         self.warm_up()
         confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
-        compiles, totals = self.backend.compile_count(), self.backend.running_totals()
+        upkeep = self.upkeep
+        compiles, totals = upkeep.compile_count(), upkeep.running_totals()
         if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
             self.time()
         elif self.backend.counts_per_step:
+            upkeep.before_step()
             self.workload.step()
-        compiles = self.backend.compile_count() - compiles
+        compiles = upkeep.compile_count() - compiles
         steps = self.batches * (self.steps_taken or 1)
-        per_step = {
-            name: (n - totals.get(name, 0)) / steps for name, n in self.backend.running_totals().items()
-        }
+        per_step = {name: (n - totals.get(name, 0)) / steps for name, n in upkeep.running_totals().items()}
         self.backend.describe(self.record, per_step)
 
         self.channel.enter("checking")
-        answers = self.check_step()
+        self.check_step()
         self.count_work()
-        found = self.prove(compiles, self.judge(answers))
+        found = self.prove(compiles)
         self.dump_and_profile()
+        if self.check and found["weights"].holds:  # or the answers are to another question
+            self.judge(self.check)
         return self.final_record(found)
 
     def warm_up(self) -> None:
@@ -109,9 +112,16 @@ class Measurement:
         self.backend.attach(self.workload)
         self.metrics["startup_s"] = self.channel.clock() - start
         self.channel.enter("warming up")
+        state = State(self.workload, self.channel.scratch / "state", includes(self.spec.measure, "accuracy"))
+        upkeep = self.upkeep = Upkeep(state, self.backend)
         next_batch = self.workload.one_by_one().__next__
         self.warm_up_steps = warm_up(
-            next_batch, self.backend.compile_count, self.channel.clock, self.batches, return_free_memory
+            next_batch,
+            upkeep.compile_count,
+            self.channel.clock,
+            self.batches,
+            return_free_memory,
+            upkeep.after_warm_up_step,
         )
         self.record.warm_up = self.warm_up_steps
 
@@ -120,7 +130,7 @@ class Measurement:
         gc.freeze()  # a collection inside a step would walk all that the compiler left behind
         self.process_peak_mb = resident_peak_mb()
         self.device.reset_peak_memory()
-        timer = Timer(self.workload.step, self.batches, self.spec, self.task.cores)
+        timer = Timer(self.upkeep, self.spec, self.task.cores)
         warm_s = min(step.seconds for step in self.warm_up_steps if not step.compiled)
         samples = self.record.samples_ms = timer.serve(self.channel, 1000 * warm_s)
         self.steps_taken = timer.steps_taken
@@ -144,53 +154,54 @@ class Measurement:
             self.record.top_operators = most_time(self.events or [])
         return self.result
 
-    def check_step(self) -> Answers:
+    def check_step(self) -> None:
         """One more step of the code that was timed, from the initial state, with every proof watching."""
-        if not self.checks_accuracy:
+        if self.checks_accuracy:
+            state, clock = self.upkeep.state, self.channel.clock
+            self.check = CellCheck(self.spec, self.task.reference, state, self.backend, clock)
+            self.check.first_step(self.observed_step)
+        else:
+            self.upkeep.before_step()
             self.observed_step()
-            return {}
-        self.workload.restore_state(self.state)
-        seed_everything(self.spec.seed)
-        return take_answers(self.workload, self.observed_step)
 
     def count_work(self) -> None:
         self.dtypes = self.backend.dtype_shares(self.device, self.events)
+        counts = self.backend.step_counts(self.events, self.metrics)
+        eager_flops = self.check.reference_flops if self.check else 0
+        self.work_is_hidden = self.backend.hides_its_work(self.dtypes, counts.flops_per_step, eager_flops)
+        if self.work_is_hidden:
+            self.dtypes, counts = DtypeShares(None), StepCounts()
         self.record.dtype_shares, self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
-        counts = self.backend.step_counts(self.events, self.metrics)._asdict()
-        self.metrics.update({name: n // self.batches for name, n in counts.items() if n is not None})
+        self.metrics.update({name: n // self.batches for name, n in counts._asdict().items() if n is not None})
         if self.dtypes.unraised:
             self.record.notes.append(
                 f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
                 "(einsum, convolution backward): they round to bf16, and the accuracy check allows for that"
             )
 
-    def judge(self, answers: Answers) -> str | None:
-        """Adds the accuracy to the record, and returns the checksum of the reference's weights."""
-        if not self.checks_accuracy:
-            return None
-        name = self.spec.precision
-        parts = {part: load_part(self.task.reference, part) for part in parts_for([name])}
+    def judge(self, check: CellCheck) -> None:
+        self.channel.enter("checking")
         rule = self.precision
-        if name == "native":  # allowed what the arithmetic that it chose for itself is allowed
-            rule = PRECISIONS.get(self.dtypes.dtype_seen or name, rule)
+        if self.spec.precision == "native":  # allowed what the arithmetic that it chose for itself is allowed
+            rule = PRECISIONS.get(self.dtypes.dtype_seen or "native", rule)
         if self.dtypes.unraised:
             rule = PRECISIONS["bf16"]
-        if (tolerance := self.spec.model["tolerance"]) is not None:
-            rule = replace(rule, tolerance=tolerance)
-        self.record.accuracy, notes = judge(answers, parts, name, rule)
-        self.record.notes += notes
-        return parts[name].note.checksum
+        self.record.accuracy = check.verdict(rule)
+        self.record.notes += check.notes
 
-    def prove(self, compiles: int, reference_checksum: str | None) -> dict[str, Proof]:
+    def prove(self, compiles: int) -> dict[str, Proof]:
+        reference_checksum = self.check.eager.note.checksum if self.check else None
         counters = self.backend.counters()
         found = {
             "backend": self.backend.proof(self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
-            "precision": proofs.precision_proof(self.dtypes.shares, self.precision.expect),
+            "precision": proofs.precision_proof(self.dtypes.shares, self.precision.expect, self.work_is_hidden),
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
             "weights": proofs.weights_proof(self.checksum, reference_checksum),
         }
+        if self.check and self.record.samples_ms and not (eager := self.check.parts[FALLBACK_TRUTH]).failure:
+            found["same_work"] = proofs.same_work_proof(eager.note.changing_work)
         if "outputs" in self.spec.extras:  # before another step can overwrite them
             dump_outputs(self.result, self.task.dumps)
         if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
@@ -202,7 +213,7 @@ class Measurement:
         dump_graphs(self.backend, self.spec.extras, folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
-            profile = profiling.profile(self.workload, self.backend, self.warm_up_steps[-1].seconds, folder)
+            profile = profiling.profile(self.upkeep, self.warm_up_steps[-1].seconds, folder)
             self.metrics.update(profile.pop("metrics"))
             self.record.profile = profile
 
@@ -214,8 +225,6 @@ class Measurement:
             self.record.notes.append(
                 f"this torch lacks what {', '.join(sorted(internals.unavailable))} reads"
             )
-        if not found["weights"].holds:
-            self.record.accuracy = None  # the answers were to another question
         return replace(
             self.record,
             status="invalid" if broken else "ok",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 
 
@@ -13,3 +14,16 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     if plain.is_contiguous() and 0 not in plain.stride() and plain.stride()[-1:] in ((), (1,)):
         return plain.resolve_conj()
     return plain.resolve_conj().clone(memory_format=torch.contiguous_format)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether each element has a place of its own in memory, so that it can be copied and overwritten."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        return False
+    if tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+        return False
+    return all(stride or size <= 1 for size, stride in zip(tensor.shape, tensor.stride()))
+
+
+def bytes_of(tensor: torch.Tensor) -> np.ndarray:
+    return dense(tensor).reshape(-1).view(torch.uint8).numpy() if tensor.numel() else np.zeros(0, np.uint8)

@@ -1,9 +1,12 @@
-"""Walks the nests that models take and give: tuples, lists, dicts, dataclasses and caches."""
+"""Walks the nests that models take and give: tuples, lists, dicts, and objects of any class."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import types
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +14,9 @@ import numpy as np
 import torch
 
 DEEPEST = 12
+SCALARS = (np.generic, int, float, complex, str)
+# What these hold is code or the model itself, and no value that a step takes or gives.
+OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
 def is_instance_of_dataclass(value: Any) -> bool:
@@ -32,22 +38,51 @@ def map_tensors(convert: Callable[[torch.Tensor], torch.Tensor], value: Any) -> 
     return value
 
 
-def named_leaves(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Every tensor, array, number and string, under a name such as `output.logits[0]`."""
-    if isinstance(value, (torch.Tensor, np.ndarray, np.generic, int, float, complex, str)):
-        yield name, value
-        return
-    children: list[tuple[str, Any]] = []
-    if isinstance(value, (tuple, list)):
-        children = [(f"[{index}]", item) for index, item in enumerate(value)]
-    elif isinstance(value, Mapping):
-        children = [(f".{key}", item) for key, item in value.items()]
-    elif is_instance_of_dataclass(value):
-        children = [(f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
-    elif hasattr(value, "__dict__") and not callable(value):
-        children = [(f".{key}", item) for key, item in vars(value).items() if not key.startswith("_")]
-    for suffix, child in children if depth < DEEPEST else []:
-        yield from named_leaves(child, name + suffix, depth + 1)
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Private ones and slots too. No `__getattr__` of the object's own is run."""
+    found = {}
+    for base in type(value).__mro__:
+        for name, member in vars(base).items() if "__slots__" in vars(base) else ():
+            if isinstance(member, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found[name] = member.__get__(value)
+    with contextlib.suppress(AttributeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    return found
+
+
+def children_of(value: Any) -> list[tuple[str, Any]]:
+    """Each under the suffix that reaches it, such as `[0]` or `.logits`."""
+    if isinstance(value, (tuple, list, deque)):
+        return [(f"[{index}]", item) for index, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return [(f".{key}", item) for key, item in value.items()]
+    if value is None or isinstance(value, OPAQUE):
+        return []
+    fields = dataclasses.fields(value) if is_instance_of_dataclass(value) else ()
+    attributes = {**{field.name: getattr(value, field.name, None) for field in fields}, **attributes_of(value)}
+    return [(f".{name}", item) for name, item in attributes.items()]
+
+
+def named_leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Every tensor, array, number and string, under a name such as `output.logits[0]`.
+
+    Numbers and strings in private attributes are left out: they are bookkeeping, such as ids and times.
+    """
+    seen_in_private: dict[int, Any] = {}
+
+    def walk(value: Any, name: str, depth: int, private: bool) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, (torch.Tensor, np.ndarray, *SCALARS)):
+            if not (private and isinstance(value, SCALARS)):
+                yield name, value
+        elif depth < DEEPEST and not (private and id(value) in seen_in_private):
+            if private:  # such attributes often lead back to their owner
+                seen_in_private[id(value)] = value
+            hides = not isinstance(value, Mapping)
+            for suffix, child in children_of(value):
+                yield from walk(child, name + suffix, depth + 1, private or (hides and suffix[:2] == "._"))
+
+    return walk(value, name, 0, False)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

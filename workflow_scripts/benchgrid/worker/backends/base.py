@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ class Backend(ABC):
     """Whether the operators in those events do the work, and do not just build a graph."""
     counts_per_step = False
     """Whether it has running totals, for which even a cell that is not timed runs a steady step."""
+    keeps_eagers_layouts = True
+    """Whether the same random numbers then fall on the same elements."""
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         self.spec, self.scratch = spec, scratch
@@ -40,6 +43,18 @@ class Backend(ABC):
     def attach(self, workload: Workload) -> None:
         """Makes the workload's steps run on this backend."""
         return None
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Any function, as the model is run."""
+        return function
+
+    def forget_graphs(self) -> None:
+        """The next step then compiles as the first did."""
+        return None
+
+    def cause_of_error(self, tensor: str) -> str:
+        """A known fault that was found here, and that would make this tensor wrong. It ends a reason."""
+        return ""
 
     def compile_count(self) -> int:
         """A number that grows whenever anything is compiled."""
@@ -64,6 +79,10 @@ class Backend(ABC):
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         """Which precisions did the checked step's work."""
         return shares_of_operators(device, events)
+
+    def hides_its_work(self, shares: DtypeShares, flops: int | None, eager_flops: int) -> bool:
+        """Whether the step's arithmetic ran where we cannot see it, as in another runtime."""
+        return False
 
     def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
         """Of the checked step."""

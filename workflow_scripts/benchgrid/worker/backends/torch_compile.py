@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +40,22 @@ class TorchCompile(JitBackend):
         dynamo.on_captured_graph(lambda graph: self._captured.append(graph.code))
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
+        self._has_floats = any(t.is_floating_point() for t in (*workload.module.parameters(), *workload.inputs))
+        workload.compile(self.compiled)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         arguments = dict(self.spec.variant.compile)
         if options := {**self.spec.backend.options, **arguments.get("options", {})}:
             arguments["options"] = options
-        workload.compile(functools.partial(torch.compile, backend=self._compiler, **arguments))
+        return torch.compile(function, backend=self._compiler, **arguments)
+
+    def forget_graphs(self) -> None:
+        torch.compiler.reset()
+
+    def hides_its_work(self, shares: DtypeShares, flops: int | None, eager_flops: int) -> bool:
+        if type(self) is not TorchCompile:  # the others' graphs are read, and they may simplify
+            return False
+        return (not shares.shares and self._has_floats) or (flops or 0) < eager_flops / 2
 
     def compile_count(self) -> int:
         return super().compile_count() + (dynamo.compile_count() or 0)
@@ -81,6 +93,8 @@ class TorchCompile(JitBackend):
 
 class Inductor(TorchCompile):
     """Its kernels are no operators of torch, so their work is read from the graphs that it lowers."""
+
+    keeps_eagers_layouts = False
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
@@ -21,10 +24,7 @@ PER_STEP = {
     "executions_per_step": ("ExecuteTime",),
     "transfers_per_step": ("TransferToDeviceTime", "TransferFromDeviceTime"),
 }
-PATCHED_DROPOUT = (
-    "this torch_xla scales dropout by 1/p under openxla, so real training with dropout is wrong there; "
-    "the cell ran with the right scale"
-)
+BIASED_VARIANCE = ": this torch_xla's BatchNorm puts the biased variance, over n and not n - 1, into running_var"
 
 
 class Xla(JitBackend):
@@ -33,6 +33,7 @@ class Xla(JitBackend):
     profiles_checked_step = False
     runs_torch_operators = False
     counts_per_step = True
+    keeps_eagers_layouts = False
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
@@ -41,12 +42,24 @@ class Xla(JitBackend):
         self._stablehlo: list[str] = []
 
     def attach(self, workload: Workload) -> None:
+        self._device = workload.device
         workload.device.finish_step()
         xla.clear()
         self._hlo_before = set(self._dumped_hlo())
         if "stablehlo" in self.spec.extras:
             xla.on_stablehlo(self._stablehlo.append, through_dynamo=bool(self.spec.backend.compiler))
         super().attach(workload)
+
+    @functools.cached_property
+    def _has_biased_running_variance(self) -> bool:
+        """Of 0 and 2, the unbiased variance is 2 and the biased one 1."""
+        layer = torch.nn.BatchNorm1d(1, momentum=1.0).to(self._device.handle)
+        self.compiled(layer)(torch.tensor([[0.0], [2.0]]).to(self._device.handle))
+        self._device.finish_step()
+        return bool(abs(layer.get_buffer("running_var").cpu() - 1) < 0.01)
+
+    def cause_of_error(self, tensor: str) -> str:
+        return BIASED_VARIANCE if tensor.endswith("running_var") and self._has_biased_running_variance else ""
 
     def _dumped_hlo(self) -> list[Path]:
         return sorted((self.scratch / "hlo").glob("*before_optimizations.txt"))
@@ -120,7 +133,11 @@ class OpenXla(Xla, TorchCompile):
     profiles_checked_step = True
 
     def _compile_toy(self, device: Device) -> None:
-        if self.spec.cell.mode == "train":
+        self.mended_calls = 0
+        if self.spec.variant.evidence == "mended_dropout":
             # The patch lasts as long as this object is kept.
-            self._patch = xla.patch_dropout(device.handle, lambda: self.notes.add(PATCHED_DROPOUT))
+            self._patch = xla.patch_dropout(self._count_mended_call)
         super()._compile_toy(device)
+
+    def _count_mended_call(self) -> None:
+        self.mended_calls += 1

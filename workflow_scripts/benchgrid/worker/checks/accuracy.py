@@ -1,112 +1,59 @@
-"""Judges a cell's answers by the error that eager itself has. docs/method.md gives the rule."""
+"""Judges a cell's answers, trial after trial, by the error that eager itself has."""
 
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from benchgrid.core.precisions import PRECISIONS, Precision
+from benchgrid.core.margins import judged
+from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import Accuracy
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote
-from benchgrid.worker.checks.answers import Answers, Part
-
-# Where eager is further than this from the truth, an answer of zeros would pass too.
-WEAK_CHECK = 1 / 3
-# A random output is wrong only if it is this many times further off than eager is from itself.
-VARIATION_MULTIPLE = 10
-# A GPU's sums come in another order in each run. What differs by less than this share is steady.
-NOISE = PRECISIONS[FALLBACK_TRUTH].tolerance
-# Even at our rate, CUDA's dropout drops one element in 2**25, which moves a gradient by about 0.1%.
-RANDOM_GRADIENT = 0.01
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH
+from benchgrid.core.text import count
+from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training
+from benchgrid.worker.checks.answers import LATER, OWN, Answers, Part, group_of, is_written, of_trial
+from benchgrid.worker.checks.ties import beyond_ties
+from benchgrid.worker.checks.weakness import weaknesses
 
 
-def norm(values: np.ndarray) -> float:
-    return float(np.linalg.norm(values))
+class Trial(NamedTuple):
+    kind: str
+    answers: Answers
+    remark: str = ""
+    """When it ran, for the reason of a failure."""
+    results_only: bool = False
+    """What the step wrote was not looked at."""
 
 
-def distances(answers: Answers, other: Answers) -> dict[str, float]:
-    """For each of `other`'s tensors. One that cannot be compared is infinitely far."""
-    return {
-        name: norm(answers[name].values - sketch.values)
-        if name in answers and answers[name].shape == sketch.shape
-        else math.inf
-        for name, sketch in other.items()
-    }
+class WrongAnswerError(Exception):
+    """In a way that no tolerance excuses."""
+
+    def __init__(self, reason: str, nan: bool = False, in_form: bool = False) -> None:
+        super().__init__(reason)
+        self.nan, self.in_form = nan, in_form
 
 
-def group_of(name: str) -> str:
-    return re.split(r"[.\[]", name)[0]
+def has_nan(answers: Answers) -> list[str]:
+    return [name for name, sketch in answers.items() if np.isnan(sketch.values).any()]
 
 
-def first_nan(answers: Answers) -> str | None:
-    return next((name for name, sketch in answers.items() if np.isnan(sketch.values).any()), None)
+def results_of(answers: Answers) -> Answers:
+    return {name: sketch for name, sketch in answers.items() if not is_written(name)}
 
 
 def difference_in_form(answers: Answers, expected: Answers) -> str | None:
     for name in [*expected, *answers]:
+        if name not in expected and is_written(name):
+            return f"the step writes to {name}, which eager leaves alone"
         if name not in answers or name not in expected:
             return f"{name}: only {'eager' if name in expected else 'this cell'} has it"
         if answers[name].shape != expected[name].shape:
             return f"{name} has shape {list(answers[name].shape)}, and {list(expected[name].shape)} in eager"
     return None
-
-
-class Finding(NamedTuple):
-    name: str
-    scale: float
-    error: float
-    eager_error: float
-    allowed: float
-    varies: bool
-    allowed_if_steady: float
-
-    @property
-    def excess(self) -> float:
-        return self.error / self.allowed if self.allowed else math.inf if self.error else 0.0
-
-    def relative(self, amount: float) -> float:
-        return amount / self.scale if self.scale else amount
-
-
-def typical_sizes(truth: Answers) -> dict[str, float]:
-    """The root mean square element of all gradients, of all updates, and so on."""
-    squares: dict[str, list[float]] = {}
-    for name, sketch in truth.items():
-        totals = squares.setdefault(group_of(name), [0.0, 0.0])
-        totals[0] += 0 if sketch.exact else norm(sketch.values) ** 2
-        totals[1] += math.prod(sketch.shape)
-    return {group: math.sqrt(total / max(elements, 1)) for group, (total, elements) in squares.items()}
-
-
-def examine(
-    answers: Answers, eager: Answers, truth: Answers, variability: ReferenceNote, rule: Precision
-) -> list[Finding]:
-    errors, eager_errors, typical = distances(answers, truth), distances(eager, truth), typical_sizes(truth)
-    findings = []
-    for name, sketch in truth.items():
-        scale = size = norm(sketch.values)
-        group, variation = group_of(name), variability.variation.get(name, 0.0)
-        allowed, random_above = rule.eager_multiple * eager_errors[name], NOISE
-        if group in ("gradient", "update"):
-            # A gradient that is zero in theory, as of a bias before a norm layer, is all rounding noise.
-            usual = typical[group] * math.sqrt(math.prod(sketch.shape))
-            scale, size = usual if scale < 1e-5 * usual else scale, max(scale, usual)
-            # One ReLU that rounds to the other side of zero moves a gradient far more than rounding does.
-            allowed = max(allowed, variability.sensitivity.get(name, 0.0))
-            random_above = RANDOM_GRADIENT
-        allowed += 0 if sketch.exact else rule.tolerance * scale
-        if_steady = allowed
-        if variation > NOISE * size:
-            drifts = variability.drift.get(name, 0.0) > NOISE * size
-            allowed += math.inf if drifts else VARIATION_MULTIPLE * variation
-        varies = variation > (NOISE if allowed == math.inf else random_above) * size
-        findings.append(Finding(name, scale, errors[name], eager_errors[name], allowed, varies, if_steady))
-    return findings
 
 
 def overall(findings: Iterable[Finding], amounts: dict[str, float]) -> float | None:
@@ -118,58 +65,139 @@ def overall(findings: Iterable[Finding], amounts: dict[str, float]) -> float | N
     return amount / scale if scale and math.isfinite(amount) else None
 
 
-def without_reference(answers: Answers, eager: Part, truth: Part, precision: str) -> Accuracy | None:
-    """The verdict where eager gives nothing sound to compare with."""
-    if failure := eager.failure or truth.failure:
-        return Accuracy("eager_failed", f"the eager reference failed: {failure}", retry=True)
-    if name := first_nan(eager.answers) or first_nan(truth.answers):
-        return Accuracy("eager_failed", f"eager itself gives NaN in {name} at {precision}")
-    if overflowed := [
-        name for name in eager.answers if name.startswith("infin") and name not in truth.answers
-    ]:
-        return Accuracy("eager_failed", f"eager itself gives {overflowed[0]} at {precision}")
-    if not eager.answers and not answers:
-        return Accuracy("eager_failed", "the model returns nothing that can be checked")
-    return None
+def why_unsound(eager: Answers, truth: Answers) -> str | None:
+    eager, truth = results_of(eager), results_of(truth)
+    if names := has_nan(eager) or has_nan(truth):
+        return f"NaN in {names[0]}"
+    return next((name for name in eager if name.startswith("infin") and name not in truth), None)
+
+
+class Judge:
+    """`tolerance` is the entry's own, if it has one. `cause` may know why a tensor is wrong on this backend."""
+
+    def __init__(
+        self,
+        parts: dict[str, Part],
+        precision: str,
+        rule: Precision,
+        tolerance: float | None = None,
+        cause: Callable[[str], str] = lambda name: "",
+    ) -> None:
+        self.precision, self.rule, self.tolerance, self.cause = precision, rule, tolerance, cause
+        self.eager, self.truth, self.variability = parts[precision], parts[TRUTH], parts[FALLBACK_TRUTH].note
+        self.accuracy = Accuracy("pass", reference=TRUTH, nan=False, usual_tolerance=rule.tolerance)
+        self.notes: list[str] = []
+        self._needed, self._worst_share = 0.0, -1.0
+        self._varying: str | None = None
+        own = results_of(of_trial(OWN, self.truth.answers))
+        if problem := self.truth.failure or (has_nan(own) and "it gives NaN"):
+            self.truth, self.accuracy.reference = parts[FALLBACK_TRUTH], FALLBACK_TRUTH
+            self.notes.append(f"checked against fp32, because fp64 cannot run: {problem}")
+
+    @property
+    def _tolerance(self) -> float:
+        return self.rule.tolerance if self.tolerance is None else self.tolerance
+
+    def expected(self, kind: str) -> tuple[Answers, Answers]:
+        """Eager's answers and the truth. Both are empty where eager gives nothing sound to compare with."""
+        eager, truth = of_trial(kind, self.eager.answers), of_trial(kind, self.truth.answers)
+        same_inputs = kind in (OWN, LATER) or self.eager.note.unseen == self.truth.note.unseen
+        if not truth or not same_inputs or why_unsound(eager, truth):
+            return {}, {}
+        # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.
+        apart = distances(truth, eager)
+        return eager, {name: (truth if apart[name] < math.inf else eager)[name] for name in eager}
+
+    def without_reference(self, answers: Answers) -> Accuracy | None:
+        nan = bool(has_nan(results_of(answers)))
+        if failure := self.eager.failure or self.truth.failure:
+            return Accuracy("eager_failed", f"the eager reference failed: {failure}", nan, retry=True)
+        eager = of_trial(OWN, self.eager.answers)
+        if unsound := why_unsound(eager, of_trial(OWN, self.truth.answers)):
+            return Accuracy("eager_failed", f"eager itself gives {unsound} at {self.precision}", nan)
+        if not eager and not answers:
+            return Accuracy("eager_failed", "the model returns nothing that can be checked", nan)
+        return None
+
+    def _findings(self, trial: Trial) -> list[Finding]:
+        eager, truth = self.expected(trial.kind)
+        if not eager and trial.kind != OWN:
+            return []
+        unchecked = {*has_nan(eager), *has_nan(truth)}  # a cache may be left uninitialised
+        unchecked |= (self.eager.written | self.truth.written) - (set() if trial.results_only else set(eager))
+        answers, eager, truth = (
+            {name: sketch for name, sketch in each.items() if name not in unchecked}
+            for each in (trial.answers, eager, truth)
+        )
+        if names := has_nan(answers):
+            raise WrongAnswerError(f"NaN in {names[0]}, where eager has none{trial.remark}", nan=True)
+        if mismatch := difference_in_form(answers, eager):
+            raise WrongAnswerError(mismatch + trial.remark, in_form=True)
+        note = replace(self.variability, sensitivity=of_trial(trial.kind, self.variability.sensitivity))
+        if trial.kind == LATER:
+            # Where a step is random, so is all that follows it.
+            return [] if self._varying else examine_training(answers, eager, truth, note.sensitivity, self.rule)
+        for name in (name for name in answers if not note.variation.get(name)):
+            if wrong := beyond_ties(answers[name], eager[name], self.rule.tolerance):
+                where = f"{count(wrong, 'element')} of {math.prod(answers[name].shape)}"
+                raise WrongAnswerError(f"{name} differs in {where} that no tie explains{trial.remark}")
+            if wrong == 0:
+                answers[name] = eager[name]
+        findings = examine(answers, eager, truth, note, self.rule)
+        if trial.kind == OWN and self.accuracy.worst is None:
+            self.accuracy.error = overall(findings, {found.name: found.error for found in findings})
+            self.accuracy.eager_error = overall(findings, {found.name: found.eager_error for found in findings})
+            self.accuracy.error_vs_eager = overall(findings, distances(answers, eager))
+        return findings
+
+    def add(self, trial: Trial) -> None:
+        findings, tolerance = self._findings(trial), self._tolerance
+        for found in findings:
+            if (share := found.share_of_allowed(tolerance)) > self._worst_share:
+                self._worst_share = share
+                self.accuracy.worst = {"tensor": found.name, "share_of_allowed": share}
+            if found.varies:
+                self._varying = self._varying or found.name
+            elif found.error > found.limit(tolerance) - found.for_variation and share <= 1:
+                self.note(f"{found.name} passes only because it varies between eager runs", once="varies")
+        # Whatever the tolerance, the first margin that it does not cover is of the first trial that fails.
+        worst = max(findings, key=lambda found: found.tolerance_needed, default=None)
+        if worst and worst.tolerance_needed > self._needed:
+            self._needed = worst.tolerance_needed
+            margin = worst.margin(trial.remark + self.cause(worst.name))
+            self.accuracy.margins = [*(self.accuracy.margins or []), margin]
+
+    def note(self, weakness: str, once: str = "") -> None:
+        if not (once and any(once in note for note in self.notes)):
+            self.notes.append(f"a weak accuracy check: {weakness}")
+
+    def verdict(self, answers: Answers, further: Iterable[Trial] = ()) -> Accuracy:
+        """`answers` are of the model's own inputs. `further` is not read past an answer that is plainly wrong."""
+        if unjudged := self.without_reference(answers):
+            self.notes.clear()
+            return unjudged
+        try:
+            self.add(Trial(OWN, answers))
+            for trial in further:
+                self.add(trial)
+        except WrongAnswerError as wrong:
+            varies = wrong.in_form and math.inf in self.variability.variation.values()
+            verdict = "nondeterministic" if varies else "fail"
+            return replace(self.accuracy, verdict=verdict, reason=str(wrong), nan=wrong.nan, margins=None)
+        if self._varying:
+            self.accuracy.verdict = "nondeterministic"
+            self.accuracy.reason = f"{self._varying} differs between two eager runs"
+        self.accuracy.otherwise = [self.accuracy.verdict, self.accuracy.reason]
+        self.accuracy.tolerance = self._tolerance
+        accuracy = judged(self.accuracy, self.tolerance)
+        for weakness in weaknesses(self.expected(OWN)[0], accuracy, self.precision):
+            self.note(weakness)
+        return accuracy
 
 
 def judge(
     answers: Answers, parts: dict[str, Part], precision: str, rule: Precision
 ) -> tuple[Accuracy, list[str]]:
-    """The verdict, and notes for the record."""
-    eager, truth_name = parts[precision], TRUTH
-    notes = []
-    if problem := parts[TRUTH].failure or (first_nan(parts[TRUTH].answers) and "it gives NaN"):
-        truth_name = FALLBACK_TRUTH
-        notes.append(f"checked against fp32, because fp64 cannot run: {problem}")
-    truth, variability = parts[truth_name], parts[FALLBACK_TRUTH].note
-    nan = first_nan(answers)
-    if verdict := without_reference(answers, eager, truth, precision):
-        return replace(verdict, nan=bool(nan)), []
-    accuracy = Accuracy("pass", reference=truth_name, nan=bool(nan))
-    if nan:
-        return replace(accuracy, verdict="fail", reason=f"NaN in {nan}, where eager has none"), notes
-    if mismatch := difference_in_form(answers, eager.answers):
-        varies = math.inf in variability.variation.values()
-        return replace(accuracy, verdict="nondeterministic" if varies else "fail", reason=mismatch), notes
-    # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.
-    apart = distances(truth.answers, eager.answers)
-    expected = {name: (truth.answers if apart[name] < math.inf else eager.answers)[name] for name in apart}
-    findings = examine(answers, eager.answers, expected, variability, rule)
-    accuracy.error = overall(findings, {found.name: found.error for found in findings})
-    accuracy.eager_error = eager_error = overall(findings, {f.name: f.eager_error for f in findings})
-    accuracy.error_vs_eager = overall(findings, distances(answers, eager.answers))
-    worst = max(findings, key=lambda f: f.excess, default=None)
-    accuracy.worst = {"tensor": worst.name, "share_of_allowed": min(worst.excess, 1e30)} if worst else None
-    if worst and worst.excess > 1:
-        error, own, allowed = map(worst.relative, (worst.error, worst.eager_error, worst.allowed))
-        reason = f"{worst.name} is off by {error:.2g} of its size (eager {own:.2g}, allowed {allowed:.2g})"
-        return replace(accuracy, verdict="fail", reason=reason), notes
-    if varying := next((found for found in findings if found.varies), None):
-        reason = f"{varying.name} differs between two eager runs"
-        return replace(accuracy, verdict="nondeterministic", reason=reason), notes
-    if noisy := next((found for found in findings if found.error > found.allowed_if_steady), None):
-        notes.append(f"a weak accuracy check: {noisy.name} passes only because it varies between eager runs")
-    if eager_error and eager_error > WEAK_CHECK:
-        notes.append(f"a weak accuracy check: at {precision}, eager itself is off by over a third")
-    return accuracy, notes
+    """The verdict on a single step, and notes for the record."""
+    judging = Judge(parts, precision, rule)
+    return judging.verdict(answers), judging.notes

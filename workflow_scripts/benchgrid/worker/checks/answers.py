@@ -1,51 +1,46 @@
-"""What one step from the initial state gives: outputs in eval; loss, gradients and updates in train."""
+"""Eager's answers, by trial, and their files."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
+import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from benchgrid.core.files import write_atomically
 from benchgrid.core.reference import ReferenceNote, answers_path, read_note, write_note
-from benchgrid.worker.checks.sketch import Sketch, sketch_all
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.checks.sketch import Sketch
 
+T = TypeVar("T")
 Answers = dict[str, Sketch]
+# The trials: the model's own inputs; unseen inputs and weights; further train steps; dropout at its real rate.
+OWN, UNSEEN, LATER, DROPOUT = "", "unseen", "later", "dropout"
+SEPARATOR = "\t"
+LOSS_OF_STEP, ALL_UPDATES = "the loss of step ", "the change of all weights"
 
 
-def trained_weights(workload: Workload) -> dict[str, Any]:
-    weights = workload.module.named_parameters() if workload.training else []
-    return {name: weight for name, weight in weights if weight.requires_grad}
+def group_of(name: str) -> str:
+    return re.split(r"[.\[]", name)[0]
 
 
-def rounding_of_updates(workload: Workload) -> dict[str, float]:
-    """The least noise in a gradient can turn a weight's last bit, which is much beside a small update."""
-    sketches = sketch_all(trained_weights(workload), "update")
-    last_bit = float(np.finfo(np.float32).eps)
-    return {name: last_bit * float(np.linalg.norm(sketch.values)) for name, sketch in sketches.items()}
+def is_written(name: str) -> bool:
+    """Whether it is a buffer, a cache or an input, and no result."""
+    return name.removeprefix("infinities in ").startswith(("state", "input", "labels"))
 
 
-def take_answers(workload: Workload, step: Callable[[], Any]) -> Answers:
-    if not workload.training:
-        return sketch_all(step(), "output")
-    weights = trained_weights(workload)
-    before = sketch_all(weights, "update")
-    answers = sketch_all(step(), "loss")
-    # Compilers differ on whether an unused weight's gradient is absent or zero.
-    gradients = {
-        name: np.zeros(weight.shape, np.float32) if (found := workload.gradient_of(weight)) is None else found
-        for name, weight in weights.items()
-    }
-    answers.update(sketch_all(gradients, "gradient"))
-    # The change, not the new weight, in which a wrong or missing update would drown.
-    for name, after in sketch_all(weights, "update").items():
-        answers[name] = after._replace(values=after.values - before[name].values) if name in before else after
-    return answers
+def prefixed(trial: str, named: dict[str, T]) -> dict[str, T]:
+    return {f"{trial}{SEPARATOR}{name}" if trial else name: value for name, value in named.items()}
+
+
+def of_trial(trial: str, named: dict[str, T]) -> dict[str, T]:
+    if not trial:
+        others = tuple(each + SEPARATOR for each in (UNSEEN, LATER, DROPOUT))
+        return {name: value for name, value in named.items() if not name.startswith(others)}
+    start = trial + SEPARATOR
+    return {name.removeprefix(start): value for name, value in named.items() if name.startswith(start)}
 
 
 class Part(NamedTuple):
@@ -58,12 +53,19 @@ class Part(NamedTuple):
     def failure(self) -> str | None:
         return self.note.failure
 
+    @property
+    def written(self) -> set[str]:
+        """In any trial."""
+        return set(filter(is_written, (name.rpartition(SEPARATOR)[2] for name in self.answers)))
+
 
 def save_part(folder: Path, name: str, answers: Answers, note: ReferenceNote) -> None:
-    packed = io.BytesIO()
-    np.savez(packed, values=np.concatenate([np.zeros(0), *(sketch.values for sketch in answers.values())]))
+    packed, sketches = io.BytesIO(), list(answers.values())
+    arrays = {"values": np.concatenate([np.zeros(0), *(sketch.values for sketch in sketches)])}
+    arrays |= {f"ties{index}": each.ties for index, each in enumerate(sketches) if each.ties is not None}
+    (np.savez_compressed if len(arrays) > 1 else np.savez)(packed, **arrays)
     write_atomically(answers_path(folder, name), packed.getvalue())
-    index = [[path, sketch.shape, len(sketch.values), sketch.exact] for path, sketch in answers.items()]
+    index = [[path, each.shape, len(each.values), each.exact, each.constant] for path, each in answers.items()]
     write_note(folder, name, replace(note, index=index))
 
 
@@ -72,12 +74,13 @@ def load_part(folder: Path, name: str) -> Part:
     if note.failure is not None:
         return Part({}, note)
     try:
-        values = np.load(answers_path(folder, name))["values"]
+        arrays = dict(np.load(answers_path(folder, name)))
     except Exception:
         answers_path(folder, name).unlink()  # so that the next call computes it again
         return Part({}, ReferenceNote(failure="its file was damaged"))
     answers, start = {}, 0
-    for path, shape, length, exact in note.index:
-        answers[path] = Sketch(tuple(shape), values[start : start + length], exact)
+    for index, (path, shape, length, exact, constant) in enumerate(note.index):
+        values = arrays["values"][start : start + length]
+        answers[path] = Sketch(tuple(shape), values, exact, constant, ties=arrays.get(f"ties{index}"))
         start += length
     return Part(answers, note)

@@ -13,6 +13,7 @@ from benchgrid.core.record_parts import Proof
 from benchgrid.core.text import count
 from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.backends.torch_compile import Inductor
+from benchgrid.worker.backends.xla import OpenXla
 from benchgrid.worker.internals import dynamo, inductor, xla
 from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.workload import Workload
@@ -42,7 +43,7 @@ def dynamic(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     other = spec.cell.batch_size + 1
     built = build_model(replace(spec, cell=spec.cell._replace(batch_size=other)))
     resized = copy.copy(workload)
-    resized.batches = workload.place(built)
+    resized.batches = workload.place(built.inputs, built.labels)
     if [tensor.shape for tensor in resized.inputs] == [tensor.shape for tensor in workload.inputs]:
         return Proof(False, "the factory ignores batch_size, so no second size can be tried")
     dynamo.mark_batch_dynamic(resized.inputs, other)
@@ -87,6 +88,11 @@ def channels_last(workload: Workload, backend: Backend, metrics: Metrics) -> Pro
     return Proof(0 < laid_out == len(images), seen)
 
 
+def mended_dropout(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    calls = backend.mended_calls if isinstance(backend, OpenXla) else 0
+    return Proof(calls > 0, f"our dropout took the place of torch_xla's {count(calls, 'time')}")
+
+
 EVIDENCE: dict[str, Callable[[Workload, Backend, Metrics], Proof]] = {
     check.__name__: check
     for check in (
@@ -98,6 +104,7 @@ EVIDENCE: dict[str, Callable[[Workload, Backend, Metrics], Proof]] = {
         max_autotune,
         freezing,
         channels_last,
+        mended_dropout,
     )
 }
 

@@ -13,7 +13,9 @@ from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.trees import tensors_in
 
 
-def precision_proof(shares: dict[str, float] | None, expected: str | None) -> Proof:
+def precision_proof(shares: dict[str, float] | None, expected: str | None, hidden: bool = False) -> Proof:
+    if hidden:
+        return Proof(None, "its precision, since most of the arithmetic ran outside torch's operators")
     if shares is None:
         return Proof(None, "the operators' types could not be read")
     if not shares:
@@ -43,6 +45,13 @@ def steady_proof(warm_up: list[WarmUpStep], compiles_while_timed: int, idle: boo
     if idle is None:
         return Proof(None, "whether the device had finished could not be read")
     return Proof(idle, "nothing compiled after warm-up" if idle else "the device had not finished the step")
+
+
+def same_work_proof(change: str | None) -> Proof:
+    if change:
+        fix = "keep what a step changes in the module or its inputs, where it can be put back"
+        return Proof(False, f"its work differs from step to step: {change}; {fix}")
+    return Proof(True, "in eager, the work has no trend once the state is put back")
 
 
 def cores_proof(cores: list[int], threads_are_ours: bool) -> Proof:

@@ -17,25 +17,18 @@ from benchgrid.core.record import Record
 from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, read_note, write_note
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
-from benchgrid.worker.checks.accuracy import distances
-from benchgrid.worker.checks.answers import Answers, rounding_of_updates, save_part, take_answers
+from benchgrid.worker.checks.answers import Answers, save_part
+from benchgrid.worker.checks.eager_trials import EagerTrials
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.models.build import LIBRARIES, build_model, checksum
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.checkout_workload import workload_for
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.models.state import State
 from benchgrid.worker.seeding import seed_everything
 
 # The spare copy must fit in the margin of a reference's memory.
 MOST_COPIED_WEIGHTS = 300_000_000
-
-
-def perturb_weights(workload: Workload, size: float) -> None:
-    with torch.no_grad():
-        for weight in workload.module.parameters():
-            if weight.is_floating_point():
-                weight.mul_(torch.randn_like(weight).mul_(size).add_(1))
 
 
 class Builder:
@@ -66,29 +59,6 @@ def weights_in(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
 
 
-def measure_variation(workload: Workload, state: Path, answers: Answers, seed: int) -> ReferenceNote:
-    """How far eager is from its own answers with other seeds, the same seed, and perturbed weights."""
-
-    def again(seed: int) -> dict[str, float]:
-        workload.restore_state(state)
-        seed_everything(seed)
-        found = distances(take_answers(workload, workload.step), answers)
-        rounding = rounding_of_updates(workload) if any(found.values()) else {}
-        return {name: max(distance - rounding.get(name, 0.0), 0.0) for name, distance in found.items()}
-
-    note = ReferenceNote(variation=again(seed + 1))
-    if any(note.variation.values()):
-        draws = [note.variation, again(seed + 2), again(seed + 3)]
-        note.variation = {name: max(draw[name] for draw in draws) for name in answers}
-        # What differs even with the same seed follows a state that we cannot restore, and has no bound.
-        note.drift = again(seed)
-    if workload.training:
-        workload.restore_state(state)
-        perturb_weights(workload, PRECISIONS[FALLBACK_TRUTH].tolerance)
-        note.sensitivity = distances(take_answers(workload, workload.step), answers)
-    return note
-
-
 def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, ReferenceNote]:
     device = open_device(spec.reference_device)
     if part != "native":
@@ -98,13 +68,8 @@ def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[An
     seed_everything(spec.seed)
     workload = workload_for(spec, built, precision, device)
     weights = weights_in(workload.module)
-    if part == FALLBACK_TRUTH:
-        workload.save_state(state)
-    seed_everything(spec.seed)
-    answers = take_answers(workload, workload.step)
-    note = (
-        measure_variation(workload, state, answers, spec.seed) if part == FALLBACK_TRUTH else ReferenceNote()
-    )
+    trials = EagerTrials(State(workload, state), spec.seed, spec.check_steps, precision.tolerance, part == FALLBACK_TRUTH)
+    answers, note = trials.run(), trials.note
     return answers, replace(note, checksum=built_checksum, weights=weights)
 
 
@@ -125,7 +90,7 @@ def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Chann
         try:
             if part == TRUTH:
                 check_room_for_truth(spec, folder)
-            save_part(folder, part, *compute_part(spec, part, channel.scratch / "state.pt", build))
+            save_part(folder, part, *compute_part(spec, part, channel.scratch / "state", build))
         except Exception as error:
             traceback.print_exc()
             write_note(folder, part, ReferenceNote(failure=describe_failure(error).reason))

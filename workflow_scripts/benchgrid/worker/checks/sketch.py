@@ -7,6 +7,7 @@ sketches is that between their tensors, to within a few percent. Unlike a sample
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ CHUNK = 256 * SIZE
 LARGEST = 1e30
 # The mildest mask in use is -10000, which bf16 rounds to -9984.
 MASK_BELOW = -9000
+MOST_ELEMENTS_KEPT = 2**24
 
 
 class Sketch(NamedTuple):
@@ -29,6 +31,11 @@ class Sketch(NamedTuple):
     values: np.ndarray
     exact: bool = False
     """Integers and text have no rounding error to allow for."""
+    constant: bool = False
+    elements: np.ndarray | None = None
+    """Of an integer or boolean tensor, all of them."""
+    ties: np.ndarray | None = None
+    """In a reference, the least and the most that rounding can make of each of those."""
 
 
 @functools.cache
@@ -76,16 +83,24 @@ def masked_elements(flat: np.ndarray) -> np.ndarray:
 
 
 def sketch_all(value: Any, name: str) -> dict[str, Sketch]:
+    return sketch_leaves(named_leaves(value, name))
+
+
+def sketch_leaves(leaves: Iterable[tuple[str, Any]]) -> dict[str, Sketch]:
     sketches = {}
-    for path, leaf in named_leaves(value, name):
+    for path, leaf in leaves:
         tensor = as_tensor(leaf)
         flat, shape, exact = as_floats(tensor), tuple(tensor.shape), not tensor.is_floating_point()
         # Nearly every tensor is, which saves five passes over it.
-        ordinary = exact or not len(flat) or MASK_BELOW <= flat.min() <= flat.max() <= LARGEST
+        least, most = (flat.min(), flat.max()) if len(flat) else (0, 1)
+        ordinary = exact or MASK_BELOW <= least <= most <= LARGEST
         if not ordinary and (masked := masked_elements(flat)).any():
             # These would drown every error in the rest. Their places must match, and the rest be close.
             places = np.where(masked, np.sign(flat), 0)
             sketches[f"infinities in {path}"] = Sketch(shape, fold(places), exact=True)
             flat = np.where(masked, 0, flat)
-        sketches[path] = Sketch(shape, fold(flat, ordinary), exact)
+        constant = bool(least == most and (len(flat) > 1 or not most))
+        whole = exact and isinstance(leaf, (torch.Tensor, np.ndarray)) and len(flat) <= MOST_ELEMENTS_KEPT
+        elements = tensor.reshape(-1).numpy().copy() if whole else None
+        sketches[path] = Sketch(shape, fold(flat, ordinary), exact, constant, elements)
     return sketches

@@ -84,14 +84,8 @@ def is_functionalized(tensor: torch.Tensor) -> bool:
 
 
 @optional
-def patch_dropout(device: torch.device, on_use: Callable[[], None]) -> Any:
-    """torch_xla 2.9 scales native_dropout by 1/p, not 1/(1 - p), which at our tiny p is infinite.
-
-    Where it does, the same arithmetic with the right scale takes its place, while the result is kept.
-    """
-    kept = torch.native_dropout(torch.ones(64).to(device), 0.25, True)[0].cpu().max().item()
-    if abs(kept - 4 / 3) < 0.01:
-        return None
+def patch_dropout(on_use: Callable[[], None]) -> Any:
+    """torch_xla 2.9 scales native_dropout by 1/p. This scales by 1/(1 - p), while the result is kept."""
 
     def native_dropout(
         input: torch.Tensor, p: float, train: bool | None

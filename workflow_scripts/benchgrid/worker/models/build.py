@@ -12,13 +12,12 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.loading import import_source, resolve
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.checkout import from_checkout
-from benchgrid.worker.models.dropout import make_dropout_negligible
 from benchgrid.worker.models.factory import from_factory
 from benchgrid.worker.models.huggingface import from_huggingface, from_transformers
 from benchgrid.worker.models.timm_models import from_timm
 from benchgrid.worker.models.torchvision_models import from_torchvision
 from benchgrid.worker.seeding import seed_everything
-from benchgrid.worker.tensors import dense
+from benchgrid.worker.tensors import bytes_of
 from benchgrid.worker.trees import tensors_in
 
 LIBRARIES: dict[str, Callable[[dict[str, Any], int, str], Built]] = {
@@ -48,9 +47,12 @@ def build_model(spec: Spec) -> Built:
     own = {key: resolve(entry[key], entry["folder"]) for key in ("step", "loss") if entry.get(key)}
     built = from_source(spec)
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
+    # A model that comes wholly in eval is as a library loads it. Single layers in eval are its author's will.
+    by_its_author = entry.get("factory") and built.module.training
+    in_eval = [layer for layer in built.module.modules() if by_its_author and not layer.training]
     built.module.train(cell.mode == "train")
-    if cell.mode == "train":
-        make_dropout_negligible(built.module)
+    for layer in in_eval:
+        layer.training = False
     return built
 
 
@@ -63,5 +65,5 @@ def checksum(built: Built) -> str:
         *tensors_in((built.inputs, built.labels)),
     ]:
         if not torch.nn.parameter.is_lazy(tensor):
-            value = zlib.crc32(dense(tensor).reshape(-1).view(torch.uint8).numpy(), value)
+            value = zlib.crc32(bytes_of(tensor), value)
     return f"{value:08x}"

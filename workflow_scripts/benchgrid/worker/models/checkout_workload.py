@@ -28,6 +28,7 @@ class CheckoutWorkload(Workload):
         self._gradients: dict[int, torch.Tensor | None] = {}
         before = dict(built.module.named_parameters())
         super().__init__(spec, built, precision, device)
+        self.reads_batches = not self.training
         after = dict(self.module.named_parameters())
         self._placed.update({id(old): (old, after[name]) for name, old in before.items() if name in after})
         for attributes in attribute_dicts(self.owner if self.training else self.module, set()):
@@ -86,7 +87,7 @@ class CheckoutWorkload(Workload):
     def gradient_of(self, weight: torch.Tensor) -> torch.Tensor | None:
         return self._gradients.get(id(weight), weight.grad)
 
-    def _forget_training(self) -> None:
+    def forget_training(self) -> None:
         self.module.zero_grad(set_to_none=True)
         for optimizer in self._optimizers.values():
             optimizer.state.clear()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +16,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.devices import Device
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.built import Built
+from benchgrid.worker.models.inputs import place_inputs
 from benchgrid.worker.models.losses import as_loss
 from benchgrid.worker.models.placement import (
     cast_module,
@@ -25,7 +25,7 @@ from benchgrid.worker.models.placement import (
     move_keeping_ties,
     run_in_fp32,
 )
-from benchgrid.worker.trees import map_tensors, tensors_in
+from benchgrid.worker.trees import tensors_in
 
 
 class Batch(NamedTuple):
@@ -33,18 +33,25 @@ class Batch(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     labels: Any
+    differentiable: list[torch.Tensor]
+    """The inputs that get a gradient."""
 
 
 def batch_of(inputs: Any, labels: Any) -> Batch:
-    if isinstance(inputs, dict):
-        return Batch(inputs, (), inputs, labels)
-    return Batch(inputs, inputs if isinstance(inputs, tuple) else (inputs,), {}, labels)
+    differentiable = [tensor for tensor in tensors_in(inputs) if tensor.requires_grad and tensor.is_leaf]
+    if isinstance(inputs, Mapping):
+        return Batch(inputs, (), dict(inputs), labels, differentiable)
+    spread = isinstance(inputs, tuple) and not hasattr(inputs, "to")  # a PackedSequence is one argument
+    return Batch(inputs, inputs if spread else (inputs,), {}, labels, differentiable)
 
 
 class Workload:
+    reads_batches = True
+    """Whether a step takes its inputs from `batches`, so that others can take their place."""
+
     def __init__(self, spec: Spec, built: Built, precision: Precision, device: Device) -> None:
         self.device, self.training = device, spec.cell.mode == "train"
-        self._dtype = precision.dtype and getattr(torch, precision.dtype)
+        self.dtype = precision.dtype and getattr(torch, precision.dtype)
         self._channels_last = spec.variant.channels_last
         self._autocast: Callable[[], Any] = contextlib.nullcontext
         if precision.autocast:
@@ -53,35 +60,38 @@ class Workload:
             )
         self.module = self._prepare(built.module, spec, precision)
         self.forward: Callable[..., Any] = self.module
-        self.batches = self.place(built)
+        self.given = built.inputs, built.labels
+        """Before any cast or move."""
+        self.batches = self.place(*self.given)
+        self.last_loss: torch.Tensor | None = None
         self._own_step, self._loss = built.step, as_loss(built.loss)
         self.optimizer = self._make_optimizer(spec.model) if self.training else None
         torch.set_grad_enabled(self.training or built.needs_grad)
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._dtype and tensor.is_floating_point():
-            tensor = tensor.to(self._dtype)
+        if self.dtype and tensor.is_floating_point():
+            tensor = tensor.to(self.dtype)
         if self._channels_last and tensor.dim() == 4:
             tensor = tensor.to(memory_format=torch.channels_last)
         return tensor
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._cast(tensor.detach()).to(self.device.handle)
+        return self._cast(tensor.detach()).to(self.device.handle).requires_grad_(tensor.requires_grad)
 
     def _prepare(self, module: torch.nn.Module, spec: Spec, precision: Precision) -> torch.nn.Module:
         kept = layers_matching(module, spec.model.get("keep_fp32", []))
-        narrow = precision.autocast or self._dtype in (torch.bfloat16, torch.float16)
+        narrow = precision.autocast or self.dtype in (torch.bfloat16, torch.float16)
         cast_module(module, self._cast, kept if narrow else [])
         for layer in kept if narrow else []:
-            run_in_fp32(layer, self._dtype, self.device.handle.type)
+            run_in_fp32(layer, self.dtype, self.device.handle.type)
         if precision.transform:
             transformed = resolve(precision.transform, spec.directory)(module)
             module = module if transformed is None else transformed
         move_keeping_ties(module, self.device.handle)
         return module
 
-    def place(self, built: Built) -> list[Batch]:
-        inputs, labels = map_tensors(self._place, (built.inputs, built.labels))
+    def place(self, inputs: Any, labels: Any) -> list[Batch]:
+        inputs, labels = place_inputs((inputs, labels), self._place, self._cast, self.dtype, self.device.handle)
         if not isinstance(inputs, list):
             return [batch_of(inputs, labels)]
         return list(map(batch_of, inputs, labels if isinstance(labels, list) else itertools.repeat(labels)))
@@ -121,11 +131,13 @@ class Workload:
                 result = self._output(batch)
         else:
             self.optimizer.zero_grad(set_to_none=True)
+            for tensor in batch.differentiable:
+                tensor.grad = None
             with self._autocast():
                 result = self._loss(self._output(batch), batch.inputs, batch.labels)
             result.backward()
             self.optimizer.step()
-            result = result.detach()
+            result = self.last_loss = result.detach()
         self.device.finish_step()
         return result
 
@@ -147,29 +159,6 @@ class Workload:
     def gradient_of(self, weight: torch.Tensor) -> torch.Tensor | None:
         return weight.grad
 
-    def _changeable(self) -> dict[str, torch.Tensor]:
-        weights = self.module.named_parameters() if self.training else []
-        inputs = ((f"input {index}", tensor) for index, tensor in enumerate(self.inputs))
-        return dict([*weights, *self.module.named_buffers(), *inputs])
-
-    def _forget_training(self) -> None:
+    def forget_training(self) -> None:
         if self.optimizer:
             self.optimizer.state.clear()
-
-    def save_state(self, path: Path) -> None:
-        """On disk, where it adds nothing to the cell's peak memory."""
-        made = {name: t for name, t in self._changeable().items() if not torch.nn.parameter.is_lazy(t)}
-        torch.save({name: tensor.detach().cpu() for name, tensor in made.items()}, path)
-
-    def restore_state(self, path: Path) -> None:
-        """In place, so that the compiled code that was timed runs again. A cache that grew is left alone."""
-        state = torch.load(str(path), weights_only=False, mmap=True)
-        with torch.no_grad():
-            for name, tensor in self._changeable().items():
-                saved = state.get(name)
-                if saved is None or saved.shape != tensor.shape or tensor.layout != torch.strided:
-                    continue
-                if 0 not in tensor.stride() and not torch.equal(tensor.cpu(), saved):
-                    tensor.copy_(saved)
-        self._forget_training()
-        self.device.finish_step()

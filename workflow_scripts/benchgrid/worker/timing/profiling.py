@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from benchgrid.worker.backends.base import Backend
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.timing.upkeep import Upkeep
 
 TOP = 15
 
@@ -26,8 +25,11 @@ def most_costly(rows: list[Any], microseconds: str, steps: int) -> list[dict[str
     ]
 
 
-def profile(workload: Workload, backend: Backend, step_s: float, folder: Path) -> dict[str, Any]:
-    steps = 5 if step_s < 1 else 1
+def profile(upkeep: Upkeep, step_s: float, folder: Path) -> dict[str, Any]:
+    workload, backend = upkeep.state.workload, upkeep.backend
+    # Putting the state back between steps would be in the profile.
+    steps = 5 if step_s < 1 and not (upkeep.state.recurring or upkeep.diverges) else 1
+    upkeep.before_step()
     on_cuda = workload.device.handle.type == "cuda"
     activities = [torch.profiler.ProfilerActivity.CPU] + [torch.profiler.ProfilerActivity.CUDA] * on_cuda
     before = backend.running_totals()

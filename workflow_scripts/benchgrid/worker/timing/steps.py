@@ -14,12 +14,19 @@ STRETCH_S = 0.5
 FEWEST_SAMPLES = 10
 
 
-def time_steps(step: Callable[[], Any], most: int, budget_s: float) -> list[float]:
-    """Milliseconds of each step, until the count or the budget runs out."""
+def nothing() -> None:
+    pass
+
+
+def time_steps(
+    step: Callable[[], Any], most: int, budget_s: float, before: Callable[[], None] = nothing
+) -> list[float]:
+    """Milliseconds of each step, until the count or the budget runs out. `before` is outside the clock."""
     clock = time.perf_counter_ns
     samples: list[float] = []
     deadline = clock() + budget_s * 1e9
     for _ in range(most):
+        before()
         start = clock()
         result = step()
         end = clock()
@@ -36,12 +43,13 @@ def is_enough(samples_ms: list[float], spec: Spec) -> bool:
     return len(samples_ms) >= fewest and stats.median_uncertainty(samples_ms) <= spec.uncertainty
 
 
-def time_until_tight(step: Callable[[], Any], spec: Spec) -> list[float]:
+def time_until_tight(step: Callable[[], Any], spec: Spec, before: Callable[[], None] = nothing) -> list[float]:
     """As `time_steps`, but it also ends once the median is known to within its uncertainty."""
     samples: list[float] = []
     deadline = time.perf_counter() + spec.budget_s
     while True:
-        samples += time_steps(step, spec.steps - len(samples), min(STRETCH_S, deadline - time.perf_counter()))
+        stretch_s = min(STRETCH_S, deadline - time.perf_counter())
+        samples += time_steps(step, spec.steps - len(samples), stretch_s, before)
         at_a_limit = len(samples) >= spec.steps or time.perf_counter() >= deadline
         if at_a_limit or (spec.uncertainty and is_enough(samples, spec)):
             return samples

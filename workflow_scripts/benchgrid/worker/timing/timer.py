@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from benchgrid.core.record import Record
@@ -11,6 +10,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.core.stats import long_run_mean
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.timing.steps import time_steps, time_until_tight
+from benchgrid.worker.timing.upkeep import DIVERGES, Upkeep
 from benchgrid.worker.timing.usage import Usage
 
 # Faults dominate if the kernel took this share of the CPU time, and there were enough of them to explain it.
@@ -18,10 +18,11 @@ KERNEL_SHARE, DEAREST_FAULT_MS = 0.3, 0.02
 
 
 class Timer:
-    """`step` runs each of `batches` once, and a sample is the time of one."""
+    """A step runs each batch once, and a sample is the time of one."""
 
-    def __init__(self, step: Callable[[], Any], batches: int, spec: Spec, cores: list[int]) -> None:
-        self.step, self.batches, self.spec, self.cores = step, batches, spec, cores
+    def __init__(self, upkeep: Upkeep, spec: Spec, cores: list[int]) -> None:
+        self.upkeep, self.spec, self.cores = upkeep, spec, cores
+        self.step, self.batches = upkeep.state.workload.step, len(upkeep.state.workload.batches)
         self.steps_taken = self._steps_timed = 0
         self._usage: list[Usage] = []
 
@@ -31,18 +32,20 @@ class Timer:
         order = channel.ask("ready", step_ms=warm_step_ms * self.batches)
         while not order.get("stop"):
             taken = self._take(order)
+            if self.upkeep.has_just_diverged():
+                taken = self._take(order)
             samples += taken
             order = channel.ask("timed", samples_ms=taken, usage=self._usage[-1]._asdict()) or {"stop": True}
         return order.get("samples_ms") or samples
 
     def _take(self, order: dict[str, Any]) -> list[float]:
         # Threads that wake wait for each other, which is no disturbance of the steps that count.
-        self.steps_taken += len(time_steps(self.step, order.get("untimed", 0), math.inf))
+        self.steps_taken += len(time_steps(self.step, order.get("untimed", 0), math.inf, self.upkeep.before_step))
         before = Usage.now(self.cores)
         if "steps" in order:
-            taken = time_steps(self.step, order["steps"], math.inf)
+            taken = time_steps(self.step, order["steps"], math.inf, self.upkeep.before_step)
         else:
-            taken = time_until_tight(self.step, self.spec)
+            taken = time_until_tight(self.step, self.spec, self.upkeep.before_step)
         self._usage.append(Usage.now(self.cores).since(before))
         self.steps_taken += len(taken)
         self._steps_timed += len(taken)
@@ -51,6 +54,7 @@ class Timer:
     def describe(self, record: Record) -> None:
         if not record.samples_ms:
             return
+        record.notes += [DIVERGES] * self.upkeep.diverges
         total = Usage._make(map(sum, zip(*self._usage)))
         record.metrics["step_ms_mean"] = long_run_mean(record.samples_ms)
         record.metrics["page_faults_per_step"] = round(

@@ -20,8 +20,13 @@ def warm_up(
     clock: Callable[[], float],
     batches: int = 1,
     after_compiling: Callable[[], None] = lambda: None,
+    after_all_batches: Callable[[], bool] = lambda: True,
 ) -> list[WarmUpStep]:
-    """Ends after a few steps that compile nothing, or fewer slow ones. If the last compiled, it gave up."""
+    """Ends after a few steps that compile nothing, or fewer slow ones. If the last compiled, it gave up.
+
+    `after_all_batches` says whether warm-up may end.
+    """
+    settled = False
     steps: list[WarmUpStep] = []
     quiet: list[float] = []
     while sum(done.compiled for done in steps) < MOST_COMPILING_STEPS + 2 * (batches - 1):
@@ -31,7 +36,9 @@ def warm_up(
         if steps[-1].compiled:
             after_compiling()
         quiet = [] if steps[-1].compiled else [*quiet, steps[-1].seconds]
-        if len(quiet) >= batches and (len(quiet) >= QUIET_STEPS or sum(quiet) >= QUIET_SECONDS):
+        if len(steps) % batches == 0:
+            settled = after_all_batches()
+        if settled and len(quiet) >= batches and (len(quiet) >= QUIET_STEPS or sum(quiet) >= QUIET_SECONDS):
             break
     return steps
 

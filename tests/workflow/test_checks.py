@@ -1,0 +1,234 @@
+"""Compilers that are wrong on purpose fail, and ordinary models run as their authors would run them."""
+
+import gc
+import os
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchgrid.analysis.results import collect
+from benchgrid.baselines.locate import Location
+from benchgrid.core.reference import parts_to_compute
+from benchgrid.launch.cell import publish
+from benchgrid.launch.cell_process import worker_task
+from benchgrid.pipeline import stages
+from benchgrid.worker.channel import Channel
+from benchgrid.worker.checks.reference import compute_reference
+from benchgrid.worker.cores import confine_to
+from benchgrid.worker.measure import Measurement
+from projects import ROOT, needs_xla, read_csv
+
+pytestmark = pytest.mark.xdist_group("checks")
+BUILT_IN = ("eager", "aot_eager", "inductor", "lazy", "openxla")
+
+
+@pytest.fixture(scope="module")
+def cases(shared_project):
+    shutil.copy(ROOT / "tests/cases/models.py", shared_project.folder / "case_models.py")
+    shutil.copy(ROOT / "tests/cases/compilers.py", shared_project.folder / "case_compilers.py")
+    return shared_project
+
+
+def entries_of(*models, **keys):
+    return {
+        name: {"factory": f"case_models.py:{name}", "batch_size": 4, "grad_in_eval": name == "forces", **keys}
+        for name in models
+    }
+
+
+@pytest.fixture
+def measure(cases, monkeypatch):
+    """Runs the worker in this process, which saves importing torch for each cell."""
+    monkeypatch.chdir(cases.folder)
+    cores, threads = sorted(os.sched_getaffinity(0)), torch.get_num_threads()
+    torch.set_num_threads(1)
+
+    def plan(model, backend="eager", mode="eval", entry=(), **config):
+        own = {} if backend in BUILT_IN else {backend: {"compiler": f"case_compilers.py:{backend}"}}
+        config = {"backends": backend, "modes": mode, "threads": 1, "define": {"backends": own}, **config}
+        return cases.suite(entries=entries_of(model, **dict(entry))).planning(**config).run
+
+    def run_cell(*words, **config):
+        run = plan(*words, **config)
+        (slot,) = run.slots(run.plan.cells[0].spec)
+        with tempfile.TemporaryDirectory() as scratch:
+            task, channel = worker_task(slot, Path(scratch)), Channel(Path(scratch))
+            parts = parts_to_compute(task.reference, [slot.spec.precision])
+            compute_reference(slot.spec, task.reference, parts, channel)
+            torch.compiler.reset()
+            publish(slot, Measurement(task, channel).run(), run.plan.settings)
+        (result,) = collect(run)
+        return result
+
+    run_cell.plan = plan
+    yield run_cell
+    confine_to(cores)
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(True)
+    gc.unfreeze()
+
+
+def outcome(result):
+    return result.row["status"], result.row["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "mode", "reason"),
+    [
+        ("plain", "remembers", "eval", "with inputs that it had not seen"),
+        ("plain", "keeps_its_inputs_address", "eval", "with inputs that it had not seen"),
+        ("plain", "caches_by_address", "eval", "with inputs that it had not seen, in step"),
+        ("plain", "wrong_every_tenth", "eval", "output is off by 0.01"),
+        ("plain", "wrong_every_tenth", "train", "is off by"),
+        ("plain", "wrong_by_chance", "eval", "output is off by 0.01"),
+        ("plain", "stale_every_tenth", "eval", "of a series"),
+        ("plain", "scribbles_on_its_input", "eval", "writes to input, which eager leaves alone"),
+        ("plain", "keeps_its_first_weights", "train", "is off by"),
+        ("norm_stats", "stale_stats", "train", "state.1.running_"),
+        ("with_dropout", "misscales_dropout", "train", "dropout at p=0.4 scales by 2.5, which is 1/p"),
+        ("with_dropout", "skips_dropout", "train", "dropout at p=0.4 drops 0.0%"),
+        ("two_dropouts", "misscales_the_second_dropout", "train", "at its real rate and eager's masks"),
+        ("private_fields", "bad_sigmoid", "eval", "output.found._columns.scores is off"),
+        ("slots", "bad_sigmoid", "eval", "__scores is off"),
+        ("near_a_tie", "flips_one", "eval", "differs in 1 element of 256 that no tie explains"),
+    ],
+)
+def test_a_wrong_compiler_fails(measure, model, backend, mode, reason):
+    result = measure(model, backend, mode)
+    assert (*outcome(result), result.row.get("step_ms")) == ("ok", "fail", None)
+    assert reason in result.row["reason"]
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "mode", "precision"),
+    [
+        ("plain", "keeps_its_first_weights", "eval", "fp32"),
+        ("near_a_tie", "flips_the_tie", "eval", "fp32"),
+        ("two_dropouts", "aot_eager", "train", "fp32"),
+        ("two_dropouts", "eager", "train", "bf16"),
+        ("two_dropouts", "draws_its_own_masks", "train", "fp32"),
+        ("norm_stats", "aot_eager", "train", "bf16"),
+        ("forces", "eager", "eval", "fp32"),
+        ("forces", "eager", "train", "bf16"),
+        ("encoding_by_attribute", "eager", "eval", "bf16"),
+        ("graph_object", "eager", "eval", "bf16"),
+        ("needs_a_definite_matrix", "aot_eager", "eval", "fp32"),
+        ("scales_in_place", "aot_eager", "eval", "fp32"),
+        ("cache_in_an_input", "aot_eager", "eval", "fp32"),
+        ("cache_with_a_position", "aot_eager", "eval", "fp32"),
+    ],
+)
+def test_a_right_cell_passes_with_no_doubt(measure, model, backend, mode, precision):
+    result = measure(model, backend, mode, precisions=precision, steps=20)
+    assert (*outcome(result), result.row["proven"]) == ("ok", "pass", "true")
+    assert not [note for note in result.notes if "weak" in note]
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "note"),
+    [
+        ("zero_head", "zeros", "a weak accuracy check: eager's output is all zero"),
+        ("plain", "slightly_off", "times eager's, and passes on the tolerance alone"),
+        ("plain", "another_runtime", "not proven: its precision"),
+    ],
+)
+def test_what_was_not_seen_is_said_and_the_time_is_kept(measure, model, backend, note):
+    result = measure(model, backend)
+    assert (*outcome(result), result.row["step_ms"] > 0) == ("ok", "pass", True)
+    assert note in "\n".join(result.notes)
+    assert result.row["proven"] == str("proven" not in note).lower()
+
+
+@pytest.mark.parametrize(
+    ("changing", "steady"), [("scales_in_place", "scales_a_copy"), ("growing_buffer", "fixed_buffer")]
+)
+def test_state_is_put_back_between_timed_steps(measure, changing, steady):
+    results = [measure(model, steps=30) for model in (changing, steady)]
+    assert list(map(outcome, results)) == [("ok", "pass")] * 2
+    assert results[0].row["flops_per_step"] == results[1].row["flops_per_step"]
+    # Left to drift, they are over ten times apart.
+    assert 0.2 < statistics.median(results[0].record.samples_ms) / results[1].row["step_ms"] < 5
+
+
+def test_work_that_grows_out_of_reach_is_invalid(measure):
+    result = measure("cache_in_a_global")
+    assert (result.row["status"], result.row.get("step_ms")) == ("invalid", None)
+    assert "its work differs from step to step" in result.row["reason"]
+
+
+def test_training_that_diverges_is_timed_on_finite_weights(measure):
+    result = measure("blows_up", "eager", "train", steps=30)
+    assert outcome(result) == ("ok", "pass")
+    assert "the weights were put back before each timed step" in "\n".join(result.notes)
+
+
+def test_one_tensor_given_thrice_takes_the_fused_path(measure):
+    operators = measure("same_tensor_thrice", precisions="bf16").record.top_operators
+    assert "aten::_native_multi_head_attention" in [each["name"] for each in operators]
+
+
+def test_a_layer_that_the_factory_put_in_eval_stays_there(measure):
+    assert outcome(measure("frozen_norm", "stale_stats", "train")) == ("ok", "pass")
+
+
+def test_the_losses_of_the_checked_steps_are_those_of_plain_training(measure):
+    measure("plain", "aot_eager", "train", check_steps=5)
+    run = measure.plan("plain", "aot_eager", "train", check_steps=5)
+    stages.aggregate(run, collect(run))
+    rows = read_csv(run.root / "losses.csv")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256))
+    batch, optimizer = torch.randn(4, 256), torch.optim.SGD(model.parameters(), lr=0.01)
+    assert [row["step"] for row in rows] == list("12345")
+    for row in rows:
+        optimizer.zero_grad()
+        (loss := model(batch).square().log1p().mean()).backward()
+        optimizer.step()
+        assert [float(row["loss"]), float(row["reference_loss"])] == pytest.approx([loss.item()] * 2, rel=1e-5)
+
+
+def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
+    cell = "plain", "wrong_every_tenth"
+    assert outcome(measure(*cell)) == ("ok", "fail")
+    strict, baseline = measure.plan(*cell), cases.folder / "expected.csv"
+    stages.update_baseline(strict, collect(strict), baseline, False)
+    loose = measure.plan(*cell, entry={"tolerance": 0.02})
+    (result,) = collect(loose)
+    assert (*outcome(result), result.row["step_ms"] > 0) == ("ok", "pass", True)
+    (change,) = stages.judge_run(loose, [result], Location(baseline)).cells[0].changes
+    assert change.verdict == "new"
+    assert "the rule changed, and not the answers: tolerance 0.0001 -> 0.02" in change.why
+    assert outcome(collect(measure.plan(*cell, entry={"tolerance": 0.005}))[0]) == ("ok", "fail")
+
+
+@needs_xla
+def test_xlas_own_faults_are_named_and_its_right_answers_pass(cases):
+    wanted = [
+        ("graph_object", "lazy", "eval", "fp32"),
+        ("mask", "lazy", "eval", "fp32"),
+        ("mask", "lazy", "eval", "bf16"),
+        ("growing_buffer", "lazy", "eval", "fp32"),
+        ("norm_stats", "lazy", "train", "fp32"),
+        ("checkpointed", "lazy", "train", "fp32"),
+        ("with_dropout", "openxla", "train", "fp32"),
+    ]
+    from benchgrid.launch.cell import measure_cell
+    from benchgrid.launch.reference import compute_reference as in_a_process
+
+    found = []
+    for model, backend, mode, precision in wanted:
+        config = {"backends": backend, "modes": mode, "precisions": precision, "measure": "accuracy"}
+        run = cases.suite(entries=entries_of(model)).planning(**config, seed=17 * (precision == "fp32")).run
+        (slot,) = run.slots(run.plan.cells[0].spec)
+        in_a_process(run.root, slot.spec, [precision], run.plan.settings)
+        measure_cell(slot, run.plan.settings)
+        found += collect(run)
+    print(*(each.row["reason"] for each in found), sep="\n")
+    assert [each.outcome for each in found] == ["ok", "ok", "inaccurate", "ok", "inaccurate", "error", "inaccurate"]
+    assert "puts the biased variance" in found[4].row["reason"]
+    assert "torch_xla.utils.checkpoint" in found[5].row["reason"]
+    assert "scales by 2.5, which is 1/p" in found[6].row["reason"]

@@ -1,0 +1,134 @@
+"""The steps whose answers are compared. A cell and its reference run the same ones, from the same state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchgrid.worker.checks.answers import LOSS_OF_STEP, ALL_UPDATES, Answers
+from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
+from benchgrid.worker.checks.unseen import moved_weight, other_inputs
+from benchgrid.worker.models.state import INPUTS, State, digest_of
+from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.tensors import is_plain
+from benchgrid.worker.trees import tensors_in
+
+
+class Trials:
+    """`change` names how the unseen inputs are made. Without one, they are a copy of the model's own."""
+
+    def __init__(self, state: State, seed: int, change: str | None = None) -> None:
+        self.state, self.workload, self.seed = state, state.workload, seed
+        self._own_batches = self.workload.batches
+        self._overwritten = False
+        self.choose(change)
+
+    def choose(self, change: str | None) -> None:
+        self.change = change
+        self._other: tuple[Any, bool] | None = None
+        self._other_batches: Any = None
+
+    @property
+    def inputs_differ(self) -> bool:
+        return bool(self._other and self._other[1])
+
+    def _return_to_own_inputs(self) -> None:
+        self.workload.batches = self._own_batches
+        if self._overwritten:
+            self.state.restore(INPUTS)
+            self.workload.device.finish_step()
+            self._overwritten = False
+
+    def start_own(self) -> None:
+        self._return_to_own_inputs()
+        self.state.reset()
+        seed_everything(self.seed)
+
+    def start_unseen(self, in_place: bool = False) -> None:
+        """Code that keeps a tensor's address misses new tensors, and code that keeps its values misses writes."""
+        workload = self.workload
+        self._return_to_own_inputs()
+        self.state.reset(moved_weight)
+        self._other = self._other or other_inputs(workload.given, self.change)
+        if not self._other_batches or INPUTS in self.state.recurring:
+            self._other_batches = workload.place(*other_inputs(self._other[0], None)[0])
+        own, workload.batches = workload.inputs, self._other_batches
+        if not workload.reads_batches or (in_place and not share_memory(own)):
+            with torch.no_grad():
+                for tensor, other in zip(own, workload.inputs):
+                    if is_plain(tensor):
+                        tensor.copy_(other)
+            workload.batches, self._overwritten = self._own_batches, True
+        workload.device.finish_step()
+        seed_everything(self.seed)
+
+    def _trained_weights(self) -> dict[str, Any]:
+        weights = self.workload.module.named_parameters() if self.workload.training else []
+        return {name: weight for name, weight in weights if weight.requires_grad}
+
+    def rounding_of_updates(self) -> dict[str, float]:
+        """The least noise in a gradient can turn a weight's last bit, which is much beside a small update."""
+        last_bit = float(np.finfo(np.float32).eps)
+        sketches = sketch_all(self._trained_weights(), "update")
+        return {name: last_bit * float(np.linalg.norm(sketch.values)) for name, sketch in sketches.items()}
+
+    def _updates(self) -> Answers:
+        """The change, not the new weight, in which a wrong or missing update would drown."""
+        before = self._first_weights
+        return {
+            name: after._replace(values=after.values - before[name].values) if name in before else after
+            for name, after in sketch_all(self._trained_weights(), "update").items()
+        }
+
+    def _gradients(self) -> Answers:
+        inputs = [tensor for batch in self.workload.batches for tensor in batch.differentiable]
+        wanted = {**self._trained_weights(), **{f"input {n}": each for n, each in enumerate(inputs, 1)}}
+        # Compilers differ on whether an unused weight's gradient is absent or zero.
+        found = {name: self.workload.gradient_of(tensor) for name, tensor in wanted.items()}
+        return sketch_all(
+            {name: np.zeros(wanted[name].shape, np.float32) if g is None else g for name, g in found.items()},
+            "gradient",
+        )
+
+    def take(self, step: Callable[[], Any] | None = None, also: Collection[str] = ()) -> Answers:
+        """Runs a step. Of buffers, caches and inputs, the answers have those that it wrote, and `also`."""
+        before = {name: digest_of(tensor) for name, tensor in self.state.tensors().items()}
+        self._first_weights = sketch_all(self._trained_weights(), "update")
+        result = (step or self.workload.step)()
+        if self.workload.training:
+            answers = {**sketch_all(result, "loss"), **self._gradients(), **self._updates()}
+        else:
+            answers = sketch_all(result, "output")
+        written = [
+            (name, tensor)
+            for name, tensor in self.state.tensors().items()
+            if name in also or before.get(name) != digest_of(tensor)
+        ]
+        return {**answers, **sketch_leaves(written)}
+
+    def train_on(self, first: Answers, steps: int) -> Answers:
+        """After `take` gave `first`: every step's loss up to `steps`, and what all of them did to the weights."""
+        answers = {}
+        for number in range(1, steps + 1):
+            taken = first if number == 1 else {}
+            if number > 1:
+                self.state.rewind()
+                taken = sketch_all(self.workload.step(), "loss")
+            if losses := [each.values.mean() for name, each in taken.items() if name.startswith("loss")]:
+                answers[f"{LOSS_OF_STEP}{number}"] = Sketch((), np.mean(losses, keepdims=True))
+        # As one vector: after a few steps, chance decides how far a single small tensor is off.
+        if updates := [sketch.values for sketch in self._updates().values()]:
+            together = np.concatenate(updates)
+            answers[ALL_UPDATES] = Sketch(together.shape, together)
+        return answers
+
+    def leave(self) -> None:
+        self._return_to_own_inputs()
+
+
+def share_memory(tensors: list[torch.Tensor]) -> bool:
+    distinct = {id(each): each for each in tensors_in(tensors) if is_plain(each) and each.device.type != "xla"}
+    return len({tensor.untyped_storage().data_ptr() for tensor in distinct.values()}) < len(distinct)

@@ -1,0 +1,59 @@
+"""Keeps every step at the same work, outside the clock and outside the backend's counts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from benchgrid.worker.backends.base import Backend
+from benchgrid.worker.models.state import State
+from benchgrid.worker.tensors import dense
+
+DIVERGES = "its training diverges to NaN or infinity, so the weights were put back before each timed step"
+
+
+class Upkeep:
+    def __init__(self, state: State, backend: Backend) -> None:
+        self.state, self.backend = state, backend
+        self.diverges = False
+        self._compiles = 0
+        self._totals: dict[str, float] = defaultdict(float)
+
+    def compile_count(self) -> int:
+        return self.backend.compile_count() - self._compiles
+
+    def running_totals(self) -> dict[str, float]:
+        return {name: total - self._totals[name] for name, total in self.backend.running_totals().items()}
+
+    @contextmanager
+    def _uncounted(self) -> Iterator[None]:
+        compiles, totals = self.backend.compile_count(), self.backend.running_totals()
+        yield
+        self._compiles += self.backend.compile_count() - compiles
+        for name, total in self.backend.running_totals().items():
+            self._totals[name] += total - totals.get(name, 0)
+
+    def before_step(self) -> None:
+        if self.state.recurring or self.diverges:
+            with self._uncounted():
+                self.state.rewind(weights_too=self.diverges)
+
+    def after_warm_up_step(self) -> bool:
+        """Whether it is known what a step changes."""
+        settled = self.state.observe()
+        self.before_step()
+        return settled
+
+    def has_just_diverged(self) -> bool:
+        """If so, the last steps ran on NaN and do not count, and the next will not."""
+        workload = self.state.workload
+        if self.diverges or not workload.training:
+            return False
+        with self._uncounted():
+            watched = list(workload.module.parameters()) if workload.last_loss is None else [workload.last_loss]
+            self.diverges = not all(dense(tensor).isfinite().all() for tensor in watched)
+            if self.diverges:
+                self.state.reset()
+                workload.step()  # it makes the optimizer's state
+        return self.diverges
