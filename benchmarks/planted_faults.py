@@ -1,9 +1,9 @@
-"""How many faults, planted at random in real models' graphs, the accuracy check catches. See docs/accuracy.md.
+"""How many faults, planted in real models' graphs, the accuracy check catches. See docs/accuracy.md.
 
     ./run python benchmarks/planted_faults.py
 
-Each model is compiled once, to ATen graphs whose nodes can be spoilt by a switch. A fault then gets the cell's
-own check. Whether it matters is decided apart from that: on whole tensors, and on inputs from another seed.
+Each model is compiled once, to ATen graphs whose nodes can be spoilt by a switch. A fault then gets the
+cell's own check. Whether it matters is decided apart from that: on whole tensors, and with another seed.
 """
 
 import argparse
@@ -59,7 +59,14 @@ SWAPS = {
     aten.sum.dim_IntList: aten.mean.dim,
     aten.mean.dim: aten.sum.dim_IntList,
 }
-KINDS = ("swapped operator", "dropped write", "wrong scale", "stale value", "every tenth step", "a random tenth")
+KINDS = (
+    "swapped operator",
+    "dropped write",
+    "wrong scale",
+    "stale value",
+    "every tenth step",
+    "a random tenth",
+)
 # A fault matters if it moves some tensor by this share, which is twice the tolerance.
 MATTERS = 2e-4
 
@@ -103,7 +110,7 @@ def without_its_end(tensor: torch.Tensor) -> torch.Tensor:
 
 class Switchable(torch.fx.Interpreter):
     fault: Fault | None = None
-    nodes: list[torch.fx.Node] = []  # noqa: RUF012
+    nodes: list[torch.fx.Node] = []
 
     def run_node(self, node: torch.fx.Node) -> Any:
         right = super().run_node(node)
@@ -140,15 +147,26 @@ def whole_answers(cell: Measurement, other_batches: Any) -> list[torch.Tensor]:
 def largest_change(found: list[torch.Tensor], right: list[torch.Tensor]) -> float:
     """A tensor that is zero but for rounding is left out."""
     sizes = [each.double().norm().item() for each in right]
-    changes = [(a.double() - b.double()).norm().nan_to_num(1e30).item() for a, b in zip(found, right, strict=True)]
+    changes = [
+        (a.double() - b.double()).norm().nan_to_num(1e30).item() for a, b in zip(found, right, strict=True)
+    ]
     return max((change / size for change, size in zip(changes, sizes, strict=True) if size > 1e-6), default=0)
 
 
 def warmed_up_cell(folder: Path, model: str, mode: str) -> Measurement:
-    (suite := folder / "suite.yaml").write_text(json.dumps({"name": "real", "models": {model: MODELS[model]}}))
-    config = {"suite": str(suite), "results": str(folder), "device": "cpu", "precisions": "fp32", "modes": mode}
+    (suite := folder / "suite.yaml").write_text(
+        json.dumps({"name": "real", "models": {model: MODELS[model]}})
+    )
+    config = {
+        "suite": str(suite),
+        "results": str(folder),
+        "device": "cpu",
+        "precisions": "fp32",
+        "modes": mode,
+    }
     run = make_plan(load_config({**config, "backends": "aot_eager", "measure": "accuracy"}), []).run
-    assert (spec := run.plan.cells[0].spec)
+    spec = run.plan.cells[0].spec
+    assert spec
     spec.backend = replace(spec.backend, compiler="switchable")
     task, channel = worker_task(run.slots(spec)[0], folder), Channel(folder)
     compute_reference(spec, task.reference, parts_for(["fp32"]), channel)
@@ -185,9 +203,14 @@ def main(each: int, seed: int) -> None:
                 change = largest_change(whole_answers(cell, batches), right)
                 Switchable.fault = fault
                 caught = verdict_on(cell) == "fail"
-                counts.update((kind, word) for word in ["planted", *["matters", *["caught"] * caught] * (change > MATTERS)])
+                counts.update(
+                    (kind, word)
+                    for word in ["planted", *["matters", *["caught"] * caught] * (change > MATTERS)]
+                )
                 if change > MATTERS and not caught:
-                    print(f"survived: {model} {mode}, {kind} at {fault.node}, by {change:.2g}", file=sys.stderr)
+                    print(
+                        f"survived: {model} {mode}, {kind} at {fault.node}, by {change:.2g}", file=sys.stderr
+                    )
     print("| fault | planted | beyond the allowance | of those, caught |\n|---|---|---|---|")
     for name, kinds in [*((kind, [kind]) for kind in KINDS), ("**all**", KINDS)]:
         totals = (sum(counts[kind, word] for kind in kinds) for word in ("planted", "matters", "caught"))

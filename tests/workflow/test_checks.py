@@ -188,7 +188,9 @@ def test_the_losses_of_the_checked_steps_are_those_of_plain_training(measure):
         optimizer.zero_grad()
         (loss := model(batch).square().log1p().mean()).backward()
         optimizer.step()
-        assert [float(row["loss"]), float(row["reference_loss"])] == pytest.approx([loss.item()] * 2, rel=1e-5)
+        assert [float(row["loss"]), float(row["reference_loss"])] == pytest.approx(
+            [loss.item()] * 2, rel=1e-5
+        )
 
 
 def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
@@ -228,7 +230,15 @@ def test_xlas_own_faults_are_named_and_its_right_answers_pass(cases):
         measure_cell(slot, run.plan.settings)
         found += collect(run)
     print(*(each.row["reason"] for each in found), sep="\n")
-    assert [each.outcome for each in found] == ["ok", "ok", "inaccurate", "ok", "inaccurate", "error", "inaccurate"]
+    assert [each.outcome for each in found] == [
+        "ok",
+        "ok",
+        "inaccurate",
+        "ok",
+        "inaccurate",
+        "error",
+        "inaccurate",
+    ]
     assert "puts the biased variance" in found[4].row["reason"]
     assert "torch_xla.utils.checkpoint" in found[5].row["reason"]
     assert "scales by 2.5, which is 1/p" in found[6].row["reason"]

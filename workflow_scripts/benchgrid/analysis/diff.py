@@ -111,7 +111,9 @@ class Judge:
         for metric in self.metrics:
             verdict, why = verdict_on(metric, expected, result)
             if metric == "accuracy" and expected and verdict in ("improved", "regressed"):
-                rule = changed_rule(result, expected.get(metric), expectations.baseline.context_of(result.cell))
+                rule = changed_rule(
+                    result, expected.get(metric), expectations.baseline.context_of(result.cell)
+                )
                 verdict, why = ("new", rule) if rule else (verdict, why)
             if verdict in CHANGES and metric in ("status", "accuracy"):
                 why = "; ".join(filter(None, [result.row["reason"], why]))
@@ -146,6 +148,7 @@ class Judge:
             why = [found.why]
             if found.verdict in CHANGES and status != "missing":
                 why = [f"flaky: {flaky}" if excused else "", *why, *changes(*seen, status in FINISHED)]
+                why.append(result.measured_because and f"measured again, since {result.measured_because}")
             fails = found.fails and found.metric in self.settings.gate and not excused
             differences.append(found._replace(why="; ".join(filter(None, why)), fails=fails))
         expected = is_expected(

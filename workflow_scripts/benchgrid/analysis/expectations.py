@@ -31,7 +31,7 @@ class Acceptance:
 
 
 def is_lost(result: Result) -> bool:
-    return result.row["status"] in LOST or result.record.lost
+    return result.row["status"] in LOST or result.record.lost or result.record.found_the_disk_full
 
 
 def observed(result: Result, metrics: Iterable[str]) -> Values:
@@ -57,7 +57,7 @@ def accept_results(
         is_flaky = result.planned.flaky or baseline.flaky(result.cell)
         if not result.planned.spec or (is_flaky and expected):
             continue
-        if not is_lost(result) or lost_too:
+        if not is_lost(result) or (lost_too and not result.record.found_the_disk_full):
             accepted.append(result)
         elif result.row["status"] != (expected or {}).get("status"):
             declined.append(result)

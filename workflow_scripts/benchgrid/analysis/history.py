@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchgrid.analysis.result import Result, Row
@@ -21,6 +21,7 @@ from benchgrid.core.text import digest, slug
 from benchgrid.launch.locks import locked
 
 POINT, PREVIOUS = "point.json", "previous"
+RETRY_HOURS = 12
 KEPT = (*KEY_COLUMNS, "status", "accuracy", "step_ms", "compile_s", "hardware", "threads")
 
 
@@ -37,6 +38,8 @@ class Point:
     """The backend that its trends are relative to."""
     rows: list[Row]
     """One for each cell of the plan. `record` identifies what was measured, and `reused` marks a repeat."""
+    failed: bool = False
+    """Its gate."""
 
     def save(self) -> None:
         fields = {name: value for name, value in vars(self).items() if name != "folder"}
@@ -50,7 +53,8 @@ def read_points(history: Path, damaged: list[Path] | None = None) -> list[Point]
         try:
             data = json.loads(path.read_bytes())
             check_format(data, path)
-            points.append(Point(path.parent, *(data[name] for name in list(Point.__annotations__)[1:])))
+            fields = ({"failed": False, **data}[name] for name in list(Point.__annotations__)[1:])
+            points.append(Point(path.parent, *fields))
         except (ValueError, KeyError, TypeError):
             if damaged is not None:
                 damaged.append(path)
@@ -72,6 +76,13 @@ def is_same_run(point: Point, results: list[Result]) -> bool:
     shared = [row for row in point.rows if Cell.of(row) in now and row["record"]]
     kept = [row["record"] == now[Cell.of(row)] for row in shared if row["status"] in FINISHED]
     return bool(kept) and all(kept)
+
+
+def is_failed_try(point: Point, settings: Settings) -> bool:
+    """Of this very job. With no label to tell one night from the next, the hours do."""
+    recent = datetime.now(UTC) - datetime.fromisoformat(point.time) < timedelta(hours=RETRY_HOURS)
+    same = (point.commit, point.label) == (settings.commit, settings.label or "")
+    return point.failed and same and bool(point.label or recent)
 
 
 def similarity(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] | None:
@@ -102,7 +113,7 @@ def settle_previous(run: Run, fresh: bool, on_cluster: bool) -> list[str]:
     hardware = None if on_cluster else local_hardware(settings.device)
     ranked = [(like, point) for point in points if (like := similarity(point, run, hardware))]
     for _, point in sorted(ranked, key=lambda each: each[0], reverse=True):
-        if not is_same_run(point, results):
+        if not (is_same_run(point, results) or is_failed_try(point, settings)):
             settings.baseline = str(point.folder)
             return []
     settings.baseline = "none"
@@ -164,7 +175,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
     write_results(folder / "results.csv", results)
 
 
-def add_to_history(run: Run, results: list[Result], history: Path) -> None:
+def add_to_history(run: Run, results: list[Result], history: Path, failed: bool = False) -> None:
     """The same command, redoing only failures, completes its point. One that measures nothing adds none."""
     history.mkdir(parents=True, exist_ok=True)
     with locked(history / ".lock", optional=True):
@@ -189,4 +200,4 @@ def add_to_history(run: Run, results: list[Result], history: Path) -> None:
         folder = own.folder if own else history / f"{name}-{digest(list(map(identity, results)))[:6]}"
         seen = {row["record"] for point in points if point is not own for row in point.rows if row["record"]}
         copy_evidence(run, results, folder)
-        point_of(folder, results, run.plan.settings, time, seen).save()
+        replace(point_of(folder, results, run.plan.settings, time, seen), failed=failed).save()

@@ -60,6 +60,11 @@ class Result:
         return outcome_word(self.row["status"], self.row.get("accuracy"))
 
     @property
+    def measured_because(self) -> str:
+        reason: str = (self.record.spec or {}).get("measured_because", "")
+        return reason
+
+    @property
     def table_row(self) -> Row:
         return {**self.row, "notes": " | ".join(self.notes) or None}
 

@@ -102,7 +102,8 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     if record.speedup and row["accuracy"] != "fail":
         row["speedup"] = record.speedup  # imported, without the time of its base
     result.notes = list(dict.fromkeys(note for each in records for note in each.notes))
-    result.notes += filter(None, [accuracy and accuracy.otherwise and rests_on_the_tolerance(accuracy)])
+    if accuracy and accuracy.otherwise:  # an earlier record was not judged so
+        result.notes += filter(None, [rests_on_the_tolerance(accuracy)])
     if level == "time" and all(map(times_count, records)):
         add_times(result, records)
     return result

@@ -107,10 +107,12 @@ def as_comment(line: str, delimiter: str) -> str:
     return text if not text or text.startswith("#") else f"# {text}"
 
 
-def records(path: Path, lines: list[str], start: int) -> Iterator[tuple[int, str]]:
-    """Each record with its line number. A quoted field may span lines."""
+def records(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, str]]:
+    """Each record with its line number. A quoted field may span lines, unless those look like rows."""
     held, first = "", 0
     for line_number, line in enumerate(lines[start:], start + 1):
+        if held and line.partition('"')[0].count(delimiter) >= len(REQUIRED_COLUMNS):
+            break
         held, first = (f"{held} {line}", first) if held else (line, line_number)
         if held.lstrip().startswith("#") or not OPENING_QUOTE.search(QUOTED.sub("x", held)):
             yield first, held
@@ -141,7 +143,7 @@ def read_baseline(path: Path) -> Baseline:
     start, delimiter, columns = find_header(path, lines)
     above = [as_comment(line, delimiter) for line in lines[:start] if not line.lstrip('"').startswith("sep=")]
     baseline.preamble = [comment for comment in above if comment]
-    for line_number, line in records(path, lines, start + 1):
+    for line_number, line in records(path, lines, start + 1, delimiter):
         fields = split(line, delimiter)
         if not any(fields) or column_names(fields) == columns:
             continue
@@ -160,6 +162,10 @@ def read_baseline(path: Path) -> Baseline:
             if any(fields[len(columns) :]):
                 raise ValueError(
                     f"{len(fields)} fields under {len(columns)} columns. Quote text that holds '{delimiter}'."
+                )
+            if cut := [name for name in columns[len(fields) :] if name in (*KEY_COLUMNS, *GATEABLE)]:
+                raise ValueError(
+                    f"the row ends before its {cut[0]}. Complete it, with empty fields if need be."
                 )
             row = parse_row(dict(zip(columns, fields, strict=False)))
         except ValueError as problem:

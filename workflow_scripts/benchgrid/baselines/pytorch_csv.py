@@ -1,11 +1,10 @@
 """The CSV files of PyTorch's benchmark runner: their rows, their words, and their use as a baseline."""
 
-import csv
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgrid.baselines.csvfile import number
+from benchgrid.baselines.csvfile import OPENING_QUOTE, QUOTED, number, split
 from benchgrid.baselines.table import Baseline, Row, Values
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError, suggest
@@ -54,20 +53,48 @@ def told_by_name(path: Path) -> dict[str, str]:
     return {axis: value for axis, value in found.items() if value}
 
 
-def read_table(path: Path, most_lines: int | None = None) -> tuple[list[str], list[Line]]:
-    """The columns, and each row with its line number. No columns if no line names `name`."""
+def read_table(
+    path: Path, most_lines: int | None = None, notices: list[str] | None = None
+) -> tuple[list[str], list[Line]]:
+    """The columns, and each row with its line number. No columns if no line names `name`.
+
+    With `notices`, a last row that is cut short is named there and left out. `most_lines` reads no row.
+    """
     columns: list[str] = []
     rows, delimiter = [], ","
-    for line_number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path))[:most_lines], 1):
+    lines = re.split(r"\r\n|\r|\n", read_text(path).rstrip("\r\n"))
+    for line_number, line in enumerate(lines[:most_lines], 1):
         if not columns:
             delimiter = max(",;\t", key=line.count)
-        fields = [each.strip() for each in next(csv.reader([line[:100_000]], delimiter=delimiter), [])]
-        names = [each.lstrip("# ").casefold() for each in fields]
+        fields = split(line[:100_000], delimiter)
+        names = [re.sub(r"[\s-]+", "_", each.lstrip("# ").casefold()) for each in fields]
         if not columns:
             columns = names if "name" in names else []
-        elif any(fields) and not fields[0].startswith("#") and names != columns:
+        elif most_lines or not any(fields) or fields[0].startswith("#") or names == columns:
+            continue
+        elif (problem := problem_with(line, fields, columns, delimiter)) is None:
             rows.append((line_number, dict(zip(columns, map(unguard, fields), strict=False))))
+        elif notices is not None and rows and line_number == len(lines) and len(fields) < len(columns):
+            notices.append(f"{path}, line {line_number}: the last row is cut short, and is left out.")
+        else:
+            raise UsageError(f"{path}, line {line_number}: {problem}")
     return columns, rows
+
+
+def problem_with(line: str, fields: list[str], columns: list[str], delimiter: str) -> str | None:
+    named = len(columns) - next(index for index, name in enumerate(reversed(columns)) if name)
+    if OPENING_QUOTE.search(QUOTED.sub("x", line)):
+        return "a quotation mark is never closed. Close it, or delete it."
+    if len(fields) < named:
+        return f"{len(fields)} fields under {named} columns. Complete the row, or delete it."
+    if any(fields[len(columns) :]):
+        fix = (
+            "Write numbers with a decimal point and no thousands separator"
+            if delimiter == ","
+            else "Correct the row"
+        )
+        return f"{len(fields)} fields under {named} columns. {fix}."
+    return None
 
 
 def outcome_columns(columns: list[str]) -> dict[str, str | None]:

@@ -1,7 +1,6 @@
 """`benchgrid accept`: makes what runs measured the expectation for later ones."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 from benchgrid.analysis.merge import gather, merge
@@ -9,6 +8,7 @@ from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.cli.options import add_baseline, add_gate, apply_options
 from benchgrid.cli.report import absent_lines
+from benchgrid.launch.scratch import scratch_folder
 from benchgrid.pipeline import stages
 from benchgrid.report import terminal
 
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    with tempfile.TemporaryDirectory() as sources, tempfile.TemporaryDirectory() as joined:
-        run = merge(gather(options.runs, Path(sources)), Path(joined))
+    with scratch_folder() as sources, scratch_folder() as joined:
+        run = merge(gather(options.runs, sources), joined)
         apply_options(run, options)
         path = locate.to_write(run.plan.settings)
         acceptance = stages.update_baseline(run, collect(run), path, options.accept_lost)

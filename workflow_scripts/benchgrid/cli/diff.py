@@ -8,7 +8,9 @@ from benchgrid.baselines import locate
 from benchgrid.cli.options import add_gate, apply_options
 from benchgrid.cli.report import absent_lines
 from benchgrid.core.run import Run
+from benchgrid.core.text import visible
 from benchgrid.pipeline import stages
+from benchgrid.pipeline.run_folder import lock_run
 from benchgrid.report import terminal
 from benchgrid.report.wording import next_steps
 
@@ -25,13 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     run = Run.open(options.run)
     apply_options(run, options)
-    diff = stages.judge_run(run, collect(run), locate.to_read(run.plan.settings))
-    stages.write_diff(run, diff, options.to)
+    location = locate.to_read(run.plan.settings)
+    with lock_run(options.to or run.root, "Wait for it."):
+        diff = stages.judge_run(run, collect(run), location)
+        stages.write_diff(run, diff, options.to)
     steps = terminal.step_lines(next_steps(diff, run.plan, str(run.root)))
     print(
         *absent_lines(run),
         *terminal.comparison_lines(diff.compared, run.plan),
-        *terminal.diff_lines(diff, run.root),
+        *map(visible, terminal.diff_lines(diff, run.root)),
         *steps,
         sep="\n",
     )

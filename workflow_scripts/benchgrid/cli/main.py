@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-from benchgrid.cli.run import become_snakemake
 from benchgrid.core.errors import USERS_ERRORS, describe
+from benchgrid.core.text import visible
 
 # In the order of --help. Each has a file here, with SUMMARY, add_arguments and execute.
 COMMANDS = (
@@ -32,17 +32,19 @@ def make_parser(names: Iterable[str]) -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    name = sys.argv[1] if sys.argv[1:] else None
-    if name == "run":  # its arguments are Snakemake's, so our parser must not see them
-        become_snakemake(sys.argv[2:])
-    # To git bisect, any other status would mean that the commit is bad.
-    refused = module_of(name).UNDECIDED if name == "check" else 2
+    name, refused = sys.argv[1] if sys.argv[1:] else None, 2
     try:
+        if name == "run":  # its arguments are Snakemake's, so our parser must not see them
+            module_of(name).become_snakemake(sys.argv[2:])
+        # To git bisect, any other status would mean that the commit is bad.
+        refused = module_of(name).UNDECIDED if name == "check" else refused
         # A command does not pay for the others' imports.
         options = make_parser([name] if name in COMMANDS else COMMANDS).parse_args()
         return options.execute(options)
     except USERS_ERRORS as error:
-        print(f"benchgrid: {describe(error)}", file=sys.stderr)
+        print(visible(f"benchgrid: {describe(error)}"), file=sys.stderr)
         return refused
+    except KeyboardInterrupt:
+        return 130
     except SystemExit as stop:
         return refused if stop.code else 0

@@ -1,12 +1,13 @@
 """`benchgrid merge`: one run and its report, from the folders or archives of its shards."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
-from benchgrid.analysis.merge import gather, merge
+from benchgrid.analysis.merge import gather, join, merge
 from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
 from benchgrid.cli.report import report_on
+from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
+from benchgrid.pipeline.run_folder import lock_run, remove_verdicts
 
 SUMMARY = "join shards into one run"
 
@@ -20,8 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        run = merge(gather(options.runs, Path(scratch), but=options.to), options.to)
-    apply_options(run, options)
-    run.save()
-    return report_on(run)
+    remove_abandoned_folders()
+    with scratch_folder() as scratch:
+        runs = gather(options.runs, scratch, but=options.to)
+        join(runs)  # what is refused makes no folder
+        with lock_run(options.to, "Wait for it, or merge --to another folder."):
+            remove_verdicts(options.to)
+            run = merge(runs, options.to)
+            apply_options(run, options)
+            run.save()
+            return report_on(run)

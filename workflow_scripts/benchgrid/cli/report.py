@@ -8,6 +8,7 @@ from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_opt
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Run
 from benchgrid.pipeline import stages
+from benchgrid.pipeline.run_folder import lock_run
 
 SUMMARY = "rebuild a run's tables and plots from its records"
 
@@ -38,4 +39,5 @@ def report_on(run: Run) -> int:
 def execute(options: argparse.Namespace) -> int:
     run = Run.open(options.run)
     apply_options(run, options)
-    return report_on(run)
+    with lock_run(run.root, "Wait for it."):
+        return report_on(run)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from benchgrid.cli.init import LOCAL_CONFIG
-from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.packaged import PACKAGE, WORKFLOW
 
 SUMMARY = "Snakemake on the packaged workflow, in this folder; takes Snakemake's arguments"
 USAGE = f"""usage: benchgrid run [plan | report | update_baseline] [--cores N] [--config KEY=VALUE ...]
@@ -55,8 +55,10 @@ def become_snakemake(words: list[str]) -> NoReturn:
     if words in (["-h"], ["--help"]):
         print(USAGE)
         sys.exit(0)
-    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
-    os.execve(sys.executable, [*snakemake, *with_defaults(words)], {**os.environ, "BENCHGRID_PACKAGED": "1"})
+    words = with_defaults(words)
+    start = PACKAGE / "pipeline" / "start_snakemake.py"
+    snakemake = [sys.executable, str(start), "--snakefile", str(WORKFLOW / "Snakefile")]
+    os.execve(sys.executable, [*snakemake, *words], {**os.environ, "BENCHGRID_PACKAGED": "1"})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from benchgrid.core.text import slug
+from benchgrid.core.text import slug, visible
 
 MODES = ("eval", "train")
 MODE_ALIASES = {"inference": "eval", "training": "train"}
@@ -33,7 +33,7 @@ class Cell(NamedTuple):
         """Short enough for a line of the terminal: the usual variant and env go unsaid."""
         words = [self.model, self.mode, self.backend, self.precision]
         words += [self.variant] * (self.variant != BASE_VARIANT) + [self.env] * (self.env != CURRENT_ENV)
-        return " ".join([*words, f"b{self.batch_size}"])
+        return visible(" ".join([*words, f"b{self.batch_size}"])).replace("\n", "\\n")
 
     def label_shared_with(self, other: Cell) -> str:
         shared = Cell._make(ours if ours == theirs else "" for ours, theirs in zip(self, other))

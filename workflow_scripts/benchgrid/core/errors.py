@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import errno
+import re
 from collections.abc import Iterable
 
 LISTED_AT_MOST = 12
@@ -21,7 +23,8 @@ def describe(error: Exception) -> str:
         return f"this locale cannot spell {error.object!a}. Set PYTHONUTF8=1."
     if not isinstance(error, OSError):
         return str(error)
-    return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part) + "."
+    fix = " Make room, and type the same command again." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+    return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part) + "." + fix
 
 
 def suggest(word: object, valid: Iterable[str]) -> str:
@@ -35,6 +38,22 @@ def suggest(word: object, valid: Iterable[str]) -> str:
     names = list(by_folded.values())
     more = f" and {len(names) - LISTED_AT_MOST} more" if len(names) > LISTED_AT_MOST else ""
     return f"Choose from: {', '.join(names[:LISTED_AT_MOST])}{more}."
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """As `suggest`, for a catalogue of hundreds, in which the one nearest name is often not the one meant."""
+    names = list(valid)
+    bare = {re.sub(r"[\W_]", "", name.casefold()): name for name in names}
+    wanted = re.sub(r"[\W_]", "", word.casefold())
+    close = difflib.get_close_matches(wanted, bare, n=3, cutoff=0.3)
+    close = list(
+        dict.fromkeys([*close[:1], *sorted((n for n in bare if n.startswith(wanted)), key=len), *close])
+    )
+    return (
+        "Did you mean " + " or ".join(f"'{bare[name]}'" for name in close[:3]) + "?"
+        if close
+        else suggest(word, names)
+    )
 
 
 def choose(word: object, valid: Iterable[str], kind: str, aliases: dict[str, str] | None = None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import functools
 import hashlib
@@ -20,17 +21,20 @@ NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    path = Path(os.path.realpath(path))  # through a symlink, not over it
-    path.parent.mkdir(parents=True, exist_ok=True)
+    named, path = path, Path(os.path.realpath(path))  # through a symlink, not over it
     partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "wb") as file:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(named)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:

@@ -1,4 +1,4 @@
-"""Gives an accuracy's verdict under any tolerance, from what its record holds. Nothing is measured for that."""
+"""Gives an accuracy's verdict under any tolerance, from its record and with nothing measured."""
 
 from __future__ import annotations
 
@@ -31,4 +31,6 @@ def rests_on_the_tolerance(accuracy: Accuracy) -> str | None:
     multiple = accuracy.error / max(accuracy.eager_error, LEAST_ROUNDING)
     if multiple <= SUSPECT_MULTIPLE:
         return None
-    return f"a weak accuracy check: its error is {multiple:.0f} times eager's, and passes on the tolerance alone"
+    return (
+        f"a weak accuracy check: its error is {multiple:.0f} times eager's, and passes on the tolerance alone"
+    )

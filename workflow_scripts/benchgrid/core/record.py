@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.core.cell import Cell
+from benchgrid.core.dependencies import Dependencies
 from benchgrid.core.errors import UsageError
 from benchgrid.core.json_fields import Json, from_fields, to_fields, without_none
 from benchgrid.core.record_parts import Accuracy, GraphBreak, Pairing, ProcessLimits, Proof, WarmUpStep
@@ -38,6 +39,9 @@ OUT_OF_MEMORY = re.compile(
 TRANSIENT_FAULT = re.compile(
     r"TPU initialization failed|TPU is already in use|Address already in use|busy or unavailable",
     re.IGNORECASE,
+)
+DISK_FULL = re.compile(
+    r"No space left|Disk quota exceeded|file write failed|PytorchStreamWriter failed writing"
 )
 FIELDS_OF_ALL = {"cell": dict, "reason": str, "measure": str, "extras": list}
 FIELDS_OF_FINISHED = {"metrics": dict, "samples_ms": list, "notes": list, "hardware": str, "ended": str}
@@ -104,10 +108,11 @@ class Record:
     cores: list[int] | None = None
     environment: dict[str, str] | None = None
     pairing: Pairing | None = None
+    dependencies: Dependencies | None = None
 
     # What a cluster did.
     lost: bool = False
-    """The cluster is to blame, not the cell."""
+    """The cluster, or an edit during the sweep, is to blame, and not the cell."""
     transient: bool = False
     """Another try may succeed. Stored as `passing`."""
     too_little_mb: int | None = None
@@ -127,6 +132,10 @@ class Record:
     @property
     def finished(self) -> bool:
         return self.status in FINISHED
+
+    @property
+    def found_the_disk_full(self) -> bool:
+        return bool(DISK_FULL.search(f"{self.reason} {self.accuracy.reason if self.accuracy else ''}"))
 
     @property
     def has_measurements(self) -> bool:
@@ -170,6 +179,7 @@ class Record:
             "cores": self.cores,
             "environment": self.environment,
             "pairing": self.pairing and to_fields(self.pairing),
+            "dependencies": self.dependencies and to_fields(self.dependencies),
             "lost": self.lost or None,
             "passing": self.transient if self.lost or self.transient else None,
             "too_little_mb": self.too_little_mb,
@@ -224,6 +234,7 @@ class Record:
             cores=take("cores", None),
             environment=take("environment", None),
             pairing=from_fields(Pairing, pairing) if pairing else None,
+            dependencies=from_fields(Dependencies, read) if (read := take("dependencies", None)) else None,
             lost=take("lost", False),
             transient=take("passing", False),
             too_little_mb=take("too_little_mb", None),

@@ -37,7 +37,7 @@ class ReferenceNote:
     changing_work: str | None = None
     """What shows that the work differs from step to step, although the state is put back."""
     index: list[list[Any]] = field(default_factory=list)
-    """For each tensor in the answers' file: name, shape, stored length, and whether it is exact, and constant."""
+    """For each tensor in the answers' file: name, shape, stored length, `exact` and `constant`."""
     unknown: Json = field(default_factory=dict, repr=False)
 
     def to_json(self) -> Json:
@@ -45,7 +45,7 @@ class ReferenceNote:
             return {"failure": self.failure, **self.unknown}
         distances = {"variation": self.variation, "drift": self.drift, "sensitivity": self.sensitivity}
         found = {"unseen": self.unseen, "flops": self.flops, "changing_work": self.changing_work}
-        taken = {name: values for name, values in {**distances, **found}.items() if values}
+        taken: Json = {name: values for name, values in {**distances, **found}.items() if values}
         taken |= {} if self.dropout is None else {"dropout": self.dropout}
         return {
             "checksum": self.checksum,

@@ -58,6 +58,8 @@ class Spec:
     """Whose samples are pooled for the percentiles."""
     check_steps: int = 1
     """Of training, in the accuracy check."""
+    measured_because: str = ""
+    """What had changed since this cell's earlier record. Only a job's spec has it."""
     control: Spec | None = None
     """The cell that this one takes turns with. It is no part of the fingerprint."""
 
@@ -87,9 +89,15 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         parts = {"cell": self.cell._asdict(), "backend": vars(self.backend), "variant": vars(self.variant)}
         data = {**vars(self), **parts}
+        for name, usual in (
+            ("check_steps", 1),
+            ("measured_because", ""),
+        ):  # an older plan is written as it was
+            if data[name] == usual:
+                del data[name]
         if data.pop("control") and self.control:
             # Only what differs, which keeps a large plan small.
-            data["control"] = {name: v for name, v in self.control.to_json().items() if v != data[name]}
+            data["control"] = {name: v for name, v in self.control.to_json().items() if v != data.get(name)}
         return data
 
     @classmethod

@@ -9,12 +9,18 @@ import re
 from typing import Any
 
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def one_line(text: object, limit: int = 300) -> str:
     """Text that is safe in a terminal or a table cell, whatever a model put in it."""
     line = " ".join(ESCAPES.sub("", str(text)).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def visible(text: str) -> str:
+    """With control characters other than line feeds spelt out, so that no terminal obeys them."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def count(number: int, noun: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -47,12 +48,12 @@ def read_file(path: Path, given: dict[str, str], runs: dict[Any, Imported]) -> I
     text = read_text(path)
     if text.lstrip().startswith("{"):
         return read_xla(path, given, runs)
-    columns, rows = read_table(path)
+    columns, notices = read_table(path, most_lines=100)[0], list[str]()
     if not (outcome_columns(columns) or "speedup" in columns):
         raise UsageError(f"{path}: {why_unreadable(path, text, columns)}")
-    if not rows:
+    if not (rows := read_table(path, notices=notices)[1]):
         raise UsageError(f"{path}: it has a header and no rows. Name a file with results.")
-    return read_pytorch(path, columns, rows, given, runs)
+    return chain(notices, read_pytorch(path, columns, rows, given, runs))
 
 
 def checked(options: dict[str, str]) -> tuple[dict[str, str], datetime | None]:

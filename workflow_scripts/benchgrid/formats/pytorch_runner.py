@@ -1,5 +1,6 @@
 """The performance and accuracy CSVs of PyTorch's runner, and its database's JSON, in and out."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,18 +29,39 @@ ACCURACY = (
     *("dev", "name", "batch_size", "accuracy", "calls_captured", "unique_graphs", "graph_breaks"),
     *("unique_graph_breaks", "recompiles"),
 )
+COUNTED = ("batch_size", "unique_graphs", "calls_captured")
+FIGURES = (*COUNTED, "speedup", "abs_latency", "compilation_latency", "dynamo_peak_mem")
+GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 MODE_WORDS = {"eval": "inference", "train": "training"}
 DTYPE_WORDS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 ACCURACY_WORDS = {"pass": "pass", "fail": "fail_accuracy", "nondeterministic": "eager_two_runs_differ"}
 ACCURACY_WORDS |= {"eager_failed": "eager_fail_to_run"}
 
 
+def with_decimal_points(path: Path, rows: list[Line]) -> list[Line]:
+    """1.024 and 1,024 may be about a thousand, or about one. The file's other numbers say which."""
+    texts = [row[column] for _, row in rows for column in FIGURES if row.get(column)]
+    plain = [text for text in texts if not GROUPED.fullmatch(text)]
+    marks = {found[1] for text in plain if (found := re.fullmatch(r"\d*([.,])\d+([eE][-+]?\d+)?", text))} or {
+        "."
+    }
+    for line, row in rows:
+        for column in (column for column in FIGURES if row.get(column)):
+            if (found := GROUPED.fullmatch(row[column])) and (column in COUNTED or marks != {found[1]}):
+                fix = "Write it with no thousands separator."
+                raise UsageError(f"{path}, line {line}: {column} '{row[column]}' is ambiguous. {fix}")
+            row[column] = row[column].replace(",", ".")
+    return rows
+
+
 def figure(row: dict[str, str], column: str) -> float | None:
     """A zero is the runner's word for a failure."""
     try:
-        value = float((row.get(column) or "0").replace(",", "."))
+        value = float(row.get(column) or "0")
     except ValueError:
         raise ValueError(f"{column} '{row[column]}' is not a number. Correct it.") from None
+    if column in COUNTED and is_figure(value) and not value.is_integer():
+        raise ValueError(f"{column} '{row[column]}' is not a whole number. Correct it.")
     return value if is_figure(value) else None
 
 
@@ -74,7 +96,7 @@ def read_pytorch(
         yield f"{path.name} does not say all in its name, so it is read as with {' '.join(assumed)}."
     axes, outcomes = {**UNLESS_TOLD, **told}, outcome_columns(columns)
     time = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    for line, row in rows:
+    for line, row in with_decimal_points(path, rows):
         device = row.get("dev") or given.get("device", "cuda")
         run = runs.setdefault((axes["suite"], device), Imported(TOOL, time, device, "eager"))
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.result import Result
+from benchgrid.baselines.csvfile import number
 from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, MODES, Cell
 from benchgrid.core.errors import UsageError, choose
@@ -28,6 +29,11 @@ VERDICTS = {
 }
 
 
+def unquoted(value: Any) -> Any:
+    """Some tools write every number as a string."""
+    return float(value) if isinstance(value, str) else value
+
+
 def cell_of(row: dict[str, Any], given: dict[str, str]) -> Cell:
     model, experiment = row["model"], row["experiment"]
     settings = [experiment.get("xla_flags"), experiment.get("torch_xla2")]
@@ -41,13 +47,16 @@ def cell_of(row: dict[str, Any], given: dict[str, str]) -> Cell:
         given.get("precision") or str(row.get("precision", "default")),
         str(row.get("variant") or " ".join(map(str, filter(None, settings))) or BASE_VARIANT),
         str(row.get("env") or CURRENT_ENV),
-        int(experiment["batch_size"] or UNKNOWN_SIZE),
+        int(number(str(experiment["batch_size"] or UNKNOWN_SIZE).strip(), "batch_size")),
     )
 
 
 def record_of(row: dict[str, Any]) -> Record:
     metrics = row["metrics"] or {}
-    times, verdict = metrics.get("total_time") or [], VERDICTS.get(row.get("verification_code", ""))
+    given = metrics.get("total_time") or []
+    if not isinstance(given, list):
+        raise ValueError("total_time is not a list")
+    times, verdict = list(map(unquoted, given)), VERDICTS.get(row.get("verification_code", ""))
     record = Record("ok", tool_pass="accuracy" if verdict and not times else "time")
     if row.get("verification_code") == "EXCEPTION_RAISED":
         record.tool_pass = "accuracy"
@@ -58,7 +67,9 @@ def record_of(row: dict[str, Any]) -> Record:
         status = "oom" if OUT_OF_MEMORY.search(said) else "timeout" if "timed out" in said else "error"
         return Record(status, one_line(said), tool_pass=record.tool_pass)
     if len(times) > WARM_UP:
-        samples = [1000 * seconds / (row.get("iterations_per_run") or 1) for seconds in times[WARM_UP:]]
+        samples = [
+            1000 * seconds / (unquoted(row.get("iterations_per_run")) or 1) for seconds in times[WARM_UP:]
+        ]
         record.samples_ms, record.step_ms = samples, statistics.fmean(samples)
     elif times:
         record.notes = [f"no step time: {TOOL} drops the first {WARM_UP} of only {len(times)}"]

@@ -12,6 +12,7 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
+from benchgrid.core.secrets import as_stored
 from benchgrid.core.settings import Sides
 from benchgrid.core.variants import VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
@@ -191,7 +192,7 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
     check_selectors(config, suite, {**names, "model": [*suite.models], "backend": [*backends]})
     over = chosen(config, "speedup_over", filter(None, [config.speedup_over]), backends, "backend")
     passed = {
-        name: value
+        name: as_stored(name, value)
         for name, value in os.environ.items()
         if any(name_matches(p, name) for p in config.pass_env)
     }

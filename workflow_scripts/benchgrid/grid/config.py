@@ -162,9 +162,9 @@ class Config(Strict):
     measure: Annotated[str, one_of(LEVELS, "level")]
     replicates: PositiveInt
     steps: PositiveInt
-    check_steps: PositiveInt
     budget: Seconds
     uncertainty: Annotated[float, BeforeValidator(as_percent), Field(ge=0, allow_inf_nan=False)] | None
+    check_steps: PositiveInt
     timeout: Seconds
     memory_limit_mb: PositiveInt | None
     threads: PositiveInt | None

@@ -8,6 +8,7 @@ import yaml
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import read_text
+from benchgrid.grid.yaml_limits import MOST_BYTES, BoundedLoader
 
 
 class Decimal(float):
@@ -19,7 +20,7 @@ class Decimal(float):
         return self.text
 
 
-class Loader(yaml.SafeLoader):
+class Loader(BoundedLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         lines: dict[str, int] = {}
         for key, _ in node.value:
@@ -44,14 +45,21 @@ Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.
 
 
 def load_mapping(path: Path) -> dict[str, Any]:
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
+        raise UsageError(f"{path}: it is over {MOST_BYTES // 2**20} MB. Split it, or name the right file.")
     text = read_text(path).replace("\xa0", " ")  # as pasted from a web page
     try:
         documents = [each for each in yaml.load_all(text, Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         fix = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else " Correct the YAML there."
-        fix = "" if "already given" in str(error.problem) else fix
+        fix = "" if error.note or "already given" in str(error.problem) else fix
         raise UsageError(f"{path}, line {mark.line + 1 if mark else 1}: {error.problem}.{fix}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise UsageError(
+            f"{path}, line {line}: YAML allows no character {error.character:#x}. Delete it."
+        ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path}: this is not YAML ({str(error).splitlines()[0]}).") from None
     if len(documents) > 1 or not all(isinstance(each, dict) for each in documents):

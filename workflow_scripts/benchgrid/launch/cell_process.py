@@ -8,11 +8,12 @@ from pathlib import Path
 
 import psutil
 
+from benchgrid.core.dependencies import EDITED_MEANWHILE
 from benchgrid.core.devices import query_gpus, usable_cores
 from benchgrid.core.record import Record
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
-from benchgrid.core.spec import Spec
+from benchgrid.core.spec import Spec, includes
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.conditions import (
@@ -27,6 +28,7 @@ from benchgrid.launch.conditions import (
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Event, Worker
+from benchgrid.launch.reads import edited_during_the_sweep, read_of_reference
 from benchgrid.launch.turns import Turns, wait_until
 
 DRAINING_S = 5
@@ -151,6 +153,16 @@ class CellProcess:
             result.notes += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
             if compiled_under_load(self.conditions) and result.metrics.get("compile_s"):
                 result.notes.append("compile_s was taken beside other work: use --cores 1 on an idle host")
+        if read := result.dependencies:
+            # What the model reads while Dynamo traces it shows only in eager.
+            if includes(self.slot.spec.measure, "accuracy") and (
+                theirs := read_of_reference(self.slot.root / self.slot.spec.reference)
+            ):
+                read.include(theirs, theirs.moved_to(read.anchors))
+            if edited := edited_during_the_sweep(read):
+                read.files[edited] = EDITED_MEANWHILE
+                reason = f"{Path(edited).name} was edited during the sweep: type the same command again"
+                result = replace(result, status="invalid", reason=reason, accuracy=None, lost=True)
         return replace(
             result,
             conditions=self.conditions,

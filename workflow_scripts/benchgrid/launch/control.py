@@ -79,6 +79,12 @@ class Control(ExitStack):
         if self.obstacle or not self.process:
             return replace(pairing, unpaired=self.obstacle)
         control = self.failure or self.process.finish()
+        if (
+            record.dependencies
+            and control.dependencies
+            and pairing.cell["env"] == self.cell.slot.spec.cell.env
+        ):
+            record.dependencies.include(control.dependencies)
         if control.status == "oom":
             return replace(pairing, unpaired=NO_MEMORY)
         if self.rounds and self.rounds.too_disturbed:  # the control may not have had a single turn

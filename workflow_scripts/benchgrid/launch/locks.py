@@ -1,8 +1,11 @@
 """Exclusive locks between processes. The kernel releases one when its holder dies, even by kill -9."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+
+from benchgrid.core.host import host_folder
+from benchgrid.core.text import digest
 
 
 @contextmanager
@@ -19,3 +22,8 @@ def locked(path: Path, optional: bool = False, wait: bool = True) -> Iterator[No
             if cannot_open or isinstance(error, TimeoutError) or not optional:
                 raise
         yield
+
+
+def locked_beside(path: Path) -> AbstractContextManager[None]:
+    """For a file in the user's repository, where a lock file would be litter. It holds on this host."""
+    return locked(host_folder() / f"{digest(str(path.resolve()))}.lock", optional=True)

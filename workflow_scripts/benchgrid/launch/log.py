@@ -1,6 +1,9 @@
-"""A process's log, which cannot fill the disk."""
+"""A process's log, which cannot fill the disk or give away a token."""
 
+import os
 from pathlib import Path
+
+from benchgrid.core.secrets import redacted
 
 HEAD_BYTES, TAIL_BYTES = 4 * 2**20, 2**20
 
@@ -9,11 +12,21 @@ class Log:
     def __init__(self, path: Path, append: bool = False) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = open(path, "ab" if append else "wb", buffering=0)  # noqa: SIM115
-        self._size = 0
+        self.secrets: dict[str, str] = {}
+        self._path, self._held, self._size = path, b"", 0
         self._tail = bytearray()
 
     def write(self, data: bytes) -> None:
-        self._file.write(data[: max(HEAD_BYTES - self._size, 0)])
+        if self.secrets:
+            text = redacted(os.fsdecode(self._held + data), self.secrets)
+            # The rest of a secret may come with the next write.
+            starts = (value[:size] for value in self.secrets.values() for size in range(1, len(value)))
+            end = len(text) - max(map(len, filter(text.endswith, starts)), default=0)
+            data, self._held = os.fsencode(text[:end]), os.fsencode(text[end:])
+        try:
+            self._file.write(data[: max(HEAD_BYTES - self._size, 0)])
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
         self._size += len(data)
         self._tail += data
         del self._tail[:-TAIL_BYTES]

@@ -6,26 +6,29 @@ import json
 import os
 import select
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, Self
 
 import psutil
 
 from benchgrid.core.packaged import PACKAGE
-from benchgrid.core.record import Record
+from benchgrid.core.record import DISK_FULL, Record
+from benchgrid.core.secrets import redacted, secrets_in
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
 from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import inherited_variables
 from benchgrid.launch.log import Log
 from benchgrid.launch.parent import check_parent
+from benchgrid.launch.reads import dependencies_of
+from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
 from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
@@ -65,8 +68,8 @@ class Worker:
         return sum(self.phases_s.values())
 
     def __enter__(self) -> Self:
-        self.scratch = Path(tempfile.mkdtemp(prefix="benchgrid-cell-"))
-        self._cleanup.enter_context(run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(self.scratch))}"))
+        remove_abandoned_folders()
+        self.scratch = self._cleanup.enter_context(scratch_folder())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -77,6 +80,9 @@ class Worker:
     def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
         (self.scratch / "job.json").write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
+        self._task, self._own_variables, self._started_ns = task, set(variables), time.time_ns()
+        self._secrets = self.log.secrets = secrets_in(variables)
+        variables = {**variables, **self._secrets}
         self._line, theirs = socket.socketpair()
         self._oom_kills = oom_kills()
         adopt_orphans()
@@ -212,9 +218,23 @@ class Worker:
         """Waits for the end."""
         while self.next_event():
             self.order(stop=True)
+        record, task = self._outcome(), self._task
+        reason = redacted(record.reason, self._secrets)
+        if (
+            not record.finished
+            and not DISK_FULL.search(reason)
+            and shutil.disk_usage(self.scratch).free < 2**20
+        ):
+            reason += f" (No space left in {self.scratch.parent})"
+        run = task.reference.parents[2]
+        read = dependencies_of(task.spec, self.scratch, run, self._started_ns, self._own_variables)
+        return replace(record, reason=reason, dependencies=read)
+
+    def _outcome(self) -> Record:
         if self._stopped_for:
             return self._stopped_for
         with contextlib.suppress(FileNotFoundError):
-            return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
+            spelt = {name: json.dumps(value)[1:-1] for name, value in self._secrets.items()}
+            return Record.from_json(json.loads(redacted((self.scratch / "result.json").read_text(), spelt)))
         killed = oom_kills() > self._oom_kills
         return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)

@@ -14,6 +14,7 @@ from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Worker
+from benchgrid.launch.reads import add_to_reference
 from benchgrid.launch.turns import Turns
 
 
@@ -26,7 +27,9 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
         ):
             task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts)
             worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))
-            return worker.result(), worker.phase.removeprefix("computing ")
+            if (result := worker.result()).dependencies:
+                add_to_reference(folder, result.dependencies)
+            return result, worker.phase.removeprefix("computing ")
     except (NoDeviceError, OSError) as error:
         return Record("error", str(error)), ""
 

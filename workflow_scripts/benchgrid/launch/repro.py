@@ -11,6 +11,7 @@ from pathlib import Path
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_json
 from benchgrid.core.run import PlannedCell, Run, Slot
+from benchgrid.core.secrets import is_secret
 from benchgrid.core.variables import changes_a_cell
 from benchgrid.launch.cell_process import worker_task
 from benchgrid.launch.environment import own_variables
@@ -56,7 +57,10 @@ def repro_script(run: Run, text: str) -> str:
     variables = own_variables(spec, scratch, next(iter(list_units()), None) if list_units else None)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
     words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]
-    words += [shlex.quote(f"{name}={value}") for name, value in variables.items()]
+    words += [
+        f'{name}="${name}"' if is_secret(value) and name.isidentifier() else shlex.quote(f"{name}={value}")
+        for name, value in variables.items()
+    ]
     words.append(shlex.join([spec.python, str(WORKER), str(scratch / "job.json")]))
     return "\n".join(
         [

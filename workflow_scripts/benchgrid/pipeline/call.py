@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,8 @@ from benchgrid.core.host import memory_mb
 from benchgrid.core.record import COSTS, WORK
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan
+from benchgrid.launch.reads import PLANNED_AT
+from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline import run_folder
 from benchgrid.pipeline.jobs import Jobs
 from benchgrid.pipeline.priorities import prioritise
@@ -32,6 +35,23 @@ def typed_command() -> list[str]:
     return [*launcher, "snakemake", *sys.argv[1:]]
 
 
+def continuing(command: list[str], fresh: bool) -> list[str]:
+    """The command that goes on with a run, without the words that would throw away what it has measured."""
+    words, forcing = [], False
+    for word in command:
+        forcing = word in ("--forcerun", "-R") or (forcing and not word.startswith("-"))
+        if not (forcing or word in ("--forceall", "-F") or word.startswith(("fresh=", "--forcerun="))):
+            words.append(word)
+    at = next((index + 1 for index, word in enumerate(words) if word in ("--config", "-C")), None)
+    if fresh and not any(word.startswith("fresh=") for word in command):  # it is in a config file
+        return [*words[:at], *["--config"] * (at is None), "fresh=false", *words[at or len(words) :]]
+    return (
+        words
+        if at is None or any(word[:1] != "-" for word in words[at : at + 1])
+        else words[: at - 1] + words[at:]
+    )
+
+
 class Call:
     def __init__(self, invocation: Invocation, site: Site, config: Mapping[str, Any]) -> None:
         self.invocation, self.site, in_module = invocation, site, invocation.in_module
@@ -43,7 +63,9 @@ class Call:
         self.side_by_side = site.is_cluster or invocation.cores > 1
         if not self.side_by_side:
             self.config.cells_per_device = 1
-        self.planning = make_plan(self.config, [] if in_module else typed_command(), site.is_cluster)
+        os.environ[PLANNED_AT] = str(time.time_ns())
+        command = [] if in_module else continuing(typed_command(), self.config.fresh)
+        self.planning = make_plan(self.config, command, site.is_cluster)
         self.run, self.notices = self.planning.run, self.planning.notices
         self.declared = run_folder.declared_name(self.run.root)
         """The run's folder as the rules name it."""
@@ -96,6 +118,8 @@ class Call:
         self._lock = run_folder.lock_run(self.run.root)
         if self.measures:
             self.submissions.wait()
+        run_folder.remove_partial_files(self.run.root)
+        remove_abandoned_folders()
         self.submissions.close()
         run_folder.restore_records(self.run.root)
 
@@ -115,9 +139,8 @@ class Call:
             if not begun:
                 self._take_over()
             self._start(plan_differs)
-        jobs = Jobs(
-            self.planning, found.baseline if found and config.retry != "failed" else None, self._is_forced
-        )
+        expected = found.baseline if found and config.retry != "failed" else None
+        jobs = Jobs(self.planning, expected, self._is_forced, self.site.is_cluster)
         if self.measures:
             jobs.expand(found.run if found else None, config.cells_per_job)
         pending = [job for job in jobs.by_output.values() if job.pending]

@@ -17,6 +17,7 @@ from benchgrid.core.text import digest, slug
 from benchgrid.grid.plan import Planning
 from benchgrid.launch.build_env import is_built
 from benchgrid.pipeline.reuse import is_expected, is_failure, lacks_its_turns
+from benchgrid.pipeline.staleness import Staleness
 from benchgrid.pipeline.task import OUTPUTS, WRITE_RECORDS, Task
 
 # A cell that needs more has a submission to itself.
@@ -36,7 +37,11 @@ class Jobs:
     """`is_forced` says of a rule and an output whether the user wants it made anew."""
 
     def __init__(
-        self, planning: Planning, baseline: Baseline | None, is_forced: Callable[[str, str], bool]
+        self,
+        planning: Planning,
+        baseline: Baseline | None,
+        is_forced: Callable[[str, str], bool],
+        on_cluster: bool = False,
     ) -> None:
         self.run, self.envs = planning.run, planning.axes.envs
         self.baseline, self.is_forced, self._folder = baseline, is_forced, str(planning.run.root)
@@ -45,6 +50,9 @@ class Jobs:
         self.by_cell: dict[Cell, list[Job]] = defaultdict(list)
         self.kept: Counter[str] = Counter()
         self.notices: list[str] = []
+        self.staleness = Staleness(self.envs, on_cluster)
+        self.reasons: dict[Cell, str] = {}
+        """Why a cell that was measured before runs again."""
         self.too_little_mb: Counter[str] = Counter()
         """By model: the memory with which a cluster's job was killed."""
 
@@ -100,6 +108,8 @@ class Jobs:
         if includes(spec.measure, "accuracy"):
             name = spec.reference.removeprefix("references/")
             after.append(reference := self._add("compute_reference", name, [slot], after[:]))
+            if not reference.pending and self.staleness.of_reference(slot):
+                reference.pending = reference.renew = True
             reference.precisions += [spec.precision] * (spec.precision not in reference.precisions)
         return after
 
@@ -120,18 +130,30 @@ class Jobs:
         except DamagedRecordError as damaged:
             self.notices.append(f"{damaged} is damaged, so its cell is measured again.")
             return None
+        cell = slot.spec.cell
         if not record:
+            if not self._is_new and (why := self.staleness.of_earlier_record(slot)):
+                self.reasons[cell] = why
             return None
-        self.too_little_mb |= Counter({slot.spec.cell.model: record.too_little_mb or 0})
-        if not is_failure(record, slot):
-            return None if lacks_its_turns(record, slot) else REUSED
-        return EXPECTED if is_expected(record, slot, self.baseline, self.run.plan.settings) else None
+        self.too_little_mb |= Counter({cell.model: record.too_little_mb or 0})
+        why = self.staleness.of_record(record, slot.spec)
+        if not (why or is_failure(record, slot) or (why := lacks_its_turns(record, slot))):
+            return REUSED
+        if not why and is_expected(record, slot, self.baseline, self.run.plan.settings):
+            return EXPECTED
+        self.reasons[cell] = why or f"{'its reference' if record.finished else 'it'} failed last time"
+        return None
 
     def _settle(self, job: Job, slots: list[Slot]) -> None:
-        kept = [] if job.pending else list(map(self._why_kept, slots))
+        kept = list(map(self._why_kept, slots))
         job.pending |= None in kept
         if not job.pending:
             self.kept.update(filter(None, kept))
+        elif self.reasons:
+            job.slots = [
+                slot._replace(spec=replace(slot.spec, measured_because=self.reasons.get(slot.spec.cell, "")))
+                for slot in job.slots
+            ]
         for slot in job.slots:
             self.by_cell[slot.spec.cell].append(job)
 

@@ -16,10 +16,10 @@ from benchgrid.launch.cell import publish
 from benchgrid.pipeline.call import Call
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.priorities import effort_of
-from benchgrid.pipeline.run_folder import clear_outcome
+from benchgrid.pipeline.run_folder import clear_outcome, remove_verdicts
 from benchgrid.pipeline.submissions import explain
 from benchgrid.pipeline.task import WRITE_RECORDS
-from benchgrid.report.progress import Progress, opening_line, plain_errors, say
+from benchgrid.report.progress import Progress, again_lines, opening_line, plain_errors, say
 
 # The plugin gives Slurm's reason for not taking a job only inside its own message.
 REFUSED = re.compile(r"(?:error message was|with exception:) (.*?)(?:sbatch call|For further|$)", re.DOTALL)
@@ -57,6 +57,7 @@ class Monitor(logging.Handler):
                 not is_built(spec.python)
             )
         say(opening_line(plan, work | self.call.jobs.kept), *(f"Note: {notice}" for notice in notices))
+        say(*again_lines(self.call.jobs.reasons, "Runs again"))
         measuring = [job for job in to_run if job.rule in WRITE_RECORDS] * self.invocation.executes
         steps = [(job.slots, job.rule == "compare_pair") for job in measuring]
         return Progress(self.run, steps, sum(map(effort_of, to_run * self.invocation.executes)))
@@ -100,6 +101,8 @@ class Monitor(logging.Handler):
         job.fails_with_its_cells = self.has_handlers
         job.resources = {name: record.resources.get(name) for name in self.call.site.resource_names}
         job.save()
+        if job.rule in WRITE_RECORDS:
+            remove_verdicts(self.run.root)
         for slot in job.slots if job.rule in WRITE_RECORDS else []:
             clear_outcome(slot)
 

@@ -13,18 +13,20 @@ def is_failure(record: Record, slot: Slot) -> bool:
     return not record.finished or bool(unjudged)
 
 
-def lacks_its_turns(record: Record, slot: Slot) -> bool:
-    """Whether a timed cell had another control than it has now, or too busy a host."""
+def lacks_its_turns(record: Record, slot: Slot) -> str:
+    """Says so if a timed cell had another control than it has now, or too busy a host."""
     control, pairing = slot.spec.control, record.pairing
     if not (control and times_count(record)):
-        return False
-    return not pairing or pairing.busy or pairing.fingerprint != control.fingerprint
+        return ""
+    if not pairing or pairing.fingerprint != control.fingerprint:
+        return "its control has changed"
+    return "its speed-up was withheld, for a busy host" * pairing.busy
 
 
 def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: Settings) -> bool:
     """Whether the baseline expects this failure, under the limits that are now in force."""
     expected = (baseline.expects(slot.spec.cell) if baseline else None) or {}
-    if record.lost:
+    if record.lost or record.found_the_disk_full:
         return False
     if record.finished:
         return bool(record.accuracy and expected.get("accuracy") == record.accuracy.verdict)

@@ -32,14 +32,27 @@ def link(name: Path, root: Path) -> None:
             name.symlink_to(root.absolute())
 
 
-def lock_run(root: Path) -> ExitStack:
+def lock_run(root: Path, fix: str = "Wait, or set run=NAME.") -> ExitStack:
     """Held for as long as the returned object is kept."""
     lock = ExitStack()
     try:
         lock.enter_context(locked(root / ".lock", optional=True, wait=False))
     except TimeoutError:
-        raise UsageError(f"another sweep is writing to {root}. Wait, or set run=NAME.") from None
+        raise UsageError(f"another sweep is writing to {root}. {fix}") from None
     return lock
+
+
+def remove_verdicts(root: Path) -> None:
+    """Before their run changes. If new ones are never written, the old must not look current."""
+    for name in ("passed.txt", "verdict.json", "diff.md", "diff.csv", "junit.xml"):
+        (root / name).unlink(missing_ok=True)
+
+
+def remove_partial_files(root: Path) -> None:
+    """Of writes that were killed."""
+    was_killed = any((root / ".tasks").glob("*.json"))
+    for path in root.rglob(".*.partial") if was_killed else root.glob(".*.partial"):
+        path.unlink(missing_ok=True)
 
 
 def clear_outcome(slot: Slot) -> None:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until there is something to clean up
     sys.path[0] = str(Path(__file__).resolve().parents[2])
 
 from benchgrid.core.errors import USERS_ERRORS, describe
@@ -72,7 +73,7 @@ def main(rule: str, path: str, *options: str) -> bool:
 
 if __name__ == "__main__":
     collect_rarely()
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     try:
         sys.exit(0 if main(*sys.argv[1:]) else 1)

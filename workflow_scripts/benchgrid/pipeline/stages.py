@@ -15,7 +15,10 @@ from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
-from benchgrid.pipeline.verdict import VERDICT, Verdict
+from benchgrid.core.text import visible
+from benchgrid.launch.locks import locked_beside
+from benchgrid.pipeline.run_folder import remove_verdicts
+from benchgrid.pipeline.verdict import Verdict
 from benchgrid.report import terminal
 from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import compare_command
@@ -31,6 +34,7 @@ STAGES |= {"plot_results": "plots", "write_page": "report.html", "pass_gate": "p
 
 
 def aggregate(run: Run, results: list[Result]) -> None:
+    remove_verdicts(run.root)
     write_results(run.root / "results.csv", results)
     write_csv(run.root / "summary.csv", summary.COLUMNS, summary.summarize(results), digits_for(results))
     if any(planned.cell.mode == "train" for planned in run.plan.grid):
@@ -49,8 +53,7 @@ def judge_run(run: Run, results: list[Result], location: locate.Location | None)
 
 def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     folder = folder or run.root
-    for name in (VERDICT, "passed.txt"):  # they are about the diff that is replaced
-        (folder / name).unlink(missing_ok=True)
+    remove_verdicts(folder)
     diff.write(folder / "diff.csv")
     if sides := run.plan.settings.compare:
         write_comparisons(folder / "compare.csv", diff.compared, sides.axis)
@@ -87,7 +90,9 @@ def write_page(run: Run, diff: Diff) -> None:
     for each in advice:
         each.command = compare_command(run.plan, each)
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in advice))
-    write_atomically(run.root / "report.html", report_html(run, diff, advice, follow_history(run, results)))
+    write_atomically(
+        run.root / "report.html", report_html(run, diff, advice, follow_history(run, results, diff.fails))
+    )
 
 
 def report(run: Run, location: locate.Location | None) -> Diff:
@@ -96,7 +101,7 @@ def report(run: Run, location: locate.Location | None) -> Diff:
     aggregate(run, results)
     diff = judge_run(run, results, location)
     write_diff(run, diff)
-    follow_history(run, results)
+    follow_history(run, results, diff.fails)
     plot(run)
     write_page(run, diff)
     return diff
@@ -106,10 +111,11 @@ def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool)
     # A user's file that takes the place of ours starts as its copy, so that no row is lost.
     default = locate.default_path(run.plan.settings)
     sources = [path, *[WORKFLOW / default] * (path.resolve() == default.resolve())]
-    baseline = next((read_baseline(source) for source in sources if source.exists()), Baseline())
-    baseline.preamble = [line for line in baseline.preamble if line != locate.SHIPPED]
-    acceptance = accept_results(baseline, results, run.plan.settings.gate, lost_too)
-    write_baseline(path, baseline)
+    with locked_beside(path):
+        baseline = next((read_baseline(source) for source in sources if source.exists()), Baseline())
+        baseline.preamble = [line for line in baseline.preamble if line != locate.SHIPPED]
+        acceptance = accept_results(baseline, results, run.plan.settings.gate, lost_too)
+        write_baseline(path, baseline)
     return acceptance
 
 
@@ -131,7 +137,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         terminal.step_lines([["To run only what failed or is missing:", rerun]] * bool(rerun)),
         terminal.step_lines(next_steps(diff, run.plan, str(run.root))),
     ]
-    return [line for paragraph in paragraphs if paragraph for line in ["", *paragraph]]
+    return [visible(line) for paragraph in paragraphs if paragraph for line in ["", *paragraph]]
 
 
 def verdict_of(run: Run, diff: Diff) -> Verdict:
@@ -149,6 +155,12 @@ def accept(run: Run, accept_lost: bool) -> list[str]:
     lines = list(terminal.acceptance_lines(acceptance, path, "accept_lost=true"))
     write_atomically(run.root / "accepted.txt", "\n".join([*lines, ""]))
     return ["", *lines]
+
+
+def leave_update_undone(run: Run) -> str:
+    """After an interruption. There is no diff, since the baseline may not exist yet."""
+    aggregate(run, collect(run))
+    return f"Interrupted, so the baseline is as it was. To go on:\n  {typed(run.plan, 'update_baseline')}"
 
 
 def conclude(run: Run, updates: bool, accept_lost: bool) -> Verdict:
@@ -187,6 +199,6 @@ def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
     else:
         diff = judge_run(run, results := collect(run), locate.to_read(run.plan.settings))
         write_diff(run, diff)
-        follow_history(run, results)
+        follow_history(run, results, diff.fails)
         verdict_of(run, diff).save(run)
     return True

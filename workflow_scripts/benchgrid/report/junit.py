@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from benchgrid.analysis.diff import Diff
-from benchgrid.core.text import one_line
+from benchgrid.core.text import one_line, visible
 from benchgrid.report import comparison
 from benchgrid.report.wording import heading, reasons, what_changed
 
@@ -36,4 +36,7 @@ def junit_xml(diff: Diff, name: str) -> bytes:
         suite.set(attribute, str(len(suite.findall(path))))
     suite.set("errors", "0")
     indent(root)
+    for element in root.iter():
+        element.attrib = {name: visible(text) for name, text in element.attrib.items()}
+        element.text = element.text and visible(element.text)
     return tostring(root, encoding="utf-8", xml_declaration=True)

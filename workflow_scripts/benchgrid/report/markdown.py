@@ -7,7 +7,8 @@ from benchgrid.analysis.diff import WORST_FIRST, Diff, Judged
 from benchgrid.core.run import Plan
 from benchgrid.core.text import one_line
 from benchgrid.report import comparison
-from benchgrid.report.wording import heading, reasons, tally, undecided_lines, what_changed
+from benchgrid.report.progress import again_lines
+from benchgrid.report.wording import heading, reasons, tally, undecided_lines, ungated, what_changed
 
 OPEN_ROWS = 20
 # GitHub refuses a comment of over 65,536 characters.
@@ -55,12 +56,17 @@ def diff_markdown(diff: Diff, plan: Plan, steps: list[list[str]]) -> str:
     quiet = [each.result for each in diff.cells if not (each.fails or each.changes)]
     against = f"Against {escape(diff.location.path.name)}" if diff.location else "No baseline"
     lines = [f"### benchgrid: {'failed' if diff.fails else 'passed'}", "", f"{against}: {tally(diff)}.", ""]
+    if found := ungated(diff):
+        lines[0] = "### benchgrid: regressed, which does not gate"
+        lines[2:2] = [escape(found), ""]
     lines += table(noteworthy[:OPEN_ROWS])
     lines += folded(f"{len(noteworthy) - OPEN_ROWS} more changes", table(noteworthy[OPEN_ROWS:]))
     lines += folded(
         f"{len(quiet)} unchanged or skipped", [f"- {escape(r.cell.label)}: {r.outcome}" for r in quiet]
     )
     lines += [line for text in undecided_lines(diff) for line in ("", escape(text))]
+    why = {each.result.cell: reason for each in diff.cells if (reason := each.result.measured_because)}
+    lines += [line for text in again_lines(why, "Measured again") for line in ("", escape(text))]
     if diff.compared:
         pairs = sorted(diff.compared, key=lambda pair: WORST_FIRST.index(comparison.headline(pair)))
         shown = min(sum(comparison.headline(pair) != "same" for pair in pairs), OPEN_ROWS)

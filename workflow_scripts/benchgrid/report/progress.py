@@ -3,6 +3,7 @@
 import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -12,13 +13,15 @@ from benchgrid.core.pair import Pair
 from benchgrid.core.record import Record, outcome_word, times_count
 from benchgrid.core.record_parts import Pairing
 from benchgrid.core.run import Plan, Run, Slot
-from benchgrid.core.text import count, one_line
+from benchgrid.core.text import count, one_line, visible
 from benchgrid.launch.intervals import step_ratio
+
+MOST_REASONS = 10
 
 
 def say(*lines: str) -> None:
     if lines:
-        print(*lines, sep="\n", file=sys.stderr, flush=True)
+        print(*map(visible, lines), sep="\n", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except USERS_ERRORS as error:
-        sys.exit(f"benchgrid: {describe(error)}")
+        sys.exit(visible(f"benchgrid: {describe(error)}"))
 
 
 def opening_line(plan: Plan, work: Mapping[str, int]) -> str:
@@ -37,6 +40,19 @@ def opening_line(plan: Plan, work: Mapping[str, int]) -> str:
     parts = {**work, "skipped": sum(not planned.spec for planned in plan.cells)}
     listed = ", ".join(f"{number} {words}" for words, number in parts.items() if number)
     return ": ".join(filter(None, ["benchgrid", head, listed]))
+
+
+def again_lines(reasons: Mapping[Cell, str], opening: str) -> list[str]:
+    """One for each reason."""
+    cells = defaultdict(list)
+    for cell, reason in reasons.items():
+        cells[reason].append(cell)
+    lines = [
+        f"{opening}, since {reason}: {first.label}" + f" and {len(others)} more" * bool(others)
+        for reason, (first, *others) in cells.items()
+    ]
+    left = len(lines) - MOST_REASONS
+    return lines if left <= 0 else [*lines[:MOST_REASONS], f"... and for {count(left, 'more reason')}"]
 
 
 def time_left(seconds: float) -> str:

@@ -17,7 +17,7 @@ from benchgrid.core.files import unguard
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report import comparison
-from benchgrid.report.wording import heading, reasons, tally, undecided_lines, what_changed
+from benchgrid.report.wording import heading, reasons, tally, undecided_lines, ungated, what_changed
 
 LISTED_AT_MOST = 60
 
@@ -113,7 +113,10 @@ def diff_lines(diff: Diff, root: Path) -> Iterator[str]:
             yield f"{excuse} {result.outcome}  {result.cell.label}: {result.row['reason']}"
     yield from undecided_lines(diff)
     against = f"against {diff.location.path.name}" if diff.location else "with no baseline"
-    yield f"{'Failed' if diff.fails else 'Passed'} {against}: {tally(diff)}."
+    if found := ungated(diff):
+        yield f"{found} Otherwise, {against}: {tally(diff)}."
+    else:
+        yield f"{'Failed' if diff.fails else 'Passed'} {against}: {tally(diff)}."
 
 
 def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
@@ -155,6 +158,8 @@ def acceptance_lines(acceptance: Acceptance, path: Path, how_to_insist: str) -> 
             yield f"changed  {cell.label}: {', '.join(changes)}"
     for result in acceptance.declined:
         yield f"not accepted  {result.cell.label}: {result.row['status']} ({result.row['reason']})"
-    if acceptance.declined:
+    if any(result.record.found_the_disk_full for result in acceptance.declined):
+        yield "A full disk is never expected. Make room, and type the same command again."
+    elif acceptance.declined:
         yield f"Their rows are as they were. To expect a time-out or a lost job, add {how_to_insist}."
     yield f"Wrote {path}: {count(len(acceptance.changes), 'cell')} changed."

@@ -40,11 +40,11 @@ def history_of(run: Run) -> Path | None:
     return Path(given).expanduser() if given and not run.plan.shard else None
 
 
-def follow_history(run: Run, results: list[Result]) -> list[Row]:
+def follow_history(run: Run, results: list[Result], failed: bool = False) -> list[Row]:
     """Adds the run to its history unless it is there, and returns the recent step changes."""
     if not (history := history_of(run)):
         return []
-    add_to_history(run, results, history)
+    add_to_history(run, results, history, failed)
     return write_trends(history, run.plan.settings)
 
 

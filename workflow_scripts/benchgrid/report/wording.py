@@ -62,6 +62,33 @@ def tally(diff: Diff) -> str:
     return ", ".join(f"{number} {word}" for word, number in counted.items() if number) or count(0, "cell")
 
 
+def ungated(diff: Diff) -> str:
+    """What a comparison found that fails no run, if nothing else does."""
+    found = [
+        (pair, reading.metric)
+        for pair in diff.compared
+        for reading in pair.readings.values()
+        if reading.verdict == "regressed"
+    ]
+    if diff.fails or not found:
+        return ""
+    a, b = found[0][0].a.cell, found[0][0].b.cell
+    worse, better = (
+        next(x for x, y in zip(one, other, strict=True) if x != y) for one, other in ((b, a), (a, b))
+    )
+    metrics, pairs = (
+        ", ".join(dict.fromkeys(metric for _, metric in found)),
+        len({id(pair) for pair, _ in found}),
+    )
+    why = (
+        "between backends or precisions"
+        if (a.backend, a.precision) != (b.backend, b.precision)
+        else "in a flaky cell"
+    )
+    what = f"{worse} regressed against {better} in {metrics}, in {count(pairs, 'pair')}"
+    return f"{what}. That does not gate {why}."
+
+
 def undecided_lines(diff: Diff) -> list[str]:
     """What the baseline holds and this run could not judge, with the first of each kind as an example."""
     strangers = [

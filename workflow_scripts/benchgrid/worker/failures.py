@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
+from benchgrid.core.secrets import redacted
 from benchgrid.core.text import one_line
+
+# Filled once the task is known. A reason is cut short, and a part of a token could not be found later.
+SECRETS: dict[str, str] = {}
 
 
 def describe_failure(error: BaseException) -> Record:
-    lines = [line for line in str(error).splitlines() if line.strip()]
+    lines = [line for line in redacted(str(error), SECRETS).splitlines() if line.strip()]
     # Compilers put the cause on the line after "backend='inductor' raised:".
     headline = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
     reason = one_line(f"{type(error).__name__}: {headline}".rstrip(": "))
@@ -15,5 +19,7 @@ def describe_failure(error: BaseException) -> Record:
         reason += " (the model asked for input, and a cell has no terminal)"
     if isinstance(error, ModuleNotFoundError):
         reason += " (install it in the cell's env)"
+    if "module 'torch' has no attribute 'xla'" in headline:
+        reason += " (torch.utils.checkpoint does not know XLA's device: use torch_xla.utils.checkpoint)"
     out_of_memory = isinstance(error, MemoryError) or OUT_OF_MEMORY.search(f"{reason} {error}")
     return Record("oom" if out_of_memory else "error", reason)

@@ -172,7 +172,9 @@ class Measurement:
         if self.work_is_hidden:
             self.dtypes, counts = DtypeShares(None), StepCounts()
         self.record.dtype_shares, self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
-        self.metrics.update({name: n // self.batches for name, n in counts._asdict().items() if n is not None})
+        self.metrics.update(
+            {name: n // self.batches for name, n in counts._asdict().items() if n is not None}
+        )
         if self.dtypes.unraised:
             self.record.notes.append(
                 f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
@@ -196,7 +198,9 @@ class Measurement:
             "backend": self.backend.proof(self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
-            "precision": proofs.precision_proof(self.dtypes.shares, self.precision.expect, self.work_is_hidden),
+            "precision": proofs.precision_proof(
+                self.dtypes.shares, self.precision.expect, self.work_is_hidden
+            ),
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
             "weights": proofs.weights_proof(self.checksum, reference_checksum),
         }

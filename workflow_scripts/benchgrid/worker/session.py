@@ -15,11 +15,13 @@ from pathlib import Path
 
 from benchgrid.core.files import write_json
 from benchgrid.core.record import Record
+from benchgrid.core.secrets import secrets_in
 from benchgrid.core.worker_task import WorkerTask
+from benchgrid.worker import reads
 from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.cores import confine_to
-from benchgrid.worker.failures import describe_failure
+from benchgrid.worker.failures import SECRETS, describe_failure
 from benchgrid.worker.gc_pause import gc_paused
 
 
@@ -33,6 +35,7 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
     with gc_paused():
         import torch
 
+    reads.is_being_traced = getattr(torch.compiler, "is_dynamo_compiling", reads.never)
     if spec.sets_threads:
         torch.set_num_threads(len(task.cores))  # MKL would cap the variables at the physical cores
     if task.parts:
@@ -64,11 +67,15 @@ def serve(task: WorkerTask) -> None:
         # Started by hand: an exception is left to the debugger.
         print(json.dumps(run_task(task, channel).to_json(), indent=1))
         return
+    SECRETS.update(secrets_in(task.spec.variables))
+    noted = reads.Reads(task.scratch)
+    noted.watch()
     try:
         result = run_task(task, channel)
     except Exception as error:
         traceback.print_exc()
         result = describe_failure(error)
+    noted.note_mapped_files()
     write_json(task.scratch / "result.json", result.to_json())
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

@@ -16,7 +16,14 @@ import torch
 DEEPEST = 12
 SCALARS = (np.generic, int, float, complex, str)
 # What these hold is code or the model itself, and no value that a step takes or gives.
-OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, types.ModuleType, types.FunctionType, types.MethodType)
+OPAQUE = (
+    torch.nn.Module,
+    torch.optim.Optimizer,
+    type,
+    types.ModuleType,
+    types.FunctionType,
+    types.MethodType,
+)
 
 
 def is_instance_of_dataclass(value: Any) -> bool:
@@ -60,7 +67,10 @@ def children_of(value: Any) -> list[tuple[str, Any]]:
     if value is None or isinstance(value, OPAQUE):
         return []
     fields = dataclasses.fields(value) if is_instance_of_dataclass(value) else ()
-    attributes = {**{field.name: getattr(value, field.name, None) for field in fields}, **attributes_of(value)}
+    attributes = {
+        **{field.name: getattr(value, field.name, None) for field in fields},
+        **attributes_of(value),
+    }
     return [(f".{name}", item) for name, item in attributes.items()]
 
 

@@ -40,7 +40,9 @@ class TorchCompile(JitBackend):
         dynamo.on_captured_graph(lambda graph: self._captured.append(graph.code))
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
-        self._has_floats = any(t.is_floating_point() for t in (*workload.module.parameters(), *workload.inputs))
+        self._has_floats = any(
+            t.is_floating_point() for t in (*workload.module.parameters(), *workload.inputs)
+        )
         workload.compile(self.compiled)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:

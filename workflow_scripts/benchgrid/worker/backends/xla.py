@@ -24,7 +24,9 @@ PER_STEP = {
     "executions_per_step": ("ExecuteTime",),
     "transfers_per_step": ("TransferToDeviceTime", "TransferFromDeviceTime"),
 }
-BIASED_VARIANCE = ": this torch_xla's BatchNorm puts the biased variance, over n and not n - 1, into running_var"
+BIASED_VARIANCE = (
+    ": this torch_xla's BatchNorm puts the biased variance, over n and not n - 1, into running_var"
+)
 
 
 class Xla(JitBackend):

@@ -73,7 +73,7 @@ def why_unsound(eager: Answers, truth: Answers) -> str | None:
 
 
 class Judge:
-    """`tolerance` is the entry's own, if it has one. `cause` may know why a tensor is wrong on this backend."""
+    """`tolerance` is the entry's own, if it has one. `cause` may know why a tensor is wrong here."""
 
     def __init__(
         self,
@@ -136,7 +136,9 @@ class Judge:
         note = replace(self.variability, sensitivity=of_trial(trial.kind, self.variability.sensitivity))
         if trial.kind == LATER:
             # Where a step is random, so is all that follows it.
-            return [] if self._varying else examine_training(answers, eager, truth, note.sensitivity, self.rule)
+            return (
+                [] if self._varying else examine_training(answers, eager, truth, note.sensitivity, self.rule)
+            )
         for name in (name for name in answers if not note.variation.get(name)):
             if wrong := beyond_ties(answers[name], eager[name], self.rule.tolerance):
                 where = f"{count(wrong, 'element')} of {math.prod(answers[name].shape)}"
@@ -146,7 +148,9 @@ class Judge:
         findings = examine(answers, eager, truth, note, self.rule)
         if trial.kind == OWN and self.accuracy.worst is None:
             self.accuracy.error = overall(findings, {found.name: found.error for found in findings})
-            self.accuracy.eager_error = overall(findings, {found.name: found.eager_error for found in findings})
+            self.accuracy.eager_error = overall(
+                findings, {found.name: found.eager_error for found in findings}
+            )
             self.accuracy.error_vs_eager = overall(findings, distances(answers, eager))
         return findings
 
@@ -172,7 +176,7 @@ class Judge:
             self.notes.append(f"a weak accuracy check: {weakness}")
 
     def verdict(self, answers: Answers, further: Iterable[Trial] = ()) -> Accuracy:
-        """`answers` are of the model's own inputs. `further` is not read past an answer that is plainly wrong."""
+        """`answers` are of the model's own inputs. `further` ends at a plainly wrong answer."""
         if unjudged := self.without_reference(answers):
             self.notes.clear()
             return unjudged

@@ -6,7 +6,7 @@ import io
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from benchgrid.worker.checks.sketch import Sketch
 
 T = TypeVar("T")
 Answers = dict[str, Sketch]
-# The trials: the model's own inputs; unseen inputs and weights; further train steps; dropout at its real rate.
+# The trials: the model's own inputs; unseen inputs and weights; further train steps; real dropout.
 OWN, UNSEEN, LATER, DROPOUT = "", "unseen", "later", "dropout"
 SEPARATOR = "\t"
 LOSS_OF_STEP, ALL_UPDATES = "the loss of step ", "the change of all weights"
@@ -61,11 +61,15 @@ class Part(NamedTuple):
 
 def save_part(folder: Path, name: str, answers: Answers, note: ReferenceNote) -> None:
     packed, sketches = io.BytesIO(), list(answers.values())
-    arrays = {"values": np.concatenate([np.zeros(0), *(sketch.values for sketch in sketches)])}
+    arrays: dict[str, Any] = {
+        "values": np.concatenate([np.zeros(0), *(sketch.values for sketch in sketches)])
+    }
     arrays |= {f"ties{index}": each.ties for index, each in enumerate(sketches) if each.ties is not None}
     (np.savez_compressed if len(arrays) > 1 else np.savez)(packed, **arrays)
     write_atomically(answers_path(folder, name), packed.getvalue())
-    index = [[path, each.shape, len(each.values), each.exact, each.constant] for path, each in answers.items()]
+    index = [
+        [path, each.shape, len(each.values), each.exact, each.constant] for path, each in answers.items()
+    ]
     write_note(folder, name, replace(note, index=index))
 
 

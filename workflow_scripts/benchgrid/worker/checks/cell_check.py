@@ -20,7 +20,16 @@ from benchgrid.core.text import count
 from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.checks.accuracy import Judge, Trial, WrongAnswerError, has_nan, results_of
 from benchgrid.worker.checks.allowance import distances, norm
-from benchgrid.worker.checks.answers import DROPOUT, LATER, LOSS_OF_STEP, OWN, UNSEEN, Answers, load_part, of_trial
+from benchgrid.worker.checks.answers import (
+    DROPOUT,
+    LATER,
+    LOSS_OF_STEP,
+    OWN,
+    UNSEEN,
+    Answers,
+    load_part,
+    of_trial,
+)
 from benchgrid.worker.checks.dropout_probe import KINDS, Probed, probe_dropout
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, dropout_at
 from benchgrid.worker.checks.sketch import sketch_leaves
@@ -30,7 +39,7 @@ from benchgrid.worker.models.state import State
 from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
 
-# Ten steps in a row meet a fault of every tenth step. Sixty-four meet one of a random tenth 999 times in 1000.
+# Ten steps in a row meet a fault of every tenth step. 64 meet one of a random tenth 999 times in 1000.
 ENOUGH_STEPS, MOST_STEPS = 10, 64
 SPARE_SECONDS, MOST_SECONDS = 0.3, 10
 # Two masks that drop this many elements are never the same by chance.
@@ -92,7 +101,9 @@ class CellCheck:
     def _with_dropout(self, judge: Judge) -> Accuracy:
         probed = self._probe(judge)
         if fault := probed.fault or self._fault_at_the_real_rate(judge):
-            return replace(judge.accuracy, verdict="fail", reason=fault, nan=bool(has_nan(results_of(self.first))))
+            return replace(
+                judge.accuracy, verdict="fail", reason=fault, nan=bool(has_nan(results_of(self.first)))
+            )
         same_masks = [Trial(DROPOUT, self.first, ", with dropout at its real rate and eager's masks")]
         with dropout_at(probed.least_rate, self.workload.module):
             self.backend.forget_graphs()
@@ -114,7 +125,9 @@ class CellCheck:
             judge.note(f"its dropout could not be probed: {describe_failure(error).reason}")
             return Probed("", False, 0.0)
         same_masks = probed.draws_eagers_masks and beside_eager and self.backend.keeps_eagers_layouts
-        if not same_masks and (unprobed := [kind for kind, _ in uses if kind not in KINDS] or ["dropout"] * (not uses)):
+        if not same_masks and (
+            unprobed := [kind for kind, _ in uses if kind not in KINDS] or ["dropout"] * (not uses)
+        ):
             judge.note(f"the rate and scale of its {unprobed[0]} are not checked")
         return probed._replace(draws_eagers_masks=same_masks)
 
@@ -127,9 +140,13 @@ class CellCheck:
             return f"NaN in {names[0]}, where eager has none, with dropout at its real rate"
         multiple = gradient_norm(self.first) / (max(map(gradient_norm, (eager, undropped))) or math.inf)
         if multiple > WILD_GRADIENT:
-            return f"with dropout at its real rate, its gradients are {multiple:.3g} times as large as eager's"
+            return (
+                f"with dropout at its real rate, its gradients are {multiple:.3g} times as large as eager's"
+            )
         uses = self.eager.note.dropout or []
-        dropped = sum(min(rate, 1 - rate) * n for kind, rate, n in uses if kind in ("dropout", "in-place dropout"))
+        dropped = sum(
+            min(rate, 1 - rate) * n for kind, rate, n in uses if kind in ("dropout", "in-place dropout")
+        )
         if dropped >= MANY_DROPPED and any(distances(results_of(eager), results_of(undropped)).values()):
             answers = []
             for _ in range(2):
@@ -166,17 +183,23 @@ class CellCheck:
             yield Trial(LATER, later, f", in {count(self.spec.check_steps, 'step')} of training")
         (unseen, _), (eager, _) = judge.expected(UNSEEN), judge.expected(OWN)
         apart = distances(results_of(unseen), results_of(eager))
-        if not unseen or not any(apart[name] > judge.rule.tolerance * norm(eager[name].values) for name in apart):
+        if not unseen or not any(
+            apart[name] > judge.rule.tolerance * norm(eager[name].values) for name in apart
+        ):
             judge.note("no other inputs were found that change eager's answer, so a stale one would pass")
         what = "inputs and weights" if training else "inputs"
-        yield from self._in_a_row([UNSEEN, OWN] if unseen else [OWN], f", with {what} that it had not seen", judge)
+        yield from self._in_a_row(
+            [UNSEEN, OWN] if unseen else [OWN], f", with {what} that it had not seen", judge
+        )
 
     def _in_a_row(self, kinds: list[str], unseen: str, judge: Judge) -> Iterator[Trial]:
         """Each step has other values than the one before, so an answer that is left over shows."""
-        start, trials = self.clock(), self.trials
+        start, trials, compiled_before = self.clock(), self.trials, self.backend.compile_count()
         compiles = self.spec.backend.compiler or self.spec.backend.xla
         known: dict[str, list[tuple[str, Any]]] = {}
         for number, kind in enumerate(itertools.cycle(kinds), 1):
+            if number <= len(kinds) + 1:  # other values may take another branch, which is compiled once
+                start += (self.clock() - start) * (self.backend.compile_count() != compiled_before)
             spent = self.clock() - start
             enough = number >= (ENOUGH_STEPS if compiles else 3) and spent > SPARE_SECONDS
             is_last = number > 1 and (number >= MOST_STEPS or enough or spent > MOST_SECONDS)
@@ -190,7 +213,9 @@ class CellCheck:
                 # Copied at once, as a caller would read it. Most are the same as before, bit for bit.
                 self.steps += 1
                 result = named_leaves(self.workload.step(), "output")
-                leaves = [(name, dense(v).clone() if isinstance(v, torch.Tensor) else v) for name, v in result]
+                leaves = [
+                    (name, dense(v).clone() if isinstance(v, torch.Tensor) else v) for name, v in result
+                ]
                 if not (kind in known and same_leaves(leaves, known[kind])):
                     known[kind] = leaves
                     yield Trial(kind, sketch_leaves(leaves), remark, results_only=True)
@@ -198,10 +223,14 @@ class CellCheck:
                 break
         trials.leave()
         if compiles and number < ENOUGH_STEPS:
-            judge.note(f"its steps are slow, so only {number} in a row were checked, and a rare fault may pass")
+            judge.note(
+                f"its steps are slow, so only {number} in a row were checked, and a rare fault may pass"
+            )
 
     def _keep_losses(self, later: Answers, judge: Judge) -> None:
         sides = later, of_trial(LATER, judge.truth.answers), of_trial(LATER, judge.eager.answers)
         names = [name for name in later if name.startswith(LOSS_OF_STEP)]
-        losses = [[float(side[name].values[0]) if name in side else math.nan for side in sides] for name in names]
+        losses = [
+            [float(side[name].values[0]) if name in side else math.nan for side in sides] for name in names
+        ]
         self.losses = [[loss if math.isfinite(loss) else None for loss in row] for row in losses] or None

@@ -30,9 +30,13 @@ def attention(ones: torch.Tensor, rate: float) -> torch.Tensor:
 KINDS: dict[str, Callable[[torch.Tensor, float], torch.Tensor]] = {
     "dropout": lambda ones, rate: functional.dropout(ones, rate, True),
     "in-place dropout": lambda ones, rate: functional.dropout(ones.clone(), rate, True, True),
-    "channel dropout": lambda ones, rate: functional.dropout2d(ones[:, :, None, None], rate, True)[:, :, 0, 0],
+    "channel dropout": lambda ones, rate: functional.dropout2d(ones[:, :, None, None], rate, True)[
+        :, :, 0, 0
+    ],
     "attention dropout": attention,
-    "a Bernoulli mask": lambda ones, rate: ones * ones.new_empty(ones.shape).bernoulli_(1 - rate) / (1 - rate),
+    "a Bernoulli mask": lambda ones, rate: (
+        ones * ones.new_empty(ones.shape).bernoulli_(1 - rate) / (1 - rate)
+    ),
 }
 
 
@@ -65,7 +69,9 @@ def fault_in(output: torch.Tensor, gradient: torch.Tensor, use: Use, dtype: torc
     return ""
 
 
-def probe_dropout(uses: list[Use], compiled: Callable[[Any], Any], device: Device, dtype: torch.dtype) -> Probed:
+def probe_dropout(
+    uses: list[Use], compiled: Callable[[Any], Any], device: Device, dtype: torch.dtype
+) -> Probed:
     uses = [*chosen_uses(uses), ("dropout", NEGLIGIBLE_RATE)]
     functions = [(KINDS[kind], rate) for kind, rate in uses]
 
@@ -78,7 +84,9 @@ def probe_dropout(uses: list[Use], compiled: Callable[[Any], Any], device: Devic
         outputs = function(inputs)
         gradients = torch.autograd.grad(outputs, inputs, [torch.ones_like(each) for each in outputs])
         device.finish_step()
-        return [(a.detach().cpu().float().clone(), b.cpu().float().clone()) for a, b in zip(outputs, gradients)]
+        return [
+            (a.detach().cpu().float().clone(), b.cpu().float().clone()) for a, b in zip(outputs, gradients)
+        ]
 
     seed_everything(0)
     eagers = run(apply_all)

@@ -18,7 +18,7 @@ FUNCTIONS = {
     "dropout": ("dropout", 1, "p"),
     "dropout_": ("in-place dropout", 1, "p"),
     **{f"dropout{rank}d": ("channel dropout", 1, "p") for rank in (1, 2, 3)},
-    **{name: ("alpha dropout", 1, "p") for name in ("alpha_dropout", "feature_alpha_dropout")},
+    **dict.fromkeys(("alpha_dropout", "feature_alpha_dropout"), ("alpha dropout", 1, "p")),
     "scaled_dot_product_attention": ("attention dropout", 4, "dropout_p"),
     "multi_head_attention_forward": ("attention dropout", 10, "dropout_p"),
     "bernoulli_": ("a Bernoulli mask", 1, "p"),
@@ -37,7 +37,9 @@ class DropoutCalls(TorchFunctionMode):
         if known := FUNCTIONS.get(getattr(function, "__name__", "")):
             kind, position, name = known
             rate = args[position] if len(args) > position else kwargs.get(name)
-            active = kwargs.get("training", kwargs.get("train", args[2:3] != (False,) if position == 1 else True))
+            active = kwargs.get(
+                "training", kwargs.get("train", args[2:3] != (False,) if position == 1 else True)
+            )
             if kind == "dropout" and kwargs.get("inplace"):
                 kind = "in-place dropout"
             if active and args and isinstance(rate, float) and 0 < rate < 1:

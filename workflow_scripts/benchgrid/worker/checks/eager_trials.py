@@ -32,7 +32,9 @@ def size_of(work: Work) -> int:
 class EagerTrials:
     """`studies_itself` is for fp32, whose variation stands for that of all precisions."""
 
-    def __init__(self, state: State, seed: int, check_steps: int, tolerance: float, studies_itself: bool) -> None:
+    def __init__(
+        self, state: State, seed: int, check_steps: int, tolerance: float, studies_itself: bool
+    ) -> None:
         self.workload, self.trials = state.workload, Trials(state, seed)
         self.check_steps, self.tolerance, self.studies_itself = check_steps, tolerance, studies_itself
         self.note = ReferenceNote()
@@ -87,9 +89,13 @@ class EagerTrials:
         if self.studies_itself and training:
             nudged = self._nudged(trials.start_own)
             self.note.sensitivity |= distances(nudged, own)
-            self.note.sensitivity |= prefixed(LATER, distances(trials.train_on(nudged, self.check_steps), later))
+            self.note.sensitivity |= prefixed(
+                LATER, distances(trials.train_on(nudged, self.check_steps), later)
+            )
             if unseen:
-                self.note.sensitivity |= prefixed(UNSEEN, distances(self._nudged(trials.start_unseen), unseen))
+                self.note.sensitivity |= prefixed(
+                    UNSEEN, distances(self._nudged(trials.start_unseen), unseen)
+                )
         if self.tolerance and not training:
             own = with_ties(own, trials, trials.start_own, self.tolerance)
             unseen = with_ties(unseen, trials, trials.start_unseen, self.tolerance)
@@ -122,7 +128,9 @@ class EagerTrials:
         with torch.no_grad():
             for weight in self.workload.module.parameters():
                 if weight.is_floating_point():
-                    weight.mul_(torch.randn(weight.shape, generator=generator).mul_(size).add_(1).to(weight.device))
+                    weight.mul_(
+                        torch.randn(weight.shape, generator=generator).mul_(size).add_(1).to(weight.device)
+                    )
         return self.trials.take()
 
     def _again(self, own: Answers, seed: int) -> dict[str, float]:

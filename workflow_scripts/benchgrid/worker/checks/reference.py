@@ -68,7 +68,9 @@ def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[An
     seed_everything(spec.seed)
     workload = workload_for(spec, built, precision, device)
     weights = weights_in(workload.module)
-    trials = EagerTrials(State(workload, state), spec.seed, spec.check_steps, precision.tolerance, part == FALLBACK_TRUTH)
+    trials = EagerTrials(
+        State(workload, state), spec.seed, spec.check_steps, precision.tolerance, part == FALLBACK_TRUTH
+    )
     answers, note = trials.run(), trials.note
     return answers, replace(note, checksum=built_checksum, weights=weights)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchgrid.worker.checks.answers import LOSS_OF_STEP, ALL_UPDATES, Answers
+from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, Answers
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
 from benchgrid.worker.checks.unseen import moved_weight, other_inputs
 from benchgrid.worker.models.state import INPUTS, State, digest_of
@@ -48,7 +48,7 @@ class Trials:
         seed_everything(self.seed)
 
     def start_unseen(self, in_place: bool = False) -> None:
-        """Code that keeps a tensor's address misses new tensors, and code that keeps its values misses writes."""
+        """Code that keeps an address misses new tensors, and code that keeps values misses writes."""
         workload = self.workload
         self._return_to_own_inputs()
         self.state.reset(moved_weight)
@@ -110,7 +110,7 @@ class Trials:
         return {**answers, **sketch_leaves(written)}
 
     def train_on(self, first: Answers, steps: int) -> Answers:
-        """After `take` gave `first`: every step's loss up to `steps`, and what all of them did to the weights."""
+        """After `take` gave `first`: each loss up to `steps`, and what all steps did to the weights."""
         answers = {}
         for number in range(1, steps + 1):
             taken = first if number == 1 else {}
@@ -130,5 +130,7 @@ class Trials:
 
 
 def share_memory(tensors: list[torch.Tensor]) -> bool:
-    distinct = {id(each): each for each in tensors_in(tensors) if is_plain(each) and each.device.type != "xla"}
+    distinct = {
+        id(each): each for each in tensors_in(tensors) if is_plain(each) and each.device.type != "xla"
+    }
     return len({tensor.untyped_storage().data_ptr() for tensor in distinct.values()}) < len(distinct)

@@ -16,7 +16,9 @@ WEIGHT_MOVE, ZERO_WEIGHT_MOVE = 0.1, 0.01
 
 
 def is_mask(tensor: torch.Tensor) -> bool:
-    return bool(((tensor == 0) | (tensor == 1)).all() or tensor.min() < MASK_BELOW or not tensor.isfinite().all())
+    return bool(
+        ((tensor == 0) | (tensor == 1)).all() or tensor.min() < MASK_BELOW or not tensor.isfinite().all()
+    )
 
 
 def is_continuous(tensor: torch.Tensor) -> bool:

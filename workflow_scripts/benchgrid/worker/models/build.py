@@ -65,5 +65,5 @@ def checksum(built: Built) -> str:
         *tensors_in((built.inputs, built.labels)),
     ]:
         if not torch.nn.parameter.is_lazy(tensor):
-            value = zlib.crc32(bytes_of(tensor), value)
+            value = zlib.crc32(bytes_of(tensor).data, value)
     return f"{value:08x}"

@@ -32,7 +32,9 @@ class SavedTensors:
                 self._places[id(tensor)] = tensor, tensor.shape, file.tell()
                 file.write(bytes_of(tensor).data)
 
-    def restore(self, tensor: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> None:
+    def restore(
+        self, tensor: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor] | None = None
+    ) -> None:
         """In place, so that the compiled code that was timed runs again."""
         _, shape, offset = self._places.get(id(tensor), (None, None, 0))
         if shape == tensor.shape and tensor.numel():
@@ -108,7 +110,9 @@ class State:
         # They change in every train step, which is the step's purpose.
         self._trained = [*workload.module.parameters(), *workload.module.buffers()] * workload.training
         held = [tensor for each in self._first.values() for tensor in each.tensors.values()]
-        self._saved = SavedTensors(path, list({id(t): t for t in held + self._trained * with_weights}.values()))
+        self._saved = SavedTensors(
+            path, list({id(t): t for t in held + self._trained * with_weights}.values())
+        )
         self._last = self._signatures()
         self._changed_once: set[str] = set()
         self.recurring: set[str] = set()
@@ -124,7 +128,9 @@ class State:
         for name, layer in self.workload.module.named_modules(prefix="state"):
             own = {key: value for key, value in vars(layer).items() if key not in NOT_STATE}
             buffers = vars(layer)["_buffers"]
-            held = holdings_of([(f"{name}.{key}", value) for key, value in (*own.items(), *buffers.items())], seen)
+            held = holdings_of(
+                [(f"{name}.{key}", value) for key, value in (*own.items(), *buffers.items())], seen
+            )
             held.holders.extend([vars(layer), *[buffers] * isinstance(buffers, dict)])
             yield name, held
 
@@ -135,7 +141,10 @@ class State:
     def _signatures(self) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
         trained = set(map(id, self._trained))
         return {
-            owner: ({name: digest_of(t) for name, t in held.tensors.items() if id(t) not in trained}, held.scalars)
+            owner: (
+                {name: digest_of(t) for name, t in held.tensors.items() if id(t) not in trained},
+                held.scalars,
+            )
             for owner, held in self._survey()
         }
 

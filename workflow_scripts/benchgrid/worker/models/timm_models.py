@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from benchgrid.core.errors import suggest
+from benchgrid.core.errors import nearest
 from benchgrid.worker.models.built import Built, classifier
 
 
@@ -13,7 +13,7 @@ def from_timm(entry: dict[str, Any], batch_size: int, mode: str) -> Built:
 
     name = entry["timm"]
     if ":" not in name and not timm.is_model(name):
-        raise ValueError(f"unknown timm model '{name}'. {suggest(name, timm.list_models())}")
+        raise ValueError(f"unknown timm model '{name}'. {nearest(name, timm.list_models())}")
     module = timm.create_model(name, pretrained=bool(entry.get("pretrained")), **entry["args"])
     channels, *sides = module.pretrained_cfg["input_size"]
     sides = entry["args"].get("img_size", sides)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from benchgrid.core.errors import choose
+from benchgrid.core.errors import nearest
 from benchgrid.worker.loading import parameters_of
 from benchgrid.worker.models.built import Built, classifier
 
@@ -30,7 +30,11 @@ def detector(module: torch.nn.Module, shape: list[int], batch_size: int, mode: s
 def from_torchvision(entry: dict[str, Any], batch_size: int, mode: str) -> Built:
     from torchvision import models
 
-    name = choose(entry["torchvision"], models.list_models(), "torchvision model")
+    name = entry["torchvision"].strip().casefold()
+    if name not in models.list_models():
+        raise ValueError(
+            f"unknown torchvision model '{entry['torchvision']}'. {nearest(name, models.list_models())}"
+        )
     builder = models.get_model_builder(name)
     weights = models.get_model_weights(name).DEFAULT if entry.get("pretrained") else None
     options = {"weights": weights}

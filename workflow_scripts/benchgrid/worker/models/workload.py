@@ -91,7 +91,9 @@ class Workload:
         return module
 
     def place(self, inputs: Any, labels: Any) -> list[Batch]:
-        inputs, labels = place_inputs((inputs, labels), self._place, self._cast, self.dtype, self.device.handle)
+        inputs, labels = place_inputs(
+            (inputs, labels), self._place, self._cast, self.dtype, self.device.handle
+        )
         if not isinstance(inputs, list):
             return [batch_of(inputs, labels)]
         return list(map(batch_of, inputs, labels if isinstance(labels, list) else itertools.repeat(labels)))

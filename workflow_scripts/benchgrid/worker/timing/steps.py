@@ -43,7 +43,9 @@ def is_enough(samples_ms: list[float], spec: Spec) -> bool:
     return len(samples_ms) >= fewest and stats.median_uncertainty(samples_ms) <= spec.uncertainty
 
 
-def time_until_tight(step: Callable[[], Any], spec: Spec, before: Callable[[], None] = nothing) -> list[float]:
+def time_until_tight(
+    step: Callable[[], Any], spec: Spec, before: Callable[[], None] = nothing
+) -> list[float]:
     """As `time_steps`, but it also ends once the median is known to within its uncertainty."""
     samples: list[float] = []
     deadline = time.perf_counter() + spec.budget_s

@@ -40,7 +40,9 @@ class Timer:
 
     def _take(self, order: dict[str, Any]) -> list[float]:
         # Threads that wake wait for each other, which is no disturbance of the steps that count.
-        self.steps_taken += len(time_steps(self.step, order.get("untimed", 0), math.inf, self.upkeep.before_step))
+        self.steps_taken += len(
+            time_steps(self.step, order.get("untimed", 0), math.inf, self.upkeep.before_step)
+        )
         before = Usage.now(self.cores)
         if "steps" in order:
             taken = time_steps(self.step, order["steps"], math.inf, self.upkeep.before_step)

@@ -51,7 +51,9 @@ class Upkeep:
         if self.diverges or not workload.training:
             return False
         with self._uncounted():
-            watched = list(workload.module.parameters()) if workload.last_loss is None else [workload.last_loss]
+            watched = (
+                list(workload.module.parameters()) if workload.last_loss is None else [workload.last_loss]
+            )
             self.diverges = not all(dense(tensor).isfinite().all() for tensor in watched)
             if self.diverges:
                 self.state.reset()

@@ -1,0 +1,31 @@
+"""Temporary folders that do not outlive their process for long, however it ends."""
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from benchgrid.launch.cleanup import run_on_exit
+from benchgrid.launch.locks import locked
+
+PREFIX, LOCK, HELD = "benchgrid-cell-", ".lock", ".held"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix=PREFIX))
+    with run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(folder))}"), locked(folder / LOCK, optional=True):
+        (folder / HELD).touch()
+        yield folder
+
+
+def remove_abandoned_folders() -> None:
+    """Those whose clean-up was killed with them, as when a whole job or container is."""
+    for marker in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{HELD}"):
+        with suppress(OSError):
+            if marker.lstat().st_uid == os.getuid():
+                with locked(marker.with_name(LOCK), wait=False):
+                    shutil.rmtree(marker.parent)

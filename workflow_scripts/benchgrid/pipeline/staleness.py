@@ -1,0 +1,88 @@
+"""Why what an earlier process left no longer serves: the file, package or setting that has changed."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.dependencies import INSTALL_FOLDERS, Dependencies, forget_what_was_seen
+from benchgrid.core.record import DamagedRecordError, Record, read_record
+from benchgrid.core.run import Slot
+from benchgrid.core.spec import Spec, includes
+from benchgrid.grid.envs import Env
+from benchgrid.launch.environment import cores_for
+from benchgrid.launch.reads import anchors_of, read_of_reference
+
+MOST_NAMED = 3
+# A spec's fields, by the names under which users set them.
+SETTINGS = {"budget_s": "budget", "own_precision": "define.precisions", "own_device": "define.devices"}
+SETTINGS |= {name: name for name in ("seed", "threads", "steps", "uncertainty", "auto_env", "check_steps")}
+SETTINGS |= {"backend": "define.backends", "variant": "define.variants"}
+NOT_OF_THE_MODEL = ("folder", "source", "checkout", "tolerance", "factory", "step", "loss")
+
+
+def named(changes: Iterator[str]) -> str:
+    found = list(dict.fromkeys(changes))
+    return ", ".join(found[:MOST_NAMED]) + f", and {len(found) - MOST_NAMED} more" * (len(found) > MOST_NAMED)
+
+
+def changed_settings(before: dict[str, Any], spec: Spec) -> Iterator[str]:
+    now = {**vars(spec), **json.loads(json.dumps(spec.to_json()))}
+    for field, name in SETTINGS.items():
+        if before.get(field, now[field]) != now[field]:
+            plain = not isinstance(now[field] or before[field], dict)
+            yield f"{name} went from {before[field]} to {now[field]}" if plain else f"{name} has changed"
+    for field, words in (("variables", "the variable"), ("model", "its entry's")):
+        for key in sorted({*before[field], *now[field]} - {*NOT_OF_THE_MODEL}):
+            if before[field].get(key) != now[field].get(key):
+                yield f"{words} {key} has changed"
+
+
+class Staleness:
+    """On a cluster the cores are a node's, and so not ours to know."""
+
+    def __init__(self, envs: dict[str, Env], on_cluster: bool) -> None:
+        self.envs, self.on_cluster = envs, on_cluster
+        self._references: dict[str, str] = {}
+        forget_what_was_seen()
+
+    def _changed_reads(self, found: Dependencies | None, spec: Spec) -> Iterator[str]:
+        env = self.envs[spec.cell.env]
+        built = Path(env.python).parent.parent.glob(f"lib/*/{INSTALL_FOLDERS[0]}") if env.requirements else ()
+        if found and (search_path := tuple(env.path or map(str, built))):
+            yield from found.changes(anchors_of(spec), search_path)
+
+    def of_reference(self, slot: Slot) -> str:
+        if (name := slot.spec.reference) not in self._references:
+            self._references[name] = named(
+                self._changed_reads(read_of_reference(slot.root / name), slot.spec)
+            )
+        return self._references[name]
+
+    def _changes(self, record: Record, spec: Spec) -> Iterator[str]:
+        yield from self._changed_reads(record.dependencies, spec)
+        if record.cores and not self.on_cluster and record.cores != cores_for(spec):
+            yield f"its cores went from {record.cores} to {cores_for(spec)}"
+
+    def of_record(self, record: Record, spec: Spec) -> str:
+        return named(self._changes(record, spec))
+
+    def of_earlier_record(self, slot: Slot) -> str:
+        """For a cell with no record that serves. Empty if it never had one."""
+        spec, paths = slot.spec, slot.record.parent.glob(f"*.r{slot.replicate}*.json")
+        with suppress(DamagedRecordError, OSError, KeyError):
+            if (path := max(paths, key=lambda path: path.stat().st_mtime, default=None)) and (
+                record := read_record(path)
+            ):
+                if record.fingerprint == spec.fingerprint:
+                    level = f"measure went from {record.measure} to {spec.measure}"
+                    return (
+                        "profile or dump asks for more" if includes(record.measure, spec.measure) else level
+                    )
+                settings = changed_settings(record.spec, spec) if record.spec else iter(())
+                changes = named(each for some in (settings, self._changes(record, spec)) for each in some)
+                return (
+                    changes or "its model's source or `files`, a package, or benchgrid's method has changed"
+                )
+        return ""
