@@ -118,6 +118,8 @@ def test_a_wrong_compiler_fails(measure, model, backend, mode, reason):
         ("graph_object", "eager", "eval", "bf16"),
         ("needs_a_definite_matrix", "aot_eager", "eval", "fp32"),
         ("scales_in_place", "aot_eager", "eval", "fp32"),
+        ("remembers_its_last_frame", "aot_eager", "eval", "fp32"),
+        ("remembers_its_last_frame", "eager", "train", "bf16"),
         ("cache_in_an_input", "aot_eager", "eval", "fp32"),
         ("cache_with_a_position", "aot_eager", "eval", "fp32"),
     ],

@@ -8,13 +8,14 @@ import time
 
 import pytest
 
+from benchgrid.core.dependencies import Dependencies, file_state
 from benchgrid.pipeline.call import continuing
 from projects import Project, wait_for
 
 pytestmark = pytest.mark.xdist_group("reuse")
 TOKEN = "hf_0123456789secret"
 MODEL = """
-import importlib, importlib.util, os, sys, torch
+import contextlib, importlib, importlib.util, os, sys, torch
 sys.path.insert(0, os.path.join(os.path.dirname(__file__), "elsewhere"))
 importlib.import_module("hel" + "per")
 spec = importlib.util.spec_from_file_location("loaded", os.path.join(os.path.dirname(__file__), "loaded.py"))
@@ -27,6 +28,8 @@ class Scaled(torch.nn.Linear):
 
 def reads(batch_size):
     dict(os.environ), os.environ.copy(), os.listdir("data")
+    with contextlib.suppress(FileNotFoundError):
+        open("override.json")
     print("token", os.environ["MY_TOKEN"])
     return Scaled(int(open("data/width.txt").read()), 2), torch.randn(batch_size, 4)
 """
@@ -93,6 +96,7 @@ def test_a_copied_folder_is_reused_whatever_else_has_changed(copied, monkeypatch
         ("loaded.py", "loaded.py has changed"),
         ("data/width.txt", "data/width.txt has changed"),
         ("data/more.txt", "data has changed"),
+        ("override.json", "override.json has changed"),
         ("models.py", "models.py has changed"),
         ("site-packages/plugged.py", "the package plugged was edited"),
     ],
@@ -101,6 +105,20 @@ def test_an_edit_to_what_was_read_is_named(copied, file, reason):
     with open(file, "a") as edited:
         edited.write("\n")
     assert reasons(copied) == [reason]
+
+
+def test_another_build_under_the_same_version_is_named(copied):
+    (copied.folder / "site-packages/plugin-1.0.dist-info/RECORD").write_text("plugged.py,sha256=other,\n")
+    assert reasons(copied) == ["the package plugged was edited"]
+
+
+def test_another_checkout_on_the_search_path_is_read_in_place_of_the_old(tmp_path):
+    old, new = tmp_path / "a" / "helper.py", tmp_path / "b" / "helper.py"
+    for path in (old, new):
+        path.parent.mkdir()
+        path.write_text(f"# {path}")
+    read = Dependencies({str(old): file_state(str(old))}, search_path=[str(old.parent)])
+    assert [len(list(read.changes([], (str(path.parent),)))) for path in (old, new)] == [0, 1]
 
 
 def test_an_upgrade_a_variable_other_cores_and_a_setting_are_named(copied, monkeypatch):
@@ -175,6 +193,7 @@ def test_an_early_ctrl_c_gives_no_traceback(project, seconds):
         ("snakemake --config fresh=true -c 1", True, "snakemake -c 1"),
         ("snakemake -R measure_cell x --cores 1", False, "snakemake --cores 1"),
         ("snakemake --configfile n.yaml", True, "snakemake --configfile n.yaml --config fresh=false"),
+        ("snakemake -Fk --config fresh=false", False, "snakemake -k --config fresh=false"),
         ("snakemake --config a=1", True, "snakemake --config fresh=false a=1"),
     ],
 )

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from benchgrid.core.pair import Pair
+from benchgrid.core.pair import Costs, Pair, Session
 from projects import ROOT, read_csv
 
 pytestmark = pytest.mark.xdist_group("snakemake")
@@ -116,7 +116,8 @@ def test_a_table_that_is_asked_for_beside_the_plan_is_measured(finished):
 
 def test_forcing_measure_cell_forces_pairs_too(project):
     run = project.suite("linear").made_up_run(lambda cell: {"turns": 1}, compare="fp32,bf16")
-    Pair(*(side.spec for side in run.plan.pairs[0])).write(run.root, run.plan.settings, [])
+    session = Session([0.0] * 4, Costs(), Costs())
+    Pair(*(side.spec for side in run.plan.pairs[0])).write(run.root, run.plan.settings, [session])
     for words in ([], ["--forcerun", "measure_cell"]):
         done = project.snakemake("--dry-run", *words, compare="fp32,bf16")
         assert (done.returncode, "rule compare_pair" in done.stdout) == (0, bool(words))

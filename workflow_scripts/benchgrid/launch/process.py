@@ -80,7 +80,7 @@ class Worker:
     def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
         (self.scratch / "job.json").write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
-        self._task, self._own_variables, self._started_ns = task, set(variables), time.time_ns()
+        self._task, self._own_variables, self._started_ns = task, variables, time.time_ns()
         self._secrets = self.log.secrets = secrets_in(variables)
         variables = {**variables, **self._secrets}
         self._line, theirs = socket.socketpair()
@@ -226,6 +226,8 @@ class Worker:
             and shutil.disk_usage(self.scratch).free < 2**20
         ):
             reason += f" (No space left in {self.scratch.parent})"
+        for site in record.graph_breaks or []:
+            site.reason = redacted(site.reason, self._secrets)
         run = task.reference.parents[2]
         read = dependencies_of(task.spec, self.scratch, run, self._started_ns, self._own_variables)
         return replace(record, reason=reason, dependencies=read)
@@ -234,7 +236,6 @@ class Worker:
         if self._stopped_for:
             return self._stopped_for
         with contextlib.suppress(FileNotFoundError):
-            spelt = {name: json.dumps(value)[1:-1] for name, value in self._secrets.items()}
-            return Record.from_json(json.loads(redacted((self.scratch / "result.json").read_text(), spelt)))
+            return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
         killed = oom_kills() > self._oom_kills
         return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)

@@ -1,6 +1,7 @@
 """One call of the workflow: its plan, and which of the run's files are out of date."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -38,9 +39,12 @@ def typed_command() -> list[str]:
 def continuing(command: list[str], fresh: bool) -> list[str]:
     """The command that goes on with a run, without the words that would throw away what it has measured."""
     words, forcing = [], False
-    for word in command:
+    for typed in command:
+        word = typed.replace("F", "") if re.fullmatch(r"-[Fknpq]{2,}", typed) else typed
         forcing = word in ("--forcerun", "-R") or (forcing and not word.startswith("-"))
-        if not (forcing or word in ("--forceall", "-F") or word.startswith(("fresh=", "--forcerun="))):
+        if not (
+            forcing or word in ("--forceall", "-F") or word.startswith(("--forcerun=", *["fresh="] * fresh))
+        ):
             words.append(word)
     at = next((index + 1 for index, word in enumerate(words) if word in ("--config", "-C")), None)
     if fresh and not any(word.startswith("fresh=") for word in command):  # it is in a config file

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchgrid.core.dependencies import FILE, FOLDER, READS, VARIABLE, WRITTEN
+from benchgrid.core.dependencies import FILE, FOLDER, READS, SEARCHED, VARIABLE, WRITTEN
 from benchgrid.core.host import read_system_file
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -90,13 +90,16 @@ class Reads:
         self._before(io, "open_code", opens)
         for name in ("listdir", "scandir"):
             self._before(os, name, lists)
-        self._before(os, "replace", renames)
+        for name in ("rename", "replace"):
+            self._before(os, name, renames)
         loaders = importlib.machinery
         self._before(loaders.SourceFileLoader, "get_code", lambda loader, *_: self.note(FILE, loader.path))
         self._before(
             loaders.ExtensionFileLoader, "create_module", lambda loader, *_: self.note(FILE, loader.path)
         )
         self._watch_variables()
+        for folder in sys.path:
+            self.note(SEARCHED, folder)
 
     def _watch_variables(self) -> None:
         environment = type(os.environ)

@@ -39,8 +39,8 @@ from benchgrid.worker.models.state import State
 from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
 
-# Ten steps in a row meet a fault of every tenth step. 64 meet one of a random tenth 999 times in 1000.
-ENOUGH_STEPS, MOST_STEPS = 10, 64
+# Ten steps in a row meet a fault of every tenth step. 63 meet one of a random tenth 998 times in 1000.
+ENOUGH_STEPS, MOST_STEPS = 10, 63
 SPARE_SECONDS, MOST_SECONDS = 0.3, 10
 # Two masks that drop this many elements are never the same by chance.
 MANY_DROPPED = 30
@@ -68,6 +68,7 @@ class CellCheck:
         self.spec, self.workload, self.backend, self.clock = spec, state.workload, backend, clock
         self.parts = {part: load_part(reference, part) for part in parts_for([spec.precision])}
         self.eager = self.parts[spec.precision]
+        state.keep_as_settled()
         self.trials = Trials(state, spec.seed, self.eager.note.unseen)
         self.written = self.eager.written
         self.notes: list[str] = []
@@ -202,9 +203,8 @@ class CellCheck:
                 start += (self.clock() - start) * (self.backend.compile_count() != compiled_before)
             spent = self.clock() - start
             enough = number >= (ENOUGH_STEPS if compiles else 3) and spent > SPARE_SECONDS
-            is_last = number > 1 and (number >= MOST_STEPS or enough or spent > MOST_SECONDS)
-            if is_last and kinds[0] == UNSEEN:
-                kind = UNSEEN
+            ends = number > 1 and (number >= MOST_STEPS or enough or spent > MOST_SECONDS)
+            is_last = ends and kind == kinds[0]
             trials.start_unseen(in_place=is_last) if kind == UNSEEN else trials.start_own()
             remark = unseen * (kind == UNSEEN) + f", in step {number} of a series" * (number > 1)
             if number == 1 or is_last or self.written or self.workload.training:

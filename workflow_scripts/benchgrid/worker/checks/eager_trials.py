@@ -50,18 +50,24 @@ class EagerTrials:
 
     def _first(self) -> Answers:
         """As a cell after its warm-up. Also notes the step's dropout."""
-        while True:
+        calls, state = DropoutCalls(), self.trials.state
+
+        def step() -> Any:
+            calls.seen.clear()
             self._works.clear()
+            with calls if self.workload.training else contextlib.nullcontext():
+                return self._watched_step()
+
+        self.trials.start_own()
+        answers = self.trials.take(step)
+        if not (settled := state.observe()):
+            while not settled:
+                state.rewind()
+                self.workload.step()
+                settled = state.observe()
+            state.keep_as_settled()
             self.trials.start_own()
-            calls = DropoutCalls()
-
-            def step(calls: DropoutCalls = calls) -> Any:
-                with calls if self.workload.training else contextlib.nullcontext():
-                    return self._watched_step()
-
             answers = self.trials.take(step)
-            if self.trials.state.observe():
-                break
         if self.workload.training and (calls.seen or rates_in(self.workload.module)):
             self.note.dropout = [[kind, rate, elements] for (kind, rate), elements in calls.seen.items()]
         return answers
@@ -104,7 +110,9 @@ class EagerTrials:
     def _unseen(self, own: Answers) -> Answers:
         """With the first change of the inputs that the model takes well. In train the weights move anyway."""
         found: Answers = {}
-        for change in [*CHANGES, *[None] * self.workload.training]:
+        # Columns may have ranges of their own, and on CUDA an index out of range ends the process.
+        changes = list(CHANGES)[self.workload.device.handle.type == "cuda" :]
+        for change in [*changes, *[None] * self.workload.training]:
             self.trials.choose(change)
             try:
                 self.trials.start_unseen()

@@ -39,13 +39,15 @@ def new_floats(tensor: torch.Tensor) -> torch.Tensor:
     """Each in another's place and nearer to zero, within the range that they had."""
     if is_mask(tensor) or not is_continuous(tensor):
         return tensor
+    if tensor.min() == tensor.max():
+        return scaled(tensor)
     anchor = min(max(0.0, tensor.min().item()), tensor.max().item())
     factors = 0.25 + 0.75 * torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0))
     moved = shifted(tensor.reshape(-1)).view(tensor.shape)
     return anchor + (moved - anchor) * factors.to(tensor)
 
 
-def new_values(tensor: torch.Tensor) -> torch.Tensor:
+def new_rows(tensor: torch.Tensor) -> torch.Tensor:
     """Whole numbers may be indices, so they only change places, and whole rows do where there are several."""
     if is_continuous(tensor):
         return new_floats(tensor)
@@ -53,6 +55,12 @@ def new_values(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     rows = tensor.roll(1, 0)
     return shifted(tensor) if tensor.dim() == 1 or torch.equal(rows, tensor) else rows
+
+
+def new_values(tensor: torch.Tensor) -> torch.Tensor:
+    """A mean loss does not depend on the order of the rows, so their numbers change places too."""
+    changed = new_rows(tensor)
+    return changed if changed is tensor or is_continuous(tensor) else shifted(tensor.roll(1, 0))
 
 
 def scaled(tensor: torch.Tensor) -> torch.Tensor:
@@ -65,6 +73,7 @@ def scaled(tensor: torch.Tensor) -> torch.Tensor:
 # The reference takes the first with which eager runs, stays finite and gives another answer.
 CHANGES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "values": new_values,
+    "rows": new_rows,
     "floats": new_floats,
     "scale": scaled,
     "order": shifted,

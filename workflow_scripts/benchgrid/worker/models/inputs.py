@@ -43,7 +43,10 @@ def map_inputs(convert: Convert, value: Any, as_a_whole: Callable[[Any], Any] = 
             for key, item in value.items():
                 made[key] = visit(item)
         elif tensors_in(value):
-            made = object.__new__(type(value))
+            try:
+                made = object.__new__(type(value))  # copy.copy can loop in a class's own __getattr__
+            except TypeError:
+                made = copy.copy(value)
         else:
             return value
         for name, item in attributes_of(value).items():

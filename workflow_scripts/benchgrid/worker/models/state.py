@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from benchgrid.worker.checks.dropout_rates import RATE_NAME
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.tensors import bytes_of, is_plain
 from benchgrid.worker.trees import SCALARS, attributes_of, children_of
@@ -59,7 +60,8 @@ def put_back(holder: Any, contents: Any) -> None:
     for key in now.keys() - contents.keys():
         holder.pop(key) if is_dict else object.__delattr__(holder, key)
     for key, item in contents.items():
-        if key not in now or now[key] is not item:
+        is_rate = type(item) is float and RATE_NAME.search(str(key))  # a check may have lowered it
+        if key not in now or not (now[key] is item or is_rate):
             holder.__setitem__(key, item) if is_dict else object.__setattr__(holder, key, item)
 
 
@@ -77,7 +79,7 @@ def holdings_of(roots: list[tuple[str, Any]], seen: dict[int, Any]) -> Holdings:
     waiting = [(name, value, 0) for name, value in roots]
     for name, value, depth in waiting:
         if isinstance(value, torch.Tensor):
-            if not isinstance(value, torch.nn.Parameter) and is_plain(value):
+            if not (isinstance(value, torch.nn.Parameter) and value.requires_grad) and is_plain(value):
                 found.tensors[name] = value
         elif isinstance(value, SCALARS):
             found.scalars[name] = repr(value)
@@ -101,7 +103,8 @@ class State:
     """
 
     def __init__(self, workload: Workload, path: Path, with_weights: bool = True) -> None:
-        self.workload = workload
+        self.workload, self._path = workload, path
+        self._settled: State | None = None
         self._first = dict(self._survey())
         self._contents = {
             owner: [(holder, contents_of(holder)) for holder in held.holders]
@@ -115,6 +118,7 @@ class State:
         )
         self._last = self._signatures()
         self._changed_once: set[str] = set()
+        self._filled_once: set[str] = set()
         self.recurring: set[str] = set()
         """The layers, or the inputs, that are put back."""
 
@@ -127,6 +131,7 @@ class State:
         yield INPUTS, holdings_of(roots, seen)
         for name, layer in self.workload.module.named_modules(prefix="state"):
             own = {key: value for key, value in vars(layer).items() if key not in NOT_STATE}
+            own |= dict(layer.named_parameters(recurse=False))  # a frozen one may be a cache, or a teacher's
             buffers = vars(layer)["_buffers"]
             held = holdings_of(
                 [(f"{name}.{key}", value) for key, value in (*own.items(), *buffers.items())], seen
@@ -158,7 +163,13 @@ class State:
             self.recurring |= again
         self._last = now
         self._changed_once |= changed
+        self._filled_once |= in_tensors
         return not (changed if self.recurring else in_tensors)
+
+    def keep_as_settled(self) -> None:
+        """After warm-up. What only the first step changed may change again on other inputs."""
+        if self._filled_once - self.recurring:
+            self._settled = State(self.workload, self._path.with_suffix(".settled"), with_weights=False)
 
     def restore(self, owner: str) -> None:
         for holder, contents in self._contents[owner]:
@@ -178,6 +189,10 @@ class State:
     def reset(self, change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> None:
         """To before any training. `change` gives a trained weight's value from its first."""
         self.rewind()
+        if self._settled:
+            for owner in self._filled_once - self.recurring:
+                self._settled.restore(owner)
+            self.workload.device.finish_step()
         if self._trained:
             for tensor in self._trained:
                 self._saved.restore(tensor, change if tensor.requires_grad else None)

@@ -36,7 +36,7 @@ class Timer:
                 taken = self._take(order)
             samples += taken
             order = channel.ask("timed", samples_ms=taken, usage=self._usage[-1]._asdict()) or {"stop": True}
-        return order.get("samples_ms") or samples
+        return order.get("samples_ms") or samples[-self.spec.steps :]
 
     def _take(self, order: dict[str, Any]) -> list[float]:
         # Threads that wake wait for each other, which is no disturbance of the steps that count.
