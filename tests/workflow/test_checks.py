@@ -6,6 +6,7 @@ import shutil
 import statistics
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -65,7 +66,8 @@ def measure(cases, monkeypatch):
         return result
 
     run_cell.plan = plan
-    yield run_cell
+    with mock.patch.dict(os.environ):  # Dynamo sets variables
+        yield run_cell
     confine_to(cores)
     torch.set_num_threads(threads)
     torch.set_grad_enabled(True)
@@ -210,6 +212,7 @@ def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
 
 
 @needs_xla
+@pytest.mark.slow
 def test_xlas_own_faults_are_named_and_its_right_answers_pass(cases):
     wanted = [
         ("graph_object", "lazy", "eval", "fp32"),

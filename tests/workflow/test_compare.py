@@ -80,6 +80,7 @@ def test_why_names_a_scalar_transfer_for_each_parameter(project):
     assert f"host transfers per step {transfers['a']} -> {transfers['b']}" in rows["net", "step_ms"]["why"]
 
 
+@pytest.mark.slow
 def test_a_suspect_cell_is_measured_again_before_it_is_called_regressed(project):
     project.suite("sleeps")
     assert project.snakemake(replicates=3, baseline="none").returncode == 0
@@ -103,6 +104,7 @@ def env_with(folder, library):
     return folder / "bin" / "python"
 
 
+@pytest.mark.slow
 def test_git_bisect_run_finds_a_commit_that_is_25_percent_slower(project):
     repository = project.folder / "kernels"
     repository.mkdir()
@@ -141,6 +143,7 @@ def test_git_bisect_run_finds_a_commit_that_is_25_percent_slower(project):
     assert "undecided" in said
 
 
+@pytest.mark.slow
 def test_bisect_names_the_first_bad_env_of_a_list(project):
     envs = []
     for number, ms in enumerate([20, 20, 60]):

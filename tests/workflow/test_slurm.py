@@ -11,7 +11,7 @@ from projects import ROOT, read_csv, wait_for
 CONFIG = Path("/etc/slurm/slurm.conf")
 OURS = CONFIG.exists() and "Written by benchgrid" in CONFIG.read_text()
 needs_slurm = pytest.mark.skipif(not OURS, reason="the tests' own Slurm is not running: see .ci/slurm")
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
 FAKE = {"module": "fake_accelerator", "type": "cpu"}
 QUICKLY = ("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "1")
 MODELS = """

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 
 from projects import HAS_XLA, needs_xla
@@ -35,6 +36,7 @@ def test_xla_variants_without_their_variables_are_invalid(project):
     assert [row["status"] for row in project.results("variant").values()] == ["invalid", "invalid"]
 
 
+@pytest.mark.slow
 def test_torch_variants_take_effect(project):
     skip = [
         {"backend": "inductor", "variant": ["fullgraph", "channels_last", "mine"], "reason": "time"},
