@@ -66,7 +66,8 @@ def test_numbers_in_quotes_are_numbers(saved):
     experiment = {"test": "eval", "dynamo": None, "xla": None, "batch_size": "8", "accelerator_model": "V100"}
     row = {"model": {"model_name": "a"}, "experiment": experiment, "timestamp": "1700000000"}
     row |= {"iterations_per_run": "2", "metrics": {"total_time": ["9", "1", "1", "0.5"]}}
-    assert imported(saved(json.dumps(row), "results.jsonl"))[0] == {"a": (8, 250)}
+    text = f"{json.dumps(row)},\r# a remark\r"
+    assert imported(saved(text, "results.jsonl"))[0] == {"a": (8, 250)}
 
 
 @pytest.mark.parametrize(

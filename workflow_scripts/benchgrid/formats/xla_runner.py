@@ -1,6 +1,7 @@
 """results.jsonl of pytorch/xla's experiment_runner.py, in and out."""
 
 import json
+import re
 import statistics
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -39,8 +40,8 @@ def cell_of(row: dict[str, Any], given: dict[str, str]) -> Cell:
     settings = [experiment.get("xla_flags"), experiment.get("torch_xla2")]
     settings.append(experiment.get("enable_functionalization") and "functionalization")
     return Cell(
-        str(model.get("suite_name") or given.get("suite", "torchbench")),
-        str(model["model_name"]),
+        str(model.get("suite_name") or given.get("suite", "torchbench")).strip(),
+        str(model["model_name"]).strip(),
         choose(experiment["test"], MODES, "test"),
         str(experiment.get("accelerator") or given.get("device", "cuda")),
         str(experiment["dynamo"] or ("lazy" if experiment["xla"] else "eager")),
@@ -81,7 +82,8 @@ def record_of(row: dict[str, Any]) -> Record:
 
 def read_xla(path: Path, given: dict[str, str], runs: dict[Any, Imported]) -> Iterator[str]:
     """Adds a run for each timestamp and accelerator. Yields notices."""
-    lines = [(n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+    numbered = enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1)
+    lines = [(n, line.rstrip(", \t")) for n, line in numbered if line.strip()[:1] not in ("", "#")]
     for line_number, line in lines:
         try:
             row = json.loads(line)
