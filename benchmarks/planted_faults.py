@@ -9,6 +9,7 @@ cell's own check. Whether it matters is decided apart from that: on whole tensor
 import argparse
 import itertools
 import json
+import operator
 import random
 import sys
 import tempfile
@@ -67,8 +68,7 @@ KINDS = (
     "every tenth step",
     "a random tenth",
 )
-# A fault matters if it moves some tensor by this share, which is twice the tolerance.
-MATTERS = 2e-4
+TOLERANCE = 1e-4
 
 
 @dataclass
@@ -131,12 +131,12 @@ def compile_graph(graph: torch.fx.GraphModule, example: Any) -> Any:
 torch._dynamo.register_backend(aot_autograd(fw_compiler=compile_graph), "switchable")
 
 
-def whole_answers(cell: Measurement, other_batches: Any) -> list[torch.Tensor]:
+def whole_answers(cell: Measurement, other_batches: Any, change: Any = None) -> list[torch.Tensor]:
     """Of a step on the model's inputs, and of one on another seed's that follows it."""
     workload, answers = cell.workload, []
     own = workload.batches
-    cell.upkeep.state.reset()
     for workload.batches in (own, other_batches):
+        cell.upkeep.state.reset(change)
         result = workload.step()
         gradients = [each.grad for each in workload.module.parameters() if each.grad is not None]
         answers += [each.clone() for each in tensors_in([result, gradients, list(workload.module.buffers())])]
@@ -144,13 +144,16 @@ def whole_answers(cell: Measurement, other_batches: Any) -> list[torch.Tensor]:
     return answers
 
 
-def largest_change(found: list[torch.Tensor], right: list[torch.Tensor]) -> float:
-    """A tensor that is zero but for rounding is left out."""
-    sizes = [each.double().norm().item() for each in right]
-    changes = [
-        (a.double() - b.double()).norm().nan_to_num(1e30).item() for a, b in zip(found, right, strict=True)
-    ]
-    return max((change / size for change, size in zip(changes, sizes, strict=True) if size > 1e-6), default=0)
+def changes(found: list[torch.Tensor], right: list[torch.Tensor]) -> list[float]:
+    pairs = zip(found, right, strict=True)
+    return [(a.double() - b.double()).norm().nan_to_num(1e30).item() for a, b in pairs]
+
+
+def allowances(cell: Measurement, batches: Any, right: list[torch.Tensor]) -> list[float]:
+    """Twice the tolerance, and in train twice what weights that are off by the tolerance do to a tensor."""
+    nudged = whole_answers(cell, batches, lambda weight: weight * (1 + TOLERANCE * torch.randn_like(weight)))
+    pairs = zip(right, changes(nudged, right), strict=True)
+    return [2 * (TOLERANCE * tensor.double().norm().item() + moved) + 1e-12 for tensor, moved in pairs]
 
 
 def warmed_up_cell(folder: Path, model: str, mode: str) -> Measurement:
@@ -167,6 +170,7 @@ def warmed_up_cell(folder: Path, model: str, mode: str) -> Measurement:
     run = make_plan(load_config({**config, "backends": "aot_eager", "measure": "accuracy"}), []).run
     spec = run.plan.cells[0].spec
     assert spec
+    spec.model = json.loads(json.dumps(spec.model))  # as a worker gets it, with plain floats
     spec.backend = replace(spec.backend, compiler="switchable")
     task, channel = worker_task(run.slots(spec)[0], folder), Channel(folder)
     compute_reference(spec, task.reference, parts_for(["fp32"]), channel)
@@ -195,21 +199,22 @@ def main(each: int, seed: int) -> None:
             other = build_model(replace(cell.spec, seed=1))
             batches = cell.workload.place(other.inputs, other.labels)
             right = whole_answers(cell, batches)
+            allowed = allowances(cell, batches, right)
             for kind in itertools.islice(itertools.cycle(KINDS), each):
                 nodes = [node for node in Switchable.nodes if kind != KINDS[0] or node.target in SWAPS]
                 scale = 1 + draw.choice([-1, 1]) * 10 ** draw.uniform(-3, -0.3)
                 fault = Fault(kind, draw.choice(nodes), scale, draw.randrange(10), draw)
                 Switchable.fault = replace(fault, kind="wrong scale") if "tenth" in kind else fault
-                change = largest_change(whole_answers(cell, batches), right)
+                change = max(map(operator.truediv, changes(whole_answers(cell, batches), right), allowed))
                 Switchable.fault = fault
                 caught = verdict_on(cell) == "fail"
                 counts.update(
-                    (kind, word)
-                    for word in ["planted", *["matters", *["caught"] * caught] * (change > MATTERS)]
+                    (kind, word) for word in ["planted", *["matters", *["caught"] * caught] * (change > 1)]
                 )
-                if change > MATTERS and not caught:
+                if change > 1 and not caught:
                     print(
-                        f"survived: {model} {mode}, {kind} at {fault.node}, by {change:.2g}", file=sys.stderr
+                        f"survived: {model} {mode}, {kind} at {fault.node}, at {change:.2g} allowances",
+                        file=sys.stderr,
                     )
     print("| fault | planted | beyond the allowance | of those, caught |\n|---|---|---|---|")
     for name, kinds in [*((kind, [kind]) for kind in KINDS), ("**all**", KINDS)]:

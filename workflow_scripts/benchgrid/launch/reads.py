@@ -25,7 +25,7 @@ OF_A_REFERENCE = "dependencies.json"
 # The system's own, and the standard library, whose version is in the fingerprint.
 OF_THE_SYSTEM = re.compile(
     r"^/(proc|sys|dev|etc|run|lib\w*|bin|usr/(lib\w*|share|bin|include|local/cuda[^/]*))/"
-    r"|^/(var/(lib/sss|cache|db|run)|\.singularity\.d)/|/lib/(lib)?python3"
+    r"|^/(var/(lib/sss|cache|db|run)|\.singularity\.d)/|/lib/(lib)?python3|/bin/python[\d.]*$"
 )
 INSTALLED = re.compile(rf"(.*/(?:{'|'.join(INSTALL_FOLDERS)}))/([^/.]+)(?:/|\.py$|\.[^/]*so$)")
 # These say where and in which terminal or job a process runs, and differ between two calls of one command.
