@@ -41,7 +41,8 @@ from benchgrid.worker.trees import named_leaves
 
 # Ten steps in a row meet a fault of every tenth step. 63 meet one of a random tenth 998 times in 1000.
 ENOUGH_STEPS, MOST_STEPS = 10, 63
-SPARE_SECONDS, MOST_SECONDS = 0.3, 10
+# A train step's answers take far longer to read, and its cell has compiled for far longer.
+SPARE_SECONDS, SPARE_SECONDS_IN_TRAIN, MOST_SECONDS = 0.3, 4, 10
 # Two masks that drop this many elements are never the same by chance.
 MANY_DROPPED = 30
 # Whatever the masks, dropout does not make gradients this many times as large.
@@ -197,12 +198,13 @@ class CellCheck:
         """Each step has other values than the one before, so an answer that is left over shows."""
         start, trials, compiled_before = self.clock(), self.trials, self.backend.compile_count()
         compiles = self.spec.backend.compiler or self.spec.backend.xla
+        spare_s = SPARE_SECONDS_IN_TRAIN if compiles and self.workload.training else SPARE_SECONDS
         known: dict[str, list[tuple[str, Any]]] = {}
         for number, kind in enumerate(itertools.cycle(kinds), 1):
             if number <= len(kinds) + 1:  # other values may take another branch, which is compiled once
                 start += (self.clock() - start) * (self.backend.compile_count() != compiled_before)
             spent = self.clock() - start
-            enough = number >= (ENOUGH_STEPS if compiles else 3) and spent > SPARE_SECONDS
+            enough = number >= (ENOUGH_STEPS if compiles else 3) and spent > spare_s
             ends = number > 1 and (number >= MOST_STEPS or enough or spent > MOST_SECONDS)
             is_last = ends and kind == kinds[0]
             trials.start_unseen(in_place=is_last) if kind == UNSEEN else trials.start_own()
