@@ -1,4 +1,4 @@
-"""Whether a signal at any moment loses a row or measures a cell twice. docs/results.md has the figures.
+"""Whether a signal at any moment loses a row or measures a cell twice.
 
 ./run python benchmarks/interruptions.py
 """

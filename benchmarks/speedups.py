@@ -1,4 +1,4 @@
-"""Whether speed-ups repeat, and hold beside a busy neighbour. docs/timing.md has the figures.
+"""Whether speed-ups repeat, and hold beside a busy neighbour. docs/speedups.md has the figures.
 
     ./run python benchmarks/speedups.py repeat --against ../older-checkout
     ./run python benchmarks/speedups.py neighbour
