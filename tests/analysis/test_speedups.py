@@ -7,16 +7,21 @@ import pytest
 from benchgrid.analysis.compare import Reading
 from benchgrid.analysis.deploy import advise
 from benchgrid.analysis.history import add_to_history, read_points
+from benchgrid.analysis.result import Link
 from benchgrid.analysis.results import collect
+from benchgrid.analysis.stored import judge_ratio
 from benchgrid.analysis.summary import summarize
 from benchgrid.analysis.trends import find_trends
 from benchgrid.baselines.locate import Location
+from benchgrid.core.cell import Cell
 from benchgrid.core.run import Run
 from benchgrid.core.settings import DeployLimits
+from benchgrid.core.stats import Estimate
 from benchgrid.pipeline import stages
 from benchgrid.report.overview import fastest
 from benchgrid.report.terminal import summary_lines
 
+CONTROL = Cell("mine", "linear", "eval", "cpu", "eager", "fp32", "base", "current", 4)
 BACKENDS = "eager,inductor,aot_eager"
 
 
@@ -128,6 +133,16 @@ def test_a_stored_run_gates_on_the_ratio_whatever_the_host_did(project, ms, spee
         lambda cell: {"ms": ms, "turns": speedup},
     )
     assert (found["step_ms"] == "regressed", failed) == (fails, fails)
+
+
+@pytest.mark.parametrize(
+    ("again", "verdict"), [(None, "inconclusive"), (1 / 1.08, "regressed"), (1, "inconclusive")]
+)
+def test_a_slowdown_that_a_second_process_confirms_need_only_exclude_no_change(again, verdict):
+    def link(speedup):
+        return speedup and Link(CONTROL, Estimate(speedup, speedup / 1.06, speedup * 1.06))
+
+    assert judge_ratio(link(1), link(1 / 1.08), link(again), 0.02, 1)[0] == verdict
 
 
 def test_a_stored_run_gates_on_the_work_of_a_step(project):

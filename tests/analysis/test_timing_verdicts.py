@@ -79,6 +79,19 @@ def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
     assert seen[0].versions.get("torch_xla") == ("2.8.0" if has_xla_wheel() else None)
 
 
+@pytest.mark.parametrize(
+    ("ratios", "verdict"),
+    [
+        ([1, 1.14, 1, 1], "same"),
+        ([1.05, 0.92, 1.05, 1.05, 1.2, 1.05], "regressed"),
+        ([1, 1.14, 1], "inconclusive"),
+        ([1, 1.14, 1, 0.87, 1, 1.14], "inconclusive"),
+    ],
+)
+def test_two_thirds_of_the_sets_outvote_an_unlucky_process(ratios, verdict):
+    assert stats.decide(step_ratio([Session(rounds(ratio)) for ratio in ratios], 1), 0.02) == verdict
+
+
 def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
     lucky, fresh = (Session(rounds(ratio, 0.002)) for ratio in (1.06, 1.0))
     assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"

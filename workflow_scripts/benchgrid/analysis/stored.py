@@ -145,6 +145,9 @@ def judge_ratio(before: Link, now: Link, again: Link | None, threshold: float, c
     speedup = intervals.pooled(measured)
     estimate = intervals.change(before.speedup, speedup, cells)
     verdict = stats.decide(estimate, threshold)
+    # What a second process confirms need only be surely slower, and by its estimate beyond the threshold.
+    if again and estimate.value > 1 + threshold and stats.decide(estimate, 0) == "regressed":
+        verdict = "regressed"
     why = f"{estimate.value:.3f} times the stored run ({estimate.low:.3f} to {estimate.high:.3f})"
     why += f", by its speed over {now.control.label}: {before.speedup.value:.3f} -> {speedup.value:.3f}"
     if verdict == "inconclusive":

@@ -15,11 +15,14 @@ UNPAIRED_SD = 0.15
 # Of a speed-up's logarithm: between rounds, and between pairs of processes however many rounds they take.
 # Threads that share data between cores add luck of their own. XLA's thread pool and torch's are so unlike
 # that the host's state of the minute moves their ratio.
-ROUND_SD, LUCK_SD, THREADED_LUCK_SD, TWO_RUNTIMES_LUCK_SD = 0.08, 0.01, 0.02, 0.06
+ROUND_SD, LUCK_SD, THREADED_LUCK_SD = 0.08, 0.01, 0.02
+TWO_RUNTIMES_ON_ONE_CORE_LUCK_SD, TWO_RUNTIMES_LUCK_SD = 0.04, 0.06
 # Two programs do not slow alike when the host does, and its state outlasts a cell's turns. So this share
 # of the scatter between rounds remains in their mean.
 LASTING_SHARE = 0.3
 NORMAL_95 = 1.96
+# A set of processes whose whole interval is this far from the median set's ratio had an unlucky process.
+OUTLYING, FEWEST_AGREEING = 0.04, 3
 
 
 def load_t_quantile() -> Callable[[int, float], float]:
@@ -128,15 +131,27 @@ def process_ratio(sessions: list[Session], metric: str, cells: int) -> Estimate 
     return typical(ratios, confidence_for(cells)) if ratios else None
 
 
+def without_outliers(estimates: list[Estimate]) -> list[Estimate]:
+    """Now and then a threaded process is a seventh slower for all its life. Two thirds outvote the rest."""
+    middle = statistics.median(math.log(each.value) for each in estimates)
+    kept = [each for each in estimates if abs(math.log(each.value) - middle) < OUTLYING + half_width(each)]
+    return kept if len(kept) >= max(FEWEST_AGREEING, 2 * len(estimates) / 3) else estimates
+
+
+def set_ratios(sessions: list[Session], cells: int) -> list[Estimate]:
+    return [round_ratio(session.rounds, cells, session.stalls) for session in sessions if session.rounds]
+
+
 def step_ratio(sessions: list[Session], cells: int) -> Estimate | None:
     """B's step time over A's."""
-    estimates = [round_ratio(session.rounds, cells, session.stalls) for session in sessions if session.rounds]
+    estimates = set_ratios(sessions, cells)
     if not estimates:
         return process_ratio(sessions, "step_ms", cells)
     # A session of too few rounds for an interval must not take away that of the others.
     bounded = [each for each in estimates if each.high]
     if not bounded:
         return Estimate(statistics.geometric_mean(each.value for each in estimates))
+    bounded = without_outliers(bounded)
     logs, widths = [math.log(each.value) for each in bounded], list(map(half_width, bounded))
     precisions = [1 / (width**2 + (SD_MULTIPLE * PROCESS_SD) ** 2) for width in widths]
     weights = [precision / sum(precisions) for precision in precisions]

@@ -14,15 +14,27 @@ from benchgrid.core.settings import Settings
 from benchgrid.launch.cell import failure_to_start, measure_with_retries, publish
 from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.control import Control
+from benchgrid.launch.environment import cores_for
 from benchgrid.launch.hardware import NoDeviceError, claim
-from benchgrid.launch.intervals import load_t_quantile, process_ratio, round_ratio, step_ratio
+from benchgrid.launch.intervals import (
+    load_t_quantile,
+    process_ratio,
+    round_ratio,
+    set_ratios,
+    step_ratio,
+    without_outliers,
+)
 from benchgrid.launch.rounds import FEWEST_ROUNDS, Turn, log_ratios, one_turn, steps_in_a_turn
 from benchgrid.launch.turns import Turns
 
 # More than the noise between processes could explain. A smaller change is confirmed by fresh processes.
-BEYOND_PROCESS_NOISE = math.log(1.15)
+BEYOND_PROCESS_NOISE, BEYOND_THREADED_NOISE = math.log(1.15), math.log(1.5)
 # The share of the budget that one pair of processes may spend.
 SESSION_SHARE = 1 / 4
+# Threaded processes differ more from each other. Given this many rounds, a pair spends half its share.
+AMPLE_ROUNDS = 100
+# So many pairs of them must show a change, and more if one of them does not.
+CONFIRMING_SETS, DISPUTED_SETS = 4, 6
 TurnPairs = list[tuple[Turn, Turn]]
 
 
@@ -46,7 +58,9 @@ def is_settled(rounds: TurnPairs, threshold: float, cells: int) -> bool:
     return stats.half_width(estimate) < max(0.6 * threshold, abs(math.log(estimate.value)) / 10)
 
 
-def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int) -> TurnPairs:
+def take_turns(
+    a: CellProcess, b: CellProcess, budget_s: float, threshold: float, cells: int, threaded: bool = False
+) -> TurnPairs:
     """Who goes first alternates, which cancels a steady drift."""
     rounds: TurnPairs = []
     deadline = time.monotonic() + budget_s
@@ -58,6 +72,8 @@ def take_turns(a: CellProcess, b: CellProcess, budget_s: float, threshold: float
                 return []
             rounds.append((of_a, of_b))
         if len(rounds) in LOOKS and is_settled(rounds, threshold, cells):
+            break
+        if threaded and len(rounds) >= AMPLE_ROUNDS and time.monotonic() > deadline - budget_s / 2:
             break
     return usable(rounds)
 
@@ -73,6 +89,7 @@ class Comparison:
         self.budget_s = settings.compare_budget
         # A TPU chip serves one process at a time.
         self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.xla_only
+        self.threaded = pair.a.cell.device == "cpu" and len(cores_for(pair.a)) > 1
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
         """As A and B, and in the order in which they start, which alternates."""
@@ -110,7 +127,8 @@ class Comparison:
             if len(ready) == 2:
                 with a.timed_stretch(b):
                     start, share_s = time.monotonic(), SESSION_SHARE * self.settings.compare_budget
-                    rounds = take_turns(a, b, min(share_s, self.budget_s), self.threshold, self.cells)
+                    seconds = min(share_s, self.budget_s)
+                    rounds = take_turns(a, b, seconds, self.threshold, self.cells, self.threaded)
                     self.budget_s -= time.monotonic() - start
             records = []
             for index, side in enumerate((a, b)):
@@ -165,8 +183,13 @@ class Comparison:
             return done < 3 or (verdict == "inconclusive" and self.budget_s > 0)
         least_change = abs(math.log(estimate.value)) - stats.half_width(estimate)
         # Each side starts first equally often, so that what the first gains or loses cancels.
-        if done % 2 and least_change < BEYOND_PROCESS_NOISE:
+        may_be_luck = least_change < (BEYOND_THREADED_NOISE if self.threaded else BEYOND_PROCESS_NOISE)
+        if done % 2 and may_be_luck:
             return True
+        if self.threaded and may_be_luck and verdict in ("regressed", "improved"):
+            sets = set_ratios(self.sessions, self.cells)
+            if done < (CONFIRMING_SETS if without_outliers(sets) == sets else DISPUTED_SETS):
+                return True
         # Fresh processes help only while the budget buys them enough rounds.
         affordable = (
             len(self.sessions[-1].rounds) >= LOOKS[0] and self.budget_s > self.settings.compare_budget / 10

@@ -125,10 +125,10 @@ class Rounds:
 
 
 def luck_of(cell: CellProcess, control: CellProcess) -> float:
-    if len(cell.cores) == 1:
-        return intervals.LUCK_SD
     ours, theirs = cell.slot.spec, control.slot.spec
     is_mixed = ours.cell.device == "cpu" and ours.backend.xla != theirs.backend.xla
+    if len(cell.cores) == 1:
+        return intervals.TWO_RUNTIMES_ON_ONE_CORE_LUCK_SD if is_mixed else intervals.LUCK_SD
     return intervals.TWO_RUNTIMES_LUCK_SD if is_mixed else intervals.THREADED_LUCK_SD
 
 
