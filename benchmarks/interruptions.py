@@ -75,7 +75,8 @@ def faults_after(folder: Path, kind: str, number: int, seconds: float, right: ob
             os.killpg(first.pid, number)
         first.wait()
         said.seek(0)
-        faults = ["a traceback"] * (b"Traceback" in said.read())
+        printed = said.read().decode(errors="replace")
+        faults = [f"a traceback:\n{printed}"] * ("Traceback" in printed)
     finished = records_in(folder)
     if subprocess.run(command, cwd=folder, capture_output=True).returncode:
         return [*faults, "the next call failed"]

@@ -186,7 +186,7 @@ def verdict_on(cell: Measurement) -> str:
     check = CellCheck(cell.spec, cell.task.reference, cell.upkeep.state, cell.backend, time.perf_counter)
     check.first_step(cell.workload.step)
     verdict = check.verdict(cell.precision).verdict
-    check.trials.leave()
+    check.trials.return_to_own_inputs()
     return verdict
 
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 from benchgrid.core.dependencies import Dependencies, file_state
@@ -139,6 +140,17 @@ def test_the_reason_is_in_a_dry_run_the_terminal_and_the_diff_and_the_reference_
     assert said in copied.snakemake(**CONFIG).stdout
     assert said in (copied.run / "diff.md").read_text()
     assert (copied.results()["reads"]["accuracy"], copied.results()["reads"]["graph_breaks"]) == ("pass", "0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "config"), [(["--forceall"], {}), ([], {"fresh": True})])
+def test_measuring_anew_renews_the_reference(copied, flags, config):
+    (answers,) = copied.run.glob("references/*/*/fp64.npz")
+    with np.load(answers) as stored:
+        wrong = stored["values"] + 1
+    np.savez(answers, values=wrong)
+    assert copied.snakemake(*flags, **CONFIG, **config).returncode == 0
+    assert copied.results()["reads"]["accuracy"] == "pass"
 
 
 def test_a_value_of_pass_env_is_in_no_file_or_command(measured):

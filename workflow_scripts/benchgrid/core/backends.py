@@ -16,6 +16,10 @@ class Backend:
     """Imported first, so that it can register itself."""
     options: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def compiles(self) -> bool:
+        return bool(self.compiler or self.xla)
+
 
 BACKENDS = {
     "eager": Backend(),

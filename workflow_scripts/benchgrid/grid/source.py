@@ -6,11 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from benchgrid.core.dependencies import INSTALL_FOLDERS
 from benchgrid.core.errors import suggest
 from benchgrid.core.files import hash_file
 from benchgrid.grid.envs import Env
-
-INSTALL_FOLDERS = ("site-packages", "dist-packages")
 
 
 class Source(NamedTuple):

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,24 +36,30 @@ def typed_command() -> list[str]:
     return [*launcher, "snakemake", *sys.argv[1:]]
 
 
-def continuing(command: list[str], fresh: bool) -> list[str]:
-    """The command that goes on with a run, without the words that would throw away what it has measured."""
-    words, forcing = [], False
+def without_forcing(command: list[str]) -> Iterator[str]:
+    names_what_to_force = False
     for typed in command:
         word = typed.replace("F", "") if re.fullmatch(r"-[Fknpq]{2,}", typed) else typed
-        forcing = word in ("--forcerun", "-R") or (forcing and not word.startswith("-"))
-        if not (
-            forcing or word in ("--forceall", "-F") or word.startswith(("--forcerun=", *["fresh="] * fresh))
-        ):
-            words.append(word)
-    at = next((index + 1 for index, word in enumerate(words) if word in ("--config", "-C")), None)
-    if fresh and not any(word.startswith("fresh=") for word in command):  # it is in a config file
-        return [*words[:at], *["--config"] * (at is None), "fresh=false", *words[at or len(words) :]]
-    return (
-        words
-        if at is None or any(word[:1] != "-" for word in words[at : at + 1])
-        else words[: at - 1] + words[at:]
-    )
+        names_what_to_force = word in ("--forcerun", "-R") or (names_what_to_force and word[:1] != "-")
+        if not (names_what_to_force or word in ("--forceall", "-F") or word.startswith("--forcerun=")):
+            yield word
+
+
+def without_fresh(command: list[str]) -> list[str]:
+    words = [word for word in command if not word.startswith("fresh=")]
+    flag = next((index for index, word in enumerate(words) if word in ("--config", "-C")), None)
+    if flag is None:
+        return [*words, "--config", "fresh=false"]
+    if words == command:  # it is set in a config file
+        return [*words[: flag + 1], "fresh=false", *words[flag + 1 :]]
+    has_other_keys = any(word[:1] != "-" for word in words[flag + 1 : flag + 2])
+    return words if has_other_keys else words[:flag] + words[flag + 1 :]
+
+
+def continuing(command: list[str], fresh: bool) -> list[str]:
+    """The command that goes on with a run, without the words that would throw away what it has measured."""
+    words = list(without_forcing(command))
+    return without_fresh(words) if fresh else words
 
 
 class Call:

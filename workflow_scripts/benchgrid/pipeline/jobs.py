@@ -92,7 +92,7 @@ class Jobs:
         after = self._env_and_reference(slot)
         if control := slot.spec.control:
             # An eager control is not checked, and so needs no reference.
-            needs = control if control.backend.compiler or control.backend.xla else None
+            needs = control if control.backend.compiles else None
             if needs or control.cell.env != slot.spec.cell.env:
                 theirs = self._env_and_reference(
                     slot._replace(spec=needs or replace(control, measure="counts"))

@@ -14,6 +14,7 @@ from benchgrid.core.text import count, one_line
 from benchgrid.launch.build_env import is_built
 from benchgrid.launch.cell import publish
 from benchgrid.pipeline.call import Call
+from benchgrid.pipeline.interruption import Interruption
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.priorities import effort_of
 from benchgrid.pipeline.run_folder import clear_outcome, remove_verdicts
@@ -32,7 +33,7 @@ class Monitor(logging.Handler):
         self.call, self.invocation, self.run = call, call.invocation, call.run
         self.has_handlers = False
         """Without `onerror`, as in a module or with --no-hooks, a failed cell's job must end well."""
-        self.stage_failed = False
+        self.stage_failed, self.interruption = False, Interruption()
         self._running: dict[int, Job] = {}
         self._outputs: dict[int, list[str]] = {}
         self._attempts: Counter[str] = Counter()
@@ -117,7 +118,8 @@ class Monitor(logging.Handler):
     def _show_log(self, record: Any, even_if_empty: bool = True) -> None:
         log = Path(record.log[0])
         lines = log.read_text(errors="replace").splitlines()[-LOG_LINES:] if log.is_file() else []
-        if lines or even_if_empty:
+        # Ctrl-C in the middle of an import can come out as any error.
+        if (lines or even_if_empty) and not self.interruption.happened:
             say(f"benchgrid: {record.rule_name} failed. {log} {'ends:' if lines else 'is empty.'}", *lines)
 
     def _fail(self, job: Job, record: Any) -> None:

@@ -13,6 +13,7 @@ from benchgrid.core.record import DamagedRecordError, read_record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import digest
 from benchgrid.launch.locks import locked
+from benchgrid.pipeline.verdict import VERDICT
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
 NOT_PLAIN = re.compile(r"""[{}<>"'`$\\\x00-\x1f]|^\.$""")
@@ -44,7 +45,7 @@ def lock_run(root: Path, fix: str = "Wait, or set run=NAME.") -> ExitStack:
 
 def remove_verdicts(root: Path) -> None:
     """Before their run changes. If new ones are never written, the old must not look current."""
-    for name in ("passed.txt", "verdict.json", "diff.md", "diff.csv", "junit.xml"):
+    for name in ("passed.txt", VERDICT, "diff.md", "diff.csv", "junit.xml"):
         (root / name).unlink(missing_ok=True)
 
 

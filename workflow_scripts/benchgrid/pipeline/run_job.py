@@ -14,6 +14,7 @@ from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.run import Run
 from benchgrid.launch.parent import ParentGoneError
+from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline.task import OUTPUTS, Task
 
 
@@ -65,6 +66,7 @@ def run_task(task: Task, output: Path) -> bool:
 
 def main(rule: str, path: str, *options: str) -> bool:
     if rule in OUTPUTS:
+        remove_abandoned_folders()  # on whichever host the job runs
         return run_task(Task.for_output(Path(path)), Path(path))
     from benchgrid.pipeline.stages import run_stage
 

@@ -1,4 +1,4 @@
-"""Runs Snakemake on its arguments, with no traceback for a bad config file or an early Ctrl-C."""
+"""Runs Snakemake on its arguments, with no traceback for a bad config file or Ctrl-C."""
 
 import runpy
 import signal
@@ -27,4 +27,9 @@ if __name__ == "__main__":
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.path[0] = str(Path(__file__).resolve().parents[2])
     check_config_files(sys.argv[1:])
-    runpy.run_module("snakemake", run_name="__main__")
+    try:
+        runpy.run_module("snakemake", run_name="__main__")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # the interpreter's exit takes a while too

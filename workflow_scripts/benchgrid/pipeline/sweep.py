@@ -17,7 +17,6 @@ from benchgrid.cluster.profile import Needs, Site
 from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.pair import MOST_SESSIONS
 from benchgrid.core.text import count, digest
-from benchgrid.pipeline.interruption import Interruption
 from benchgrid.pipeline.log_filter import quieten_terminal
 from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
@@ -54,7 +53,7 @@ class Sweep:
         self.invocation, self.site = invocation, Site(invocation.default_resources)
         self.in_module, self.is_main = invocation.in_module, invocation.is_main_process
         self.compares, self.draws, self.retries, self.accept_lost = False, False, None, False
-        self.trains, self.interruption = False, Interruption()
+        self.trains = False
         # A job that parses the Snakefile again plans nothing, and so cannot come to another grid.
         inherited = f"BENCHGRID_FOLDER_{next(PARSES)}"
         if self.is_main or inherited not in os.environ:
@@ -162,7 +161,7 @@ class Sweep:
 
     def on_start(self) -> None:
         self.monitor.has_handlers = True
-        self.interruption.watch()
+        self.monitor.interruption.watch()
 
     def on_error(self) -> None:
         """A failed cell keeps the later rules from running, so this does their work and sets the status."""
@@ -173,7 +172,7 @@ class Sweep:
         with plain_errors():
             call.submissions.close()
             restore_records(call.run.root)
-            if self.interruption.happened and "accept_results" in stages:
+            if self.monitor.interruption.happened and "accept_results" in stages:
                 sys.exit(leave_update_undone(call.run))
             if self.monitor.stage_failed or "aggregate_records" not in stages:
                 sys.exit(1)

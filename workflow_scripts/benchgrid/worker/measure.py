@@ -57,7 +57,7 @@ class Measurement:
         self.spec, self.task, self.channel = spec, task, channel
         self.precision = spec.precision_row
         self.checks_accuracy = includes(spec.measure, "accuracy")
-        if task.is_control and not (spec.backend.compiler or spec.backend.xla):
+        if task.is_control and not spec.backend.compiles:
             self.checks_accuracy = False  # eager is what others are checked against
         self.check: CellCheck | None = None
         self.metrics: dict[str, Any] = {}

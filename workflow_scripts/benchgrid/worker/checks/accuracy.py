@@ -89,6 +89,7 @@ class Judge:
         self.notes: list[str] = []
         self._needed, self._worst_share = 0.0, -1.0
         self._varying: str | None = None
+        self._expected: dict[str, tuple[Answers, Answers]] = {}
         own = results_of(of_trial(OWN, self.truth.answers))
         if problem := self.truth.failure or (has_nan(own) and "it gives NaN"):
             self.truth, self.accuracy.reference = parts[FALLBACK_TRUTH], FALLBACK_TRUTH
@@ -100,6 +101,11 @@ class Judge:
 
     def expected(self, kind: str) -> tuple[Answers, Answers]:
         """Eager's answers and the truth. Both are empty where eager gives nothing sound to compare with."""
+        if kind not in self._expected:
+            self._expected[kind] = self._sound_answers(kind)
+        return self._expected[kind]
+
+    def _sound_answers(self, kind: str) -> tuple[Answers, Answers]:
         eager, truth = of_trial(kind, self.eager.answers), of_trial(kind, self.truth.answers)
         same_inputs = kind in (OWN, LATER) or self.eager.note.unseen == self.truth.note.unseen
         if not truth or not same_inputs or why_unsound(eager, truth):

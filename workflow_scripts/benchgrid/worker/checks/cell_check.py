@@ -117,7 +117,7 @@ class CellCheck:
     def _probe(self, judge: Judge) -> Probed:
         spec, uses = self.spec, [(kind, rate) for kind, rate, _ in self.eager.note.dropout or []]
         beside_eager = spec.cell.device == spec.reference_device
-        if not (spec.backend.compiler or spec.backend.xla) and beside_eager:
+        if not spec.backend.compiles and beside_eager:
             return Probed("", True, NEGLIGIBLE_RATE)
         dtype = self.workload.dtype or torch.float32
         try:
@@ -197,7 +197,7 @@ class CellCheck:
     def _in_a_row(self, kinds: list[str], unseen: str, judge: Judge) -> Iterator[Trial]:
         """Each step has other values than the one before, so an answer that is left over shows."""
         start, trials, compiled_before = self.clock(), self.trials, self.backend.compile_count()
-        compiles = self.spec.backend.compiler or self.spec.backend.xla
+        compiles = self.spec.backend.compiles
         spare_s = SPARE_SECONDS_IN_TRAIN if compiles and self.workload.training else SPARE_SECONDS
         known: dict[str, list[tuple[str, Any]]] = {}
         for number, kind in enumerate(itertools.cycle(kinds), 1):
@@ -223,7 +223,7 @@ class CellCheck:
                     yield Trial(kind, sketch_leaves(leaves), remark, results_only=True)
             if is_last:
                 break
-        trials.leave()
+        trials.return_to_own_inputs()
         if compiles and number < ENOUGH_STEPS:
             judge.note(
                 f"its steps are slow, so only {number} in a row were checked, and a rare fault may pass"

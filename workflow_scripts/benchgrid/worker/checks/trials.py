@@ -35,7 +35,7 @@ class Trials:
     def inputs_differ(self) -> bool:
         return bool(self._other and self._other[1])
 
-    def _return_to_own_inputs(self) -> None:
+    def return_to_own_inputs(self) -> None:
         self.workload.batches = self._own_batches
         if self._overwritten:
             self.state.restore(INPUTS)
@@ -43,14 +43,14 @@ class Trials:
             self._overwritten = False
 
     def start_own(self) -> None:
-        self._return_to_own_inputs()
+        self.return_to_own_inputs()
         self.state.reset()
         seed_everything(self.seed)
 
     def start_unseen(self, in_place: bool = False) -> None:
         """Code that keeps an address misses new tensors, and code that keeps values misses writes."""
         workload = self.workload
-        self._return_to_own_inputs()
+        self.return_to_own_inputs()
         self.state.reset(moved_weight)
         self._other = self._other or other_inputs(workload.given, self.change)
         if not self._other_batches or INPUTS in self.state.recurring:
@@ -124,9 +124,6 @@ class Trials:
             together = np.concatenate(updates)
             answers[ALL_UPDATES] = Sketch(together.shape, together)
         return answers
-
-    def leave(self) -> None:
-        self._return_to_own_inputs()
 
 
 def share_memory(tensors: list[torch.Tensor]) -> bool:
