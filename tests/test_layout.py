@@ -18,6 +18,7 @@ LAYERS = [
     "launch",
     "cluster",
     "analysis",
+    "explain",
     "report",
     "formats",
     "pipeline",

@@ -12,7 +12,7 @@ from benchgrid.core.text import visible
 # In the order of --help. Each has a file here, with SUMMARY, add_arguments and execute.
 COMMANDS = (
     *("run", "init", "doctor", "import", "export", "schema", "report"),
-    *("diff", "repro", "merge", "accept", "check", "bisect"),
+    *("diff", "explain", "repro", "merge", "accept", "check", "bisect"),
 )
 
 

@@ -8,6 +8,13 @@ from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.run import Run
 
 
+def add_cell(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument(
+        "cell", nargs="+", metavar="CELL", help="enough of its fields, or the path of its log"
+    )
+
+
 def add_gate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gate", metavar="METRICS", help="the gated metrics, as a,b (default: the run's)")
 

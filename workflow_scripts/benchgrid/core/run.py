@@ -92,6 +92,11 @@ class Slot(NamedTuple):
     def dumps(self) -> Path:
         return self.root / self.relative("")
 
+    @property
+    def explanation(self) -> Path:
+        """The folder of what `benchgrid explain` found."""
+        return self.root / self.relative(".explain")
+
     def outcome(self) -> Record | None:
         """The record if it holds all that is asked for, else the note of a failure, else nothing."""
         record = read_record(self.record)

@@ -74,6 +74,12 @@ class Spec:
         return self.own_precision["tolerance"] if own is None and self.own_precision else own
 
     @property
+    def compile_arguments(self) -> dict[str, Any]:
+        """torch.compile's, beside the backend."""
+        options = {**self.backend.options, **self.variant.compile.get("options", {})}
+        return {**self.variant.compile, **({"options": options} if options else {})}
+
+    @property
     def device_row(self) -> Device:
         return defined_device(**self.own_device) if self.own_device else DEVICES[self.cell.device]
 

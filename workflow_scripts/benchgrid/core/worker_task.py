@@ -23,16 +23,19 @@ class WorkerTask:
     """If there are any, the worker computes these parts of the reference, and measures nothing."""
     is_control: bool = False
     """The process is there only to take turns with another cell's."""
+    explains: bool = False
+    """It measures nothing, and answers the questions of `benchgrid explain`."""
 
     def to_json(self) -> Json:
         # Absolute, because a model may change the working directory.
         folders = {"reference": self.reference, "scratch": self.scratch, "dumps": self.dumps}
         paths = {name: str(folder.absolute()) for name, folder in folders.items()}
-        role = {"parts": self.parts, "is_control": self.is_control}
+        role = {"parts": self.parts, "is_control": self.is_control, "explains": self.explains}
         return {"spec": self.spec.to_json(), "cores": self.cores, **paths, **role}
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
         reference, scratch, dumps = (Path(data[name]) for name in ("reference", "scratch", "dumps"))
         spec = Spec.from_json(data["spec"])
-        return cls(spec, data["cores"], reference, scratch, dumps, data["parts"], data["is_control"])
+        role = data["parts"], data["is_control"], data.get("explains", False)
+        return cls(spec, data["cores"], reference, scratch, dumps, *role)

@@ -51,6 +51,7 @@ class CellProcess:
         unit: str | None,
         shares_gpu: bool = False,
         control_of: "CellProcess | None" = None,
+        log: Log | None = None,
     ) -> None:
         self.slot, self.settings, self.unit = slot, settings, unit
         self.shares_gpu, self.is_control = shares_gpu, control_of is not None
@@ -61,9 +62,12 @@ class CellProcess:
         self.paired, self.turns_taken = False, 0
         self.samples_ms: list[float] = []
         """Those that count. The worker's own list also has those of disturbed turns."""
-        self.log = Log(control_of.slot.control_log if control_of else slot.log)
+        self.log = log or Log(control_of.slot.control_log if control_of else slot.log)
         self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb)
         self._is_built = False
+
+    def task(self) -> WorkerTask:
+        return replace(worker_task(self.slot, self.worker.scratch), is_control=self.is_control)
 
     @contextmanager
     def alive(self, check_gpu: bool = True) -> Iterator[None]:
@@ -76,8 +80,7 @@ class CellProcess:
             self.conditions["gpu_shared"] = gpu_in_use(self.gpu)
         with closing(self.log), self.worker:
             self.variables = own_variables(spec, self.worker.scratch, self.unit)
-            task = replace(worker_task(self.slot, self.worker.scratch), is_control=self.is_control)
-            self.worker.start(spec.python, task, self.variables)
+            self.worker.start(spec.python, self.task(), self.variables)
             yield
 
     def build(self) -> bool:

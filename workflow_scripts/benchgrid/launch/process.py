@@ -28,7 +28,7 @@ from benchgrid.launch.environment import inherited_variables
 from benchgrid.launch.log import Log
 from benchgrid.launch.parent import check_parent
 from benchgrid.launch.reads import dependencies_of
-from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
+from benchgrid.launch.scratch import scratch_folder
 from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
@@ -68,7 +68,6 @@ class Worker:
         return sum(self.phases_s.values())
 
     def __enter__(self) -> Self:
-        remove_abandoned_folders()
         self.scratch = self._cleanup.enter_context(scratch_folder())
         return self
 
@@ -214,12 +213,15 @@ class Worker:
             return sum(psutil.Process(self.process.pid).cpu_times()[:4])
         return None
 
+    def redacted(self, text: str) -> str:
+        return redacted(text, self._secrets)
+
     def result(self) -> Record:
         """Waits for the end."""
         while self.next_event():
             self.order(stop=True)
         record, task = self._outcome(), self._task
-        reason = redacted(record.reason, self._secrets)
+        reason = self.redacted(record.reason)
         if (
             not record.finished
             and not DISK_FULL.search(reason)
@@ -227,7 +229,7 @@ class Worker:
         ):
             reason += f" (No space left in {self.scratch.parent})"
         for site in record.graph_breaks or []:
-            site.reason = redacted(site.reason, self._secrets)
+            site.reason = self.redacted(site.reason)
         run = task.reference.parents[2]
         read = dependencies_of(task.spec, self.scratch, run, self._started_ns, self._own_variables)
         return replace(record, reason=reason, dependencies=read)

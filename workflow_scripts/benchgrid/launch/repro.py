@@ -12,6 +12,7 @@ from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_json
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.secrets import is_secret
+from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 from benchgrid.launch.cell_process import worker_task
 from benchgrid.launch.environment import own_variables
@@ -41,15 +42,22 @@ def find_cell(run: Run, text: str) -> PlannedCell:
     return found[0]
 
 
-def repro_script(run: Run, text: str) -> str:
+def spec_of(run: Run, text: str) -> Spec:
     planned = find_cell(run, text)
     if not planned.spec:
         raise UsageError(
             f"{planned.cell.label} was skipped: {planned.reason}. A rule yields to no_skip=true."
         )
-    spec = (
-        planned.spec if Path(planned.spec.python).exists() else replace(planned.spec, python=sys.executable)
-    )
+    return planned.spec
+
+
+def runnable(spec: Spec) -> Spec:
+    """With our Python in place of one that is not here, as in a run from another host."""
+    return spec if Path(spec.python).exists() else replace(spec, python=sys.executable)
+
+
+def repro_script(run: Run, text: str) -> str:
+    spec = runnable(spec_of(run, text))
     scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
     task = replace(worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch)
     write_json(scratch / "job.json", task.to_json())

@@ -18,6 +18,7 @@ from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.json_fields import to_fields
 from benchgrid.core.run import Run
 from benchgrid.core.text import ESCAPES
+from benchgrid.explain.explanation import stored_findings
 from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import launcher
 from benchgrid.report.overview import overview
@@ -57,6 +58,7 @@ def details(judged: Judged, run: Run) -> dict[str, Any]:
     repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
     figures = {name: short(value) for name, value in result.row.items() if value not in (None, "")}
     profile = record.profile or {}
+    explained = result.planned.spec and stored_findings(run, result.planned.spec, record)
     return {
         "figures": {name: value for name, value in figures.items() if name not in (*KEY_COLUMNS, "reason")},
         "reason": result.row["reason"],
@@ -68,6 +70,7 @@ def details(judged: Judged, run: Run) -> dict[str, Any]:
         "breaks": [to_fields(site) for site in record.graph_breaks or []],
         "fallbacks": sorted(record.fallbacks or {}),
         "operators": profile.get("top_kernels") or profile.get("top_operators") or record.top_operators or [],
+        "explained": explained.get("text", "") if explained else "",
         "log": log_end(run.root / result.row["log"]) if result.row.get("log") else "",
         "command": shlex.join(repro) if result.planned.spec and not record.imported else "",
     }

@@ -10,6 +10,7 @@ from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
 from benchgrid.baselines.locate import default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
+from benchgrid.core.cell import Cell
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.comparison import check_command
@@ -17,6 +18,8 @@ from benchgrid.report.comparison import check_command
 TARGETS = ("all", "report", "plan", "update_baseline")
 ARTIFACT_FOLDER = "artifacts"
 GOOD = "GOOD_PYTHON"
+BROKEN = ("inaccurate", "error", "crash", "timeout", "oom")
+MOST_EXPLAINED = 60
 UNDECIDED = (
     ("status", "incomparable", "The baseline expects a result that is now skipped"),
     ("step_ms", "inconclusive", "Step time is inconclusive"),
@@ -165,6 +168,28 @@ def how_to_find(diff: Diff, plan: Plan) -> list[str]:
     return [sentence, check_command(plan, *suspects[0])]
 
 
+def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
+    """For each cell that failed, is inaccurate or regressed, with the side that it is worse than."""
+    stored = str(diff.location.path) if diff.location and diff.location.path.is_dir() else None
+    against: dict[Cell, str | None] = {
+        each.result.cell: stored if each.result.sound else None
+        for each in diff.noteworthy()
+        if (each.verdict == "regressed" or each.result.outcome in BROKEN) and not each.result.record.imported
+        if not each.result.record.lost and each.result.planned.spec
+    }
+    for pair in diff.compared:
+        if plan.settings.compare and any(each.verdict == "regressed" for each in pair.readings.values()):
+            against[pair.b.cell] = plan.settings.compare.a
+    command = [*filter(None, [os.environ.get("BENCHGRID_RUN")]), "benchgrid", "explain", root]
+    commands = [
+        shlex.join([*command, cell.label, *(["--against", side] if side else [])])
+        for cell, side in list(against.items())[:MOST_EXPLAINED]
+    ]
+    more = f", in the first {MOST_EXPLAINED} of {len(against)} cells" * (len(against) > MOST_EXPLAINED)
+    return [f"To find the operator at fault{more}:", *commands] if commands else []
+
+
 def next_steps(diff: Diff, plan: Plan, root: str) -> list[list[str]]:
     """Each is a sentence, and then its commands. Accepting comes last."""
-    return list(filter(None, [how_to_find(diff, plan), how_to_accept(diff, plan, root)]))
+    steps = how_to_explain(diff, plan, root), how_to_find(diff, plan), how_to_accept(diff, plan, root)
+    return list(filter(None, steps))

@@ -42,6 +42,10 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
         from benchgrid.worker.checks.reference import compute_reference
 
         return compute_reference(spec, task.reference, task.parts, channel)
+    if task.explains:
+        from benchgrid.worker.explain.server import serve_questions
+
+        return serve_questions(task, channel)
     from benchgrid.worker.measure import Measurement
 
     return Measurement(task, channel).run()

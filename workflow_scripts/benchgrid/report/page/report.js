@@ -192,6 +192,7 @@ async function openCell(index) {
   byId("cell-title").textContent = `${labelOf(cell)}: ${cell.outcome}`;
   byId("cell-body").replaceChildren(
     html("p", {}, found.reason),
+    ...section("What benchgrid explain found", found.explained, block),
     ...section("Notes", found.notes, list),
     ...section("Against the baseline", found.changes, rows(["metric", "baseline", "now", "verdict", "why"], (row) => row.map((value) => String(value ?? "")))),
     ...section("Timed steps, in order", found.samples, samplesChart),

@@ -64,6 +64,14 @@ class Backend(ABC):
         """By the names that a variant's `counter` uses."""
         return {}
 
+    def compile_phases(self) -> dict[str, float]:
+        """The seconds so far in each phase or pass of compiling."""
+        return {}
+
+    def graphs(self) -> list[str]:
+        """The model's graphs as text, at the lowest level that this backend shows. Call `describe` first."""
+        return []
+
     def running_totals(self) -> dict[str, float]:
         """Their difference across some steps is what those steps did."""
         return {}

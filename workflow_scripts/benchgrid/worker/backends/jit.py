@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import traceback
-from abc import abstractmethod
 from typing import Any
 
 import torch
@@ -44,15 +43,11 @@ class JitBackend(Backend):
 
     def describe(self, record: Record, per_step: dict[str, float]) -> None:
         self._add_details(record, per_step)
-        if graphs := self._graphs():
+        if graphs := self.graphs():
             record.metrics["graph_hash"] = digest(graphs)
 
     def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
         """Fills in the record's fields and metrics."""
-
-    @abstractmethod
-    def _graphs(self) -> list[str]:
-        """The model's graphs as text, at the lowest level that this backend shows."""
 
     def proof(self, metrics: dict[str, Any], events: list[Event] | None) -> Proof:
         if reason := self._why_not_compiled(metrics, events):

@@ -16,6 +16,7 @@ from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
 from benchgrid.worker.checks.work import IN_INDUCTOR, Work, graph_work
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import dynamo, inductor
+from benchgrid.worker.internals.graphs import compile_seconds_by_phase
 from benchgrid.worker.internals.profiler import Event, ran_compiled_code
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.checkout import in_the_checkout
@@ -46,10 +47,7 @@ class TorchCompile(JitBackend):
         workload.compile(self.compiled)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        arguments = dict(self.spec.variant.compile)
-        if options := {**self.spec.backend.options, **arguments.get("options", {})}:
-            arguments["options"] = options
-        return torch.compile(function, backend=self._compiler, **arguments)
+        return torch.compile(function, backend=self._compiler, **self.spec.compile_arguments)
 
     def forget_graphs(self) -> None:
         torch.compiler.reset()
@@ -65,6 +63,9 @@ class TorchCompile(JitBackend):
     def counters(self) -> dict[str, int]:
         return {**super().counters(), **(dynamo.counters() or {})}
 
+    def compile_phases(self) -> dict[str, float]:
+        return {**super().compile_phases(), **(compile_seconds_by_phase() or {})}
+
     def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
         metrics, counters, sites = record.metrics, dynamo.counters(), self._breaks.sites()
         record.graph_breaks = sites or []
@@ -77,7 +78,7 @@ class TorchCompile(JitBackend):
             metrics[column] = None if counters is None else counters.get(f"stats.{counter}", 0)
         super()._add_details(record, per_step)
 
-    def _graphs(self) -> list[str]:
+    def graphs(self) -> list[str]:
         return self._captured
 
     def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
@@ -126,8 +127,8 @@ class Inductor(TorchCompile):
         """The wrapper modules for the model, which hold its kernels' source."""
         return [path for path in inductor.generated_files() or [] if path not in self._generated_before]
 
-    def _graphs(self) -> list[str]:
-        return self.lowered or super()._graphs()
+    def graphs(self) -> list[str]:
+        return self.lowered or super().graphs()
 
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         return shares_of_operators(device, events, self._lowered_work if self.lowered else None)

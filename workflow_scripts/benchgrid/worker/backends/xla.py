@@ -24,6 +24,7 @@ PER_STEP = {
     "executions_per_step": ("ExecuteTime",),
     "transfers_per_step": ("TransferToDeviceTime", "TransferFromDeviceTime"),
 }
+COMPILE_TIMERS = ("LazyTracing", "CompileTime")
 BIASED_VARIANCE = (
     ": this torch_xla's BatchNorm puts the biased variance, over n and not n - 1, into running_var"
 )
@@ -72,6 +73,10 @@ class Xla(JitBackend):
     def counters(self) -> dict[str, int]:
         return {**super().counters(), **(xla.counters() or {})}
 
+    def compile_phases(self) -> dict[str, float]:
+        seconds = {f"XLA {name}": (xla.metric(name) or (0, 0.0))[1] for name in COMPILE_TIMERS}
+        return {**super().compile_phases(), **seconds}
+
     def running_totals(self) -> dict[str, float]:
         totals: dict[str, float] = dict(xla.counters() or {})
         for column, names in PER_STEP.items():
@@ -95,7 +100,7 @@ class Xla(JitBackend):
             metrics["recompiles"] = max(compiled[0] - graphs, 0)
         super()._add_details(record, per_step)  # last, so that Dynamo's counts replace these
 
-    def _graphs(self) -> list[str]:
+    def graphs(self) -> list[str]:
         return [hlo.without_names(path.read_text()) for path in self._hlo_files]
 
     def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:

@@ -64,7 +64,7 @@ class Workload:
         """Before any cast or move."""
         self.batches = self.place(*self.given)
         self.last_loss: torch.Tensor | None = None
-        self._own_step, self._loss = built.step, as_loss(built.loss)
+        self._own_step, self.loss = built.step, as_loss(built.loss)
         self.optimizer = self._make_optimizer(spec.model) if self.training else None
         torch.set_grad_enabled(self.training or built.needs_grad)
 
@@ -136,7 +136,7 @@ class Workload:
             for tensor in batch.differentiable:
                 tensor.grad = None
             with self._autocast():
-                result = self._loss(self._output(batch), batch.inputs, batch.labels)
+                result = self.loss(self._output(batch), batch.inputs, batch.labels)
             result.backward()
             self.optimizer.step()
             result = self.last_loss = result.detach()

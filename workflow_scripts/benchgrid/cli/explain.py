@@ -1,0 +1,66 @@
+"""`benchgrid explain`: the operator behind a wrong, failing or slow cell."""
+
+import argparse
+import json
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+
+from benchgrid.analysis.results import collect
+from benchgrid.baselines import locate
+from benchgrid.cli.options import add_cell
+from benchgrid.core.errors import UsageError
+from benchgrid.core.files import write_json
+from benchgrid.core.run import Run
+from benchgrid.core.text import visible
+from benchgrid.explain.explanation import FINDINGS, Explanation
+from benchgrid.explain.other_side import other_side
+from benchgrid.launch.repro import spec_of
+from benchgrid.pipeline import stages
+from benchgrid.pipeline.run_folder import lock_run
+from benchgrid.report.findings import findings_text
+
+SUMMARY = "name the operator that makes a cell wrong, failing or slow"
+BUDGET_S = 900
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_cell(parser)
+    parser.add_argument(
+        "--against",
+        metavar="SIDE",
+        help="a backend, variant, env or stored run (default: the cell's control)",
+    )
+    parser.add_argument(
+        "--budget", type=seconds, default=BUDGET_S, metavar="SECONDS", help=f"default: {BUDGET_S}"
+    )
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def show_on_the_page(run: Run) -> None:
+    """A sweep that holds the run, or that has a baseline which is not here, writes the page itself."""
+    if (run.root / "report.html").exists():
+        with suppress(UsageError), lock_run(run.root):
+            stages.write_page(run, stages.judge_run(run, collect(run), locate.to_read(run.plan.settings)))
+
+
+def execute(options: argparse.Namespace) -> int:
+    def progress(line: str) -> None:
+        print(visible(f"[{explanation.budget.spent_s:4.0f} s] {line}"), file=sys.stderr, flush=True)
+
+    run = Run.open(options.run)
+    spec = spec_of(run, " ".join(options.cell))
+    other = other_side(run, spec, options.against)
+    with Explanation(run, spec, options.budget, progress) as explanation:
+        findings = explanation.explain(other, options.against is not None)
+    stored = {**asdict(findings), "text": findings_text(findings)}
+    write_json(explanation.folder / FINDINGS, stored)
+    show_on_the_page(run)
+    print(json.dumps(stored, indent=1) if options.json else f"\n{stored['text']}")
+    return 0

@@ -1,0 +1,171 @@
+"""Sees what is the matter with a cell, runs the search that fits, and stores the findings."""
+
+import json
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from benchgrid.core.cell import CURRENT_ENV
+from benchgrid.core.errors import UsageError
+from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, WRONG, Findings
+from benchgrid.core.json_fields import Json
+from benchgrid.core.record import Record
+from benchgrid.core.run import Run, Slot
+from benchgrid.core.spec import Spec
+from benchgrid.explain.differences import different_settings, first_difference, longest_phases
+from benchgrid.explain.faults import FaultSearch
+from benchgrid.explain.other_side import OtherSide
+from benchgrid.explain.side import Budget, BudgetSpentError, NoAnswerError, Side
+from benchgrid.explain.slowness import SlownessSearch
+from benchgrid.explain.trials import Trials
+from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.reads import anchors_of
+from benchgrid.launch.repro import runnable
+from benchgrid.launch.turns import Turns
+
+FINDINGS = "findings.json"
+# Of the budget: a trial that takes longer counts as hanging.
+HANGING_SHARE = 1 / 20
+
+
+def matter_with(record: Record) -> str:
+    if record.accuracy and record.accuracy.verdict == "fail":
+        return ERROR if "that eager runs raised" in record.accuracy.reason else WRONG
+    return {"oom": ERROR}.get(record.status, record.status) if not record.finished else "none"
+
+
+def slot_to_explain(run: Run, spec: Spec) -> tuple[Slot, Record]:
+    """The first replicate that went wrong, or else the first."""
+    outcomes = [(slot, slot.outcome_or_missing()) for slot in run.slots(spec)]
+    slot, record = min(
+        outcomes, key=lambda each: (each[1].status == "missing", matter_with(each[1]) == "none")
+    )
+    if record.status == "missing" or record.imported:
+        raise UsageError(f"{spec.cell.label} was not measured in {run.root}. Run its sweep first.")
+    return slot, record
+
+
+def stored_findings(run: Run, spec: Spec, record: Record) -> Json | None:
+    """Only if they are about this very record."""
+    with suppress(OSError, ValueError, AttributeError):
+        found: Json = json.loads((Slot(run.root, spec, 1).explanation / FINDINGS).read_bytes())
+        return found if found.get("record_ended") == record.ended else None
+    return None
+
+
+class Explanation(ExitStack):
+    def __init__(self, run: Run, spec: Spec, budget_s: float, progress: Callable[[str], None]) -> None:
+        super().__init__()
+        self.slot, self.record = slot_to_explain(run, spec)
+        self.run, self.budget, self.progress = run, Budget(budget_s), progress
+        self.folder = Slot(run.root, spec, 1).explanation
+        self.findings = Findings(spec.cell.label, matter_with(self.record), record_ended=self.record.ended)
+
+    def _side(self, spec: Spec, log: str) -> Side:
+        spec = runnable(spec) if spec.cell.env == CURRENT_ENV else spec
+        spec = replace(spec, measure="time" if self.findings.matter == "none" else spec.measure)
+        if not shutil.which(spec.python):
+            raise UsageError(f"the env {spec.cell.env} has no Python at {spec.python}. Run its sweep here.")
+        slot, settings = self.slot._replace(spec=spec), self.run.plan.settings
+        return self.enter_context(Side(slot, settings, self.turns, self.unit, self.folder / log, self.budget))
+
+    def explain(self, other: OtherSide | None, was_named: bool) -> Findings:
+        spec, findings = self.slot.spec, self.findings
+        try:
+            self.unit = self.enter_context(claim(spec.cell.device, spec.device_row))
+        except NoDeviceError as error:
+            raise UsageError(f"{error}. Explain it on a host that has one.") from None
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.turns, is_broken = Turns(), findings.matter != "none"
+        ours = self._side(spec, "cell.log")
+        theirs = self._side(other.spec, "other.log") if other and (was_named or not is_broken) else None
+        try:
+            self.progress(f"{spec.cell.label}: building the model")
+            if theirs and not is_broken and not spec.device_row.xla_only:
+                theirs.start()
+            self.facts = ours.ask("settings")
+            findings.versions, findings.hardware = self.facts["versions"], self.facts["hardware"]
+            if changes := self._changes_since(self.record, spec, self.facts):
+                findings.notes.append(f"since the cell was measured, {changes}")
+            self._find_faults(ours) if is_broken else self._list_sites(ours)
+            if other and theirs:
+                self._compare(ours, theirs, other, is_broken)
+        except BudgetSpentError:
+            findings.finished = False
+        except NoAnswerError as failure:
+            findings.notes.append(
+                f"it cannot be searched: {failure.reason}" + f", at {failure.source}" * bool(failure.source)
+            )
+        findings.notes += [f"part of the model was not searched: {why}" for why in ours.missed[:1]]
+        findings.seconds = round(self.budget.spent_s, 1)
+        return findings
+
+    @staticmethod
+    def _changes_since(record: Record, spec: Spec, facts: Json) -> str:
+        read = record.dependencies
+        return next(read.changes(anchors_of(spec), tuple(facts["path"])), "") if read else ""
+
+    def _find_faults(self, side: Side) -> None:
+        matter, limit_s = self.findings.matter, float(self.run.plan.settings.timeout)
+        if matter == TIMEOUT:
+            limit_s = min(limit_s, HANGING_SHARE * self.budget.seconds)
+        trials = Trials(side, limit_s, matter in (CRASH, TIMEOUT), self.progress)
+        try:
+            FaultSearch(trials, self.record, self.findings, self.folder).run()
+        finally:
+            self.findings.trials += len(trials.outcomes)
+
+    def _list_sites(self, side: Side) -> None:
+        sites = self.findings.sites
+        if self.record.status == "invalid":
+            self.findings.notes.append(f"the cell is invalid: {self.record.reason}")
+        for each in self.record.graph_breaks or []:
+            sites.append({"kind": "graph break", "what": each.reason, "source": f"{each.file}:{each.line}"})
+        if side.spec.backend.xla:
+            self.progress("counting fallbacks, transfers and recompiles")
+            sites += side.ask("sites")["sites"]
+            side.stop()  # XLA would find its programs compiled
+
+    def _compare(self, ours: Side, theirs: Side, other: OtherSide, is_broken: bool) -> None:
+        findings, one_at_a_time = self.findings, ours.spec.device_row.xla_only
+        findings.against = other.name
+        self.progress(f"compiling it, and {other.name}")
+        answers = []
+        for side in (ours, theirs):
+            answer = side.ask("settings")
+            if (
+                side is theirs
+                and other.stored
+                and (changes := self._changes_since(other.stored, other.spec, answer))
+            ):
+                self._compare_with_record(other.stored, changes)
+                return
+            if findings.matter not in (ERROR, CRASH, TIMEOUT):
+                answer |= side.ask("prepare_step")
+                side.start().worker.freeze()  # its threads would spin beside the other's compiler
+            answers.append(answer)
+            if one_at_a_time:
+                side.stop()
+        findings.compile_s = longest_phases(*(each.get("phases", {}) for each in answers))
+        if ours.spec.backend == theirs.spec.backend or ours.spec.cell.backend == theirs.spec.cell.backend:
+            findings.settings = different_settings(*answers)
+            findings.graphs_differ = first_difference(*(each.get("graphs", []) for each in answers))
+        if one_at_a_time:
+            findings.notes.append("its device serves one process, so nothing was timed in turns")
+        elif not is_broken:
+            search = SlownessSearch(ours, theirs, findings, self.progress)
+            if search.time_the_step(answers):
+                search.rank_operators()
+
+    def _compare_with_record(self, stored: Record, changes: str) -> None:
+        """Running the stored cell again would run today's code on both sides."""
+        a, b = (
+            {"versions": each.versions, "settings": {f"${name}": v for name, v in each.variables.items()}}
+            for each in (self.record, stored)
+        )
+        self.findings.settings = different_settings(a, b)
+        self.findings.notes.append(
+            f"the stored run cannot be run again as it was, since {changes}. "
+            "To search, give its build an env of its own, and name that"
+        )

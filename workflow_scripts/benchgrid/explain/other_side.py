@@ -1,0 +1,73 @@
+"""What `--against` names: a backend, variant or env of the run, or the same cell of a stored run."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from benchgrid.core.backends import BACKENDS
+from benchgrid.core.cell import BASE_VARIANT, Cell
+from benchgrid.core.errors import UsageError, choose
+from benchgrid.core.record import Record
+from benchgrid.core.run import Run, Slot
+from benchgrid.core.spec import Spec
+from benchgrid.core.variants import VARIANTS
+
+AXES = ("backend", "variant", "env", "precision")
+
+
+class OtherSide(NamedTuple):
+    name: str
+    spec: Spec
+    stored: Record | None = None
+    """What it left then, if it is of a stored run."""
+
+
+def with_variant(spec: Spec, name: str) -> Spec:
+    kept = {key: value for key, value in spec.variables.items() if key not in spec.variant.env}
+    variant = VARIANTS[name]
+    return replace(spec, cell=spec.cell._replace(variant=name), variant=variant, variables=kept | variant.env)
+
+
+def with_backend(spec: Spec, name: str) -> Spec:
+    return replace(with_variant(spec, BASE_VARIANT), backend=BACKENDS[name], cell=plain(spec.cell, name))
+
+
+def plain(cell: Cell, backend: str) -> Cell:
+    return cell._replace(backend=backend, variant=BASE_VARIANT)
+
+
+def in_stored_run(root: Path, cell: Cell) -> OtherSide:
+    run = Run.open(root)
+    alike = [each.spec for each in run.plan.cells if each.spec and each.cell._replace(env=cell.env) == cell]
+    if not alike:
+        raise UsageError(f"--against: {root} has no cell {cell.label}. Name a run that measured it.")
+    spec = max(alike, key=lambda each: each.cell.env == cell.env)
+    return OtherSide(str(root), spec, Slot(root, spec, 1).outcome_or_missing())
+
+
+def other_side(run: Run, spec: Spec, against: str | None) -> OtherSide | None:
+    """By default the cell's control. None if the cell is what others are compared with."""
+    cell, over = spec.cell, run.plan.settings.speedup_over
+    if against is None and spec.control:
+        return OtherSide(spec.control.cell.label, spec.control)
+    if against is None and cell.backend == over:
+        return None
+    specs = {each.cell: each.spec for each in run.plan.grid if each.spec}
+    choices = {name: with_backend(spec, name) for name in BACKENDS} | {
+        n: with_variant(spec, n) for n in VARIANTS
+    }
+    choices |= {each.backend: specs[each] for each in specs if each == plain(cell, each.backend)}
+    for axis in AXES:
+        choices |= {
+            getattr(each, axis): specs[each]
+            for each in specs
+            if each != cell and each._replace(**{axis: getattr(cell, axis)}) == cell
+        }
+    if against and against not in choices and Path(against).expanduser().is_dir():
+        return in_stored_run(Path(against).expanduser(), cell)
+    try:
+        chosen = choices[choose(against or over, choices, "backend, variant or env")]
+    except ValueError as problem:
+        fix = "One of your own must be in the run, and a stored run is named by its folder."
+        raise UsageError(f"--against: {problem} {fix}") from None
+    return OtherSide(chosen.cell.label, chosen)

@@ -1,0 +1,206 @@
+"""Times a cell's step, and then its operators, in turns with the other side, and ranks what they lose."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from benchgrid.core.findings import Culprit, Findings, Operator
+from benchgrid.core.json_fields import Json
+from benchgrid.core.record import Record
+from benchgrid.core.text import count
+from benchgrid.explain.search import split
+from benchgrid.explain.side import NoAnswerError, Side
+from benchgrid.launch import intervals
+from benchgrid.launch.pair import take_turns
+from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
+
+# Of the other side's step: a smaller loss is not worth a name.
+LEAST_LOSS = 0.02
+# Seconds of turns at most, and the precision at which they end sooner.
+STEP_S, OPERATORS_S, PRECISION = 6, 1.5, 0.02
+MOST_LOOKED_INTO, MOST_LISTED = 3, 8
+# A loss is narrowed to some parts if each has this share of it, and all of them that.
+LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
+# Beyond this multiple of the gap, what operators lose alone is not what they lose in the model.
+MOST_EXPLAINED = 1.5
+
+
+class Loss(NamedTuple):
+    """Milliseconds per step, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def minus(self, other: "Loss", times: float = 1) -> "Loss":
+        value = self.value - times * other.value
+        width = math.hypot(self.high - self.low, times * (other.high - other.low)) / 2
+        return Loss(value, value - width, value + width)
+
+
+class Timed(NamedTuple):
+    places: list[int]
+    loss: Loss
+
+
+def keys_of(operators: list[Operator]) -> Iterator[tuple[str, str, int]]:
+    """By which an operator is found again in another torch's graphs."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for each in operators:
+        seen[each.module, each.name] += 1
+        yield each.module, each.name, seen[each.module, each.name]
+
+
+def shared_module(operators: list[Operator]) -> str:
+    levels = zip(*(each.module.split(".") for each in operators), strict=False)
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+class SlownessSearch:
+    def __init__(self, ours: Side, theirs: Side, findings: Findings, progress: Callable[[str], None]) -> None:
+        self.sides, self.findings, self.progress = (ours, theirs), findings, progress
+        self.timed: list[Timed] = []
+
+    def _in_turns(self, prepared: list[Json], seconds: float) -> tuple[Loss, Loss, float]:
+        """What our side loses, with and without an allowance for a process's luck, and the other's time."""
+        ours, theirs = processes = [side.start() for side in self.sides]
+        for side, process, answer in zip(self.sides, processes, prepared, strict=True):
+            process.warm_step_ms, process.worker.timeout_s = answer["step_ms"], math.inf
+            process.worker.freeze()
+            seconds = min(seconds, side.budget.left_s())
+        with ours.timed_stretch(theirs):
+            rounds = take_turns(theirs, ours, seconds, PRECISION, 1)
+        if not rounds:
+            raise NoAnswerError(Record("error", "a side failed while it was timed"))
+        ratios, stalls = log_ratios(rounds)
+        their_turns = [turn for turn, _ in rounds]
+        their_ms = statistics.fmean(turn_means(their_turns))
+        their_ms = their_ms if stalls else math.exp(statistics.median(turn.log_ms for turn in their_turns))
+        estimates = (
+            intervals.paired_speedup(ratios, stalls, luck_of(ours, theirs)),
+            intervals.trimmed_ratio(ratios, 0.95, stalls),
+        )
+        wide, narrow = (Loss(*(their_ms * ((end or each.value) - 1) for end in each)) for each in estimates)
+        self.findings.trials += 1
+        return wide, narrow, their_ms
+
+    def time_the_step(self, prepared: list[Json]) -> bool:
+        """Returns whether the cell may be slower."""
+        self.gap, self._sampled_gap, their_ms = self._in_turns(prepared, STEP_S)
+        self.least_ms = LEAST_LOSS * their_ms
+        self.findings.step_ms, self.findings.gap_ms = [their_ms + self.gap.value, their_ms], list(self.gap)
+        self.progress(f"the step: {self.gap.value:+.3g} ms")
+        if self.gap.low > 0 and self.gap.value > self.least_ms:
+            self.findings.matter = "slow"
+        return self._sampled_gap.low > 0 and self.gap.value > self.least_ms
+
+    def _loss_of(self, places: list[int], name: str) -> Timed:
+        """Without what it costs to call a graph, which the model pays once and not for each operator."""
+        theirs = sorted(self._their_place[place] for place in places)
+        prepared = [
+            side.ask("prepare_operators", operators=each)
+            for side, each in zip(self.sides, (places, theirs), strict=True)
+        ]
+        loss = self._in_turns(prepared, OPERATORS_S)[1].minus(self._call_loss, prepared[0]["calls"])
+        self.progress(f"{name}: {loss.value:+.3g} ms")
+        return Timed(places, loss)
+
+    def _timed_groups(self, groups: list[tuple[str, list[int]]]) -> Iterator[Timed]:
+        for name, places in groups:
+            try:
+                yield self._loss_of(places, name)
+            except NoAnswerError as failure:
+                self.findings.notes.append(f"{name} could not be timed alone: {failure.reason}")
+                for side in self.sides:
+                    side.operators()
+
+    def _in_parts(self, places: list[int], parts: int) -> list[Timed]:
+        named = [
+            (f"{count(len(each), 'operator')} from {each[0] + 1}", each) for each in split(places, parts)
+        ]
+        return list(self._timed_groups(named))
+
+    def _narrowed(self, group: Timed) -> list[Timed]:
+        """The parts that hold its loss, or itself if that is spread over them or needs them together."""
+        if len(group.places) == 1:
+            return [group]
+        parts = self._in_parts(group.places, 4)
+        losing = [each for each in parts if each.loss.low > LEAST_OF_A_PART * group.loss.value]
+        is_spread = len(losing) > min(2, len(parts) - 1)
+        if is_spread or sum(each.loss.value for each in losing) < LEAST_OF_ALL_PARTS * group.loss.value:
+            return [group]
+        return [found for each in losing for found in self._narrowed(each)]
+
+    def _look_into(self, groups: list[Timed]) -> None:
+        for group in sorted(groups, key=lambda each: -each.loss.value)[:MOST_LOOKED_INTO]:
+            if group.loss.low > self.least_ms:
+                self.timed += self._narrowed(group)
+                self.timed.remove(group)
+
+    def rank_operators(self) -> None:
+        """All uses of each operator first, and then ranges, for what is lost in a fusion."""
+        self.operators, theirs = (side.operators() for side in self.sides)
+        their_places = {key: place for place, key in enumerate(keys_of(theirs))}
+        self._their_place = {
+            place: their_places[key]
+            for place, key in enumerate(keys_of(self.operators))
+            if key in their_places
+        }
+        if unmatched := len(self.operators) - len(places := list(self._their_place)):
+            self.findings.notes.append(
+                f"the other side's graphs lack {count(unmatched, 'operator')} of the cell's"
+            )
+        if not places:
+            return
+        self._call_loss = Loss(0, 0, 0)
+        self._call_loss = self._loss_of([], "calling a graph").loss
+        inside = self._loss_of(places, "all graphs").loss
+        self.findings.between_ms = list(self._sampled_gap.minus(inside))
+        if inside.high < self.least_ms:
+            return
+        uses = defaultdict(list)
+        for place in places:
+            uses[self.operators[place].name].append(place)
+        try:
+            for group in self._timed_groups(list(uses.items())):
+                self.timed.append(group)
+            self._look_into(list(self.timed))
+            found = sum(each.loss.value for each in self.timed if each.loss.low > 0)
+            if found < inside.low / 2 and inside.low > self.least_ms:
+                self.timed += (ranges := self._in_parts(places, 8))
+                self._look_into(ranges)
+        finally:
+            self._report()
+
+    def _culprit(self, group: Timed) -> Culprit:
+        operators = [self.operators[place] for place in group.places]
+        names, sources = (
+            list(dict.fromkeys(getattr(each, f) for each in operators)) for f in ("name", "source")
+        )
+        return Culprit(
+            " + ".join(names[:4]) + f" + {len(names) - 4} more" * (len(names) > 4),
+            shared_module(operators),
+            sources[0] if len(sources) == 1 else "",
+            uses=len(operators),
+            lost_ms=list(group.loss),
+            share_of_gap=group.loss.value / self.gap.value,
+        )
+
+    def _report(self) -> None:
+        findings, ranked = self.findings, sorted(self.timed, key=lambda each: -each.loss.value)
+        worth_a_line = (
+            each for each in ranked if each.loss.low > 0 and each.loss.value > self.gap.value / 100
+        )
+        findings.losses = list(map(self._culprit, worth_a_line))[:MOST_LISTED]
+        proven = (each for each in ranked[:MOST_LISTED] if each.loss.low > self.least_ms)
+        findings.culprits = list(map(self._culprit, proven))
+        for number, culprit in enumerate(findings.culprits, 1):
+            culprit.fault, findings.matter = number, "slow"
+        if sum(each.loss.low for each in ranked if each.loss.low > 0) > MOST_EXPLAINED * self.gap.high:
+            findings.notes.append(
+                "alone, these operators lose more than the whole step does: the backend wins some back "
+                "elsewhere, or fuses them with their neighbours"
+            )

@@ -1,0 +1,59 @@
+"""Runs cases on a cell's backend, and remembers what came of them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+from benchgrid.core.findings import CRASH, ERROR, RIGHT, TIMEOUT, UNRUNNABLE, Case, Outcome
+from benchgrid.core.text import count
+from benchgrid.explain.side import NoAnswerError, Side
+
+EXCEPTION = re.compile(r"\w*(?:Error|Exception|Failed)\b")
+
+
+def is_same_fault(one: Outcome, other: Outcome) -> bool:
+    if one.kind == ERROR == other.kind:
+        return EXCEPTION.findall(one.reason)[:2] == EXCEPTION.findall(other.reason)[:2]
+    return one.kind == other.kind and one.kind not in (RIGHT, UNRUNNABLE)
+
+
+class Trials:
+    """With `apart`, each trial has a process of its own. One that takes over `limit_s` counts as hanging."""
+
+    def __init__(self, side: Side, limit_s: float, apart: bool, progress: Callable[[str], None]) -> None:
+        self.side, self.limit_s, self.apart, self.progress = side, limit_s, apart, progress
+        self.outcomes: dict[str, Outcome] = {}
+
+    def outcome(self, case: Case) -> Outcome:
+        if (key := repr(case)) not in self.outcomes:
+            outcome = self.outcomes[key] = self._run(case)
+            self.progress(f"{self._name(case)}: {outcome.kind}")
+        return self.outcomes[key]
+
+    def _name(self, case: Case) -> str:
+        places = case.operators
+        name = f"operator {places[0] + 1}"
+        if places[1:]:
+            name = f"{count(len(places), 'operator')}, from {places[0] + 1} to {places[-1] + 1}"
+        name += f", as {len(case.lowered)} of ATen's" if case.lowered else ""
+        return (
+            name + (f", on {case.values} values" * (case.values != "real")) + ", shrunk" * bool(case.shrunk)
+        )
+
+    def _run(self, case: Case) -> Outcome:
+        side = self.side
+        side.operators()
+        try:
+            outcome = Outcome(**side.ask("trial", self.limit_s, **asdict(case))["outcome"])
+        except NoAnswerError as ended:
+            if ended.status == TIMEOUT:
+                return Outcome(TIMEOUT, f"no result after {self.limit_s:.0f} s")
+            self.apart = True
+            return Outcome(CRASH, ended.reason.replace(" while answering", ""))
+        outcome = replace(outcome, reason=side.start().worker.redacted(outcome.reason))
+        # After an error, a GPU's context or XLA's pending graph may spoil all that follows.
+        if self.apart or (
+            outcome.kind == ERROR and (side.spec.backend.xla or side.spec.cell.device != "cpu")
+        ):
+            side.stop()
+        return outcome

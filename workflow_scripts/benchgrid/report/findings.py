@@ -1,0 +1,131 @@
+"""What `benchgrid explain` found, as lines to paste into a bug report."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from benchgrid.core.findings import WRONG, Culprit, Findings
+from benchgrid.core.text import count, one_line, visible
+from benchgrid.report.terminal import aligned
+
+MOST_SITES, MOST_SETTINGS, MOST_MODULES = 12, 30, 3
+
+
+def place_of(culprit: Culprit) -> str:
+    where = f" in {culprit.module}" * bool(culprit.module) + f" ({culprit.source})" * bool(culprit.source)
+    return culprit.operator + f", {culprit.uses} calls," * (culprit.uses > 1 and bool(where)) + where
+
+
+def with_interval(milliseconds: list[float]) -> str:
+    return "{:.3g} ms ({:.3g} to {:.3g})".format(*milliseconds)
+
+
+def table(rows: list[list[str]]) -> list[str]:
+    return [f"  {line}" for line in aligned(rows)] if rows[1:] else []
+
+
+def fault_lines(findings: Findings) -> Iterator[str]:
+    together = groupby(findings.culprits, lambda each: each.fault)
+    for fault, (_, (last, *others)) in zip(findings.faults, together, strict=False):
+        yield f"{place_of(last)} {fault.what}."
+        yield from (f"  Only after {place_of(each)}." for each in others)
+        if modules := list(dict.fromkeys(fault.also_in)):
+            more = f" and {len(modules) - MOST_MODULES} more" * (len(modules) > MOST_MODULES)
+            yield f"  Also in {', '.join(each or 'the model' for each in modules[:MOST_MODULES])}{more}."
+        yield from [f"  To reproduce: python {fault.repro}"] * bool(fault.repro)
+    if some := findings.narrowest:
+        span = f"{count(len(some), 'operator')}, from {place_of(some[0])} to {place_of(some[-1])}"
+        yield (
+            f"No single culprit: it takes {span}."
+            if findings.finished
+            else f"The narrowest range so far: {span}."
+        )
+    elif findings.finished and not findings.faults and findings.trials:
+        how = "is beyond its allowance" if findings.matter == WRONG else "fails in that way"
+        yield f"No culprit: no part of its graphs {how} when it runs apart from the model."
+    rows = [
+        [row["module"], row["operator"], f"{row['error']:.2g}", f"{row['allowed']:.2g}"]
+        for row in findings.growth
+    ]
+    yield from table([["the error after", "", "is", "of an allowed"], *rows])
+
+
+def slowness_lines(findings: Findings) -> Iterator[str]:
+    if not (findings.step_ms and findings.gap_ms):
+        return
+    ours, theirs = findings.step_ms
+    yield f"Its step takes {ours:.3g} ms, against {theirs:.3g} ms: a gap of {with_interval(findings.gap_ms)}."
+    if findings.matter == "none":
+        yield "It is not proven slower, and no operator is accused."
+        return
+    gap = findings.gap_ms[0]
+    rows = [
+        [place_of(each), with_interval(each.lost_ms), f"{each.lost_ms[0] / gap:.0%}"]
+        for each in findings.losses
+        if each.lost_ms
+    ]
+    if between := findings.between_ms:
+        rows.append(
+            [
+                "between kernels: guards, graph breaks, Python",
+                with_interval(between),
+                f"{between[0] / gap:.0%}",
+            ]
+        )
+    yield from table([["where", "loses", "of the gap"], *rows])
+    if findings.losses:
+        explained = sum(each.share_of_gap or 0 for each in findings.losses)
+        yield f"These operators explain {explained:.0%} of the gap."
+    if findings.between_ms and findings.finished and not findings.culprits:
+        yield "No single operator is proven to lose much."
+
+
+def site_lines(findings: Findings) -> list[str]:
+    rows = [
+        [
+            each["kind"],
+            str(each.get("per_step", "")),
+            each["source"],
+            each.get("module", ""),
+            one_line(each["what"], 90),
+        ]
+        for each in findings.sites[:MOST_SITES]
+    ]
+    more = [f"  and {len(findings.sites) - MOST_SITES} more"] * (len(findings.sites) > MOST_SITES)
+    return [*table([["", "per step", "source", "module", "what"], *rows]), *more]
+
+
+def comparison_lines(findings: Findings) -> Iterator[str]:
+    sides = ["this cell", "the other side"]
+    phases = [
+        [name, *("-" if s is None else f"{s:.2f}" for s in both)] for name, both in findings.compile_s.items()
+    ]
+    yield from table([["seconds of compiling; phases nest", *sides], *phases])
+    settings = [[name, *(one_line(value, 60) for value in both)] for name, both in findings.settings.items()]
+    yield from table([["settings that differ", *sides], *settings[:MOST_SETTINGS]])
+    yield from [f"  and {len(settings) - MOST_SETTINGS} more"] * (len(settings) > MOST_SETTINGS)
+    if found := findings.graphs_differ:
+        yield f"The graphs first differ in line {found['line']} of graph {found['graph']}:"
+        yield from table(
+            [[side, one_line(text, 200)] for side, text in zip(sides, found["sides"], strict=True)]
+        )
+
+
+def findings_text(findings: Findings) -> str:
+    versions = [
+        f"{name} {findings.versions[name]}" for name in ("torch", "torch_xla") if name in findings.versions
+    ]
+    heading = findings.cell + f", against {findings.against}" * bool(findings.against)
+    lines = [
+        "; ".join(filter(None, [heading, ", ".join(versions), findings.hardware])),
+        *(slowness_lines if findings.matter in ("none", "slow") else fault_lines)(findings),
+        *site_lines(findings),
+        *comparison_lines(findings),
+        *(f"Note: {note}." for note in findings.notes),
+    ]
+    if not findings.finished:
+        lines.append(
+            f"The budget ended the search after {findings.seconds:.0f} s. Raise --budget to finish it."
+        )
+    elif not lines[1:]:
+        lines.append("Nothing is the matter with it. To compare it with something, add --against.")
+    return visible("\n".join(lines))

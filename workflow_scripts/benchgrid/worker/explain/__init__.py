@@ -1,0 +1,1 @@
+"""Runs parts of a model on its backend, for `benchgrid explain`."""

@@ -1,0 +1,242 @@
+"""Answers the launcher's questions about one cell's model, until the launcher ends the process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchgrid.core.findings import ERROR, REAL, RIGHT, UNRUNNABLE, Case, Outcome
+from benchgrid.core.json_fields import Json
+from benchgrid.core.precisions import PRECISIONS
+from benchgrid.core.record import Record
+from benchgrid.core.worker_task import WorkerTask
+from benchgrid.worker.backends.families import backend_of
+from benchgrid.worker.channel import Channel
+from benchgrid.worker.cores import confine_to
+from benchgrid.worker.devices import Device, device_of, open_device
+from benchgrid.worker.explain.capture import Call, capture, source_line
+from benchgrid.worker.explain.graph import ORIGIN, Graph
+from benchgrid.worker.explain.made_up import sizes_to_shrink, with_made_up_inputs
+from benchgrid.worker.explain.runner import Runner, lowered
+from benchgrid.worker.explain.script import Script
+from benchgrid.worker.explain.settings import settings_in_force
+from benchgrid.worker.explain.trial import (
+    EagerError,
+    Expected,
+    answers_of,
+    in_eager,
+    judge_statistics,
+    judge_values,
+)
+from benchgrid.worker.explain.xla_sites import xla_sites
+from benchgrid.worker.failures import describe_failure
+from benchgrid.worker.internals import dynamo
+from benchgrid.worker.internals.graphs import operator_name
+from benchgrid.worker.measure import loaded_versions
+from benchgrid.worker.models.build import build_model
+from benchgrid.worker.models.checkout_workload import workload_for
+from benchgrid.worker.models.state import State
+from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.timing.steps import time_steps
+from benchgrid.worker.timing.upkeep import Upkeep
+from benchgrid.worker.timing.usage import Usage
+from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
+
+SAVED_INPUTS = "torch.load(__file__[:-2] + 'pt')"
+
+
+class Server:
+    """Each public method is a question. Its arguments and its answer are JSON."""
+
+    def __init__(self, task: WorkerTask, channel: Channel) -> None:
+        self.task, self.spec, self.channel = task, task.spec, channel
+        self.folder = self.spec.model.get("folder") or self.spec.directory
+        self.device = device_of(self.spec)
+        self.eager_device = open_device(self.spec.reference_device)
+        if self.spec.precision_row.dtype:
+            self.device.use_arithmetic(self.spec.precision)
+        self.backend = backend_of(self.spec, channel.scratch)
+        self.calls: list[Call] = []
+        self._step: Callable[[], Any] = lambda: None
+        self._before_step: Callable[[], None] = lambda: None
+
+    def _workload(self, device: Device) -> Workload:
+        built = build_model(self.spec)
+        seed_everything(self.spec.seed)
+        return workload_for(self.spec, built, self.spec.precision_row, device)
+
+    def settings(self) -> Json:
+        found = settings_in_force(self.spec, str(self.channel.scratch))
+        return {
+            "settings": found,
+            "versions": loaded_versions(),
+            "hardware": self.device.name(),
+            "path": sys.path,
+        }
+
+    def operators(self) -> Json:
+        self.backend.forget_graphs()
+        dynamo.clear()
+        self.calls = capture(self._workload(self.eager_device), self.folder, self.spec.backend.xla)
+        return {
+            "operators": [asdict(call.operator) for call in self.calls],
+            "missed": dynamo.abandoned() or [],
+        }
+
+    def _cut(self, places: list[int], dropout: bool, also: list[int] | None = None) -> list[Graph]:
+        """One graph for each of the model's that has some of these operators."""
+        extra = {self.calls[place].node for place in also or []}
+        groups = itertools.groupby((self.calls[place] for place in places), lambda call: id(call.graph))
+        return [
+            calls[0].graph.cut([call.node for call in calls], dropout, extra)
+            for calls in (list(group) for _, group in groups)
+        ]
+
+    def _graphs(self, case: Case) -> list[tuple[Graph, list[str]]]:
+        """Each with expressions for its inputs."""
+        graphs = self._cut(case.operators, case.random)
+        if case.lowered is not None:
+            whole = lowered(graphs[0], self.eager_device)
+            graphs = [whole.cut([list(whole.operators)[place] for place in case.lowered])]
+        if self.spec.backend.xla:
+            graphs = [graph.with_contiguous_inputs() for graph in graphs]
+        if case.values != REAL:
+            return [with_made_up_inputs(graph, case.values, case.shrunk) for graph in graphs]
+        return [(graph, [f"{SAVED_INPUTS}[{n}]" for n in range(len(graph.inputs))]) for graph in graphs]
+
+    def _compiled(self, graph: Graph) -> Runner:
+        in_eager(lambda: Runner(graph, self.eager_device))
+        return Runner(graph, self.device, self.backend.compiled)
+
+    @functools.cached_property
+    def _rule(self) -> Any:
+        rule = self.spec.precision_row
+        if self.spec.precision == "native":
+            types = {each.dtype for call in self.calls for each in call.graph.inputs if torch.is_tensor(each)}
+            rule = PRECISIONS["bf16"] if types & {torch.bfloat16, torch.float16} else rule
+        return rule if self.spec.tolerance is None else replace(rule, tolerance=self.spec.tolerance)
+
+    def trial(self, **fields: Any) -> Json:
+        case, outcome = Case(**fields), Outcome(RIGHT)
+        try:
+            for graph, _ in in_eager(lambda: self._graphs(case)):
+                self.backend.forget_graphs()
+                if case.random:
+                    outcome = judge_statistics(self._compiled(graph), self.eager_device)
+                else:
+                    outcome = judge_values(self._compiled(graph), self.eager_device, self._rule, case.steps)
+                if outcome.kind != RIGHT:
+                    break
+        except Exception as error:
+            traceback.print_exc()
+            outcome = Outcome(
+                UNRUNNABLE if isinstance(error, EagerError) else ERROR, describe_failure(error).reason
+            )
+        return {"outcome": asdict(outcome)}
+
+    def lowered_operators(self, **fields: Any) -> Json:
+        whole = lowered(self._graphs(Case(**fields))[0][0], self.eager_device)
+        return {"names": list(map(operator_name, whole.operators))}
+
+    def sizes(self, **fields: Any) -> Json:
+        return {"sizes": sizes_to_shrink(self._graphs(Case(**fields))[0][0])}
+
+    def script(self, case: Json, outcome: Json, title: str, limit_s: float, path: str) -> Json:
+        graph, inputs = self._graphs(Case(**case))[0]
+        if case["values"] == REAL:
+            torch.save([each.detach() for each in graph.inputs], Path(path).with_suffix(".pt"))
+        return {
+            "text": Script(self.spec, graph, inputs, Case(**case), Outcome(**outcome)).text(title, limit_s)
+        }
+
+    def growth(self, operators: list[int], after: list[int]) -> Json:
+        """The error of the first result that follows each operator of `after`, where all run together."""
+        rows, by_node = [], {id(self.calls[place].node): place for place in after}
+        for graph in self._cut(operators, False, after):
+            self.backend.forget_graphs()
+            expected = Expected(graph, self.eager_device, 1.0, self._rule)
+            answers = expected.sound(answers_of(self._compiled(graph), torch.clone))
+            found = {each.name: each for each in expected.findings(answers, in_full=True)}
+            for number, node in enumerate(graph.module.graph.output_node().args[0]):
+                if node.meta[ORIGIN] in by_node and (each := found.get(f"output.{number}")) and each.scale:
+                    error, allowed = each.error / each.scale, each.limit(self._rule.tolerance) / each.scale
+                    rows.append({"place": by_node[node.meta[ORIGIN]], "error": error, "allowed": allowed})
+        return {"rows": [row for row in rows if math.isfinite(row["error"])]}
+
+    def sites(self) -> Json:
+        return {"sites": xla_sites(self._workload(self.device), self.folder)}
+
+    def prepare_step(self) -> Json:
+        """The cell's own step, compiled as in its measurement."""
+        workload, backend, record = self._workload(self.device), self.backend, Record("ok")
+        backend.start_toolchain(self.device)
+        backend.attach(workload)
+        before = backend.compile_phases()
+        upkeep = Upkeep(State(workload, self.channel.scratch / "state", with_weights=False), backend)
+        steps = warm_up(
+            workload.step,
+            upkeep.compile_count,
+            self.channel.clock,
+            after_all_batches=upkeep.after_warm_up_step,
+        )
+        backend.describe(record, {})
+        self._step, self._before_step = workload.step, upkeep.before_step
+        phases = {name: seconds - before.get(name, 0) for name, seconds in backend.compile_phases().items()}
+        phases["all"] = compile_seconds(steps, [1000 * min(step.seconds for step in steps)]) or 0
+        return {**self._warm_step(), "phases": phases, "graphs": backend.graphs()}
+
+    def prepare_operators(self, operators: list[int]) -> Json:
+        """With none, a graph that does next to nothing, whose time is that of calling one."""
+        graphs = self._cut(operators, dropout=True) or [self._least_graph()]
+        self.backend.forget_graphs()
+        steps = [step for graph in graphs for step in [self._compiled(graph).step()] * graph.calls]
+        self._step, self._before_step = lambda: [step() and None for step in steps], lambda: None
+        warm_up(self._step, self.backend.compile_count, self.channel.clock)
+        return {**self._warm_step(), "calls": len(steps)}
+
+    def _least_graph(self) -> Graph:
+        grad, home = self.spec.cell.mode == "train", self.eager_device.handle
+        module = torch.fx.symbolic_trace(lambda x: (x + 1,))
+        return Graph(module, [torch.ones(1, device=home, requires_grad=grad)], home, grad)
+
+    def _warm_step(self) -> Json:
+        confine_to(self.task.cores)
+        self._before_step()
+        start = time.perf_counter()
+        self._step()
+        return {"step_ms": 1000 * (time.perf_counter() - start)}
+
+    def time(self, steps: int, untimed: int) -> Json:
+        time_steps(self._step, untimed, math.inf, self._before_step)
+        before = Usage.now(self.task.cores)
+        samples = time_steps(self._step, steps, math.inf, self._before_step)
+        return {"samples_ms": samples, "usage": Usage.now(self.task.cores).since(before)._asdict()}
+
+
+def serve_questions(task: WorkerTask, channel: Channel) -> Record:
+    server = Server(task, channel)
+    channel.enter("answering")
+    order = channel.ask("ready")
+    while question := order.pop("question", None):
+        try:
+            answer = getattr(server, question)(**order)
+        except Exception as error:
+            traceback.print_exc()
+            places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+            answer = {
+                "failure": describe_failure(error).reason,
+                "source": source_line(places[::-1], server.folder),
+            }
+        order = channel.ask("answer", **answer)
+    return Record("ok")
