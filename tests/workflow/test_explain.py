@@ -46,12 +46,14 @@ def status_of(script, **variables):
     text = Path(script).read_text()
     assert len(text.splitlines()) <= 60
     assert "import benchgrid" not in text
+    assert "hf_secret" not in text
     return subprocess.run([sys.executable, script], cwd="/", env={**os.environ, **variables}).returncode
 
 
 @pytest.fixture(scope="module")
 def swept(shared_project):
-    return measured(shared_project, "net", "wrong_gelu_and_silu,wrong_after_a_view,raises_and_is_wrong")
+    backends = "wrong_gelu_and_silu,wrong_after_a_view,raises_and_is_wrong"
+    return measured(shared_project, "net", backends, variables=[{"env": {"HF_TOKEN": "hf_secret"}}])
 
 
 @sharing_the_sweep
@@ -102,7 +104,7 @@ def test_the_other_side_is_a_backend_a_variant_or_a_run(swept):
     assert [side.spec.cell.backend for side in sides] == [
         *("eager", "inductor", "raises_and_is_wrong", "wrong_after_a_view")
     ]
-    assert other_side(run, spec, "freezing").spec.variables == {"TORCHINDUCTOR_FREEZING": "1"}
+    assert other_side(run, spec, "freezing").spec.variables["TORCHINDUCTOR_FREEZING"] == "1"
     with pytest.raises(UsageError, match="Did you mean 'eager'"):
         other_side(run, spec, "eagre")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.result import Result
+from benchgrid.core.secrets import SECRET_NAME
 from benchgrid.core.text import digest
 
 NUMBERS = {
@@ -16,7 +17,6 @@ NUMBERS = {
     "transfers_per_step": "host transfers per step",
     "executions_per_step": "executions per step",
 }
-SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|KEY$")
 OTHER_SOURCE = "the model's source differs"
 Context = dict[str, Any]
 
@@ -41,7 +41,9 @@ def context_of(result: Result) -> Context:
         "versions": record.versions,
         "tolerance": result.planned.spec and result.planned.spec.tolerance,
         "source": source if (source := result.row.get("source") or "").startswith("checkout") else None,
-        "variables": {name: digest(v) if SECRET.search(name) else v for name, v in record.variables.items()},
+        "variables": {
+            name: digest(v) if SECRET_NAME.search(name) else v for name, v in record.variables.items()
+        },
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}
 

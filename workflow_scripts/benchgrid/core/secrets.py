@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 
 from benchgrid.core.variables import VARIABLES
@@ -12,6 +13,8 @@ from benchgrid.core.variables import VARIABLES
 FROM_THE_SHELL = "digest:"
 # A shorter value, such as 1, is no secret, and would be found all over a log.
 SHORTEST = 6
+# A config may hold a token too, under a name such as these.
+SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|KEY$")
 
 
 @functools.cache
@@ -26,6 +29,13 @@ def as_stored(name: str, value: str) -> str:
 
 def is_secret(value: str) -> bool:
     return value.startswith(FROM_THE_SHELL) and len(value) == len(FROM_THE_SHELL) + 16
+
+
+def fit_to_share(variables: Mapping[str, str]) -> dict[str, str]:
+    """Without those that may be tokens."""
+    return {
+        name: value for name, value in variables.items() if not (is_secret(value) or SECRET_NAME.search(name))
+    }
 
 
 def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:

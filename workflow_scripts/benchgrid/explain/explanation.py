@@ -12,6 +12,7 @@ from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, WRONG, Findings
 from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
 from benchgrid.core.run import Run, Slot
+from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
 from benchgrid.explain.differences import different_settings, first_difference, longest_phases
 from benchgrid.explain.faults import FaultSearch
@@ -80,6 +81,10 @@ class Explanation(ExitStack):
         self.turns, is_broken = Turns(), findings.matter != "none"
         ours = self._side(spec, "cell.log")
         theirs = self._side(other.spec, "other.log") if other and (was_named or not is_broken) else None
+        if spec.variant.dynamic_batch:
+            findings.notes.append(
+                "parts of its graphs run with static shapes, so what dynamic ones do is not in them"
+            )
         try:
             self.progress(f"{spec.cell.label}: building the model")
             if theirs and not is_broken and not spec.device_row.xla_only:
@@ -161,7 +166,10 @@ class Explanation(ExitStack):
     def _compare_with_record(self, stored: Record, changes: str) -> None:
         """Running the stored cell again would run today's code on both sides."""
         a, b = (
-            {"versions": each.versions, "settings": {f"${name}": v for name, v in each.variables.items()}}
+            {
+                "versions": each.versions,
+                "settings": {f"${name}": v for name, v in fit_to_share(each.variables).items()},
+            }
             for each in (self.record, stored)
         )
         self.findings.settings = different_settings(a, b)

@@ -20,11 +20,13 @@ from benchgrid.core.text import count
 from benchgrid.explain.reproduction import NoReproductionError, write_reproduction
 from benchgrid.explain.search import smallest_failing, split
 from benchgrid.explain.side import BudgetSpentError, NoAnswerError
-from benchgrid.explain.trials import Trials, is_same_fault
+from benchgrid.explain.trials import EXCEPTION, Trials, is_same_fault
 
 MOST_FAULTS, MOST_OTHER_USES, MOST_LAYERS = 5, 16, 16
 # More operators than this that fail only together are no culprit.
 MOST_TOGETHER = 4
+# Twice as many are, if they are off by this many allowances, which no rounding adds up to.
+FAR_OFF = 10
 # A fault that the check met only in a later step gets as many steps, and more, since it may strike at random.
 STEPS_OF_A_SERIES = 64
 ANSWERS = {"output": "a wrong answer", "gradient": "a wrong gradient", "input": "a wrong write to an input"}
@@ -46,8 +48,8 @@ class FaultSearch:
     def __init__(self, trials: Trials, record: Record, findings: Findings, folder: Path) -> None:
         self.trials, self.findings, self.folder = trials, findings, folder
         self.operators = trials.side.operators()
-        in_a_series = record.accuracy is not None and "of a series" in record.accuracy.reason
-        self.steps = STEPS_OF_A_SERIES if in_a_series else 2
+        self.reason = record.accuracy.reason if record.accuracy else record.reason
+        self.steps = STEPS_OF_A_SERIES if "of a series" in self.reason else 2
         self.narrowest: list[int] = []
         self.untried = 0
 
@@ -57,7 +59,8 @@ class FaultSearch:
     def counts(self, outcome: Outcome) -> bool:
         """A cell that ran to its end has no error to find. One that did not may hide any further fault."""
         if self.findings.matter == WRONG or not self.findings.faults:
-            return outcome.kind == self.findings.matter
+            raised = EXCEPTION.findall(outcome.reason)[:1] if outcome.kind == ERROR else []
+            return outcome.kind == self.findings.matter and all(name in self.reason for name in raised)
         return is_same_fault(outcome, outcome)
 
     def run(self) -> None:
@@ -96,7 +99,7 @@ class FaultSearch:
                 waiting += split(places, 2)[::-1] if symptom.kind != RIGHT and places[1:] else []
                 continue
             found = self._narrowed(places, symptom)
-            if len(found) > MOST_TOGETHER:
+            if self._has_no_culprit(self.case(found)):
                 self.findings.narrowest = [culprit_of(self.operators[place]) for place in found]
                 return
             alike = [
@@ -105,6 +108,11 @@ class FaultSearch:
             fault = self._report(self.case(found))
             self._try_other_uses([place for place in alike if place not in found], found, symptom, fault)
             waiting.append([place for place in places if place not in alike])
+
+    def _has_no_culprit(self, case: Case) -> bool:
+        outcome = self.trials.outcome(case)
+        most = MOST_TOGETHER * (2 if outcome.error > FAR_OFF * outcome.allowed else 1)
+        return len(case.operators) > most or self.trials.is_only_slow(case)
 
     def _narrowed(self, places: list[int], symptom: Outcome) -> list[int]:
         def fails(some: list[int]) -> bool:

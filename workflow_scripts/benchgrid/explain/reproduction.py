@@ -8,8 +8,9 @@ from pathlib import Path
 
 from benchgrid.core.files import write_atomically
 from benchgrid.core.findings import ERROR, NORMAL, REAL, TIMEOUT, UNIFORM, WRONG, Case, Outcome
+from benchgrid.core.secrets import secrets_in
 from benchgrid.explain.side import BudgetSpentError
-from benchgrid.explain.trials import EXCEPTION, Trials, is_same_fault
+from benchgrid.explain.trials import EXCEPTION, PATIENCE, Trials, is_same_fault
 from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import inherited_variables
 
@@ -49,7 +50,7 @@ def shows_the_fault(trials: Trials, script: Path, outcome: Outcome) -> bool:
         process = subprocess.Popen(
             [side.spec.python, script.name],
             cwd=script.parent,
-            env=inherited_variables(),
+            env=inherited_variables() | side.spec.variables | secrets_in(side.spec.variables),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -74,7 +75,7 @@ def write_reproduction(trials: Trials, case: Case, title: str, script: Path) -> 
         if not is_same_fault(outcome := trials.outcome(each), symptom):
             continue
         side.operators()
-        asked = {"case": asdict(each), "outcome": asdict(outcome), "limit_s": trials.limit_s}
+        asked = {"case": asdict(each), "outcome": asdict(outcome), "limit_s": PATIENCE * trials.limit_s}
         text = side.ask("script", title=re.sub(r"\s+", " ", title), path=str(script.absolute()), **asked)[
             "text"
         ]

@@ -14,6 +14,7 @@ from benchgrid.core.text import count
 from benchgrid.explain.search import split
 from benchgrid.explain.side import NoAnswerError, Side
 from benchgrid.launch import intervals
+from benchgrid.launch.environment import cores_for
 from benchgrid.launch.pair import take_turns
 from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
 
@@ -21,6 +22,8 @@ from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
 LEAST_LOSS = 0.02
 # Seconds of turns at most, and the precision at which they end sooner.
 STEP_S, OPERATORS_S, PRECISION = 6, 1.5, 0.02
+# Of an operator's own time: all rounds are of the same two processes, and one may be this much slower.
+LUCK, THREADED_LUCK = 0.03, 0.25
 MOST_LOOKED_INTO, MOST_LISTED = 3, 8
 # A loss is narrowed to some parts if each has this share of it, and all of them that.
 LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
@@ -44,6 +47,8 @@ class Loss(NamedTuple):
 class Timed(NamedTuple):
     places: list[int]
     loss: Loss
+    luck_ms: float
+    """What an unlucky process alone could lose on these operators."""
 
 
 def keys_of(operators: list[Operator]) -> Iterator[tuple[str, str, int]]:
@@ -68,12 +73,16 @@ class SlownessSearch:
         """What our side loses, with and without an allowance for a process's luck, and the other's time."""
         ours, theirs = processes = [side.start() for side in self.sides]
         for side, process, answer in zip(self.sides, processes, prepared, strict=True):
-            process.warm_step_ms, process.worker.timeout_s = answer["step_ms"], math.inf
+            process.warm_step_ms = answer["step_ms"]
+            process.worker.timeout_s = process.worker.working_s + side.budget.left_s()
             process.worker.freeze()
             seconds = min(seconds, side.budget.left_s())
         with ours.timed_stretch(theirs):
             rounds = take_turns(theirs, ours, seconds, PRECISION, 1)
         if not rounds:
+            for side in self.sides:
+                side.stop()
+            self.sides[0].budget.left_s()
             raise NoAnswerError(Record("error", "a side failed while it was timed"))
         ratios, stalls = log_ratios(rounds)
         their_turns = [turn for turn, _ in rounds]
@@ -104,9 +113,12 @@ class SlownessSearch:
             side.ask("prepare_operators", operators=each)
             for side, each in zip(self.sides, (places, theirs), strict=True)
         ]
-        loss = self._in_turns(prepared, OPERATORS_S)[1].minus(self._call_loss, prepared[0]["calls"])
+        _, loss, their_ms = self._in_turns(prepared, OPERATORS_S)
+        loss = loss.minus(self._call_loss, prepared[0]["calls"])
         self.progress(f"{name}: {loss.value:+.3g} ms")
-        return Timed(places, loss)
+        spec = self.sides[0].spec
+        is_threaded = spec.cell.device == "cpu" and len(cores_for(spec)) > 1
+        return Timed(places, loss, their_ms * (THREADED_LUCK if is_threaded else LUCK))
 
     def _timed_groups(self, groups: list[tuple[str, list[int]]]) -> Iterator[Timed]:
         for name, places in groups:
@@ -195,7 +207,7 @@ class SlownessSearch:
             each for each in ranked if each.loss.low > 0 and each.loss.value > self.gap.value / 100
         )
         findings.losses = list(map(self._culprit, worth_a_line))[:MOST_LISTED]
-        proven = (each for each in ranked[:MOST_LISTED] if each.loss.low > self.least_ms)
+        proven = (each for each in ranked[:MOST_LISTED] if each.loss.low > self.least_ms + each.luck_ms)
         findings.culprits = list(map(self._culprit, proven))
         for number, culprit in enumerate(findings.culprits, 1):
             culprit.fault, findings.matter = number, "slow"

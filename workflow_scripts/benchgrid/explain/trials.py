@@ -9,6 +9,8 @@ from benchgrid.core.text import count
 from benchgrid.explain.side import NoAnswerError, Side
 
 EXCEPTION = re.compile(r"\w*(?:Error|Exception|Failed)\b")
+# What is said to hang has been given this many times the limit of a trial.
+PATIENCE = 4
 
 
 def is_same_fault(one: Outcome, other: Outcome) -> bool:
@@ -26,7 +28,7 @@ class Trials:
 
     def outcome(self, case: Case) -> Outcome:
         if (key := repr(case)) not in self.outcomes:
-            outcome = self.outcomes[key] = self._run(case)
+            outcome = self.outcomes[key] = self._run(case, self.limit_s)
             self.progress(f"{self._name(case)}: {outcome.kind}")
         return self.outcomes[key]
 
@@ -40,14 +42,18 @@ class Trials:
             name + (f", on {case.values} values" * (case.values != "real")) + ", shrunk" * bool(case.shrunk)
         )
 
-    def _run(self, case: Case) -> Outcome:
+    def is_only_slow(self, case: Case) -> bool:
+        return self.outcome(case).kind == TIMEOUT and self._run(case, PATIENCE * self.limit_s).kind != TIMEOUT
+
+    def _run(self, case: Case, limit_s: float) -> Outcome:
         side = self.side
         side.operators()
+        side.ask("start_toolchain")
         try:
-            outcome = Outcome(**side.ask("trial", self.limit_s, **asdict(case))["outcome"])
+            outcome = Outcome(**side.ask("trial", limit_s, **asdict(case))["outcome"])
         except NoAnswerError as ended:
             if ended.status == TIMEOUT:
-                return Outcome(TIMEOUT, f"no result after {self.limit_s:.0f} s")
+                return Outcome(TIMEOUT, f"no result after {limit_s:.0f} s")
             self.apart = True
             return Outcome(CRASH, ended.reason.replace(" while answering", ""))
         outcome = replace(outcome, reason=side.start().worker.redacted(outcome.reason))

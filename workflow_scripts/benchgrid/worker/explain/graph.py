@@ -23,6 +23,8 @@ from benchgrid.worker.trees import tensors_in
 # A backend may read these, so a part has them as the whole graph did.
 KEPT_META = ("nn_module_stack", "source_fn_stack", "stack_trace")
 ORIGIN = "id of the node that this was cut from"
+# These hold whatever was in memory, which is no answer.
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 CASTS = {"float", "half", "bfloat16"}
 
 
@@ -56,6 +58,11 @@ def snapshot(value: Any) -> Any:
 def random_state(device: torch.device) -> bytes:
     state = torch.cuda.get_rng_state() if device.type == "cuda" else torch.get_rng_state()
     return state.numpy().tobytes()
+
+
+def does_work(node: fx.Node) -> bool:
+    is_uninitialised = target_name(node).partition(".")[0] in UNINITIALISED
+    return node.op.startswith("call") and not (switches_a_mode(node) or is_uninitialised)
 
 
 def rate_argument(node: fx.Node) -> tuple[int, str] | None:
@@ -129,7 +136,7 @@ class Graph:
             result = run()
             if node.target in (operator.getitem, getattr) and not isinstance(given[0], torch.Tensor):
                 unpacking.add(node)
-            elif node.op.startswith("call") and not switches_a_mode(node) and tensors_in([given, result]):
+            elif does_work(node) and tensors_in([given, result]):
                 operators[node] = random_state(self.device) != before
             return result
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from benchgrid.core.findings import CRASH, TIMEOUT, WRONG, Case, Outcome
-from benchgrid.core.secrets import is_secret
+from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
 from benchgrid.worker.explain.graph import Graph
 from benchgrid.worker.explain.runner import COTANGENT_SEED, written_inputs
@@ -47,7 +47,8 @@ class Script:
 
     def _imports(self, limit_s: float) -> list[str]:
         spec, backend = self.spec, self.spec.backend
-        variables = {name: value for name, value in spec.variables.items() if not is_secret(value)}
+        variables = fit_to_share(spec.variables)
+        withheld = [name for name in spec.variables if name not in variables]
         variables |= {"PJRT_DEVICE": spec.device_row.pjrt} if backend.xla else {}
         source, _, function = (backend.compiler or "").rpartition(":")
         sources = [(spec.device_row.module, ""), (backend.module, ""), (source, function.partition(".")[0])]
@@ -62,6 +63,7 @@ class Script:
                 f"    child = subprocess.run([sys.executable, '-u', __file__, 'child']{timeout})",
                 "    sys.exit(child.returncode != 0)",
             ]
+        lines += [f"# The cell also had these variables: {' '.join(withheld)}"] * bool(withheld)
         lines += [f"os.environ.update({variables!r})"] * bool(variables)
         lines += [f"sys.path.insert(0, {folder!r})" for folder in folders]
         lines += [
@@ -113,7 +115,9 @@ class Script:
         if group == "output":
             answer = f"outputs[{place}]"
         else:
-            answer = f"{names[int(place)]}.grad" if group == "gradient" else given[int(place)]
+            name = names[int(place)]
+            gradient = f"({name} * 0 if {name}.grad is None else {name}.grad)"
+            answer = gradient if group == "gradient" else given[int(place)]
         lines.append(f"return {answer}.detach().cpu().double()")
         return [
             f"def answer(function, device{', scale' * self.in_steps}):",
@@ -135,6 +139,8 @@ class Script:
         ]
         if self.outcome.kind == WRONG:
             lines += [
+                "if actual.shape != expected.shape:",
+                "    sys.exit('wrong by its shape')",
                 f"error = {ERROR_OF_DRAWS if self.case.random else ERROR_OF_VALUES}",
                 f"if not error <= {self.outcome.allowed:.2g}:",
                 "    sys.exit(f'wrong by {error:.3g}')",

@@ -68,6 +68,7 @@ class Server:
             self.device.use_arithmetic(self.spec.precision)
         self.backend = backend_of(self.spec, channel.scratch)
         self.calls: list[Call] = []
+        self._has_toolchain = False
         self._step: Callable[[], Any] = lambda: None
         self._before_step: Callable[[], None] = lambda: None
 
@@ -84,6 +85,12 @@ class Server:
             "hardware": self.device.name(),
             "path": sys.path,
         }
+
+    def start_toolchain(self) -> Json:
+        if not self._has_toolchain:
+            self.backend.start_toolchain(self.device)
+            self._has_toolchain = True
+        return {}
 
     def operators(self) -> Json:
         self.backend.forget_graphs()
@@ -180,7 +187,7 @@ class Server:
     def prepare_step(self) -> Json:
         """The cell's own step, compiled as in its measurement."""
         workload, backend, record = self._workload(self.device), self.backend, Record("ok")
-        backend.start_toolchain(self.device)
+        self.start_toolchain()
         backend.attach(workload)
         before = backend.compile_phases()
         upkeep = Upkeep(State(workload, self.channel.scratch / "state", with_weights=False), backend)

@@ -7,6 +7,7 @@ import re
 
 import torch
 
+from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 from benchgrid.worker.internals.graphs import compiler_settings
@@ -36,7 +37,7 @@ def settings_in_force(spec: Spec, scratch: str) -> dict[str, str]:
     """torch_xla keeps its defaults in variables, which it sets when it is imported."""
     found = {name: read() for name, read in SWITCHES.items()} | (compiler_settings() or {})
     variables = {name: value for name, value in os.environ.items() if changes_a_cell(name)} | spec.variables
-    found |= {f"${name}": value for name, value in variables.items()}
+    found |= {f"${name}": value for name, value in fit_to_share(variables).items()}
     found |= {f"torch.compile({name}=)": value for name, value in spec.compile_arguments.items()}
     paths = re.compile(f"{re.escape(scratch)}|{re.escape(os.path.dirname(torch.__file__))}")
     return {name: paths.sub("…", str(value)) for name, value in found.items() if is_plain(value)}
