@@ -27,6 +27,7 @@ def take_turns(monkeypatch):
             self.warm_step_ms, self.turns_taken, self.cores = min(durations_ms), 0, [0]
             self.worker = SimpleNamespace(thaw=lambda: None, freeze=lambda: None)
             spec = {"steps": 100, "budget_s": 3, "uncertainty": 0, "replicates": 1, **limits}
+            spec |= {"cell": SimpleNamespace(device="cpu"), "backend": SimpleNamespace(xla=False)}
             self.slot = SimpleNamespace(spec=SimpleNamespace(**spec))
 
         def time(self, steps, untimed):
