@@ -134,8 +134,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         list(terminal.note_lines(results)),
         terminal.comparison_lines(diff.compared, run.plan),
         [*terminal.diff_lines(diff, run.root), f"In {run.root}: {', '.join(files)}"],
-        terminal.step_lines([["To run only what failed or is missing:", rerun]] * bool(rerun)),
-        terminal.step_lines(next_steps(diff, run.plan, str(run.root))),
+        terminal.step_lines(next_steps(diff, run.plan, str(run.root), rerun)),
     ]
     return [visible(line) for paragraph in paragraphs if paragraph for line in ["", *paragraph]]
 

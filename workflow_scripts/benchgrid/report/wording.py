@@ -189,7 +189,8 @@ def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
     return [f"To find the operator at fault{more}:", *commands] if commands else []
 
 
-def next_steps(diff: Diff, plan: Plan, root: str) -> list[list[str]]:
+def next_steps(diff: Diff, plan: Plan, root: str, rerun: str = "") -> list[list[str]]:
     """Each is a sentence, and then its commands. Accepting comes last."""
-    steps = how_to_explain(diff, plan, root), how_to_find(diff, plan), how_to_accept(diff, plan, root)
+    again = ["To run only what failed or is missing:", rerun] * bool(rerun)
+    steps = how_to_explain(diff, plan, root), again, how_to_find(diff, plan), how_to_accept(diff, plan, root)
     return list(filter(None, steps))
