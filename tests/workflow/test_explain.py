@@ -12,7 +12,6 @@ import pytest
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Run
-from benchgrid.explain.explanation import stored_findings
 from benchgrid.explain.other_side import other_side
 from benchgrid.launch.repro import spec_of
 from projects import ROOT, needs_xla
@@ -69,9 +68,9 @@ def test_the_printed_command_finds_two_faults_and_the_page_shows_them(swept):
     assert page != (swept.run / "report.html").read_bytes()
     run = Run.open(swept.run)
     record = run.slots(spec := spec_of(run, "wrong_gelu_and_silu"))[0].outcome()
-    assert stored_findings(run, spec, record)["text"] == found["text"]
+    assert run.slots(spec)[0].findings_on(record)["text"] == found["text"]
     record.ended = "later"
-    assert stored_findings(run, spec, record) is None
+    assert run.slots(spec)[0].findings_on(record) is None
 
 
 @sharing_the_sweep

@@ -13,7 +13,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_json
 from benchgrid.core.run import Run
 from benchgrid.core.text import visible
-from benchgrid.explain.explanation import FINDINGS, Explanation
+from benchgrid.explain.explanation import Explanation
 from benchgrid.explain.other_side import other_side
 from benchgrid.launch.repro import spec_of
 from benchgrid.pipeline import stages
@@ -60,7 +60,7 @@ def execute(options: argparse.Namespace) -> int:
     with Explanation(run, spec, options.budget, progress) as explanation:
         findings = explanation.explain(other, options.against is not None)
     stored = {**asdict(findings), "text": findings_text(findings)}
-    write_json(explanation.folder / FINDINGS, stored)
+    write_json(run.slots(spec)[0].findings, stored)
     show_on_the_page(run)
     print(json.dumps(stored, indent=1) if options.json else f"\n{stored['text']}")
     return 0

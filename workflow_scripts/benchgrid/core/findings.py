@@ -54,6 +54,10 @@ class Outcome:
     """Both are relative to that answer's size."""
     step: int = 0
 
+    @property
+    def failed(self) -> bool:
+        return self.kind not in (RIGHT, UNRUNNABLE)
+
 
 @dataclass
 class Culprit:

@@ -7,6 +7,9 @@ from typing import Any
 
 from benchgrid.core.json_fields import Json, without_none
 
+# Words of an accuracy's reason, by which `benchgrid explain` chooses its search.
+IN_A_SERIES, RAISED_IN_CHECK = "of a series", "a checked step that eager runs raised"
+
 
 @dataclass
 class Accuracy:

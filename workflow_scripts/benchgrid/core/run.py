@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_csv, write_json
+from benchgrid.core.json_fields import Json
 from benchgrid.core.margins import judged
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format, read_record
 from benchgrid.core.settings import Settings
@@ -96,6 +98,17 @@ class Slot(NamedTuple):
     def explanation(self) -> Path:
         """The folder of what `benchgrid explain` found."""
         return self.root / self.relative(".explain")
+
+    @property
+    def findings(self) -> Path:
+        return self.explanation / "findings.json"
+
+    def findings_on(self, record: Record) -> Json | None:
+        """Those that are stored, if they are about this very record."""
+        with suppress(OSError, ValueError, AttributeError):
+            found: Json = json.loads(self.findings.read_bytes())
+            return found if found.get("record_ended") == record.ended else None
+        return None
 
     def outcome(self) -> Record | None:
         """The record if it holds all that is asked for, else the note of a failure, else nothing."""

@@ -1,9 +1,8 @@
 """Sees what is the matter with a cell, runs the search that fits, and stores the findings."""
 
-import json
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 
 from benchgrid.core.cell import CURRENT_ENV
@@ -11,6 +10,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, WRONG, Findings
 from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
+from benchgrid.core.record_parts import RAISED_IN_CHECK
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
@@ -25,14 +25,13 @@ from benchgrid.launch.reads import anchors_of
 from benchgrid.launch.repro import runnable
 from benchgrid.launch.turns import Turns
 
-FINDINGS = "findings.json"
 # Of the budget: a trial that takes longer counts as hanging.
 HANGING_SHARE = 1 / 20
 
 
 def matter_with(record: Record) -> str:
     if record.accuracy and record.accuracy.verdict == "fail":
-        return ERROR if "that eager runs raised" in record.accuracy.reason else WRONG
+        return ERROR if RAISED_IN_CHECK in record.accuracy.reason else WRONG
     return {"oom": ERROR}.get(record.status, record.status) if not record.finished else "none"
 
 
@@ -45,14 +44,6 @@ def slot_to_explain(run: Run, spec: Spec) -> tuple[Slot, Record]:
     if record.status == "missing" or record.imported:
         raise UsageError(f"{spec.cell.label} was not measured in {run.root}. Run its sweep first.")
     return slot, record
-
-
-def stored_findings(run: Run, spec: Spec, record: Record) -> Json | None:
-    """Only if they are about this very record."""
-    with suppress(OSError, ValueError, AttributeError):
-        found: Json = json.loads((Slot(run.root, spec, 1).explanation / FINDINGS).read_bytes())
-        return found if found.get("record_ended") == record.ended else None
-    return None
 
 
 class Explanation(ExitStack):
@@ -89,9 +80,8 @@ class Explanation(ExitStack):
             self.progress(f"{spec.cell.label}: building the model")
             if theirs and not is_broken and not spec.device_row.xla_only:
                 theirs.start()
-            self.facts = ours.ask("settings")
-            findings.versions, findings.hardware = self.facts["versions"], self.facts["hardware"]
-            if changes := self._changes_since(self.record, spec, self.facts):
+            findings.versions, findings.hardware = ours.facts["versions"], ours.facts["hardware"]
+            if changes := self._changes_since(self.record, spec, ours.facts):
                 findings.notes.append(f"since the cell was measured, {changes}")
             self._find_faults(ours) if is_broken else self._list_sites(ours)
             if other and theirs:
@@ -138,7 +128,7 @@ class Explanation(ExitStack):
         self.progress(f"compiling it, and {other.name}")
         answers = []
         for side in (ours, theirs):
-            answer = side.ask("settings")
+            answer = dict(side.facts)
             if (
                 side is theirs
                 and other.stored

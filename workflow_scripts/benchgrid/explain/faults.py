@@ -16,6 +16,7 @@ from benchgrid.core.findings import (
     Outcome,
 )
 from benchgrid.core.record import Record
+from benchgrid.core.record_parts import IN_A_SERIES
 from benchgrid.core.text import count
 from benchgrid.explain.reproduction import NoReproductionError, write_reproduction
 from benchgrid.explain.search import smallest_failing, split
@@ -49,7 +50,7 @@ class FaultSearch:
         self.trials, self.findings, self.folder = trials, findings, folder
         self.operators = trials.side.operators()
         self.reason = record.accuracy.reason if record.accuracy else record.reason
-        self.steps = STEPS_OF_A_SERIES if "of a series" in self.reason else 2
+        self.steps = STEPS_OF_A_SERIES if IN_A_SERIES in self.reason else 2
         self.narrowest: list[int] = []
         self.untried = 0
 
@@ -61,7 +62,7 @@ class FaultSearch:
         if self.findings.matter == WRONG or not self.findings.faults:
             raised = EXCEPTION.findall(outcome.reason)[:1] if outcome.kind == ERROR else []
             return outcome.kind == self.findings.matter and all(name in self.reason for name in raised)
-        return is_same_fault(outcome, outcome)
+        return outcome.failed
 
     def run(self) -> None:
         places = [place for place, each in enumerate(self.operators) if each.is_dropout or not each.is_random]
@@ -137,24 +138,19 @@ class FaultSearch:
         if untried := len(others) - tried:
             self.findings.notes.append(f"{count(untried, 'other use')} of {name} went untried")
 
-    def _lowered(self, case: Case) -> tuple[Case, list[str]] | None:
-        """One call may stand for many of ATen's operators, in two passes. Those of them that fail alike."""
+    def _lowered_name(self, case: Case) -> str | None:
+        """One call may stand for many of ATen's operators, in two passes. The one that fails alike."""
         trials, symptom = self.trials, self.trials.outcome(case)
 
         def fails(some: list[int]) -> bool:
             return is_same_fault(trials.outcome(replace(case, lowered=some)), symptom)
 
         with suppress(NoAnswerError):
-            trials.side.operators()
-            names = trials.side.ask("lowered_operators", **asdict(case))["names"]
+            names = trials.side.ask_about_operators("lowered_operators", **asdict(case))["names"]
             every = list(range(len(names)))
             if every and names != [self.operators[case.operators[0]].name] and fails(every):
                 found = smallest_failing(every, fails)
-                return (
-                    (replace(case, lowered=found), [names[place] for place in found])
-                    if len(found) == 1
-                    else None
-                )
+                return names[found[0]] if len(found) == 1 else None
         return None
 
     def _report(self, case: Case) -> Fault:
@@ -167,8 +163,8 @@ class FaultSearch:
         ]
         findings.culprits += culprits
         findings.faults.append(fault := Fault(what_happens(outcome)))
-        if len(culprits) == 1 and not case.random and (lowered := self._lowered(case)):
-            culprits[0].operator = lowered[1][0]
+        if len(culprits) == 1 and not case.random and (name := self._lowered_name(case)):
+            culprits[0].operator = name
         names = " after ".join(each.operator for each in culprits)
         title = f"Under {self.trials.side.spec.cell.backend}, {names} {fault.what}"
         script = self.folder / f"repro_{number}.py"
@@ -186,7 +182,6 @@ class FaultSearch:
         ends = list({self.operators[place].module: place for place in places}.values())
         after = sorted({part[-1] for part in split(sorted(ends), MOST_LAYERS)})
         with suppress(NoAnswerError):
-            self.trials.side.operators()
-            for row in self.trials.side.ask("growth", operators=places, after=after)["rows"]:
+            for row in self.trials.side.ask_about_operators("growth", operators=places, after=after)["rows"]:
                 operator = self.operators[row.pop("place")]
                 self.findings.growth.append({"module": operator.module, "operator": operator.name, **row})

@@ -29,8 +29,7 @@ def simpler_cases(trials: Trials, case: Case) -> list[Case]:
     def fails(other: Case) -> bool:
         return is_same_fault(trials.outcome(other), symptom)
 
-    trials.side.operators()
-    sizes = trials.side.ask("sizes", **asdict(case))["sizes"]
+    sizes = trials.side.ask_about_operators("sizes", **asdict(case))["sizes"]
     for made_up in (replace(case, values=values) for values in (NORMAL, UNIFORM)):
         # Statistics need many elements.
         if not case.random and fails(smallest := replace(made_up, shrunk=sizes)):
@@ -74,11 +73,14 @@ def write_reproduction(trials: Trials, case: Case, title: str, script: Path) -> 
     for each in simpler_cases(trials, case):
         if not is_same_fault(outcome := trials.outcome(each), symptom):
             continue
-        side.operators()
-        asked = {"case": asdict(each), "outcome": asdict(outcome), "limit_s": PATIENCE * trials.limit_s}
-        text = side.ask("script", title=re.sub(r"\s+", " ", title), path=str(script.absolute()), **asked)[
-            "text"
-        ]
+        text = side.ask_about_operators(
+            "script",
+            case=asdict(each),
+            outcome=asdict(outcome),
+            title=re.sub(r"\s+", " ", title),
+            limit_s=PATIENCE * trials.limit_s,
+            path=str(script.absolute()),
+        )["text"]
         if len(text.splitlines()) > MOST_LINES:
             problem = f"it would take over {MOST_LINES} lines"
             break

@@ -1,5 +1,6 @@
 """One side of an explanation: a worker that holds a cell's model, and is replaced if it dies."""
 
+import functools
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -63,8 +64,8 @@ class Side(ExitStack):
         self.slot, self.settings, self.turns, self.unit = slot._replace(spec=self.spec), settings, turns, unit
         self.log, self.budget = log, budget
         self._process: AnsweringProcess | None = None
-        self._is_ready = False
-        self._operators: list[Operator] | None = None
+        self._is_ready = self._has_graphs = False
+        self._operators: list[Operator] = []
         self.missed: list[str] = []
         """Why some of the model is in no graph."""
 
@@ -78,7 +79,7 @@ class Side(ExitStack):
 
     def stop(self) -> None:
         self.close()
-        self._process, self._is_ready, self._operators = None, False, None
+        self._process, self._is_ready, self._has_graphs = None, False, False
 
     def _next_answer(self, limit_s: float) -> Json:
         worker = self.start().worker
@@ -103,12 +104,23 @@ class Side(ExitStack):
         worker.order(question=question, **arguments)
         return self._next_answer(limit_s)
 
+    @functools.cached_property
+    def facts(self) -> Json:
+        """Its `versions`, `hardware`, `settings` and import `path`, before anything has run."""
+        return self.ask("settings")
+
     def operators(self) -> list[Operator]:
-        """A worker must have listed them before it is asked about any."""
-        if self._operators is None:
+        if not self._has_graphs:
             answer = self.ask("operators")
-            self._operators, self.missed = (
-                [Operator(**each) for each in answer["operators"]],
-                answer["missed"],
-            )
+            self._operators = [Operator(**each) for each in answer["operators"]]
+            self.missed, self._has_graphs = answer["missed"], True
         return self._operators
+
+    def prepare_for_trials(self) -> None:
+        self.operators()
+        self.ask("start_toolchain")
+
+    def ask_about_operators(self, question: str, /, **arguments: Any) -> Json:
+        """A worker that has replaced another captures the graphs first."""
+        self.operators()
+        return self.ask(question, **arguments)

@@ -14,7 +14,7 @@ from benchgrid.core.text import count
 from benchgrid.explain.search import split
 from benchgrid.explain.side import NoAnswerError, Side
 from benchgrid.launch import intervals
-from benchgrid.launch.environment import cores_for
+from benchgrid.launch.environment import has_cpu_threads
 from benchgrid.launch.pair import take_turns
 from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
 
@@ -22,8 +22,6 @@ from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
 LEAST_LOSS = 0.02
 # Seconds of turns at most, and the precision at which they end sooner.
 STEP_S, OPERATORS_S, PRECISION = 6, 1.5, 0.02
-# Of an operator's own time: all rounds are of the same two processes, and one may be this much slower.
-LUCK, THREADED_LUCK = 0.03, 0.25
 MOST_LOOKED_INTO, MOST_LISTED = 3, 8
 # A loss is narrowed to some parts if each has this share of it, and all of them that.
 LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
@@ -110,15 +108,15 @@ class SlownessSearch:
         """Without what it costs to call a graph, which the model pays once and not for each operator."""
         theirs = sorted(self._their_place[place] for place in places)
         prepared = [
-            side.ask("prepare_operators", operators=each)
+            side.ask_about_operators("prepare_operators", operators=each)
             for side, each in zip(self.sides, (places, theirs), strict=True)
         ]
         _, loss, their_ms = self._in_turns(prepared, OPERATORS_S)
         loss = loss.minus(self._call_loss, prepared[0]["calls"])
         self.progress(f"{name}: {loss.value:+.3g} ms")
-        spec = self.sides[0].spec
-        is_threaded = spec.cell.device == "cpu" and len(cores_for(spec)) > 1
-        return Timed(places, loss, their_ms * (THREADED_LUCK if is_threaded else LUCK))
+        is_threaded = has_cpu_threads(self.sides[0].spec)
+        luck = intervals.UNLUCKY_THREADED_PROCESS if is_threaded else intervals.UNLUCKY_PROCESS
+        return Timed(places, loss, their_ms * luck)
 
     def _timed_groups(self, groups: list[tuple[str, list[int]]]) -> Iterator[Timed]:
         for name, places in groups:
@@ -126,8 +124,6 @@ class SlownessSearch:
                 yield self._loss_of(places, name)
             except NoAnswerError as failure:
                 self.findings.notes.append(f"{name} could not be timed alone: {failure.reason}")
-                for side in self.sides:
-                    side.operators()
 
     def _in_parts(self, places: list[int], parts: int) -> list[Timed]:
         named = [

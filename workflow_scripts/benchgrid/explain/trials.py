@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from benchgrid.core.findings import CRASH, ERROR, RIGHT, TIMEOUT, UNRUNNABLE, Case, Outcome
+from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, Case, Outcome
 from benchgrid.core.text import count
 from benchgrid.explain.side import NoAnswerError, Side
 
@@ -16,7 +16,7 @@ PATIENCE = 4
 def is_same_fault(one: Outcome, other: Outcome) -> bool:
     if one.kind == ERROR == other.kind:
         return EXCEPTION.findall(one.reason)[:2] == EXCEPTION.findall(other.reason)[:2]
-    return one.kind == other.kind and one.kind not in (RIGHT, UNRUNNABLE)
+    return one.kind == other.kind and one.failed
 
 
 class Trials:
@@ -47,8 +47,7 @@ class Trials:
 
     def _run(self, case: Case, limit_s: float) -> Outcome:
         side = self.side
-        side.operators()
-        side.ask("start_toolchain")
+        side.prepare_for_trials()  # a failure of this is not the case's
         try:
             outcome = Outcome(**side.ask("trial", limit_s, **asdict(case))["outcome"])
         except NoAnswerError as ended:

@@ -21,6 +21,11 @@ def cores_for(spec: Spec) -> list[int]:
     return usable_cores()[-(spec.threads or 0) :]
 
 
+def has_cpu_threads(spec: Spec) -> bool:
+    """Whether the step's own work is spread over several cores, which makes processes differ more."""
+    return spec.cell.device == "cpu" and len(cores_for(spec)) > 1
+
+
 def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bool = False) -> dict[str, str]:
     """What we set for this process, the config's own variables last."""
     device, on_xla = spec.device_row, spec.backend.xla and not for_reference

@@ -17,6 +17,8 @@ UNPAIRED_SD = 0.15
 # that the host's state of the minute moves their ratio.
 ROUND_SD, LUCK_SD, THREADED_LUCK_SD = 0.08, 0.01, 0.02
 TWO_RUNTIMES_ON_ONE_CORE_LUCK_SD, TWO_RUNTIMES_LUCK_SD = 0.04, 0.06
+# How much slower than its equals one process may be for all its life.
+UNLUCKY_PROCESS, UNLUCKY_THREADED_PROCESS = 0.03, 0.25
 # Two programs do not slow alike when the host does, and its state outlasts a cell's turns. So this share
 # of the scatter between rounds remains in their mean.
 LASTING_SHARE = 0.3

@@ -14,7 +14,7 @@ from benchgrid.core.settings import Settings
 from benchgrid.launch.cell import failure_to_start, measure_with_retries, publish
 from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.control import Control
-from benchgrid.launch.environment import cores_for
+from benchgrid.launch.environment import has_cpu_threads
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.intervals import (
     load_t_quantile,
@@ -89,7 +89,7 @@ class Comparison:
         self.budget_s = settings.compare_budget
         # A TPU chip serves one process at a time.
         self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.xla_only
-        self.threaded = pair.a.cell.device == "cpu" and len(cores_for(pair.a)) > 1
+        self.threaded = has_cpu_threads(pair.a)
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
         """As A and B, and in the order in which they start, which alternates."""

@@ -16,9 +16,8 @@ from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.result import Row
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.json_fields import to_fields
-from benchgrid.core.run import Run
+from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import ESCAPES
-from benchgrid.explain.explanation import stored_findings
 from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import launcher
 from benchgrid.report.overview import overview
@@ -58,7 +57,7 @@ def details(judged: Judged, run: Run) -> dict[str, Any]:
     repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
     figures = {name: short(value) for name, value in result.row.items() if value not in (None, "")}
     profile = record.profile or {}
-    explained = result.planned.spec and stored_findings(run, result.planned.spec, record)
+    explained = result.planned.spec and Slot(run.root, result.planned.spec, 1).findings_on(record)
     return {
         "figures": {name: value for name, value in figures.items() if name not in (*KEY_COLUMNS, "reason")},
         "reason": result.row["reason"],

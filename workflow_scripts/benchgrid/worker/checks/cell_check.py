@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from benchgrid.core.precisions import Precision
-from benchgrid.core.record_parts import Accuracy
+from benchgrid.core.record_parts import IN_A_SERIES, RAISED_IN_CHECK, Accuracy
 from benchgrid.core.reference import FALLBACK_TRUTH, parts_for
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count
@@ -169,7 +169,7 @@ class CellCheck:
             if (failure := describe_failure(error)).status == "oom":
                 raise
             after = f", after the step{remark}" * bool(remark)
-            raise WrongAnswerError(f"a checked step that eager runs raised {failure.reason}{after}") from None
+            raise WrongAnswerError(f"{RAISED_IN_CHECK} {failure.reason}{after}") from None
 
     def _trials(self, judge: Judge, own: Answers) -> Iterator[Trial]:
         trials, training = self.trials, self.workload.training
@@ -208,7 +208,7 @@ class CellCheck:
             ends = number > 1 and (number >= MOST_STEPS or enough or spent > MOST_SECONDS)
             is_last = ends and kind == kinds[0]
             trials.start_unseen(in_place=is_last) if kind == UNSEEN else trials.start_own()
-            remark = unseen * (kind == UNSEEN) + f", in step {number} of a series" * (number > 1)
+            remark = unseen * (kind == UNSEEN) + f", in step {number} {IN_A_SERIES}" * (number > 1)
             if number == 1 or is_last or self.written or self.workload.training:
                 yield Trial(kind, self._take(), remark)
             else:

@@ -148,6 +148,17 @@ class Graph:
         """The nodes that work on tensors, in order, each with whether it draws random numbers."""
         return self._survey[0]
 
+    @functools.cached_property
+    def written_inputs(self) -> list[int]:
+        """Those with a gradient that the graph changes in place, which autograd allows only on a copy."""
+        if not self.grad:
+            return []
+        inputs = [copy_of(each) for each in self.inputs]
+        with self.modes(self.device):
+            self.module(*inputs)
+        pairs = enumerate(zip(self.inputs, inputs))
+        return [place for place, (a, b) in pairs if a.requires_grad and (b._version or not torch.equal(a, b))]
+
     def cut(self, chosen: Collection[fx.Node], dropout: bool = True, also: Collection[fx.Node] = ()) -> Graph:
         """Its inputs are what eager gives those nodes. It returns what others use, and `also`."""
         graph, inputs, inside, copies = fx.Graph(), [], set(chosen), {}

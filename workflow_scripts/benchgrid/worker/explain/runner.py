@@ -18,15 +18,6 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 COTANGENT_SEED = 1
 
 
-def written_inputs(graph: Graph) -> list[int]:
-    """Those with a gradient that the graph changes in place, which autograd allows only on a copy."""
-    inputs = [copy_of(each) for each in graph.inputs]
-    with graph.modes(graph.device):
-        graph.module(*inputs)
-    pairs = enumerate(zip(graph.inputs, inputs))
-    return [place for place, (a, b) in pairs if a.requires_grad and (b._version or not torch.equal(a, b))]
-
-
 def cotangents_for(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
     """Random ones: the gradient of a plain sum vanishes behind a softmax or a norm."""
     generator = torch.Generator().manual_seed(COTANGENT_SEED)
@@ -39,7 +30,7 @@ class Runner:
     ) -> None:
         self.graph, self.device = graph, device
         self.function = compiled(graph.on(device.handle).module)
-        self.written = written_inputs(graph) if graph.grad else []
+        self.written = graph.written_inputs
         self.cotangents: list[torch.Tensor] | None = None
         self._weights: dict[int, torch.Tensor] = {}
 

@@ -12,7 +12,7 @@ from benchgrid.core.findings import CRASH, TIMEOUT, WRONG, Case, Outcome
 from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
 from benchgrid.worker.explain.graph import Graph
-from benchgrid.worker.explain.runner import COTANGENT_SEED, written_inputs
+from benchgrid.worker.explain.runner import COTANGENT_SEED
 from benchgrid.worker.explain.trial import SCALES
 
 ERROR_OF_VALUES = (
@@ -97,7 +97,7 @@ class Script:
         graph, names = self.graph, self.names
         lines = ["torch.manual_seed(0)"]
         lines += [f"{name} = {self._input(*each)}" for name, *each in zip(names, graph.inputs, self.inputs)]
-        written = written_inputs(graph) if graph.grad else []
+        written = graph.written_inputs
         lines += [f"{names[place]}_copy = {names[place]}.clone()" for place in written]
         given = [name + "_copy" * (place in written) for place, name in enumerate(names)]
         call = f"outputs = function({', '.join([*given, *['device'] * self.takes_device])})"

@@ -48,7 +48,7 @@ from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.state import State
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
-from benchgrid.worker.timing.steps import time_steps
+from benchgrid.worker.timing.steps import nothing, time_steps
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import Usage
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
@@ -69,8 +69,8 @@ class Server:
         self.backend = backend_of(self.spec, channel.scratch)
         self.calls: list[Call] = []
         self._has_toolchain = False
-        self._step: Callable[[], Any] = lambda: None
-        self._before_step: Callable[[], None] = lambda: None
+        self._step: Callable[[], Any] = nothing
+        self._before_step: Callable[[], None] = nothing
 
     def _workload(self, device: Device) -> Workload:
         built = build_model(self.spec)
@@ -123,7 +123,7 @@ class Server:
         return [(graph, [f"{SAVED_INPUTS}[{n}]" for n in range(len(graph.inputs))]) for graph in graphs]
 
     def _compiled(self, graph: Graph) -> Runner:
-        in_eager(lambda: Runner(graph, self.eager_device))
+        in_eager(lambda: graph.written_inputs)  # so that the backend is not blamed if this raises
         return Runner(graph, self.device, self.backend.compiled)
 
     @functools.cached_property
@@ -208,7 +208,7 @@ class Server:
         graphs = self._cut(operators, dropout=True) or [self._least_graph()]
         self.backend.forget_graphs()
         steps = [step for graph in graphs for step in [self._compiled(graph).step()] * graph.calls]
-        self._step, self._before_step = lambda: [step() and None for step in steps], lambda: None
+        self._step, self._before_step = lambda: [step() and None for step in steps], nothing
         warm_up(self._step, self.backend.compile_count, self.channel.clock)
         return {**self._warm_step(), "calls": len(steps)}
 
