@@ -14,7 +14,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Run
 from benchgrid.explain.other_side import other_side
 from benchgrid.launch.repro import spec_of
-from projects import ROOT, needs_xla
+from projects import ROOT, needs_xla, wait_for
 
 sharing_the_sweep = pytest.mark.xdist_group("explain")
 SOURCE = (ROOT / "tests/cases/faulty_operators.py").read_text()
@@ -75,7 +75,11 @@ def test_the_printed_command_finds_two_faults_and_the_page_shows_them(swept):
 
 @sharing_the_sweep
 def test_a_fault_that_needs_a_view_and_its_user_names_both(swept):
-    found = explain(swept, "wrong_after_a_view")
+    # As under nohup: its shell ends while it searches.
+    command = "benchgrid explain results/mine wrong_after_a_view --json >found 2>log &"
+    swept.call(f"{command} until grep -q building log; do sleep 0.1; done")
+    wait_for(lambda: (swept.folder / "found").read_text().endswith("}\n"))
+    found = json.loads((swept.folder / "found").read_text())
     assert named(found) == [("aten.cumsum", ""), ("aten.transpose", "")]
     assert status_of(found["repro"]) == 1
 

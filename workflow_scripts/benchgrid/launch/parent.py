@@ -3,6 +3,8 @@
 import os
 
 FIRST_PARENT = os.getppid()
+# Set by a job. A command that a person typed goes on without its shell, as under nohup.
+ends_with_parent = False
 
 
 class ParentGoneError(Exception):
@@ -10,5 +12,5 @@ class ParentGoneError(Exception):
 
 
 def check_parent() -> None:
-    if os.getppid() != FIRST_PARENT:
+    if ends_with_parent and os.getppid() != FIRST_PARENT:
         raise ParentGoneError

@@ -13,7 +13,7 @@ from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.run import Run
-from benchgrid.launch.parent import ParentGoneError
+from benchgrid.launch import parent
 from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline.task import OUTPUTS, Task
 
@@ -75,11 +75,12 @@ def main(rule: str, path: str, *options: str) -> bool:
 
 if __name__ == "__main__":
     collect_rarely()
+    parent.ends_with_parent = True
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     try:
         sys.exit(0 if main(*sys.argv[1:]) else 1)
-    except (KeyboardInterrupt, ParentGoneError):
+    except (KeyboardInterrupt, parent.ParentGoneError):
         sys.exit(130)
     except USERS_ERRORS as error:
         sys.exit(f"benchgrid: {describe(error)}")
