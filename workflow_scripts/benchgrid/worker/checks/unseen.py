@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from benchgrid.worker.checks.sketch import MASK_BELOW, signs
@@ -103,5 +102,10 @@ def other_inputs(given: Any, change: str | None) -> tuple[Any, bool]:
 
 def moved_weight(weight: torch.Tensor) -> torch.Tensor:
     """Far enough that a copy from before cannot pass, even in bf16."""
-    pattern = torch.from_numpy(np.resize(signs()[: weight.numel()], weight.numel())).view(weight.shape)
-    return weight * (1 + WEIGHT_MOVE * pattern) if weight.any() else ZERO_WEIGHT_MOVE * pattern
+    pattern, flat = torch.from_numpy(signs()), weight.reshape(-1)
+    is_zero, factors = not (flat[:64].any() or flat.any()), 1 + WEIGHT_MOVE * pattern[: len(flat)]
+    moved = torch.empty_like(flat)
+    # In pieces that stay in the cache: this runs for every weight in every other checked step.
+    for piece, target in zip(flat.split(len(pattern)), moved.split(len(pattern))):
+        target.copy_(ZERO_WEIGHT_MOVE * pattern[: len(piece)] if is_zero else piece * factors[: len(piece)])
+    return moved.view(weight.shape)
