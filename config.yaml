@@ -7,8 +7,8 @@ torchbench_dir: # a checkout of pytorch/benchmark, whose models then replace the
 pytorch_files: [] # PyTorch's own settings and model lists, such as torchbench.yaml
 models: # names, globs, tags or all; by default the suite's quick tag if it has one, else all
 exclude: [] # the same, taken away
-backends: [eager, inductor, lazy, openxla] # or any backend that torch.compile knows
-precisions: [fp32, bf16] # also tf32, fp16, amp, int8, default (the model's own), native (nothing touched)
+backends: [eager, inductor, lazy, openxla] # also aoti, onnxruntime, openvino, or any backend that torch.compile knows
+precisions: [fp32, bf16] # also tf32, fp16, amp, int8, int8_weights, int4_weights, default, native
 modes: [eval] # eval, train
 device: auto # auto, cpu, cuda, tpu, or from define
 variants: [base] # built in, or from define
@@ -33,7 +33,7 @@ cells_per_device: 1 # more lets cells compile side by side on one GPU; each is s
 seed: 0 # of weights and inputs
 lock_clocks: false # true fixes GPU clocks and the CPU governor while timing; needs root
 profile: false # true adds a profiled pass that is not timed
-dump: [] # fx, inductor, hlo, stablehlo, outputs, or all
+dump: [] # fx, inductor, hlo, stablehlo, outputs, artifact, or all
 
 # A cell's environment variables
 variables: [] # rules such as {when: {precision: bf16}, env: {NAME: value}}
@@ -68,7 +68,7 @@ fresh: false # true measures everything anew, and keeps the earlier records
 trend_reference: oldest # or latest: the run that trends are relative to
 
 # Results
-limits: {} # for the advice on what to deploy: latency_ms, memory_mb, error
+limits: {} # for the advice on what to deploy: latency_ms, memory_mb, error, quality, first_token_ms, next_token_ms
 plots: true # false draws none, which saves a few seconds
 speedup_over: # a backend; by default eager, and lazy on a TPU
 results: results # the run's folder is RESULTS/RUN

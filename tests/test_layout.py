@@ -24,7 +24,7 @@ LAYERS = [
     "pipeline",
     "cli",
 ]
-WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers"}
+WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers", "onnxscript"}
 
 
 def imports_in(path):

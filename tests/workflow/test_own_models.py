@@ -123,12 +123,17 @@ def test_a_pretrained_model_is_benchmarked_by_its_hugging_face_id(own):
         "pretrained": True,
         "sequence_length": 8,
         "new_tokens": 4,
+        "text": "text.txt",
+        "quality": "perplexity",
     }
+    (own.folder / "text.txt").write_text("The parcel was due on Monday, but it has still not arrived.\n")
     done = own.suite(entries={"gpt": entry}).snakemake()
     row = own.results()["gpt"]
     assert (done.returncode, *outcome(row)) == (0, "ok", "pass")
     assert float(row["tokens_per_s"]) == pytest.approx(4000 / float(row["step_ms_mean"]), rel=1e-4)
     assert "Loading weights" in log_of(own, row)
+    assert 1 < float(row["quality"]) < 2000, "random weights or tokens would give about 50,000"
+    assert 0 < float(row["first_token_ms"]) < float(row["step_ms"]) > float(row["next_token_ms"]) > 0
 
 
 def test_a_folders_own_code_runs_only_when_it_is_trusted(own):

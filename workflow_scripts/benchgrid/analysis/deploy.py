@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.result import Result, Row
 from benchgrid.analysis.speedups import Ratio, Speeds
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
+from benchgrid.core.quality import merit
 from benchgrid.core.settings import DeployLimits
 from benchgrid.core.stats import Estimate
 
@@ -21,12 +22,12 @@ COLUMNS = (
     "compile_s",
     "repaid_after_steps",
     *("runner_up", "lead", "within_noise", "why", "command"),
-    *("lead_low", "lead_high", "paired"),
+    *("lead_low", "lead_high", "paired", "quality"),
 )
 LIMITED = {
     "latency_ms": ("step_ms_p95", "step_ms_mean", "step_ms"),
     "memory_mb": ("peak_mem_mb",),
-    "error": ("error",),
+    **{name: (name,) for name in ("error", "quality", "first_token_ms", "next_token_ms")},
 }
 AXES = ("backend", "precision", "variant", "env")
 # For two cells that `compare` timed: the first's lead over the second, and whether that is decided.
@@ -48,6 +49,8 @@ class Advice:
     lead_low: float | None = None
     lead_high: float | None = None
     paired: bool = False
+    tied: list[Result] = field(default_factory=list)
+    """All that the best is not surely faster than."""
 
     @property
     def axes_apart(self) -> list[str]:
@@ -65,13 +68,18 @@ class Advice:
         }
 
 
-def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
+def keeps_to(row: Row, name: str, limit: float) -> bool:
     """What was not measured cannot be shown to be within a limit."""
-    values = {
-        name: next((value for column in columns if (value := result.row.get(column)) is not None), math.inf)
-        for name, columns in LIMITED.items()
-    }
-    return [f"{name}={limit:g}" for name, limit in limits.given.items() if values[name] > limit]
+    value = next((row[column] for column in LIMITED[name] if row.get(column) is not None), None)
+    if value is None or name != "quality":
+        return value is not None and value <= limit
+    return merit(row["quality_measure"], value) >= merit(row["quality_measure"], limit)
+
+
+def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
+    return [
+        f"{name}={limit:g}" for name, limit in limits.given.items() if not keeps_to(result.row, name, limit)
+    ]
 
 
 def steps_to_repay(best: Result, cells: list[Result], speeds: Speeds) -> int | None:
@@ -112,7 +120,8 @@ def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advic
     advice = Advice(best.cell.model, best.cell.mode, best)
     advice.why = "its cells ran on different hardware" * (len(rivals) < len(others))
     if rivals:
-        advice.runner_up = next((each for each in rivals if not compared(best, each)[1]), rivals[0])
+        advice.tied = [each for each in rivals if not compared(best, each)[1]]
+        advice.runner_up = [*advice.tied, *rivals][0]
         lead, is_sure = compared(best, advice.runner_up)
         advice.within_noise = not is_sure
         if lead:

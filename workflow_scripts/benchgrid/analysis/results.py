@@ -17,6 +17,8 @@ from benchgrid.core.text import count
 from benchgrid.launch import intervals
 
 MEASURED = ("compile_s", "peak_mem_mb", "startup_s", "xla_compile_s", "xla_execute_ms")
+# Those of exported runtimes, and of decoding.
+OF_ARTIFACTS, OF_TOKENS = ("artifact_mb", "load_s"), ("first_token_ms", "next_token_ms")
 PROFILED = ("cpu_total_s", "cpu_per_step_s", "device_total_s", "device_per_step_s")
 ERRORS = ("error", "eager_error", "error_vs_eager")
 LOSSES = ("loss", "reference_loss", "eager_loss")
@@ -28,10 +30,11 @@ COLUMNS = (
     *("hardware", "threads", "notes", "log", "source", "recompile_s", "proven"),
     *("samples_per_s", "tokens_per_s", "step_ms_p95", "step_ms_p99", "speedup_fp32"),
     *("speedup_fp32_low", "speedup_fp32_high", "paired", "step_ms_mean", "page_faults_per_step", *WORK),
+    *("quality", "quality_measure", *OF_TOKENS, *OF_ARTIFACTS),
 )
 TEXT_COLUMNS = (
     *(*KEY_COLUMNS[:-1], "status", "reason", "accuracy", "graph_hash", "dtype_seen", "reference"),
-    *("hardware", "notes", "log", "source", "proven", "paired"),
+    *("hardware", "notes", "log", "source", "proven", "paired", "quality_measure"),
 )
 
 
@@ -66,7 +69,7 @@ def add_times(result: Result, timed: list[Record]) -> None:
     row.update(
         {
             name: statistics.median(values)
-            for name in (*MEASURED, "recompile_s")
+            for name in (*MEASURED, "recompile_s", *OF_TOKENS, *OF_ARTIFACTS)
             if (values := result.values(name))
         }
     )
@@ -97,6 +100,8 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     row.update({name: accuracy and getattr(accuracy, name) for name in (*ERRORS, "reference")})
     row.update(accuracy=accuracy and accuracy.verdict, hardware=record.hardware, threads=record.threads)
     row["reason"] = "; ".join(filter(None, [record.reason, accuracy.reason if accuracy else ""]))
+    if planned.spec.quality and record.status == "ok" and metrics.get("quality") is not None:
+        row.update(quality=metrics["quality"], quality_measure=planned.spec.quality.rpartition("/")[2])
     proofs = [proof.holds for each in records for proof in each.proofs.values()]
     row["proven"] = str(bool(proofs) and all(proofs)).lower()
     if record.speedup and row["accuracy"] != "fail":

@@ -15,8 +15,8 @@ LOCAL_CONFIG = "benchgrid.yaml"
 CONFIG = """\
 # `benchgrid run` reads this file. Any key can be overridden, as in: benchgrid run --config modes=train
 suite: suite.yaml
-backends: [eager, inductor] # also lazy, openxla, or any that torch.compile knows
-precisions: [fp32] # also bf16, fp16, amp, tf32, int8
+backends: [eager, inductor] # also aoti, onnxruntime, openvino, lazy, openxla, or any that torch.compile knows
+precisions: [fp32] # also bf16, fp16, amp, tf32, int8, int8_weights, int4_weights
 modes: [eval] # also train
 """
 SUITE = """\
@@ -35,6 +35,24 @@ def my_model(batch_size):
     model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 10))
     return model, torch.randn(batch_size, 256)
 '''
+SAMPLE_TEXT = """\
+How do I reset my password?
+The parcel was due on Monday, but it has still not arrived.
+Put your own text in this file, with one sample on each line.
+Heavy rain is expected in the north tonight, and some roads near the river may be closed by morning.
+Thanks, that worked.
+The committee will publish its report once both sides have had a chance to comment on the draft.
+Which trains to the airport run before six?
+Stir the onions over a low heat until they are soft, then add the rice and a little of the stock.
+"""
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+
+
+def real_inputs(name: str, folder: Path) -> dict[str, str]:
+    """The keys of a Hugging Face entry. A saved model may come without its tokenizer."""
+    saved = folder / Path(name).expanduser()
+    has_tokenizer = not saved.is_dir() or any((saved / each).exists() for each in TOKENIZER_FILES)
+    return {"pretrained": "true", **({"text": "text.txt"} if has_tokenizer else {}), "quality": "cosine"}
 
 
 def source_of(model: str) -> tuple[str, str]:
@@ -64,9 +82,13 @@ def write_starter(model: str | None, folder: Path) -> list[str]:
     key, value = source_of(model or "models.py:my_model")
     name = re.split(r"[:/]", value.rstrip("/"))[-1]
     source = f"{key}: {json.dumps(value, ensure_ascii=False)}"
+    more = real_inputs(value, folder) if key == "huggingface" else {}
+    source += "".join(f", {each}: {setting}" for each, setting in more.items())
     batch_size = 8 if key == "factory" else 1
     suite = SUITE.format(name=json.dumps(name, ensure_ascii=False), source=source, batch_size=batch_size)
     files = {LOCAL_CONFIG: CONFIG, "suite.yaml": suite, **({} if model else {"models.py": MODELS})}
+    if "text" in more and not (folder / more["text"]).exists():
+        files[more["text"]] = SAMPLE_TEXT
     if taken := [name for name in files if (folder / name).exists()]:
         fix = "Move it away, or use another folder."
         if taken == ["models.py"]:

@@ -24,6 +24,12 @@ class Precision:
     """Whether XLA backends can run it."""
 
 
+def weight_only(bits: int, devices: tuple[str, ...]) -> Precision:
+    """Its transform only rounds, for the reference. A cell also stores the weights as its backend does."""
+    transform = f"benchgrid.worker.models.weight_only:round_to_int{bits}"
+    return Precision("float32", "fp32", 1e-4, 2, None, devices, transform, ("eval",), xla=False)
+
+
 PRECISIONS = {
     "fp32": Precision("float32", "fp32", 1e-4, eager_multiple=2),
     "tf32": Precision("float32", "tf32", 2e-3, devices=("cuda",)),
@@ -41,7 +47,11 @@ PRECISIONS = {
         modes=("eval",),
         xla=False,
     ),
+    "int8_weights": weight_only(8, ("cpu", "cuda")),
+    # CUDA's kernel for 4 bits takes only bf16 inputs.
+    "int4_weights": weight_only(4, ("cpu",)),
 }
+WEIGHT_BITS = {"int8_weights": 8, "int4_weights": 4}
 SEEN_TYPES = ("fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8")
 FP64 = Precision("float64", "fp64", 0)
 MODEL_DEFAULT = "default"

@@ -10,6 +10,7 @@ from typing import Any
 
 from benchgrid.core.files import write_json
 from benchgrid.core.json_fields import Json, from_fields
+from benchgrid.core.precisions import WEIGHT_BITS
 
 TRUTH, FALLBACK_TRUTH = "fp64", "fp32"
 
@@ -63,8 +64,17 @@ class ReferenceNote:
         return note
 
 
+def truth_for(precision: str) -> str:
+    """Rounded weights make another model, whose true answers are its own in fp64."""
+    return f"{precision}.{TRUTH}" if precision in WEIGHT_BITS else TRUTH
+
+
+def is_truth(part: str) -> bool:
+    return part.rpartition(".")[2] == TRUTH
+
+
 def parts_for(precisions: list[str]) -> list[str]:
-    return list(dict.fromkeys([FALLBACK_TRUTH, TRUTH, *precisions]))
+    return list(dict.fromkeys([FALLBACK_TRUTH, TRUTH, *precisions, *map(truth_for, precisions)]))
 
 
 def read_note(folder: Path, part: str) -> ReferenceNote | None:
@@ -89,4 +99,4 @@ def parts_to_compute(folder: Path, precisions: list[str]) -> list[str]:
     """Missing and failed parts. Many models cannot run in fp64, so that alone is not tried again."""
     notes = {part: read_note(folder, part) for part in parts_for(precisions)}
     wanting = [part for part, note in notes.items() if note is None or note.failure is not None]
-    return [] if wanting == [TRUTH] and notes[TRUTH] else wanting
+    return [] if all(is_truth(part) and notes[part] for part in wanting) else wanting

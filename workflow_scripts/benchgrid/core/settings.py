@@ -27,11 +27,17 @@ class DeployLimits:
     memory_mb: float | None = None
     error: float | None = None
     unknown: Json = field(default_factory=dict, repr=False)
+    quality: float | None = None
+    first_token_ms: float | None = None
+    next_token_ms: float | None = None
 
     @property
     def given(self) -> dict[str, float]:
-        limits = {"latency_ms": self.latency_ms, "memory_mb": self.memory_mb, "error": self.error}
-        return {name: limit for name, limit in limits.items() if limit}
+        return {name: limit for name, limit in vars(self).items() if name != "unknown" and limit is not None}
+
+    def to_json(self) -> Json:
+        """An older plan is written as it was."""
+        return {"latency_ms": None, "memory_mb": None, "error": None, **self.given, **self.unknown}
 
 
 @dataclass
@@ -72,7 +78,7 @@ class Settings:
 
     def to_json(self) -> Json:
         compare = self.compare and to_fields(self.compare)
-        return {**to_fields(self), "compare": compare, "limits": to_fields(self.limits)}
+        return {**to_fields(self), "compare": compare, "limits": self.limits.to_json()}
 
     @classmethod
     def from_json(cls, data: Json) -> Settings:

@@ -8,7 +8,7 @@ from typing import Any
 from benchgrid.core.backends import Backend
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES, Device, defined_device
-from benchgrid.core.precisions import PRECISIONS, Precision
+from benchgrid.core.precisions import PRECISIONS, WEIGHT_BITS, Precision
 from benchgrid.core.variants import Variant
 
 # Raise this when a change to the worker would change its numbers: all records are then measured anew.
@@ -68,6 +68,16 @@ class Spec:
         return Precision(**self.own_precision) if self.own_precision else PRECISIONS[self.precision]
 
     @property
+    def weight_bits(self) -> int | None:
+        """Of a precision that quantises only the weights."""
+        return None if self.own_precision else WEIGHT_BITS.get(self.precision)
+
+    @property
+    def quality(self) -> str | None:
+        """The entry's measure of it, where that is taken."""
+        return self.model.get("quality") if includes(self.measure, "accuracy") else None
+
+    @property
     def tolerance(self) -> float | None:
         """The user's own, from the entry or from `define`. It is no part of the fingerprint."""
         own: float | None = self.model.get("tolerance")
@@ -93,7 +103,11 @@ class Spec:
         return self.auto_env and not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(self.variables)
 
     def to_json(self) -> dict[str, Any]:
-        parts = {"cell": self.cell._asdict(), "backend": vars(self.backend), "variant": vars(self.variant)}
+        parts = {
+            "cell": self.cell._asdict(),
+            "backend": self.backend.to_json(),
+            "variant": vars(self.variant),
+        }
         data = {**vars(self), **parts}
         for name, usual in (
             ("check_steps", 1),

@@ -22,6 +22,10 @@ class Variant:
     xla: bool | None = None
     """True for XLA backends alone, False for all others."""
 
+    @property
+    def warms_the_cache(self) -> bool:
+        return self.evidence == "warm_cache"
+
 
 INDUCTOR = {"backend": ["inductor"]}
 VARIANTS = {
@@ -42,6 +46,7 @@ VARIANTS = {
     "freezing": Variant(
         {"TORCHINDUCTOR_FREEZING": "1"}, evidence="freezing", when={**INDUCTOR, "mode": ["eval"]}
     ),
+    "warm_cache": Variant(evidence="warm_cache", when=INDUCTOR),
     "mended_dropout": Variant(evidence="mended_dropout", when={"backend": ["openxla"], "mode": ["train"]}),
     "channels_last": Variant(channels_last=True, evidence="channels_last", xla=False),
 }

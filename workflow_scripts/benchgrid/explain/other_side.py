@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from benchgrid.core.backends import BACKENDS
+from benchgrid.core.backends import BACKENDS, RUNTIMES, backend_named
 from benchgrid.core.cell import BASE_VARIANT, Cell
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.record import Record
@@ -29,7 +29,7 @@ def with_variant(spec: Spec, name: str) -> Spec:
 
 
 def with_backend(spec: Spec, name: str) -> Spec:
-    return replace(with_variant(spec, BASE_VARIANT), backend=BACKENDS[name], cell=plain(spec.cell, name))
+    return replace(with_variant(spec, BASE_VARIANT), backend=backend_named(name), cell=plain(spec.cell, name))
 
 
 def plain(cell: Cell, backend: str) -> Cell:
@@ -53,9 +53,8 @@ def other_side(run: Run, spec: Spec, against: str | None) -> OtherSide | None:
     if against is None and cell.backend == over:
         return None
     specs = {each.cell: each.spec for each in run.plan.grid if each.spec}
-    choices = {name: with_backend(spec, name) for name in BACKENDS} | {
-        n: with_variant(spec, n) for n in VARIANTS
-    }
+    choices = {name: with_backend(spec, name) for name in (*BACKENDS, *RUNTIMES)}
+    choices |= {name: with_variant(spec, name) for name in VARIANTS}
     choices |= {each.backend: specs[each] for each in specs if each == plain(cell, each.backend)}
     for axis in AXES:
         choices |= {

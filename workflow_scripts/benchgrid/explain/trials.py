@@ -8,7 +8,8 @@ from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, Case, Outcome
 from benchgrid.core.text import count
 from benchgrid.explain.side import NoAnswerError, Side
 
-EXCEPTION = re.compile(r"\w*(?:Error|Exception|Failed)\b")
+# But for ExportError, which is ours, and so in no script's output.
+EXCEPTION = re.compile(r"\b(?!ExportError)\w*(?:Error|Exception|Failed)\b")
 # What is said to hang has been given this many times the limit of a trial.
 PATIENCE = 4
 

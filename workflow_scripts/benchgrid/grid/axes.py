@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from benchgrid.core.backends import BACKENDS, Backend, backend_named
+from benchgrid.core.backends import BACKENDS, RUNTIMES, Backend, backend_named
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
@@ -105,8 +105,11 @@ def device_named(config: Config) -> str:
 
 def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
     registered = [name for env in envs for name in env.backends or USUAL_COMPILERS]
-    backends = {name: backend_named(name) for name in [*BACKENDS, *registered]}
+    backends = {name: backend_named(name) for name in [*BACKENDS, *RUNTIMES, *registered]}
     for name, given in config.define.backends.items():
+        if given.runtime:
+            backends[name] = Backend(None, False, given.module, given.options, given.runtime)
+            continue
         if ":" not in (given.compiler or name) and not given.module:
             chosen(
                 config,

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    FiniteFloat,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -16,10 +17,11 @@ from pydantic import (
     model_validator,
 )
 
+from benchgrid.core.backends import RUNTIMES
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
 from benchgrid.core.errors import UsageError
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES
+from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES, WEIGHT_BITS
 from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.spec import LEVELS
 from benchgrid.grid.schema import (
@@ -38,7 +40,7 @@ from benchgrid.grid.schema import (
 )
 from benchgrid.grid.yamlfile import load_mapping
 
-DUMPS = ("fx", "inductor", "hlo", "stablehlo", "outputs")
+DUMPS = ("fx", "inductor", "hlo", "stablehlo", "outputs", "artifact")
 COMMAND_LINE = "--config"
 # Snakemake reads these as YAML, which turns 2.10 into 2.1 and [a-c] into a list.
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
@@ -97,6 +99,13 @@ class BackendDefinition(Strict):
     module: Text | None = None
     options: dict[str, Any] = {}
     xla: bool = False
+    runtime: Annotated[str, one_of(RUNTIMES, "runtime")] | None = None
+
+    @model_validator(mode="after")
+    def one_way_to_run(self) -> Self:
+        if self.runtime and (self.compiler or self.xla):
+            raise ValueError("a `runtime` runs an exported model. Take out `compiler` and `xla`, or that.")
+        return self
 
 
 class PrecisionDefinition(Strict):
@@ -117,7 +126,7 @@ class DeviceDefinition(Strict):
 def as_new_precision(name: Any) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", str(name), re.ASCII):
         raise ValueError(f"'{name}' cannot name a precision. Use letters, digits, _ and -.")
-    if str(name).casefold() in {*PRECISION_NAMES, *PRECISION_ALIASES, "fp64"} - {"int8"}:
+    if str(name).casefold() in {*PRECISION_NAMES, *PRECISION_ALIASES, "fp64"} - {"int8", *WEIGHT_BITS}:
         raise ValueError(f"'{name}' is built in. Choose another name.")
     return str(name)
 
@@ -139,6 +148,9 @@ class Limits(Strict):
     latency_ms: PositiveFloat | None = None
     memory_mb: PositiveFloat | None = None
     error: PositiveFloat | None = None
+    quality: FiniteFloat | None = None
+    first_token_ms: PositiveFloat | None = None
+    next_token_ms: PositiveFloat | None = None
 
 
 class Config(Strict):

@@ -16,12 +16,14 @@ from benchgrid.core.cell import MODES
 from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import choose
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISIONS
+from benchgrid.core.quality import MEASURES, is_function
 from benchgrid.grid.schema import Listed, Strict, Text, Variables, defined, one_of
 
 LIBRARIES = ("torchvision", "timm", "transformers")
 SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench")
 # The worker is told these only where they are set, so that they leave other models' fingerprints alone.
 OPTIONS = ("pretrained", "architecture", "revision", "trust_remote_code", "step", "keep_fp32", "grad_in_eval")
+OPTIONS_IN_EVAL = ("quality", "quality_data")
 SCOPED = ("input_shape", "sequence_length", "new_tokens", "batch_size", "default_precision")
 # Below so many millions of parameters.
 TIERS = {"small": 30, "medium": 200, "large": 1000, "huge": float("inf")}
@@ -56,6 +58,8 @@ class Entry(Strict):
     trust_remote_code: bool = False
     input_shape: Scoped[list[PositiveInt]] = {}
     sequence_length: Scoped[PositiveInt] = {}
+    sequence_lengths: Listed[PositiveInt] = []
+    text: Text | None = None
     new_tokens: Scoped[PositiveInt] = {}
     batch_size: Scoped[PositiveInt] = {}
     fixed_batch_size: bool = False
@@ -66,6 +70,8 @@ class Entry(Strict):
     optimizer: dict[str, Any] = {"name": "SGD", "lr": 0.01}
     grad_in_eval: bool = False
     tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
+    quality: Text | None = None
+    quality_data: Text | None = None
     env: Variables = {}
     files: Listed[str] = []
     parameters: PositiveFloat | None = None
@@ -87,6 +93,11 @@ class Entry(Strict):
             return {choose(name, names, "precision", PRECISION_ALIASES): v for name, v in value.items()}
         return value
 
+    @field_validator("quality")
+    @classmethod
+    def known_measure(cls, value: str | None) -> str | None:
+        return value if not value or is_function(value) else choose(value, MEASURES, "measure of quality")
+
     @field_validator("parameters")
     @classmethod
     def in_millions(cls, value: float) -> float:
@@ -103,13 +114,31 @@ class Entry(Strict):
             raise ValueError(
                 "`transformers` names a class. For an id or a folder, write `huggingface: NAME`."
             )
+        reads_text = self.text or (self.quality_data and not is_function(self.quality_data))
+        if reads_text and not self.huggingface:
+            raise ValueError("a file of text needs the tokenizer of a `huggingface` id or folder. Name one.")
+        if self.quality_data and not self.quality:
+            raise ValueError("say what to measure on `quality_data`, as in `quality: cosine`.")
+        if self.sequence_lengths and not (self.huggingface or self.transformers):
+            raise ValueError(
+                "only a `huggingface` or `transformers` model has `sequence_lengths`. Take it out."
+            )
         if self.parameters:
             self.tags = [*self.tags, next(tier for tier, most in TIERS.items() if self.parameters < most)]
         return self
 
+    def by_length(self, name: str) -> dict[str, Self]:
+        """An entry for each of its `sequence_lengths`, such as gpt@128, with its own name as a tag."""
+        changes = {"sequence_lengths": [], "tags": [*self.tags, name]}
+        return {
+            f"{name}@{length}": self.model_copy(update={**changes, "sequence_length": {"default": length}})
+            for length in self.sequence_lengths
+        } or {name: self}
+
     def for_cell(self, device: str, mode: str, precision: str) -> dict[str, Any]:
         """What the worker needs of the entry."""
-        optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS)}
+        optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS, "text")}
+        optional |= {key: getattr(self, key) for key in OPTIONS_IN_EVAL if mode == "eval"}
         optional |= {
             "new_tokens": in_scope(self.new_tokens, device, mode),
             "loss": mode == "train" and self.loss,

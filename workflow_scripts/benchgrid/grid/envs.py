@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -45,6 +45,11 @@ class Env:
     def versions_of(self, modules: set[str]) -> dict[str, str]:
         names = {name for module in modules for name in self.providers.get(module, [module])}
         return {name: self.versions[name] for name in sorted(names | {REQUIREMENTS}) if name in self.versions}
+
+    def lacks_extra(self, extra: str, packages: Iterable[str]) -> str | None:
+        """Which of these packages is not here, and how to get it."""
+        absent = next((name for name in packages if name not in {*self.versions, *self.providers}), None)
+        return absent and f"{absent} is not installed in this env: it comes with benchgrid[{extra}]"
 
     def lacks_xla(self, device: str) -> str | None:
         """Why XLA cannot run on that device here, if it cannot."""

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchgrid.core.backends import BACKENDS
+from benchgrid.core.backends import BACKENDS, RUNTIMES
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
-from benchgrid.core.precisions import MODEL_DEFAULT
+from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.settings import DeployLimits, Settings
 from benchgrid.core.variables import changes_a_cell, warnings_for
@@ -27,6 +27,7 @@ from benchgrid.grid.specs import SpecMaker
 from benchgrid.grid.suite import Suite, suite_for
 
 MOST_PROCESSES = 100_000
+LIMITS_NEED = {"quality": "quality", "first_token_ms": "new_tokens", "next_token_ms": "new_tokens"}
 
 
 @dataclass
@@ -34,6 +35,15 @@ class Planning:
     run: Run
     axes: Axes
     notices: list[str]
+
+
+def why_not_exported(cell: Cell, precision: str, name: str, axes: Axes) -> str | None:
+    runtime = RUNTIMES[name]
+    if cell.mode != "eval":
+        return f"{cell.backend} runs an exported model, which has no train step"
+    if runtime.only_cpu and cell.device != "cpu":
+        return f"{cell.backend} is measured only on a CPU"
+    return runtime.lacks.get(precision) or axes.envs[cell.env].lacks_extra(name, runtime.packages)
 
 
 def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
@@ -50,6 +60,11 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
         return f"{precision} exists only in {' and '.join(row.modes)}"
     if backend.xla and not row.xla:
         return f"{precision} does not apply to XLA backends"
+    if backend.runtime and (lacking := why_not_exported(cell, precision, backend.runtime, axes)):
+        return lacking
+    is_weight_only = precision in WEIGHT_BITS and row is PRECISIONS[precision]
+    if is_weight_only and (lacking := axes.envs[cell.env].lacks_extra("torchao", ["torchao"])):
+        return lacking
     if backend.xla and axes.own_device and cell.backend in BACKENDS:
         return f"{cell.device} is a device of torch.accelerator, not of torch_xla"
     if variant.xla not in (None, backend.xla):
@@ -108,6 +123,8 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
         reason = why_impossible(cell, precision, axes) or skipped
         if entry.new_tokens and cell.mode == "train" and not entry.step:
             reason = "decoding has no train step"
+        elif entry.new_tokens and not entry.step and axes.backend_of(cell).runtime:
+            reason = "generate() passes a cache object, so decoding cannot be exported"
         host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb)
         reason = reason or too_large
         return PlannedCell(
@@ -141,6 +158,9 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False
         yield from warnings_for(dict(variables))
     if config.threads and config.threads > len(usable_cores()) and not on_cluster:
         yield f"threads={config.threads}, but a cell gets only its host's cores: {len(usable_cores())} here."
+    for limit, key in LIMITS_NEED.items():
+        if limit in plan.settings.limits.given and specs and not any(key in spec.model for spec in specs):
+            yield f"No cell can keep to limits.{limit}: that needs an entry with `{key}`, in eval."
     if config.history and config.shard:
         yield "A shard is no point of the history. To add the whole run: benchgrid merge --history DIR"
     if not plan.cells:

@@ -5,9 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchgrid.core.backends import RUNTIMES
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import hash_file
+from benchgrid.core.files import hash_file, samples_in
+from benchgrid.core.quality import is_function
 from benchgrid.core.spec import METHOD_VERSION, Spec
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.axes import Axes
@@ -83,6 +85,7 @@ class SpecMaker:
         modules = ALWAYS_IMPORTED | {name for name in LIBRARIES if name in model}
         optimizer = (model["optimizer"] or {}).get("name", "")
         targets = {key: model.get(key) for key in ("factory", "step", "loss")}
+        targets |= {key: model[key] for key in ("quality", "quality_data") if is_function(model.get(key))}
         for key, target in {**targets, "optimizer": ":" in optimizer and optimizer}.items():
             if target:
                 source = self.source(target, self.folder, cell.env, f"{where}.{key}")
@@ -92,10 +95,14 @@ class SpecMaker:
                 # A factory that is told these may build another model for each, so they share no reference.
                 told = {"device": cell.device, "precision": precision} if key == "factory" else {}
                 identity += [told[name] for name in told if name in (source.parameters or told)]
-        for name in entry.files:
-            if not (self.folder / name).is_file():
-                raise UsageError(f"{where}.files: there is no file {self.folder / name}. Correct the path.")
-            identity.append(hash_file(self.folder / name))
+        texts = [(key, model[key]) for key in ("text", "quality_data") if key in model and key not in targets]
+        for key, name in [*(("files", name) for name in entry.files), *texts]:
+            if not (path := self.folder / name).is_file():
+                raise UsageError(f"{where}.{key}: there is no file {path}. Correct the path.")
+            if key != "files":
+                samples_in(path)  # refused now, and not by each cell
+            identity.append(hash_file(path))
+        identity += ["times each token"] * ("new_tokens" in model)
         if entry.huggingface:
             modules.add("transformers")
             if saved := saved_model(entry.huggingface, self.folder, where):
@@ -144,9 +151,10 @@ class SpecMaker:
         common += [config.check_steps] * (cell.mode == "train")
         reference = digest([common, reference_device, reference_variables, env.versions_of(modules)])
 
-        compiler: list[Any] = [vars(backend)]
+        compiler: list[Any] = [backend.to_json()]
         modules |= {"torch_xla", "libtpu"} if backend.xla else set()
         modules |= {cell.backend} if backend.compiler else set()
+        modules |= set(RUNTIMES[backend.runtime].packages if backend.runtime else ())
         for target in (backend.module, backend.compiler if ":" in (backend.compiler or "") else None):
             compiler += self.own_code(target, cell, f"backends.{cell.backend}", modules)
         if own_device := axes.own_device:

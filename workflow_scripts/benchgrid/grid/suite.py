@@ -116,7 +116,10 @@ def suite_from(data: dict[str, Any], path: Path, names: dict[str, list[str]] | N
             raise UsageError(f"{path}: models: the name {name!r} {problem}. Rename it.")
         entry = {"factory": entry} if isinstance(entry, str) else entry or {}
         merged = {**file.defaults, **entry} if isinstance(entry, dict) else entry
-        models[name] = validate(Entry, merged, lambda key: str(path), f"models.{name}", names)
+        each_length = validate(Entry, merged, lambda key: str(path), f"models.{name}", names).by_length(name)
+        if taken := next((each for each in each_length if each != name and each in file.models), None):
+            raise UsageError(f"{path}: models: '{taken}' is also one of the lengths of {name}. Rename it.")
+        models |= each_length
     return Suite(file.name or path.stem, path, models, file.skip, file.flaky)
 
 

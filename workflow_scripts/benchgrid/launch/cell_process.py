@@ -80,8 +80,19 @@ class CellProcess:
             self.conditions["gpu_shared"] = gpu_in_use(self.gpu)
         with closing(self.log), self.worker:
             self.variables = own_variables(spec, self.worker.scratch, self.unit)
+            if spec.variant.warms_the_cache:
+                self._fill_the_cache()
             self.worker.start(spec.python, self.task(), self.variables)
             yield
+
+    def _fill_the_cache(self) -> None:
+        """A first process compiles the model, with the same variables and so into the same folder."""
+        spec, settings = replace(self.slot.spec, measure="counts", extras=[]), self.settings
+        with Worker(self.log, self.worker.turns, settings.timeout, settings.memory_limit_mb) as first:
+            first.start(
+                spec.python, worker_task(self.slot._replace(spec=spec), first.scratch), self.variables
+            )
+            first.result()
 
     def build(self) -> bool:
         """Waits until the worker has its model, and compiles nothing yet. False means that it has ended."""

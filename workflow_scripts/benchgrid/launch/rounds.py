@@ -126,7 +126,7 @@ class Rounds:
 
 def luck_of(cell: CellProcess, control: CellProcess) -> float:
     ours, theirs = cell.slot.spec, control.slot.spec
-    is_mixed = ours.cell.device == "cpu" and ours.backend.xla != theirs.backend.xla
+    is_mixed = ours.cell.device == "cpu" and ours.backend.thread_pool != theirs.backend.thread_pool
     if len(cell.cores) == 1:
         return intervals.TWO_RUNTIMES_ON_ONE_CORE_LUCK_SD if is_mixed else intervals.LUCK_SD
     return intervals.TWO_RUNTIMES_LUCK_SD if is_mixed else intervals.THREADED_LUCK_SD

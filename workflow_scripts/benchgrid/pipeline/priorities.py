@@ -13,7 +13,7 @@ def effort_of(job: Job) -> float:
     for spec in (slot.spec for slot in job.slots if job.rule in (*WRITE_RECORDS, "compute_reference")):
         size = 1 + max((spec.memory_mb or 0) - LIBRARIES_MB["host"], 0) / 1000
         compiler = spec.backend.compiler or spec.cell.backend if job.rule in WRITE_RECORDS else "eager"
-        compiling = {"eager": 0, "lazy": 4, "inductor": 20}.get(compiler, 8)
+        compiling = {"eager": 0, "lazy": 4, "inductor": 20, "aoti": 30}.get(compiler, 8)
         with_backward = 2.5 if spec.cell.mode == "train" else 1
         seconds += 5 + 3 * size + compiling * with_backward * size**0.5
     return seconds

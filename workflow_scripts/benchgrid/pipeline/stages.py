@@ -20,6 +20,7 @@ from benchgrid.launch.locks import locked_beside
 from benchgrid.pipeline.run_folder import remove_verdicts
 from benchgrid.pipeline.verdict import Verdict
 from benchgrid.report import terminal
+from benchgrid.report.advice import advice_lines
 from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import compare_command
 from benchgrid.report.junit import junit_xml
@@ -81,14 +82,19 @@ def plot(run: Run) -> None:
     (run.root / "plots").mkdir(exist_ok=True)
 
 
-def write_page(run: Run, diff: Diff) -> None:
-    """With the advice on what to deploy."""
-    from benchgrid.report.html import report_html
-
+def advice_for(run: Run, diff: Diff) -> list[deploy.Advice]:
     results = [judged.result for judged in diff.cells]
     advice = list(deploy.advise(results, diff.compared, run.plan.settings.limits))
     for each in advice:
         each.command = compare_command(run.plan, each)
+    return advice
+
+
+def write_page(run: Run, diff: Diff) -> None:
+    """With the advice on what to deploy."""
+    from benchgrid.report.html import report_html
+
+    results, advice = [judged.result for judged in diff.cells], advice_for(run, diff)
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in advice))
     write_atomically(
         run.root / "report.html", report_html(run, diff, advice, follow_history(run, results, diff.fails))
@@ -120,7 +126,7 @@ def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool)
 
 
 def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
-    results = [judged.result for judged in diff.cells]
+    results, settings = [judged.result for judged in diff.cells], run.plan.settings
     files = [
         "report.html",
         "results.csv",
@@ -132,6 +138,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
     paragraphs = [
         terminal.summary_lines(summary.summarize(results), run.plan),
         list(terminal.note_lines(results)),
+        advice_lines(run, advice_for(run, diff)) if settings.source == "own" and not settings.compare else [],
         terminal.comparison_lines(diff.compared, run.plan),
         [*terminal.diff_lines(diff, run.root), f"In {run.root}: {', '.join(files)}"],
         terminal.step_lines(next_steps(diff, run.plan, str(run.root), rerun)),

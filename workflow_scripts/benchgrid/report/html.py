@@ -16,6 +16,7 @@ from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.result import Row
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.json_fields import to_fields
+from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import ESCAPES
 from benchgrid.report.captions import CAPTIONS
@@ -26,7 +27,15 @@ PAGE = Path(__file__).with_name("page")
 # Details are packed in blocks of this many cells, and the page unpacks a block when a cell is opened.
 BLOCK = 200
 LOG_BYTES, MOST_SAMPLES = 3000, 200
-SHOWN_PLOTS = ("trends", "model_trends", "changes", "speedup_curves", "compile_vs_speedup", "speedup")
+SHOWN_PLOTS = (
+    "trends",
+    "model_trends",
+    "changes",
+    "quality_vs_speed",
+    "speedup_curves",
+    "compile_vs_speedup",
+    "speedup",
+)
 GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
 INTERVALS = ("speedup", "speedup_fp32")
 
@@ -79,6 +88,10 @@ def packed(value: Any) -> str:
     return base64.b64encode(gzip.compress(json.dumps(value).encode(), 2, mtime=0)).decode()
 
 
+def quality_of(row: Row) -> str:
+    return "" if row.get("quality") is None else quality_text(row["quality_measure"], row["quality"])
+
+
 def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
     index = {judged.result.cell: number for number, judged in enumerate(diff.cells)}
     rows = [
@@ -114,6 +127,7 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
                 "lead": short(each.lead),
                 "unpaired": bool(each.lead) and not each.paired,
                 "repaid": each.repaid_after_steps,
+                "quality": quality_of(each.best.row) if each.best else "",
             }
             for each in advice
         ],

@@ -29,6 +29,7 @@ from benchgrid.report.drawing import (
     set_margins,
     styles_for,
 )
+from benchgrid.report.quality_plot import quality_and_speed
 
 # Up to the first, each mark has its own line and its figure. Past the second, only the two ends are drawn.
 LABELLED_MARKS, MOST_ROWS = 48, 120
@@ -255,6 +256,7 @@ def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
         **{name: partial(metric_chart, frame, *chart) for name, chart in charts.items()},
         "speedup_curves": lambda: curves(frame, timed, title) if timed.workload.nunique() > 1 else None,
         "compile_vs_speedup": lambda: None if both.empty else cost_and_gain(frame, both, title),
+        "quality_vs_speed": partial(quality_and_speed, frame),
         "changes": lambda: changes(read_table(diff)) if diff.exists() else None,
     }
 

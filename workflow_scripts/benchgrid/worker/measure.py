@@ -6,6 +6,7 @@ import gc
 import importlib.metadata
 import platform
 import sys
+import traceback
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,12 @@ from benchgrid.worker.checks import proofs
 from benchgrid.worker.checks.cell_check import CellCheck
 from benchgrid.worker.checks.dtype_shares import DtypeShares
 from benchgrid.worker.checks.evidence import variant_proof
+from benchgrid.worker.checks.quality import measure_quality
 from benchgrid.worker.checks.step_counts import StepCounts
-from benchgrid.worker.cores import confine_to
+from benchgrid.worker.cores import confine_to, cores_in_use
 from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.dumps import dump_graphs, dump_outputs
+from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
@@ -39,7 +42,10 @@ from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 
-VERSIONED = ("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu")
+VERSIONED = (
+    *("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu"),
+    *("torchao", "onnxscript", "onnxruntime", "openvino"),
+)
 
 
 def loaded_versions() -> dict[str, str]:
@@ -83,6 +89,7 @@ class Measurement:
         return_free_memory()
         self.channel.ask("built")  # a control is built beside its cell, and must be idle while that compiles
         self.warm_up()
+        all_cores = sorted(cores_in_use())
         confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
         upkeep = self.upkeep
         compiles, totals = upkeep.compile_count(), upkeep.running_totals()
@@ -101,6 +108,7 @@ class Measurement:
         self.count_work()
         found = self.prove(compiles)
         self.dump_and_profile()
+        confine_to(all_cores)  # or cells that check side by side would share theirs
         if self.check and found["weights"].holds:  # or the answers are to another question
             self.judge(self.check)
         return self.final_record(found)
@@ -188,8 +196,25 @@ class Measurement:
             rule = PRECISIONS.get(self.dtypes.dtype_seen or "native", rule)
         if self.dtypes.unraised:
             rule = PRECISIONS["bf16"]
-        self.record.accuracy = check.verdict(rule)
-        self.record.notes += check.notes
+        # What a transform costs is for the quality to say, where there is one.
+        lenient = replace(
+            rule, eager_multiple=rule.eager_multiple or PRECISIONS[FALLBACK_TRUTH].eager_multiple
+        )
+        self.record.accuracy = check.verdict(lenient if self.spec.quality else rule)
+        if self.spec.quality and not self.task.is_control and not self.rate_quality() and lenient != rule:
+            self.record.accuracy = check.verdict(rule)
+        self.record.notes += dict.fromkeys(check.notes)
+
+    def rate_quality(self) -> bool:
+        self.channel.enter("measuring quality")
+        self.upkeep.state.reset()
+        try:
+            self.metrics["quality"], notes = measure_quality(self.spec, self.workload)
+        except Exception as error:
+            traceback.print_exc()
+            notes = [f"its quality could not be measured: {describe_failure(error).reason}"]
+        self.record.notes += notes
+        return "quality" in self.metrics
 
     def prove(self, compiles: int) -> dict[str, Proof]:
         reference_checksum = self.check.eager.note.checksum if self.check else None
@@ -206,6 +231,9 @@ class Measurement:
         }
         if self.check and self.record.samples_ms and not (eager := self.check.parts[FALLBACK_TRUTH]).failure:
             found["same_work"] = proofs.same_work_proof(eager.note.changing_work)
+        if bits := self.spec.weight_bits:
+            stored = self.backend.quantised_weights(self.workload.module, bits)
+            found["quantised"] = proofs.quantised_proof(self.workload.module, stored, bits)
         if "outputs" in self.spec.extras:  # before another step can overwrite them
             dump_outputs(self.result, self.task.dumps)
         if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
@@ -215,6 +243,8 @@ class Measurement:
     def dump_and_profile(self) -> None:
         folder = self.task.dumps
         dump_graphs(self.backend, self.spec.extras, folder)
+        if "artifact" in self.spec.extras:
+            self.backend.keep_artifacts(folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
             profile = profiling.profile(self.upkeep, self.warm_up_steps[-1].seconds, folder)

@@ -155,7 +155,7 @@ function drawAdvice() {
     const best = cells[advice.best];
     if (!best) return [advice.model, advice.mode, "nothing", "", "", "", "", advice.why];
     const repaid = advice.repaid ? `${advice.repaid.toLocaleString("en")} steps` : best.compile_s ? "not known to" : "no compile";
-    return [advice.model, advice.mode, linkTo(best), figure(best.samples_per_s, ""), figure(best.step_ms, " ms"), figure(best.peak_mem_mb, " MB"), repaid, leadOf(advice)];
+    return [advice.model, advice.mode, [linkTo(best), advice.quality && `, ${advice.quality}`], figure(best.samples_per_s, ""), figure(best.step_ms, " ms"), figure(best.peak_mem_mb, " MB"), repaid, leadOf(advice)];
   });
   byId("advice").replaceChildren(...table(["model", "mode", "deploy", "samples/s", "step", "memory", "compile repaid after", "lead"], rows));
   byId("more-advice").hidden = wanted.length <= state.advice;

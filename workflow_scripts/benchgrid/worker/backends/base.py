@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
@@ -15,6 +17,7 @@ from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.loading import import_source
+from benchgrid.worker.models.weight_only import integer_bytes, weights_of_products
 from benchgrid.worker.models.workload import Workload
 
 
@@ -95,6 +98,14 @@ class Backend(ABC):
     def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
         """Of the checked step."""
         return counts_of_events(events) if events else StepCounts()
+
+    def quantised_weights(self, module: torch.nn.Module, bits: int) -> int | None:
+        """How many weights the step reads in so many bits. None if that cannot be seen."""
+        return sum(map(integer_bytes, weights_of_products(module))) * 8 // bits
+
+    def keep_artifacts(self, folder: Path) -> None:
+        """Copies the files that the model was exported to, with a script that loads them."""
+        return None
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         """The texts of one kind of `dump`, under a file name in which `{}` stands for their number."""

@@ -11,9 +11,10 @@ import torch
 from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.jit import JitBackend, toy
+from benchgrid.worker.backends.lowered import LoweredGraphs
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
 from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
-from benchgrid.worker.checks.work import IN_INDUCTOR, Work, graph_work
+from benchgrid.worker.checks.work import IN_INDUCTOR
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import dynamo, inductor
 from benchgrid.worker.internals.graphs import compile_seconds_by_phase
@@ -101,9 +102,7 @@ class Inductor(TorchCompile):
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
-        self.lowered: list[str] = []
-        self.autotuned = False
-        self._lowered_work = Work()
+        self.lowered = LoweredGraphs()
         self._generated_before: set[Path] = set()
 
     def _compile_toy(self, device: Device) -> None:
@@ -114,35 +113,37 @@ class Inductor(TorchCompile):
             inductor.wait_for_compile_workers()
 
     def attach(self, workload: Workload) -> None:
-        inductor.on_lowered_graph(self._keep_lowered)
+        inductor.on_lowered_graph(self.lowered.add)
         self._generated_before = set(self._generated_files())
         super().attach(workload)
-
-    def _keep_lowered(self, graph: torch.fx.GraphModule, autotuned: bool) -> None:
-        self.autotuned |= autotuned
-        self._lowered_work.add(graph_work(graph) or Work())
-        self.lowered.append(str(graph.graph))
 
     def _generated_files(self) -> list[Path]:
         """The wrapper modules for the model, which hold its kernels' source."""
         return [path for path in inductor.generated_files() or [] if path not in self._generated_before]
 
     def graphs(self) -> list[str]:
-        return self.lowered or super().graphs()
+        return self.lowered.texts or super().graphs()
 
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
-        return shares_of_operators(device, events, self._lowered_work if self.lowered else None)
+        return shares_of_operators(device, events, self.lowered.work if self.lowered.texts else None)
+
+    def hides_its_work(self, shares: DtypeShares, flops: int | None, eager_flops: int) -> bool:
+        """Graphs that come from its cache are not lowered, so only the operators that they call are seen."""
+        return not self.lowered.texts and not shares.shares and self._has_floats
+
+    def quantised_weights(self, module: torch.nn.Module, bits: int) -> int | None:
+        return self.lowered.integer_bytes * 8 // bits if self.lowered.texts else None
 
     def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
         if not events:
             return StepCounts()
-        counts = counts_of_events(events, self._lowered_work, self.dumps("inductor")["inductor_{}.py"])
-        each_ran_once = sum(event.name.startswith(IN_INDUCTOR) for event in events) == len(self.lowered)
+        counts = counts_of_events(events, self.lowered.work, self.dumps("inductor")["inductor_{}.py"])
+        each_ran_once = sum(event.name.startswith(IN_INDUCTOR) for event in events) == len(self.lowered.texts)
         return counts if each_ran_once else StepCounts(None, None, counts.allocated_bytes_per_step)
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         if kind == "fx":
-            return {**super().dumps(kind), "fx_lowered_{}.txt": self.lowered}
+            return {**super().dumps(kind), "fx_lowered_{}.txt": self.lowered.texts}
         if kind == "inductor":
             return {"inductor_{}.py": [path.read_text() for path in self._generated_files()]}
         return super().dumps(kind)

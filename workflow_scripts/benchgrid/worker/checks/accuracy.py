@@ -12,7 +12,7 @@ import numpy as np
 from benchgrid.core.margins import judged
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import Accuracy
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, truth_for
 from benchgrid.core.text import count
 from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training
 from benchgrid.worker.checks.answers import LATER, OWN, Answers, Part, group_of, is_written, of_trial
@@ -82,9 +82,14 @@ class Judge:
         rule: Precision,
         tolerance: float | None = None,
         cause: Callable[[str], str] = lambda name: "",
+        is_rounded: bool = False,
     ) -> None:
         self.precision, self.rule, self.tolerance, self.cause = precision, rule, tolerance, cause
-        self.eager, self.truth, self.variability = parts[precision], parts[TRUTH], parts[FALLBACK_TRUTH].note
+        self.eager, self.truth = parts[precision], parts[truth_for(precision) if is_rounded else TRUTH]
+        self.variability = parts[FALLBACK_TRUTH].note
+        # Where the weights are rounded, errors are reported against the model as it was.
+        original = parts[TRUTH].answers or parts[FALLBACK_TRUTH].answers
+        self._unrounded = of_trial(OWN, original) if is_rounded else None
         self.accuracy = Accuracy("pass", reference=TRUTH, nan=False, usual_tolerance=rule.tolerance)
         self.notes: list[str] = []
         self._needed, self._worst_share = 0.0, -1.0
@@ -92,7 +97,8 @@ class Judge:
         self._expected: dict[str, tuple[Answers, Answers]] = {}
         own = results_of(of_trial(OWN, self.truth.answers))
         if problem := self.truth.failure or (has_nan(own) and "it gives NaN"):
-            self.truth, self.accuracy.reference = parts[FALLBACK_TRUTH], FALLBACK_TRUTH
+            self.truth = self.eager if is_rounded else parts[FALLBACK_TRUTH]
+            self.accuracy.reference = FALLBACK_TRUTH
             self.notes.append(f"checked against fp32, because fp64 cannot run: {problem}")
 
     @property
@@ -153,12 +159,14 @@ class Judge:
                 answers[name] = eager[name]
         findings = examine(answers, eager, truth, note, self.rule)
         if trial.kind == OWN and self.accuracy.worst is None:
-            self.accuracy.error = overall(findings, {found.name: found.error for found in findings})
-            self.accuracy.eager_error = overall(
-                findings, {found.name: found.eager_error for found in findings}
-            )
-            self.accuracy.error_vs_eager = overall(findings, distances(answers, eager))
+            self._note_errors(findings, answers, eager, truth)
         return findings
+
+    def _note_errors(self, findings: list[Finding], answers: Answers, eager: Answers, truth: Answers) -> None:
+        truth = {name: (self._unrounded or truth).get(name, each) for name, each in truth.items()}
+        self.accuracy.error = overall(findings, distances(answers, truth))
+        self.accuracy.eager_error = overall(findings, distances(eager, truth))
+        self.accuracy.error_vs_eager = overall(findings, distances(answers, eager))
 
     def add(self, trial: Trial) -> None:
         findings, tolerance = self._findings(trial), self._tolerance

@@ -92,7 +92,14 @@ class CellCheck:
     def verdict(self, rule: Precision) -> Accuracy:
         """It may compile again, so all else that is asked of the timed code must be done by now."""
         spec = self.spec
-        judge = Judge(self.parts, spec.precision, rule, spec.tolerance, self.backend.cause_of_error)
+        judge = Judge(
+            self.parts,
+            spec.precision,
+            rule,
+            spec.tolerance,
+            self.backend.cause_of_error,
+            bool(spec.weight_bits),
+        )
         if self.eager.note.dropout is None:
             accuracy = judge.verdict(self.first, self._further(judge, self.first))
         else:

@@ -53,6 +53,11 @@ def shares_of_operators(
     if work is None:
         return DtypeShares(None)
     work.add(lowered or Work())
+    return shares_of_torchs_work(device, work)
+
+
+def shares_of_torchs_work(device: Device, work: Work) -> DtypeShares:
+    """What has fp32 operands counts as the arithmetic that torch's kernels really give it here."""
     if work.matmul["fp32"] or work.convolution["fp32"]:
         for kind, real in fp32_arithmetic(device.handle).items():
             counted: Counter[str] = getattr(work, kind)

@@ -71,14 +71,23 @@ def cudagraphs(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
 
 def max_autotune(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
     tuned = backend.counters().get("inductor.select_algorithm_autotune", 0)
-    autotuned = isinstance(backend, Inductor) and backend.autotuned
+    autotuned = isinstance(backend, Inductor) and backend.lowered.autotuned
     state = "on" if autotuned else "off"
     return Proof(autotuned, f"Inductor lowered with autotuning {state}, and tuned {count(tuned, 'kernel')}")
 
 
 def freezing(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
-    frozen = isinstance(backend, Inductor) and any("_frozen_param" in graph for graph in backend.lowered)
+    frozen = isinstance(backend, Inductor) and any(
+        "_frozen_param" in graph for graph in backend.lowered.texts
+    )
     return Proof(frozen, f"Inductor's graph holds {'the' if frozen else 'no'} weights as constants")
+
+
+def warm_cache(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    hits, misses = (backend.counters().get(f"inductor.fxgraph_cache_{word}", 0) for word in ("hit", "miss"))
+    misses += backend.counters().get("inductor.fxgraph_cache_bypass", 0)
+    seen = f"the first process's cache had {count(hits, 'graph')}, and {misses} had to be compiled"
+    return Proof(hits > 0 and not misses, seen)
 
 
 def channels_last(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
@@ -103,6 +112,7 @@ EVIDENCE: dict[str, Callable[[Workload, Backend, Metrics], Proof]] = {
         cudagraphs,
         max_autotune,
         freezing,
+        warm_cache,
         channels_last,
         mended_dropout,
     )

@@ -9,6 +9,7 @@ import torch
 from benchgrid.core.record_parts import Proof, WarmUpStep
 from benchgrid.core.text import count
 from benchgrid.worker.cores import cores_in_use
+from benchgrid.worker.models.weight_only import converted_weights, weights_of_products
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.trees import tensors_in
 
@@ -24,6 +25,16 @@ def precision_proof(shares: dict[str, float] | None, expected: str | None, hidde
     if expected in (None, next(iter(shares))):
         return Proof(True, seen)
     return Proof(False, f"{seen}, not mainly in {expected}")
+
+
+def quantised_proof(module: torch.nn.Module, stored: int | None, bits: int) -> Proof:
+    """`stored` is how many weights the backend reads in so many bits, which may count one several times."""
+    if stored is None:
+        return Proof(None, "how the backend stores the weights")
+    weights = sum(weight.numel() for weight in weights_of_products(module))
+    share = min(stored, converted_weights(module)) / max(weights, 1)
+    seen = f"{share:.0%} of the {weights:,} weights outside embeddings are stored in {bits} bits"
+    return Proof(True, seen) if share >= 0.5 else Proof(False, f"only {seen}: that takes linear layers")
 
 
 def device_proof(workload: Workload, named: str, result: Any) -> Proof:

@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 from torch.nn.parameter import is_lazy
 
-from benchgrid.core.precisions import FP64, PRECISIONS
+from benchgrid.core.precisions import FP64, PRECISIONS, Precision
 from benchgrid.core.record import Record
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, read_note, write_note
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, is_truth, read_note, write_note
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.answers import Answers, save_part
@@ -59,14 +59,21 @@ def weights_in(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters() if not is_lazy(weight))
 
 
+def precision_of(spec: Spec, part: str) -> Precision:
+    if not is_truth(part):
+        return spec.precision_row if part == spec.precision else PRECISIONS[part]
+    rounded = part.removesuffix(TRUTH).rstrip(".")
+    return replace(FP64, transform=precision_of(spec, rounded).transform) if rounded else FP64
+
+
 def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, ReferenceNote]:
     device = open_device(spec.reference_device)
     if part != "native":
         device.use_arithmetic(part)
     built, built_checksum = build()
-    precision = spec.precision_row if part == spec.precision else FP64 if part == TRUTH else PRECISIONS[part]
+    precision = precision_of(spec, part)
     seed_everything(spec.seed)
-    workload = workload_for(spec, built, precision, device)
+    workload = workload_for(spec, built._replace(only_rounded=True), precision, device)
     weights = weights_in(workload.module)
     trials = EagerTrials(
         State(workload, state), spec.seed, spec.check_steps, precision.tolerance, part == FALLBACK_TRUTH
@@ -90,7 +97,7 @@ def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Chann
         channel.enter(f"computing {part}")
         gc.collect()  # the last part's model
         try:
-            if part == TRUTH:
+            if is_truth(part):
                 check_room_for_truth(spec, folder)
             save_part(folder, part, *compute_part(spec, part, channel.scratch / "state", build))
         except Exception as error:

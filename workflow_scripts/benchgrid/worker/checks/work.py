@@ -21,6 +21,7 @@ PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "add
 PRODUCTS |= {"_addmm_activation": 1, "addmm_": 1, "baddbmm_": 1, "_int_mm": 0, "_scaled_mm": 0}
 # These take (input, weight), with the weight's rows as outputs.
 LAYERS = re.compile(r"_linear_pointwise|_mkl_linear|mkldnn_linear|mkldnn_rnn_layer")
+WEIGHTS_TO_A_BYTE = {"_weight_int8pack_mm": 1, "_weight_int4pack_mm_for_cpu": 2}
 ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn|fused)")
 MOVES_DATA = re.compile(
     r"^_?(to|copy|convert|clone|view|unsafe_view|reshape|expand|permute|transpose|t$|slice|select|narrow|alias"
@@ -67,6 +68,9 @@ class Work:
             kind, dtype, amount = self.matmul, dtypes[0], passes * sizes[0] * keys[-2]
         elif LAYERS.match(operator):
             kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(sizes[1], 1)
+        elif operator in WEIGHTS_TO_A_BYTE:
+            weights = sizes[1] * WEIGHTS_TO_A_BYTE[operator]
+            kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * weights
         elif operator == "_cudnn_rnn":
             kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(sizes[3], 1)
         else:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -15,35 +13,17 @@ import torch
 from torch import fx
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from benchgrid.core.dependencies import INSTALL_FOLDERS
 from benchgrid.core.findings import Operator
-from benchgrid.core.packaged import PACKAGE
 from benchgrid.worker.explain.graph import Graph, rate_argument, snapshot
 from benchgrid.worker.internals.graphs import operator_name, weights_as_inputs
 from benchgrid.worker.models.workload import Workload
-
-NOT_THE_MODELS = (
-    f"{Path(torch.__file__).parent}/",
-    f"{Path(torch.__file__).parent}_xla/",
-    f"{PACKAGE}/",
-    "<",
-)
+from benchgrid.worker.source_lines import line_of_node
 
 
 class Call(NamedTuple):
     graph: Graph
     node: fx.Node
     operator: Operator
-
-
-def source_line(places: Iterable[tuple[str, Any]], folder: str | None) -> str:
-    """Of files and lines, innermost first: the first in the model's own code, or else in torch's layers."""
-    places = list(places)
-    own = [each for each in places if not each[0].startswith(NOT_THE_MODELS)]
-    for file, line in (own or [each for each in places if "/torch/nn/modules/" in each[0]])[:1]:
-        inside = re.split(f"/(?:{'|'.join(INSTALL_FOLDERS)})/", file)[-1]
-        return f"{inside.removeprefix(f'{folder}/')}:{line}"
-    return ""
 
 
 def calling_frames() -> Iterator[FrameType]:
@@ -106,6 +86,5 @@ def capture(workload: Workload, folder: str | None, with_loss: bool) -> list[Cal
 
 
 def describe(node: fx.Node, module: str, is_random: bool, folder: str | None) -> Operator:
-    places = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
     is_dropout = is_random and rate_argument(node) is not None
-    return Operator(operator_name(node), module, source_line(reversed(places), folder), is_random, is_dropout)
+    return Operator(operator_name(node), module, line_of_node(node, folder), is_random, is_dropout)

@@ -14,6 +14,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.explain.graph import Graph
 from benchgrid.worker.explain.runner import COTANGENT_SEED
 from benchgrid.worker.explain.trial import SCALES
+from benchgrid.worker.internals.inductor import PACKAGE as INDUCTOR
 
 ERROR_OF_VALUES = (
     "(actual - expected).where(actual != expected, 0).norm() / (expected.nan_to_num(0, 0, 0).norm() or 1)"
@@ -22,6 +23,31 @@ ERROR_OF_DRAWS = (
     "abs(actual.norm() / expected.norm() - 1)"
     " + abs((actual == 0).sum() - (expected == 0).sum()) / actual.numel()"
 )
+AS_ONNX = [
+    "model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto.SerializeToString()",
+    "arrays = [each.detach().contiguous().numpy() for each in inputs if torch.is_tensor(each)]",
+]
+# Lines that run an exported `program` on `inputs`.
+RUN_EXPORTED = {
+    "aoti": [
+        f"return {INDUCTOR}.aoti_load_package({INDUCTOR}.aoti_compile_and_package(program))(list(inputs))"
+    ],
+    "onnxruntime": [
+        "import onnxruntime",
+        *AS_ONNX,
+        "session = onnxruntime.InferenceSession(model)",
+        "given = {port.name: array for port, array in zip(session.get_inputs(), arrays)}",
+        "return list(map(torch.from_numpy, session.run(None, given)))",
+    ],
+    "openvino": [
+        "sys.modules['openvino_telemetry'] = None",
+        "import openvino",
+        *AS_ONNX,
+        "core, properties = openvino.Core(), {'INFERENCE_PRECISION_HINT': 'f32'}",
+        "outputs = core.compile_model(core.read_model(model), 'CPU', properties)(arrays)",
+        "return list(map(torch.from_numpy, outputs.values()))",
+    ],
+}
 
 
 def import_lines(source: str, name: str) -> tuple[list[str], str | None]:
@@ -50,6 +76,7 @@ class Script:
         variables = fit_to_share(spec.variables)
         withheld = [name for name in spec.variables if name not in variables]
         variables |= {"PJRT_DEVICE": spec.device_row.pjrt} if backend.xla else {}
+        variables |= {"ORT_DISABLE_TELEMETRY": "1"} if backend.takes_onnx else {}
         source, _, function = (backend.compiler or "").rpartition(":")
         sources = [(spec.device_row.module, ""), (backend.module, ""), (source, function.partition(".")[0])]
         own = [import_lines(module, name) for module, name in sources if module]
@@ -124,6 +151,17 @@ class Script:
             *(f"    {line}" for line in lines),
         ]
 
+    def _exported(self) -> list[list[str]]:
+        if not (runtime := self.spec.backend.runtime):
+            return []
+        module = [
+            "class Model(torch.nn.Module):",
+            "    def forward(self, inputs):",
+            "        return function(*inputs)",
+        ]
+        lines = ["program = torch.export.export(Model(), (list(inputs),))", *RUN_EXPORTED[runtime]]
+        return [module, ["def tested(*inputs):", *(f"    {line}" for line in lines)]]
+
     def _comparison(self) -> list[str]:
         spec, compiled = self.spec, "function"
         if compiler := spec.backend.compiler:
@@ -149,7 +187,7 @@ class Script:
             loop = f"for scale in {list(SCALES)} * {(self.case.steps + 1) // 2}:"
             lines = [loop, *(f"    {line}" for line in lines)]
         # Autograd knows only the devices that exist at the first backward pass.
-        setup = [f"target = {self.device}", f"tested = {compiled}"]
+        setup = [f"target = {self.device}", *[f"tested = {compiled}"] * (not spec.backend.runtime)]
         return ["torch.set_printoptions(threshold=20, edgeitems=2)", *setup, *lines]
 
     def text(self, title: str, limit_s: float) -> str:
@@ -157,5 +195,6 @@ class Script:
             f"# {title}",
             "# This exits with 1 while the fault is there, and with 0 once it is mended.",
         ]
-        blocks = [[*heading, *self._imports(limit_s)], self._function(), self._answer(), self._comparison()]
+        blocks = [[*heading, *self._imports(limit_s)], self._function(), self._answer()]
+        blocks += [*self._exported(), self._comparison()]
         return "\n\n\n".join("\n".join(block) for block in blocks) + "\n"

@@ -24,7 +24,7 @@ from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import Device, device_of, open_device
-from benchgrid.worker.explain.capture import Call, capture, source_line
+from benchgrid.worker.explain.capture import Call, capture
 from benchgrid.worker.explain.graph import ORIGIN, Graph
 from benchgrid.worker.explain.made_up import sizes_to_shrink, with_made_up_inputs
 from benchgrid.worker.explain.runner import Runner, lowered
@@ -48,6 +48,7 @@ from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.state import State
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.source_lines import line_that_raised
 from benchgrid.worker.timing.steps import nothing, time_steps
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import Usage
@@ -72,8 +73,8 @@ class Server:
         self._step: Callable[[], Any] = nothing
         self._before_step: Callable[[], None] = nothing
 
-    def _workload(self, device: Device) -> Workload:
-        built = build_model(self.spec)
+    def _workload(self, device: Device, only_rounded: bool = False) -> Workload:
+        built = build_model(self.spec)._replace(only_rounded=only_rounded)
         seed_everything(self.spec.seed)
         return workload_for(self.spec, built, self.spec.precision_row, device)
 
@@ -95,7 +96,9 @@ class Server:
     def operators(self) -> Json:
         self.backend.forget_graphs()
         dynamo.clear()
-        self.calls = capture(self._workload(self.eager_device), self.folder, self.spec.backend.xla)
+        # Eager cannot run weights that are stored for ONNX.
+        workload = self._workload(self.eager_device, self.spec.backend.takes_onnx)
+        self.calls = capture(workload, self.folder, self.spec.backend.xla)
         return {
             "operators": [asdict(call.operator) for call in self.calls],
             "missed": dynamo.abandoned() or [],
@@ -240,10 +243,9 @@ def serve_questions(task: WorkerTask, channel: Channel) -> Record:
             answer = getattr(server, question)(**order)
         except Exception as error:
             traceback.print_exc()
-            places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
             answer = {
                 "failure": describe_failure(error).reason,
-                "source": source_line(places[::-1], server.folder),
+                "source": line_that_raised(error, server.folder),
             }
         order = channel.ask("answer", **answer)
     return Record("ok")

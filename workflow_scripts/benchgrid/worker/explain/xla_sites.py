@@ -9,9 +9,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from benchgrid.core.json_fields import Json
-from benchgrid.worker.explain.capture import ModuleNames, calling_frames, source_line
+from benchgrid.worker.explain.capture import ModuleNames, calling_frames
 from benchgrid.worker.internals import xla
 from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.source_lines import source_line
 from benchgrid.worker.trees import tensors_in
 
 TRANSFERS = {"to the device": "TransferToDeviceTime", "to the host": "TransferFromDeviceTime"}

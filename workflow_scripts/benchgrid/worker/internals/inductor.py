@@ -113,3 +113,19 @@ def recorded_cuda_graphs() -> int:
 def static_size(size: Any) -> int:
     """A symbolic size's present value, read without adding a guard."""
     return size if isinstance(size, int) else int(size.node.hint or 1)
+
+
+def compile_package(program: Any, path: Path, options: dict[str, Any]) -> None:
+    from torch._inductor import aoti_compile_and_package
+
+    aoti_compile_and_package(program, package_path=str(path), inductor_configs=dict(options))
+
+
+def load_package(path: Path) -> Callable[..., Any]:
+    from torch._inductor import aoti_load_package
+
+    return aoti_load_package(str(path))
+
+
+# For the scripts that we write.
+PACKAGE = "torch._inductor"

@@ -15,3 +15,8 @@ def int8_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         rows = pad(rows, (0, -depth % 8, 0, max(17 - count, 0)))
         weight = pad(weight, (0, -depth % 8, 0, -outputs % 8))
     return torch._int_mm(rows, weight.t())[:count, :outputs]
+
+
+def packed_int4(values: torch.Tensor) -> torch.Tensor:
+    """Numbers from 0 to 15, as the CPU's kernel for 4-bit weights reads them."""
+    return torch._convert_weight_to_int4pack_for_cpu(values.int(), 1)

@@ -20,6 +20,8 @@ class Built(NamedTuple):
     owner: Any = None
     """TorchBench's object for the model, which holds its train step."""
     needs_grad: bool = False
+    only_rounded: bool = False
+    """Whether quantised weights stay floats, as in a reference, so that no kernel under test runs."""
 
 
 def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:

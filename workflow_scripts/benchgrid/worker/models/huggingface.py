@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,10 +12,12 @@ from benchgrid.core.errors import suggest
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.loading import parameters_of
 from benchgrid.worker.models.built import Built
+from benchgrid.worker.models.decoding import Decoder, Inputs
+from benchgrid.worker.models.text import Text
 
 TOKENS, AUDIO_SAMPLES = 512, 16000
+MOST_TIMED_BATCHES = 8
 Entry = dict[str, Any]
-Inputs = dict[str, torch.Tensor]
 
 
 def vocabulary(module: Any) -> int:
@@ -61,53 +65,49 @@ def labels_for(module: Any, tokens: tuple[int, int]) -> Inputs:
     return {}
 
 
-def decode(module: Any, inputs: Inputs) -> Any:
-    """generate() with a key-value cache, held to a seeded text.
-
-    Left to itself, one rounding would choose another token, and no later answer could be compared.
-    """
-    from transformers import GenerationConfig
-
-    prompt = dict(inputs)
-    script = prompt.pop("script")
-    tokens = iter(script.split(1, dim=1))
-    settings = GenerationConfig(
-        max_new_tokens=script.shape[1],
-        do_sample=False,
-        num_beams=1,
-        use_cache=True,
-        cache_implementation="static",
-        disable_compile=True,  # on a GPU it would compile an eager cell
-        eos_token_id=[],
-        pad_token_id=0,
-        decoder_start_token_id=0,
-        output_logits=True,
-        return_dict_in_generate=True,
-    )
-
-    def follow(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        return torch.zeros_like(scores).scatter(1, next(tokens), 1.0)
-
-    return module.generate(**prompt, generation_config=settings, logits_processor=[follow]).logits
-
-
-def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
-    inputs = main_input(module, entry, batch_size)
-    if new_tokens := entry.get("new_tokens"):
-        if not module.can_generate():
-            raise ValueError(f"{type(module).__name__} cannot generate: take `new_tokens` out of the entry")
-        module.generation_config = type(module.generation_config)()  # a checkpoint's own may stop early
-        inputs["script"] = torch.randint(1, vocabulary(module), (batch_size, new_tokens))
-        return Built(module, inputs, step=decode)
-    for config in (module.config, module.config.get_text_config(decoder=True)):
-        config.use_cache = False
+def for_its_task(module: Any, entry: Entry, inputs: Inputs, batch_size: int, mode: str) -> Inputs:
     text = inputs.get("input_ids")
     tokens = (batch_size, (entry["sequence_length"] or 128) if text is None else text.shape[1])
     labels = labels_for(module, tokens) if mode == "train" else {}
     decodes = "decoder_input_ids" in parameters_of(module) and "Classification" not in type(module).__name__
     if decodes and not labels:
-        inputs["decoder_input_ids"] = torch.randint(vocabulary(module), tokens)
-    return Built(module, {**inputs, **labels})
+        is_real = "attention_mask" in inputs
+        inputs["decoder_input_ids"] = (
+            inputs["input_ids"].clone() if is_real else torch.randint(vocabulary(module), tokens)
+        )
+    return {**inputs, **labels}
+
+
+def batches_of_text(module: Any, entry: Entry, file: str, batch_size: int, mode: str) -> Iterator[Inputs]:
+    text, tokens = Text(entry, file), token_count(module, entry)
+    if new_tokens := entry.get("new_tokens"):
+        return text.prompts(batch_size, tokens, new_tokens)
+    batches = text.batches(batch_size, tokens, parameters_of(module))
+    return (for_its_task(module, entry, inputs, batch_size, mode) for inputs in batches)
+
+
+def takes_text(module: Any) -> bool:
+    return module.main_input_name == "input_ids"
+
+
+def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
+    if new_tokens := entry.get("new_tokens"):
+        if not module.can_generate():
+            raise ValueError(f"{type(module).__name__} cannot generate: take `new_tokens` out of the entry")
+        module.generation_config = type(module.generation_config)()  # a checkpoint's own may stop early
+    else:
+        for config in (module.config, module.config.get_text_config(decoder=True)):
+            config.use_cache = False
+    step = Decoder() if new_tokens else None
+    if entry.get("text") and takes_text(module):
+        batches = batches_of_text(module, entry, entry["text"], batch_size, mode)
+        timed = list(itertools.islice(batches, 1 if new_tokens else MOST_TIMED_BATCHES))
+        return Built(module, timed if timed[1:] else timed[0], step=step)
+    inputs = main_input(module, entry, batch_size)
+    if new_tokens:
+        inputs["script"] = torch.randint(1, vocabulary(module), (batch_size, new_tokens))
+        return Built(module, inputs, step=step)
+    return Built(module, for_its_task(module, entry, inputs, batch_size, mode))
 
 
 def architecture_named(name: str) -> Any:

@@ -16,6 +16,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.devices import Device
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.built import Built
+from benchgrid.worker.models.decoding import Decoder, TokenTimes
 from benchgrid.worker.models.inputs import place_inputs
 from benchgrid.worker.models.losses import as_loss
 from benchgrid.worker.models.placement import (
@@ -25,6 +26,7 @@ from benchgrid.worker.models.placement import (
     move_keeping_ties,
     run_in_fp32,
 )
+from benchgrid.worker.models.weight_only import store_for_onnx, store_for_torch
 from benchgrid.worker.trees import tensors_in
 
 
@@ -58,7 +60,7 @@ class Workload:
             self._autocast = functools.partial(
                 torch.autocast, device.handle.type, getattr(torch, precision.autocast)
             )
-        self.module = self._prepare(built.module, spec, precision)
+        self.module = self._prepare(built.module, spec, precision, not built.only_rounded)
         self.forward: Callable[..., Any] = self.module
         self.given = built.inputs, built.labels
         """Before any cast or move."""
@@ -78,13 +80,17 @@ class Workload:
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._cast(tensor.detach()).to(self.device.handle).requires_grad_(tensor.requires_grad)
 
-    def _prepare(self, module: torch.nn.Module, spec: Spec, precision: Precision) -> torch.nn.Module:
+    def _prepare(
+        self, module: torch.nn.Module, spec: Spec, precision: Precision, stores_weights: bool
+    ) -> torch.nn.Module:
         kept = layers_matching(module, spec.model.get("keep_fp32", []))
         narrow = precision.autocast or self.dtype in (torch.bfloat16, torch.float16)
         cast_module(module, self._cast, kept if narrow else [])
         for layer in kept if narrow else []:
             run_in_fp32(layer, self.dtype, self.device.handle.type)
-        if precision.transform:
+        if spec.weight_bits and stores_weights:
+            (store_for_onnx if spec.backend.takes_onnx else store_for_torch)(module, spec.weight_bits)
+        elif precision.transform:
             transformed = resolve(precision.transform, spec.directory)(module)
             module = module if transformed is None else transformed
         move_keeping_ties(module, self.device.handle)
@@ -110,6 +116,10 @@ class Workload:
             else getattr(torch.optim, choose(name, known, "optimizer"))
         )
         return make([weight for weight in self.module.parameters() if weight.requires_grad], **options)
+
+    def token_times(self) -> list[TokenTimes]:
+        """Of each generate() since the last call, if the model decodes."""
+        return self._own_step.take_times() if isinstance(self._own_step, Decoder) else []
 
     def compile(self, compiled: Callable[[Any], Any]) -> None:
         if self._own_step:

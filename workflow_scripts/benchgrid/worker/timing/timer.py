@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import statistics
 from typing import Any
 
 from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
 from benchgrid.core.stats import long_run_mean
 from benchgrid.worker.channel import Channel
+from benchgrid.worker.models.decoding import TokenTimes
 from benchgrid.worker.timing.steps import time_steps, time_until_tight
 from benchgrid.worker.timing.upkeep import DIVERGES, Upkeep
 from benchgrid.worker.timing.usage import Usage
@@ -25,6 +27,8 @@ class Timer:
         self.step, self.batches = upkeep.state.workload.step, len(upkeep.state.workload.batches)
         self.steps_taken = self._steps_timed = 0
         self._usage: list[Usage] = []
+        self._token_times: dict[float, TokenTimes] = {}
+        """By the sample that they are part of."""
 
     def serve(self, channel: Channel, warm_step_ms: float) -> list[float]:
         """Returns the samples that count, which after turns are those that the launcher names."""
@@ -51,7 +55,9 @@ class Timer:
         self._usage.append(Usage.now(self.cores).since(before))
         self.steps_taken += len(taken)
         self._steps_timed += len(taken)
-        return [ms / self.batches for ms in taken]
+        samples = [ms / self.batches for ms in taken]
+        self._token_times.update(zip(reversed(samples), reversed(self.upkeep.state.workload.token_times())))
+        return samples
 
     def describe(self, record: Record) -> None:
         if not record.samples_ms:
@@ -59,6 +65,9 @@ class Timer:
         record.notes += [DIVERGES] * self.upkeep.diverges
         total = Usage._make(map(sum, zip(*self._usage)))
         record.metrics["step_ms_mean"] = long_run_mean(record.samples_ms)
+        tokens = [self._token_times[ms] for ms in record.samples_ms if ms in self._token_times]
+        for name, times in zip(TokenTimes._fields, zip(*tokens)):
+            record.metrics[name] = statistics.median(times) or None
         record.metrics["page_faults_per_step"] = round(
             total.page_faults / self._steps_timed / self.batches, 1
         )

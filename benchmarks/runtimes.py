@@ -1,0 +1,93 @@
+"""A runtime's step in a cell, against a bare script's on the same artifact. See docs/shipping.md.
+
+    ./run python benchmarks/runtimes.py results/mine
+
+The run needs dump=artifact, and an entry with one batch. The bare script is each cell's load.py, with its
+last call in a loop. The two processes take turns, and the idle one is stopped.
+"""
+
+import argparse
+import json
+import math
+import os
+import signal
+import statistics
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from benchgrid.core.run import Run, Slot
+from benchgrid.core.stats import Estimate
+from benchgrid.launch import intervals
+from benchgrid.launch.cell_process import CellProcess
+from benchgrid.launch.environment import inherited_variables
+from benchgrid.launch.turns import Turns
+
+STEPS, UNTIMED = 5, 2
+LOOP = """
+import sys, time
+for _ in sys.stdin:
+    samples = []
+    for _ in range({steps}):
+        start = time.perf_counter()
+        {call}
+        samples.append(1000 * (time.perf_counter() - start))
+    print(samples, flush=True)
+"""
+
+
+def bare_script(loader: Path) -> str:
+    setup, _, rest = loader.read_text().partition("outputs = ")
+    loop = LOOP.format(steps=UNTIMED + STEPS, call=rest.splitlines()[0])
+    return f"__file__ = {str(loader)!r}\n{setup}{loop}"
+
+
+def turn_of(bare: subprocess.Popen[str]) -> float:
+    assert bare.stdin and bare.stdout
+    bare.send_signal(signal.SIGCONT)
+    print(file=bare.stdin, flush=True)
+    samples = json.loads(bare.stdout.readline())
+    bare.send_signal(signal.SIGSTOP)
+    return float(statistics.median(samples[UNTIMED:]))
+
+
+def in_turns(run: Run, slot: Slot, rounds: int) -> tuple[float, Estimate]:
+    """The bare script's milliseconds, and the cell's over them."""
+    spec = replace(slot.spec, extras=[], control=None)
+    cell, pairs = CellProcess(slot._replace(spec=spec, replicate=99), run.plan.settings, Turns(), None), []
+    with cell.alive():
+        assert cell.prepare(), f"see {cell.slot.log}"
+        with subprocess.Popen(
+            [sys.executable, "-c", bare_script(slot.dumps.absolute() / "load.py")],
+            env=inherited_variables() | cell.variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: os.sched_setaffinity(0, cell.cores),
+        ) as bare:
+            try:
+                turn_of(bare)
+                with cell.timed_stretch():
+                    for _ in range(rounds):
+                        cell.worker.thaw()
+                        answer = cell.time(steps=STEPS, untimed=UNTIMED)
+                        cell.worker.freeze()
+                        assert answer
+                        pairs.append((statistics.median(answer["samples_ms"]), turn_of(bare)))
+            finally:
+                bare.kill()
+    ratios = [math.log(ours / theirs) for ours, theirs in pairs]
+    return statistics.median(theirs for _, theirs in pairs), intervals.trimmed_ratio(ratios, 0.95)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--rounds", type=int, default=100)
+    options = parser.parse_args()
+    run = Run.open(options.run)
+    print("| cell | bare step | the cell's over it | 95% interval |\n|---|---|---|---|")
+    for spec in (each.spec for each in run.plan.cells if each.spec and each.spec.backend.runtime):
+        ms, (ratio, low, high) = in_turns(run, run.slots(spec)[0], options.rounds)
+        print(f"| {spec.cell.label} | {ms:.2f} ms | {ratio:.3f} | {low:.3f} to {high:.3f} |", flush=True)

@@ -1,0 +1,58 @@
+import inspect
+
+import pytest
+import torch
+
+from benchgrid.worker.backends.families import backend_of
+from benchgrid.worker.runtimes.base import in_words
+from benchgrid.worker.runtimes.export import ExportError, Flat, trace
+from cases import shipped
+
+
+def line_with(remark):
+    return next(n for n, line in enumerate(inspect.getsource(shipped).splitlines(), 1) if remark in line)
+
+
+@pytest.fixture
+def onnxruntime(project):
+    return backend_of(project.suite("linear").plan(backends="onnxruntime").cells[0].spec, project.folder)
+
+
+def test_a_branch_on_a_value_is_named_by_its_line():
+    with pytest.raises(ExportError, match=rf"shipped.py:{line_with('# the branch')}: .*data-dependent"):
+        trace(shipped.Branches(), ((torch.ones(2),), {}), [], None)
+
+
+def test_an_operator_that_onnx_lacks_is_named_with_its_line(onnxruntime):
+    with pytest.raises(ExportError, match=rf"shipped.py:{line_with('# the operator')}: .*bessel_j0"):
+        onnxruntime.compiled(shipped.Unconvertible())(torch.ones(2))
+
+
+def test_other_sizes_cost_one_more_export_and_other_constants_one_each(onnxruntime):
+    exported = onnxruntime.compiled(model := shipped.Encoder().eval())
+    for length, scale, exports in [(4, 0.5, 1), (6, 0.5, 2), (11, 0.5, 2), (4, 0.5, 2), (4, 2.0, 3)]:
+        inputs = {**shipped.tokens(2, length), "scale": scale}
+        with torch.no_grad():
+            torch.testing.assert_close(exported(**inputs), model(**inputs))
+        assert onnxruntime.compile_count() == exports
+
+
+def test_a_tensor_that_is_given_twice_is_one_input_and_names_do_not_clash():
+    x, y = torch.ones(1), torch.ones(1)
+    assert Flat.of((x, x)).constants != Flat.of((x, y)).constants
+    assert Flat.of({"a": x, "b": x, "c d": y}).names("input") == ["a", "input_1"]
+    assert Flat.of([{"a": x}, {"a": y}]).names("input") == ["input_0", "input_1"]
+    assert Flat.of({"a": x}).names("output", taken=["a"]) == ["output_0"]
+
+
+def test_a_branch_on_a_size_bounds_the_file_and_an_input_may_be_an_output(onnxruntime):
+    def function(x):
+        return x, x[:, :16] * 2 if x.shape[1] > 16 else x + 1
+
+    exported = onnxruntime.compiled(function)
+    for length in (8, 10, 32, 16, 17):
+        torch.testing.assert_close(exported(x := torch.randn(2, length)), function(x))
+    assert [in_words(each.traced.sizes[0][1]) for each in onnxruntime.artifacts[1:]] == [
+        "any size up to 16",
+        "any size from 17",
+    ]

@@ -1,0 +1,78 @@
+"""What to deploy, as the terminal says it."""
+
+from collections.abc import Iterator
+
+from benchgrid.analysis.deploy import Advice
+from benchgrid.analysis.result import Result
+from benchgrid.core.quality import quality_text
+from benchgrid.core.run import Run
+from benchgrid.report.terminal import figure
+
+MOST_MODELS, MOST_TIED = 10, 4
+# An error that a user would want to hear of, if they have not said what quality means.
+NOTABLE_ERROR = 0.01
+
+
+def setting_of(result: Result) -> str:
+    return result.cell.label.removeprefix(f"{result.cell.model} {result.cell.mode} ")
+
+
+def figures_of(result: Result) -> str:
+    row = result.row
+    parts = [f"{figure(result.cost_ms)} ms"]
+    if row.get("first_token_ms") and row.get("next_token_ms"):
+        parts.append(
+            f"first token {figure(row['first_token_ms'])} ms, then {figure(row['next_token_ms'])} ms each"
+        )
+    if row.get("speedup_fp32_low") not in (None, 1):
+        interval = f"{row['speedup_fp32_low']:.2f} to {row['speedup_fp32_high']:.2f}"
+        parts.append(f"{row['speedup_fp32']:.2f}x ({interval}) over eager at fp32")
+    if row.get("quality") is not None:
+        parts.append(quality_text(row["quality_measure"], row["quality"]))
+    elif (row.get("error") or 0) > NOTABLE_ERROR:
+        parts.append(f"off by {row['error']:.2g}: to judge that, give the entry a `quality`")
+    return f"{setting_of(result)}: {', '.join(parts)}"
+
+
+def artifact_lines(run: Run, result: Result) -> Iterator[str]:
+    if (spec := result.planned.spec) and spec.backend.runtime:
+        loader = run.slots(spec)[0].dumps / "load.py"
+        yield f"  to load it: {loader}" if loader.exists() else "  to keep its file, add dump=artifact"
+
+
+def lines_about(run: Run, advice: Advice) -> Iterator[str]:
+    subject = advice.model + f" in {advice.mode}" * (advice.mode != "eval")
+    if not advice.best:
+        yield f"For {subject}, nothing can be advised: {advice.why}."
+        return
+    if advice.tied:
+        yield f"For {subject}, these tie for fastest:"
+    elif advice.lead and advice.runner_up:
+        lead = f"{advice.lead - 1:.0%} ahead of {setting_of(advice.runner_up)}"
+        yield f"For {subject}, deploy this. It is {lead}:"
+    else:
+        yield f"For {subject}, this is the only candidate:"
+    for result in [advice.best, *advice.tied][:MOST_TIED]:
+        yield f"  {figures_of(result)}"
+        yield from (f"  {line}" for line in artifact_lines(run, result))
+    if (more := len(advice.tied) + 1 - MOST_TIED) > 0:
+        yield f"  and {more} more"
+    is_far_off = (advice.best.row.get("error") or 0) > NOTABLE_ERROR
+    if is_far_off and advice.best.row.get("quality") is not None and run.plan.settings.limits.quality is None:
+        yield "  Nothing bounds its quality: set limits.quality."
+    if advice.why:
+        yield f"  But {advice.why}."
+    if advice.command:
+        yield f"  To settle it: {advice.command}"
+
+
+def advice_lines(run: Run, advice: list[Advice]) -> list[str]:
+    """Nothing where there was no choice to make."""
+    settings = run.plan.settings
+    choices = [
+        each for each in advice if each.runner_up or (settings.limits.given and settings.measure == "time")
+    ]
+    lines = [line for each in choices[:MOST_MODELS] for line in lines_about(run, each)]
+    return lines + [f"... and {len(choices) - MOST_MODELS} more, in deploy.csv"] * (
+        len(choices) > MOST_MODELS
+    )

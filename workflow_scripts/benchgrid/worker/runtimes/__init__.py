@@ -1,0 +1,1 @@
+"""Backends that export the model to a file, and run that."""

@@ -1,0 +1,91 @@
+"""AOTInductor: Inductor's kernels and a C++ wrapper, compiled ahead of time into a package."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from benchgrid.core.host import read_system_file
+from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.lowered import LoweredGraphs
+from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_torchs_work
+from benchgrid.worker.devices import Device
+from benchgrid.worker.internals import inductor
+from benchgrid.worker.internals.profiler import Event
+from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.runtimes.base import Run, Runtime
+from benchgrid.worker.runtimes.export import Traced, not_exported
+
+# The folder that the loader makes for a package's files, whatever TMPDIR says.
+UNPACKED = re.compile(r" (/tmp/\w{6})/model/data/aotinductor/")
+
+
+class Aoti(Runtime):
+    def __init__(self, spec: Spec, scratch: Path) -> None:
+        super().__init__(spec, scratch)
+        self.lowered = LoweredGraphs()
+
+    def start_toolchain(self, device: Device) -> None:
+        inductor.remember_instruction_sets()
+        super().start_toolchain(device)
+
+    def attach(self, workload: Workload) -> None:
+        inductor.on_lowered_graph(self.lowered.add)
+        super().attach(workload)
+
+    def save(self, traced: Traced, folder: Path) -> Path:
+        try:
+            inductor.compile_package(traced.program, folder / "model.pt2", self.spec.backend.options)
+        except Exception as error:
+            raise not_exported(error, self.folder) from error
+        return folder / "model.pt2"
+
+    def load(self, traced: Traced, path: Path) -> Run:
+        before = set(UNPACKED.findall(read_system_file("/proc/self/maps")))
+        model = inductor.load_package(path)
+        strides = [None if each.is_contiguous() else each.stride() for each in traced.inputs.values()]
+        unpacked = set(UNPACKED.findall(read_system_file("/proc/self/maps"))) - before
+
+        def run(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+            # It does not look at its inputs' strides, and reads them as those of the examples.
+            outputs = model(list(map(laid_out, tensors, strides)))
+            while unpacked:  # all is loaded by now, and a cell's process ends with no destructor run
+                shutil.rmtree(unpacked.pop(), ignore_errors=True)
+            return outputs
+
+        return run
+
+    def loader(self, file: str) -> list[str]:
+        return [
+            "import torch",
+            f"model = {inductor.PACKAGE}.aoti_load_package({file})",
+            "outputs = model(list(inputs.values()))",
+        ]
+
+    def array_of_ones(self, like: torch.Tensor) -> str:
+        made = f"torch.ones({list(like.shape)}, dtype={like.dtype}, device={like.device.type!r})"
+        return made + ".to(memory_format=torch.channels_last)" * (
+            not like.is_contiguous() and like.dim() == 4
+        )
+
+    def graphs(self) -> list[str]:
+        return self.lowered.texts or super().graphs()
+
+    def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
+        return shares_of_torchs_work(device, self.lowered.work) if self.lowered.texts else DtypeShares(None)
+
+    def quantised_weights(self, module: torch.nn.Module, bits: int) -> int | None:
+        return self.lowered.integer_bytes * 8 // bits if self.lowered.texts else None
+
+
+def laid_out(tensor: torch.Tensor, strides: tuple[int, ...] | None) -> torch.Tensor:
+    if strides is None:
+        return tensor.contiguous()
+    if tensor.stride() == strides:
+        return tensor
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
