@@ -30,6 +30,7 @@ MOST_TOGETHER = 4
 FAR_OFF = 10
 # A fault that the check met only in a later step gets as many steps, and more, since it may strike at random.
 STEPS_OF_A_SERIES = 64
+PIECES = (4, 16)
 ANSWERS = {"output": "a wrong answer", "gradient": "a wrong gradient", "input": "a wrong write to an input"}
 
 
@@ -69,6 +70,8 @@ class FaultSearch:
         try:
             self._search_random_operators()
             self._search(places)
+            if self.findings.matter == WRONG:
+                self._search_pieces(places)
             if not self.findings.culprits and self.findings.matter == WRONG:
                 self._measure_growth(places)
         except BudgetSpentError:
@@ -109,6 +112,12 @@ class FaultSearch:
             fault = self._report(self.case(found))
             self._try_other_uses([place for place in alike if place not in found], found, symptom, fault)
             waiting.append([place for place in places if place not in alike])
+
+    def _search_pieces(self, places: list[int]) -> None:
+        """Where the whole passes. A long range has a wide allowance for its gradients, which can hide a fault."""
+        for piece in (piece for parts in PIECES for piece in split(places, parts)):
+            if not (self.findings.culprits or self.findings.narrowest):
+                self._search(piece)
 
     def _has_no_culprit(self, case: Case) -> bool:
         outcome = self.trials.outcome(case)
