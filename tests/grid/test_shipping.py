@@ -45,6 +45,8 @@ def test_an_entry_sweeps_lengths_and_its_name_selects_them_all(project):
         each.cell.model: each.spec.model["sequence_length"] for each in project.plan(models="gpt").cells
     }
     assert lengths == {"gpt@16": 16, "gpt@64": 64}
+    skipping = project.plan(skip=[{"model": "gpt", "reason": "slow"}])
+    assert [each.reason for each in skipping.cells] == ["", "slow", "slow"]
 
 
 @pytest.mark.parametrize(

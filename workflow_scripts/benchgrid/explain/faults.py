@@ -114,7 +114,7 @@ class FaultSearch:
             waiting.append([place for place in places if place not in alike])
 
     def _search_pieces(self, places: list[int]) -> None:
-        """Where the whole passes. A long range has a wide allowance for its gradients, which can hide a fault."""
+        """Where the whole passes. A long range allows its gradients more, which can hide a fault."""
         for piece in (piece for parts in PIECES for piece in split(places, parts)):
             if not (self.findings.culprits or self.findings.narrowest):
                 self._search(piece)

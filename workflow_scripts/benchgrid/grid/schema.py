@@ -127,7 +127,10 @@ class Rule(Selector):
 
 
 def name_matches(pattern: str, name: str) -> bool:
-    return pattern.casefold() == name.casefold() or fnmatchcase(name.casefold(), pattern.casefold())
+    """An entry's name also matches its models of each length, such as gpt@16."""
+    pattern, name = pattern.casefold(), name.casefold()
+    entry, _, length = name.rpartition("@")
+    return pattern == name or (length.isdigit() and pattern == entry) or fnmatchcase(name, pattern)
 
 
 def selects(fields: dict[str, list[Any]], cell: Cell, resolved_precision: str) -> bool:
