@@ -13,3 +13,4 @@ default-resources:
   gpu: 1
   cpus_per_task: 2 # unless threads= is set
   mem_mb: 8000 # at least; a large model asks for more
+  # devices_per_node: 4 # a cell with more devices then gets several nodes

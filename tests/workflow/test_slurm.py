@@ -58,6 +58,16 @@ def command(project, kind, fake=None, **config):
     return project.command(*profile, **{"device": "auto", "measure": "counts", **config}, define=define)
 
 
+def with_profile(project, words, old, new):
+    """The command, with an edited copy of its profile."""
+    at, profile = words.index("--profile") + 1, project.folder / "profile"
+    text = (Path(words[at]) / "config.yaml").read_text()
+    assert old in text
+    profile.mkdir(exist_ok=True)
+    (profile / "config.yaml").write_text(text.replace(old, new))
+    return [*words[:at], str(profile), *words[at + 1 :]]
+
+
 def submitted(project):
     """From Slurm's own records, oldest first."""
     lines = slurm("scontrol", "--oneliner", "show", "job").splitlines()
@@ -146,12 +156,7 @@ def test_a_preempted_job_runs_again(site):
 
 @needs_slurm
 def test_a_lost_node_costs_a_second_submission_in_the_same_command(site):
-    words = command(site.suite("waits_once"), "cpu")
-    profile = site.folder / "profile"
-    shutil.copytree(words[words.index("--profile") + 1], profile)
-    text = (profile / "config.yaml").read_text()
-    (profile / "config.yaml").write_text(text.replace("slurm-requeue", "slurm-no-requeue"))
-    words[words.index("--profile") + 1] = str(profile)
+    words = with_profile(site, command(site.suite("waits_once"), "cpu"), "slurm-requeue", "slurm-no-requeue")
     sweep, _ = start(site, words)
     slurm("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=test")
     slurm("scontrol", "update", "NodeName=localhost", "State=RESUME")
@@ -176,6 +181,22 @@ def test_a_bundle_that_ran_out_of_memory_gets_twice_as_much_for_what_is_left(sit
     assert [each["MinMemoryNode"] for each in submitted(site)] == ["8000M", "8000M", "16000M"]
     assert [path.read_bytes() == content for path, content in finished.items()] == [True]
     assert not list(site.folder.rglob("harm"))
+
+
+@needs_slurm
+def test_a_cell_with_more_devices_than_a_node_has_runs_across_two(site):
+    shutil.copy(ROOT / "tests/cases/ranks.py", site.folder / "models.py")
+    on_loopback = [{"env": {"GLOO_SOCKET_IFNAME": "lo"}}]
+    config = {"modes": "train", "variants": "fsdp", "measure": "accuracy", "variables": on_loopback}
+    words = with_profile(
+        site, command(site.suite("plain"), "cpu", **config), "# devices_per_node: 4", "devices_per_node: 1"
+    )
+    assert site.call(with_profile(site, words, "partition: cpu", "partition: two")).returncode == 0
+    row = site.results()["plain"]
+    assert (row["status"], row["accuracy"], row["devices"]) == ("ok", "pass", "2")
+    assert site.record(row)["proofs"]["parallel"]["seen"].startswith("2 ranks on 2 nodes")
+    assert [each["NumNodes"] for each in submitted(site)] == ["1", "2"]
+    assert not list(site.run.rglob(".ranks-*"))
 
 
 @needs_slurm

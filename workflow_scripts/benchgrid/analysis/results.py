@@ -31,10 +31,11 @@ COLUMNS = (
     *("samples_per_s", "tokens_per_s", "step_ms_p95", "step_ms_p99", "speedup_fp32"),
     *("speedup_fp32_low", "speedup_fp32_high", "paired", "step_ms_mean", "page_faults_per_step", *WORK),
     *("quality", "quality_measure", *OF_TOKENS, *OF_ARTIFACTS),
+    *("devices", "parallel", "collectives_per_step", "scaling_efficiency"),
 )
 TEXT_COLUMNS = (
     *(*KEY_COLUMNS[:-1], "status", "reason", "accuracy", "graph_hash", "dtype_seen", "reference"),
-    *("hardware", "notes", "log", "source", "proven", "paired", "quality_measure"),
+    *("hardware", "notes", "log", "source", "proven", "paired", "quality_measure", "parallel"),
 )
 
 
@@ -62,7 +63,8 @@ def add_times(result: Result, timed: list[Record]) -> None:
     if None not in (faults := [each.metrics.get("page_faults_per_step") for each in result.replicates]):
         row["page_faults_per_step"] = statistics.median(fault or 0 for fault in faults)
     result.link = link_of(result.replicates)
-    row["samples_per_s"] = 1000 * result.cell.batch_size / result.cost_ms or None
+    micro_batches = result.planned.spec.micro_batches if result.planned.spec else 1
+    row["samples_per_s"] = 1000 * micro_batches * result.cell.batch_size / result.cost_ms or None
     if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):
         row["tokens_per_s"] = tokens * row["samples_per_s"]
     row["step_spread"] = stats.spread(timed[0].samples_ms)
@@ -85,6 +87,7 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     row.update(status=record.status, reason=record.reason)
     row["log"] = slot.relative(".log") if slot.log.exists() else None
     row["source"] = planned.spec.model.get("source")
+    row.update(devices=planned.spec.variant.devices, parallel=planned.spec.variant.parallel)
     result = Result(planned, row, record)
     if absent:
         row["reason"] = f"shard {planned.shard} is absent"
@@ -96,6 +99,7 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     row.update(
         {name: metrics.get(name) for name in (*COUNTS, *WORK, "calls_captured", "graph_hash", "dtype_seen")}
     )
+    row["collectives_per_step"] = metrics.get("collectives_per_step")
     row.update({name: metrics.get(name) for name in PROFILED if "profile" in planned.spec.extras})
     row.update({name: accuracy and getattr(accuracy, name) for name in (*ERRORS, "reference")})
     row.update(accuracy=accuracy and accuracy.verdict, hardware=record.hardware, threads=record.threads)

@@ -108,6 +108,11 @@ def add_speedups(results: list[Result], over: str) -> None:
             result.standing = standing.estimate
         put(result, "speedup", speedup)
         put(result, "speedup_fp32", over_plain)
+        if (devices := row.get("devices") or 1) > 1 and (
+            alone := cell._replace(variant=BASE_VARIANT)
+        ) in planned:
+            over_one = speeds.speedup(result, alone)
+            row["scaling_efficiency"] = over_one and over_one.estimate.value / devices
         if measured := [
             ratio for ratio, other in ((speedup, base), (over_plain, plain)) if ratio and other != cell
         ]:

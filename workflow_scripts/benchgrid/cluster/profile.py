@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
 # A profile's `config` is replaced whole by --config, so these travel among its default resources.
 DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"
+PER_NODE = "devices_per_node"
 USUAL_MEMORY_MB, SPARE_MINUTES = 8000, 10
+# With `mpi` the plugin leaves it to us to start processes on the nodes.
+FOR_NODES = ("nodes", "tasks", "tasks_per_gpu", "mpi")
 PASSED_ON = ("slurm_partition", "gres", "gpu_model", "slurm_extra")
 
 
@@ -26,6 +30,8 @@ class Needs(NamedTuple):
     """How many the job may run, one after the other."""
     on_cpu: bool = False
     """Whatever the sweep's device."""
+    devices: int = 1
+    may_span_nodes: bool = False
 
 
 @dataclass
@@ -55,7 +61,7 @@ class Site:
                 "device", f"this profile is for {device}. Leave it out, or use another profile."
             )
         if spans_hosts(self.defaults.get(TPU_TYPE, "")) or (self.number("nodes") or 1) > 1:
-            fix = "A cell uses one device: name a partition of single hosts, such as v6e-8 or v4-8."
+            fix = "Name a partition of single hosts, such as v6e-8 or v4-8, and leave `nodes` to benchgrid."
             raise UsageError(
                 f"the profile: {self.defaults.get(TPU_TYPE, 'a job')} spans several hosts. {fix}"
             )
@@ -87,8 +93,21 @@ class Site:
         elif config.device == "tpu":
             # Slurm does not say which of a host's chips are a job's.
             asked["slurm_extra"] = f"{asked['slurm_extra'] or ''} --exclusive".strip()
-        return asked
+        return dict.fromkeys(FOR_NODES) | asked | (self._for_devices(job, asked) if job.devices > 1 else {})
+
+    def _for_devices(self, job: Needs, asked: Mapping[str, int | str | None]) -> dict[str, int | str | None]:
+        """The fewest nodes that share them equally."""
+        most = (job.may_span_nodes and self.number(PER_NODE)) or job.devices
+        each = max(size for size in range(1, most + 1) if job.devices % size == 0)
+        more: dict[str, int | str | None] = {}
+        if asked["gpu"] or asked["gres"]:
+            # --gres counts for each node, and --gpus for the job.
+            kind = re.sub(r":\d+$", "", str(asked["gres"] or f"gpu:{asked['gpu_model'] or ''}".rstrip(":")))
+            more = {"gres": f"{kind}:{each}", "gpu": None, "gpu_model": None}
+        if (nodes := job.devices // each) > 1:
+            more |= {"nodes": nodes, "tasks": nodes, "tasks_per_gpu": 0, "mpi": "srun"}
+        return more
 
     @property
     def resource_names(self) -> list[str]:
-        return ["mem_mb", *("runtime", "cpus_per_task", "gpu", *PASSED_ON) * self.is_cluster]
+        return ["mem_mb", *("runtime", "cpus_per_task", "gpu", *PASSED_ON, *FOR_NODES) * self.is_cluster]

@@ -78,6 +78,21 @@ class Spec:
         return self.model.get("quality") if includes(self.measure, "accuracy") else None
 
     @property
+    def micro_batches(self) -> int:
+        """Whose gradients a train step adds up."""
+        return int(self.model.get("accumulate", 1))
+
+    @property
+    def ranks(self) -> int:
+        """Its processes. XLA drives all its devices from one."""
+        return 1 if self.backend.xla else self.variant.devices
+
+    @property
+    def most_devices(self) -> int:
+        """Of the cell and its control, which take turns on the same ones."""
+        return max(self.variant.devices, self.control.variant.devices if self.control else 1)
+
+    @property
     def tolerance(self) -> float | None:
         """The user's own, from the entry or from `define`. It is no part of the fingerprint."""
         own: float | None = self.model.get("tolerance")
@@ -106,7 +121,7 @@ class Spec:
         parts = {
             "cell": self.cell._asdict(),
             "backend": self.backend.to_json(),
-            "variant": vars(self.variant),
+            "variant": self.variant.to_json(),
         }
         data = {**vars(self), **parts}
         for name, usual in (

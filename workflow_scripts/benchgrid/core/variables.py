@@ -25,6 +25,7 @@ VARIABLES = {
     "PJRT_NPROC": Variable("Size of XLA's CPU thread pools. Set from `threads`.", "the usable cores"),
     "NPROC": Variable("Read in place of PJRT_NPROC when that is unset."),
     "PJRT_CPU_ASYNC_CLIENT": Variable("XLA's CPU device runs behind the Python thread.", "1"),
+    "CPU_NUM_DEVICES": Variable("How many devices XLA makes of a CPU. Set from a variant's `devices`.", "1"),
     "XLA_FLAGS": Variable("Flags of the XLA compiler. An unknown one ends the process."),
     "TPU_LIBRARY_PATH": Variable("Another libtpu than the installed one."),
     "LIBTPU_INIT_ARGS": Variable("Flags of the TPU compiler, to which torch_xla adds its own."),

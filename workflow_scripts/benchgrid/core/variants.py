@@ -21,13 +21,26 @@ class Variant:
     when: dict[str, list[str]] = field(default_factory=dict)
     xla: bool | None = None
     """True for XLA backends alone, False for all others."""
+    parallel: str | None = None
+    """One of `PARALLEL`."""
+    devices: int = 1
+
+    def to_json(self) -> dict[str, Any]:
+        """Fingerprints hold this, so the fields that came later are left out unless they are set."""
+        later = () if self.parallel else ("parallel", "devices")
+        return {name: value for name, value in vars(self).items() if name not in later}
+
+    @property
+    def compiles_more_than_the_module(self) -> bool:
+        return self.evidence in ("whole_step", "compiled_autograd")
 
     @property
     def warms_the_cache(self) -> bool:
         return self.evidence == "warm_cache"
 
 
-INDUCTOR = {"backend": ["inductor"]}
+INDUCTOR, IN_TRAIN = {"backend": ["inductor"]}, {"mode": ["train"]}
+PARALLEL, USUAL_DEVICES, MOST_DEVICES = ("ddp", "fsdp"), 2, 256
 VARIANTS = {
     BASE_VARIANT: Variant(),
     "stablehlo": Variant({"XLA_STABLEHLO_COMPILE": "1"}, counter="StableHloCompile", xla=True),
@@ -49,4 +62,7 @@ VARIANTS = {
     "warm_cache": Variant(evidence="warm_cache", when=INDUCTOR),
     "mended_dropout": Variant(evidence="mended_dropout", when={"backend": ["openxla"], "mode": ["train"]}),
     "channels_last": Variant(channels_last=True, evidence="channels_last", xla=False),
+    "whole_step": Variant(evidence="whole_step", when=IN_TRAIN),
+    "compiled_autograd": Variant(evidence="compiled_autograd", when=IN_TRAIN),
+    **{name: Variant(when=IN_TRAIN, parallel=name, devices=USUAL_DEVICES) for name in PARALLEL},
 }

@@ -57,6 +57,7 @@ class Explanation(ExitStack):
     def _side(self, spec: Spec, log: str) -> Side:
         spec = runnable(spec) if spec.cell.env == CURRENT_ENV else spec
         spec = replace(spec, measure="time" if self.findings.matter == "none" else spec.measure)
+        spec = replace(spec, variant=replace(spec.variant, parallel=None, devices=1))
         if not shutil.which(spec.python):
             raise UsageError(f"the env {spec.cell.env} has no Python at {spec.python}. Run its sweep here.")
         slot, settings = self.slot._replace(spec=spec), self.run.plan.settings
@@ -64,6 +65,8 @@ class Explanation(ExitStack):
 
     def explain(self, other: OtherSide | None, was_named: bool) -> Findings:
         spec, findings = self.slot.spec, self.findings
+        if spec.variant.parallel:
+            findings.notes.append("it was run on one device, so what passes between devices was not searched")
         try:
             self.unit = self.enter_context(claim(spec.cell.device, spec.device_row))
         except NoDeviceError as error:

@@ -14,7 +14,7 @@ from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
 from benchgrid.core.secrets import as_stored
 from benchgrid.core.settings import Sides
-from benchgrid.core.variants import VARIANTS, Variant
+from benchgrid.core.variants import USUAL_DEVICES, VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
 from benchgrid.grid.envs import BUILT_IN_ENVS, Env, open_env
 from benchgrid.grid.schema import Selector, distinct, name_matches
@@ -70,6 +70,8 @@ def defined_variant(definition: VariantDefinition) -> Variant:
         counter=definition.counter,
         when=definition.when.fields() if definition.when else {},
         xla=True if flags else None,
+        parallel=definition.parallel,
+        devices=definition.devices or (USUAL_DEVICES if definition.parallel else 1),
     )
 
 
@@ -78,6 +80,10 @@ def all_variants(config: Config) -> dict[str, Variant]:
         if definition.mode and definition.options:
             raise config.refuse(
                 f"define.variants.{name}", "torch.compile takes `mode` or `options`. Keep one."
+            )
+        if definition.devices and not definition.parallel:
+            raise config.refuse(
+                f"define.variants.{name}", "say how its devices work: `parallel: ddp` or fsdp."
             )
     variants = dict(VARIANTS)
     for name, definition in config.define.variants.items():

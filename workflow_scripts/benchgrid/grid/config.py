@@ -24,6 +24,7 @@ from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES, WEIGHT_BITS
 from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.spec import LEVELS
+from benchgrid.core.variants import MOST_DEVICES, PARALLEL
 from benchgrid.grid.schema import (
     Listed,
     Mode,
@@ -80,6 +81,8 @@ class VariantDefinition(Strict):
     fullgraph: bool | None = None
     dynamic: bool | None = None
     counter: Text | None = None
+    parallel: Annotated[str, one_of(PARALLEL, "kind of parallelism")] | None = None
+    devices: Annotated[int, Field(ge=2, le=MOST_DEVICES)] | None = None
     when: Selector | None = None
 
 

@@ -14,7 +14,9 @@ from benchgrid.core.spec import Spec
 
 
 def plainest(specs: list[Spec]) -> Spec:
-    return min(specs, key=lambda spec: (spec.cell.variant != BASE_VARIANT, spec.cell.precision != "fp32"))
+    return min(
+        specs, key=lambda s: (s.variant.devices, s.cell.variant != BASE_VARIANT, s.cell.precision != "fp32")
+    )
 
 
 def assign_controls(grid: list[PlannedCell], over: str, beyond_grid: Callable[[Cell], Spec | None]) -> None:

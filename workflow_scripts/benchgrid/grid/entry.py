@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
+    Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
@@ -24,7 +25,9 @@ SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench")
 # The worker is told these only where they are set, so that they leave other models' fingerprints alone.
 OPTIONS = ("pretrained", "architecture", "revision", "trust_remote_code", "step", "keep_fp32", "grad_in_eval")
 OPTIONS_IN_EVAL = ("quality", "quality_data")
+OPTIONS_IN_TRAIN = ("loss", "clip_grad_norm", "accumulate", "wrap")
 SCOPED = ("input_shape", "sequence_length", "new_tokens", "batch_size", "default_precision")
+MOST_MICRO_BATCHES = 1024
 # Below so many millions of parameters.
 TIERS = {"small": 30, "medium": 200, "large": 1000, "huge": float("inf")}
 
@@ -68,6 +71,9 @@ class Entry(Strict):
     step: Text | None = None
     loss: Text | None = None
     optimizer: dict[str, Any] = {"name": "SGD", "lr": 0.01}
+    clip_grad_norm: Annotated[PositiveFloat, Field(allow_inf_nan=False)] | None = None
+    accumulate: Annotated[PositiveInt, Field(le=MOST_MICRO_BATCHES)] | None = None
+    wrap: Listed[str] = []
     grad_in_eval: bool = False
     tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
     quality: Text | None = None
@@ -123,6 +129,10 @@ class Entry(Strict):
             raise ValueError(
                 "only a `huggingface` or `transformers` model has `sequence_lengths`. Take it out."
             )
+        if self.torchbench and (self.clip_grad_norm or self.accumulate):
+            raise ValueError(
+                "a checkout's model has its own train step: take out clip_grad_norm and accumulate."
+            )
         if self.parameters:
             self.tags = [*self.tags, next(tier for tier, most in TIERS.items() if self.parameters < most)]
         return self
@@ -139,10 +149,8 @@ class Entry(Strict):
         """What the worker needs of the entry."""
         optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS, "text")}
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_EVAL if mode == "eval"}
-        optional |= {
-            "new_tokens": in_scope(self.new_tokens, device, mode),
-            "loss": mode == "train" and self.loss,
-        }
+        optional |= {key: getattr(self, key) for key in OPTIONS_IN_TRAIN if mode == "train"}
+        optional["new_tokens"] = in_scope(self.new_tokens, device, mode)
         tolerance = self.tolerance.get(precision) if isinstance(self.tolerance, dict) else self.tolerance
         return {
             **{key: value for key, value in optional.items() if value},

@@ -46,6 +46,17 @@ def why_not_exported(cell: Cell, precision: str, name: str, axes: Axes) -> str |
     return runtime.lacks.get(precision) or axes.envs[cell.env].lacks_extra(name, runtime.packages)
 
 
+def why_not_parallel(cell: Cell, devices: int, axes: Axes) -> str | None:
+    if cell.mode != "train":
+        return f"{cell.variant} applies only where mode is train"
+    if axes.device_row.torch_type:
+        return f"{cell.variant} needs the collectives of a CPU, of CUDA or of torch_xla"
+    if cell.batch_size % devices:
+        fix = f"set batch_sizes={math.ceil(cell.batch_size / devices) * devices}"
+        return f"{devices} devices cannot share a batch of {cell.batch_size} equally: {fix}"
+    return None
+
+
 def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
     backend, variant = axes.backend_of(cell), axes.variant_of(cell)
     row = axes.precision_rows[precision]
@@ -69,23 +80,28 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
         return f"{cell.device} is a device of torch.accelerator, not of torch_xla"
     if variant.xla not in (None, backend.xla):
         return f"{cell.variant} {'applies only' if variant.xla else 'does not apply'} to XLA backends"
-    if (variant.compile or variant.dynamic_batch) and not backend.compiler:
+    if (
+        variant.compile or variant.dynamic_batch or variant.compiles_more_than_the_module
+    ) and not backend.compiler:
         return f"{cell.variant} applies only to backends of torch.compile"
     if not selects(variant.when, cell, precision):
         wanted = " and ".join(f"{name} is {' or '.join(map(str, v))}" for name, v in variant.when.items())
         return f"{cell.variant} applies only where {wanted}"
     if variant.dynamic_batch and cell.batch_size == 1:
         return "PyTorch never treats a size of 1 as dynamic: set batch_sizes=2 or more"
-    return None
+    return why_not_parallel(cell, variant.devices, axes) if variant.parallel else None
 
 
-def memory_for(entry: Entry, cell: Cell, on_xla: bool, room_mb: int | None) -> tuple[int | None, str]:
+def memory_for(
+    entry: Entry, cell: Cell, on_xla: bool, room_mb: int | None, devices: int = 1
+) -> tuple[int | None, str]:
     """The host memory that the cell needs, and why it cannot run if its device has too little."""
     if not entry.parameters:
         return None, ""
     optimizer, on_cpu = entry.optimizer["name"] if cell.mode == "train" else None, cell.device == "cpu"
     needed = needed_mb(entry.parameters, optimizer, on_xla, on_cpu)
-    host_mb = host_needed_mb(entry.parameters, needed, on_cpu)
+    host_mb = devices * host_needed_mb(entry.parameters, needed, on_cpu)
+    needed *= devices if on_cpu else 1
     if room_mb and needed > room_mb:
         digits = int(round(needed / 1024) == round(room_mb / 1024))
         wanted, room = (f"{mb / 1024:.{digits}f} GB" for mb in (needed, room_mb))
@@ -125,7 +141,12 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
             reason = "decoding has no train step"
         elif entry.new_tokens and not entry.step and axes.backend_of(cell).runtime:
             reason = "generate() passes a cache object, so decoding cannot be exported"
-        host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb)
+        variant = axes.variant_of(cell)
+        if entry.torchbench and (variant.parallel or variant.compiles_more_than_the_module):
+            reason = (
+                reason or f"a checkout's model has its own train step, to which {cell.variant} cannot apply"
+            )
+        host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb, variant.devices)
         reason = reason or too_large
         return PlannedCell(
             cell, None if reason else maker.make(cell, precision, host_mb), reason, unsteady, shard

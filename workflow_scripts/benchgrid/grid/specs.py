@@ -149,7 +149,8 @@ class SpecMaker:
         reference_device = "cpu" if axes.device_row.reference_on_cpu else cell.device
         common = [METHOD_VERSION, identity, cell.mode, cell.batch_size, config.seed]
         common += [config.check_steps] * (cell.mode == "train")
-        reference = digest([common, reference_device, reference_variables, env.versions_of(modules)])
+        shares = [variant.devices] * bool(variant.parallel and not backend.xla)  # see SharesInTurn
+        reference = digest([common, reference_device, reference_variables, env.versions_of(modules), *shares])
 
         compiler: list[Any] = [backend.to_json()]
         modules |= {"torch_xla", "libtpu"} if backend.xla else set()
@@ -162,7 +163,7 @@ class SpecMaker:
                 own_device,
                 self.own_code(own_device["module"], cell, f"devices.{cell.device}", modules),
             ]
-        effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
+        effect = {name: value for name, value in variant.to_json().items() if name not in ("when", "xla")}
         settings = [config.auto_env, config.threads, config.steps, config.budget]
         settings += [config.uncertainty_percent] * (config.uncertainty_percent != config.usual_uncertainty)
         return Spec(

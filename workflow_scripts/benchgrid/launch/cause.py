@@ -4,6 +4,7 @@ import re
 import signal
 
 from benchgrid.core.host import read_system_file
+from benchgrid.core.ranks import LOST_A_PEER
 from benchgrid.core.record import OUT_OF_MEMORY, Record
 from benchgrid.core.text import one_line
 
@@ -24,6 +25,6 @@ def cause_of_death(exit_code: int, phase: str, log_tail: str, kernel_killed: boo
     else:
         names = {each.value: each.name for each in signal.Signals}
         how = f"its process was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
-    fatal_lines = FATAL.findall(log_tail)[-1:]
+    fatal_lines = [line for line in FATAL.findall(log_tail) if not LOST_A_PEER.search(line)][-1:]
     reason = one_line(": ".join([f"{how} while {phase}", *fatal_lines]))
     return Record("oom" if OUT_OF_MEMORY.search(reason) else "crash", reason)

@@ -87,12 +87,12 @@ def measure_with_retries(
 
 
 def measure_on_a_unit(slot: Slot, settings: Settings, concurrency: int) -> Record:
-    with claim(slot.spec.cell.device, slot.spec.device_row, concurrency) as unit:
+    with claim(slot.spec.cell.device, slot.spec.device_row, concurrency, slot.spec.most_devices) as unit:
         return measure_with_retries(slot, settings, Turns(), unit, shares_gpu=concurrency > 1)
 
 
 def measure_cell(slot: Slot, settings: Settings) -> Record:
-    concurrency = concurrency_on(slot.spec.cell.device, settings)
+    concurrency = concurrency_on(slot.spec.cell.device, settings) if slot.spec.most_devices == 1 else 1
     try:
         result = measure_on_a_unit(slot, settings, concurrency)
         if concurrency > 1 and result.status == "oom":  # its neighbours may have had the memory

@@ -23,6 +23,7 @@ from benchgrid.launch.conditions import (
     compiled_under_load,
     gpu_in_use,
     has_neighbours,
+    shares_of_one_cpu,
     wait_for_quiet,
 )
 from benchgrid.launch.environment import cores_for, own_variables
@@ -56,7 +57,7 @@ class CellProcess:
         self.slot, self.settings, self.unit = slot, settings, unit
         self.shares_gpu, self.is_control = shares_gpu, control_of is not None
         self.cores = cores_for(slot.spec)
-        self.gpu = unit if slot.spec.cell.device == "cuda" else None
+        self.gpu = unit.split(",")[0] if unit and slot.spec.cell.device == "cuda" else None
         self.conditions: Conditions = {"shares_gpu": True} if shares_gpu else {}
         self.notes: list[str] = []
         self.paired, self.turns_taken = False, 0
@@ -167,6 +168,8 @@ class CellProcess:
             result.notes += [*self.notes, *advice(self.conditions, samples, self.slot.spec)]
             if compiled_under_load(self.conditions) and result.metrics.get("compile_s"):
                 result.notes.append("compile_s was taken beside other work: use --cores 1 on an idle host")
+        if result.finished and (note := shares_of_one_cpu(self.slot.spec, len(self.cores))):
+            result.notes.append(note)
         if read := result.dependencies:
             # What the model reads while Dynamo traces it shows only in eager.
             if includes(self.slot.spec.measure, "accuracy") and (

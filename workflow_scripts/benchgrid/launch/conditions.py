@@ -9,8 +9,10 @@ from typing import Any
 
 from benchgrid.core.devices import query_gpus, usable_cores
 from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
+from benchgrid.core.ranks import devices_on_this_node
 from benchgrid.core.spec import Spec
 from benchgrid.core.stats import spread
+from benchgrid.core.text import count
 
 CPU = "/sys/devices/system/cpu/cpu{core}/"
 # Idle, application clocks and sync boost are reasons too, but not throttling.
@@ -115,3 +117,10 @@ def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Itera
     on_x86 = spec.cell.device == "cpu" and platform.machine() == "x86_64" and cpu_flags()
     if on_x86 and dtype in NATIVE_FLAGS and not NATIVE_FLAGS[dtype] & cpu_flags():
         yield f"{EMULATES} {dtype}, which is very slow in eager: speed-ups over it will not carry over"
+
+
+def shares_of_one_cpu(spec: Spec, cores: int) -> str | None:
+    if spec.cell.device != "cpu" or (here := devices_on_this_node(spec.variant.devices)) == 1:
+        return None
+    crowded = ", too few for each to have one" * (cores < here)
+    return f"{here} of its devices are only shares of one CPU's {count(cores, 'core')}{crowded}"

@@ -45,8 +45,11 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
             variables["TORCH_WARM_POOL"] = "0"  # Triton's workers would import torch again, for nothing
         if on_xla:
             variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}
-    if unit is not None and device.select:
-        variables |= device.select(unit)
+    is_spmd = on_xla and spec.variant.parallel
+    if is_spmd and spec.cell.device == "cpu":
+        variables["CPU_NUM_DEVICES"] = str(spec.variant.devices)
+    if unit is not None and device.select and not (is_spmd and device.xla_only):  # which takes all chips
+        variables |= device.select(",".join(unit.split(",")[: spec.variant.devices]))
     variables |= spec.reference_variables if for_reference else spec.variables
     if on_xla:
         # The proof of precision reads this dump. XLA's own parser takes the quotes off.

@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from benchgrid.core.devices import DEVICES, Device, spans_hosts
+from benchgrid.core.host import host_folder
+from benchgrid.core.ranks import devices_on_this_node
 from benchgrid.core.settings import Settings
+from benchgrid.core.text import slug
+from benchgrid.launch.locks import locked
 from benchgrid.launch.turns import one_of
 
 
@@ -27,7 +31,10 @@ def concurrency_on(device: str, settings: Settings) -> int:
 
 
 @contextmanager
-def claim(device: str, row: Device | None = None, concurrency: int = 1) -> Iterator[str | None]:
+def claim(
+    device: str, row: Device | None = None, concurrency: int = 1, devices: int = 1
+) -> Iterator[str | None]:
+    """Gives the name of a GPU or TPU chip, or those of several with commas between them."""
     list_units = (row or DEVICES[device]).units
     if list_units is None:
         yield None
@@ -41,8 +48,17 @@ def claim(device: str, row: Device | None = None, concurrency: int = 1) -> Itera
         raise NoDeviceError(
             "this host is one of a multi-host TPU slice, where a cell would hang: use one host"
         )
-    if device == "cuda" and {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= set(os.environ) and len(units) == 1:
-        yield units[0]  # Slurm keeps jobs apart, and numbers each one's devices from 0
+    if len(units) < (wanted := devices_on_this_node(devices)):
+        raise NoDeviceError(f"it needs {wanted} {device} devices, and {os.uname().nodename} has {len(units)}")
+    if (
+        device == "cuda"
+        and {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= set(os.environ)
+        and len(units) == wanted
+    ):
+        yield ",".join(units)  # Slurm keeps jobs apart, and numbers each one's devices from 0
         return
-    with one_of(units, device, concurrency) as unit:
-        yield unit
+    with ExitStack() as held:
+        # One job gathers at a time, or two could each hold half of what both wait for.
+        with locked(host_folder() / f"{slug(device)}-gathering.lock") if wanted > 1 else nullcontext():
+            taken = [held.enter_context(one_of(units, device, concurrency)) for _ in range(wanted)]
+        yield ",".join(taken)

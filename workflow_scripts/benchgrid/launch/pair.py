@@ -217,7 +217,9 @@ def compare_pair(root: Path, pair: Pair, settings: Settings) -> list[Record]:
     """Leaves both cells' records and the pair's. Returns the last record of each side."""
     pair.path(root, settings).unlink(missing_ok=True)
     try:
-        with claim(pair.a.cell.device, pair.a.device_row) as unit:
+        with claim(
+            pair.a.cell.device, pair.a.device_row, 1, max(pair.a.most_devices, pair.b.most_devices)
+        ) as unit:
             comparison = Comparison(root, pair, settings, unit)
             records = comparison.session()
             while comparison.wants_more(records):

@@ -19,6 +19,7 @@ from typing import Any, Self
 import psutil
 
 from benchgrid.core.packaged import PACKAGE
+from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
 from benchgrid.core.secrets import redacted, secrets_in
 from benchgrid.core.worker_task import WorkerTask
@@ -35,6 +36,7 @@ WORKER = PACKAGE / "worker" / "start.py"
 PR_SET_CHILD_SUBREAPER = 36
 # The share of the host's memory below which it starts to thrash.
 LEAST_FREE = 0.04
+RANKS_ANSWER_S = 2
 Event = dict[str, Any]
 
 
@@ -80,6 +82,7 @@ class Worker:
         (self.scratch / "job.json").write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         self._task, self._own_variables, self._started_ns = task, variables, time.time_ns()
+        self._has_ranks = task.spec.ranks > 1 and not (task.parts or task.explains)
         self._secrets = self.log.secrets = secrets_in(variables)
         variables = {**variables, **self._secrets}
         self._line, theirs = socket.socketpair()
@@ -127,9 +130,12 @@ class Worker:
         self.log.say(f"ending it: {self._stopped_for.reason}")
         if self.phase != "starting":
             self.process.send_signal(signal.SIGUSR1)  # it prints its stack
-            deadline = time.monotonic() + 0.3
+            deadline = time.monotonic() + (RANKS_ANSWER_S if self._has_ranks else 0.3)
             while time.monotonic() < deadline:
                 self._read(0.05)
+        if status == "timeout" and (fault := RankFault.read(self.scratch)):
+            place = f" at {fault.hangs_at}" * bool(fault.hangs_at)
+            self._stopped_for.reason += f": rank {fault.rank} hangs{place}"
         self._kill()
 
     def _read(self, wait_s: float) -> bool:
@@ -210,7 +216,9 @@ class Worker:
 
     def cpu_seconds(self) -> float | None:
         with contextlib.suppress(psutil.Error):
-            return sum(psutil.Process(self.process.pid).cpu_times()[:4])
+            worker = psutil.Process(self.process.pid)
+            ranks = worker.children() if self._has_ranks else []
+            return sum(sum(each.cpu_times()[:4]) for each in (worker, *ranks))
         return None
 
     def redacted(self, text: str) -> str:
@@ -237,7 +245,10 @@ class Worker:
     def _outcome(self) -> Record:
         if self._stopped_for:
             return self._stopped_for
+        killed, fault = oom_kills() > self._oom_kills, RankFault.read(self.scratch)
+        if fault and fault.exit_code is not None:
+            cause = cause_of_death(fault.exit_code, self.phase, self.log.tail(), killed)
+            return replace(cause, reason=f"rank {fault.rank}: {cause.reason}")
         with contextlib.suppress(FileNotFoundError):
             return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
-        killed = oom_kills() > self._oom_kills
         return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)

@@ -32,6 +32,10 @@ class Job(Task):
     """Its output is missing, forced or of no use."""
     priority: int = 0
 
+    @property
+    def may_span_nodes(self) -> bool:
+        return all(slot.spec.ranks == slot.spec.variant.devices for slot in self.slots)
+
 
 class Jobs:
     """`is_forced` says of a rule and an output whether the user wants it made anew."""
@@ -181,7 +185,8 @@ class Jobs:
         small: dict[tuple[str, int], list[Job]] = defaultdict(list)
         for job in self.by_output.values():
             spec = job.slots[0].spec
-            if job.rule == "measure_cell" and job.pending and (spec.memory_mb or 0) <= LARGE_MB:
+            is_small = (spec.memory_mb or 0) <= LARGE_MB and spec.most_devices == 1
+            if job.rule == "measure_cell" and job.pending and is_small:
                 small[spec.cell.model, job.slots[0].replicate].append(job)
         for (model, _), jobs in small.items():
             for members in (jobs[start : start + size] for start in range(0, len(jobs), size)):

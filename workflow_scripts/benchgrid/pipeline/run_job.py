@@ -1,5 +1,6 @@
 """What a rule runs: `python run_job.py RULE OUTPUT` to measure, and `RULE RUN` for a later stage."""
 
+import os
 import shutil
 import signal
 import sys
@@ -12,6 +13,7 @@ if __name__ == "__main__":
 from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.garbage import collect_rarely
+from benchgrid.core.ranks import DEVICES_PER_NODE
 from benchgrid.core.run import Run
 from benchgrid.launch import parent
 from benchgrid.launch.scratch import remove_abandoned_folders
@@ -38,6 +40,8 @@ def measure(task: Task, output: Path) -> bool:
 
 def run_task(task: Task, output: Path) -> bool:
     spec = task.slots[0].spec
+    if nodes := task.resources.get("nodes"):
+        os.environ[DEVICES_PER_NODE] = str(task.devices // int(nodes))
     if task.rule == "build_env":
         from benchgrid.launch.build_env import build_env
 

@@ -143,7 +143,10 @@ class Sweep:
             processes *= 2
         config = self.call.config
         largest_mb = config.device_memory_mb if self.call.run.plan.settings.device == "cpu" else None
-        return self.site.request(Needs(self.jobs.memory_mb(job, largest_mb), processes, on_cpu), config)[name]
+        needs = Needs(
+            self.jobs.memory_mb(job, largest_mb), processes, on_cpu, job.devices, job.may_span_nodes
+        )
+        return self.site.request(needs, config)[name]
 
     def resources(self, rule: str) -> dict[str, str | Callable[..., int | str | None]]:
         if self.invocation.is_dry_run and not self.site.is_cluster:

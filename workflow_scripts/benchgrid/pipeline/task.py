@@ -59,6 +59,11 @@ class Task:
         for path in (self.file, self.file.with_suffix(JOB_ID)):
             path.unlink(missing_ok=True)
 
+    @property
+    def devices(self) -> int:
+        measures = self.rule not in ("build_env", "compute_reference")
+        return max(slot.spec.most_devices for slot in self.slots) if measures else 1
+
     def save(self) -> None:
         self.remove()
         data = {each.name: getattr(self, each.name) for each in fields(Task)}

@@ -6,6 +6,7 @@ CAPTIONS = {
     "compile_time": "Each model's compile time from empty caches, without the toolchain's start-up.",
     "compile_vs_speedup": "What a compile costs, against what it buys. Up and to the left is better.",
     "quality_vs_speed": "Up and to the right is better. No other cell beats a ringed one on both.",
+    "scaling": "Samples per second at the same global batch, from one device to several.",
     "memory": "Each model's peak memory during the timed steps.",
     "changes": "The cells that differ from the baseline, the worst first.",
     "trends": "The history, over a constant set of models. A dotted line marks a step change.",

@@ -39,7 +39,7 @@ MOST_PROCESSES = 3
 
 def read_table(path: Path) -> pd.DataFrame:
     frame = pd.read_csv(
-        path, dtype=dict.fromkeys((*TEXT, "paired"), str), keep_default_na=False, na_values=[""]
+        path, dtype=dict.fromkeys((*TEXT, "paired", "parallel"), str), keep_default_na=False, na_values=[""]
     )
     text = [name for name in TEXT if name in frame]
     frame[text] = frame[text].fillna("").map(unguard)

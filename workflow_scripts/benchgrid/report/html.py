@@ -32,6 +32,7 @@ SHOWN_PLOTS = (
     "model_trends",
     "changes",
     "quality_vs_speed",
+    "scaling",
     "speedup_curves",
     "compile_vs_speedup",
     "speedup",

@@ -30,6 +30,7 @@ from benchgrid.report.drawing import (
     styles_for,
 )
 from benchgrid.report.quality_plot import quality_and_speed
+from benchgrid.report.scaling_plot import throughput_and_devices
 
 # Up to the first, each mark has its own line and its figure. Past the second, only the two ends are drawn.
 LABELLED_MARKS, MOST_ROWS = 48, 120
@@ -257,6 +258,7 @@ def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
         "speedup_curves": lambda: curves(frame, timed, title) if timed.workload.nunique() > 1 else None,
         "compile_vs_speedup": lambda: None if both.empty else cost_and_gain(frame, both, title),
         "quality_vs_speed": partial(quality_and_speed, frame),
+        "scaling": partial(throughput_and_devices, frame),
         "changes": lambda: changes(read_table(diff)) if diff.exists() else None,
     }
 

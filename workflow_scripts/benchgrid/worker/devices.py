@@ -35,6 +35,9 @@ class Device:
     def begin_step(self) -> None:
         pass
 
+    def end_micro_batch(self) -> None:
+        pass
+
     def finish_step(self) -> None:
         pass
 
@@ -66,7 +69,7 @@ class Cuda(Device):
     def __init__(self, cuda_graphs: bool) -> None:
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
-        self.handle = torch.device("cuda", 0)
+        self.handle = torch.device("cuda", torch.cuda.current_device())
         self._cuda_graphs = cuda_graphs
 
     def begin_step(self) -> None:
@@ -98,11 +101,17 @@ class Cuda(Device):
 
 
 class Xla(Device):
-    def __init__(self) -> None:
+    def __init__(self, spmd: bool = False) -> None:
         with gc_paused():
             self._torch_xla = xla.load()
+        if spmd:
+            self._torch_xla.runtime.use_spmd()
         self._model = self._torch_xla.core.xla_model
         self.handle = self._torch_xla.device()
+
+    def end_micro_batch(self) -> None:
+        """As a loader for XLA does. In one graph, the compiler would compute equal micro-batches once."""
+        self._torch_xla.sync()
 
     def finish_step(self) -> None:
         # sync(wait=True) waits for the launch, not for the device.
@@ -117,8 +126,7 @@ class Xla(Device):
             xla.set_matmul_precision({"fp32": "highest", "tf32": "high"}.get(precision))
 
     def kind(self) -> str:
-        real = self._torch_xla.real_devices()[0].split(":")[0]
-        return real.lower()
+        return xla.real_devices()[0].split(":")[0].lower()
 
     def name(self) -> str:
         return cpu_name() if self.kind() == "cpu" else self._model.xla_device_kind()
@@ -174,6 +182,8 @@ def device_of(spec: Spec) -> Device:
         import_source(row.module, spec.directory)
     if row.torch_type and not spec.backend.xla:
         return Accelerator(spec.cell.device, row.torch_type)
+    if spec.backend.xla and spec.variant.parallel:
+        return Xla(spmd=True)
     cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
     return open_device(spec.cell.device, spec.backend.xla, cuda_graphs)
 

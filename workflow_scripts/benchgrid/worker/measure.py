@@ -16,7 +16,7 @@ from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import FALLBACK_TRUTH
-from benchgrid.core.spec import includes
+from benchgrid.core.spec import Spec, includes
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker import internals
 from benchgrid.worker.backends.families import backend_of
@@ -35,6 +35,10 @@ from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.state import State
+from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.parallel import group
+from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sharded
+from benchgrid.worker.parallel.spmd import Spmd
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.timing import profiling
 from benchgrid.worker.timing.timer import Timer
@@ -55,6 +59,12 @@ def loaded_versions() -> dict[str, str]:
             getattr(sys.modules[name], "__version__", "") or importlib.metadata.version(name)
         )
     return versions
+
+
+def on_devices(spec: Spec) -> type[Workload] | None:
+    if spec.variant.parallel and spec.backend.xla:
+        return Spmd
+    return {"ddp": Replicated, "fsdp": Sharded}.get(spec.variant.parallel or "")
 
 
 class Measurement:
@@ -81,7 +91,7 @@ class Measurement:
         built = build_model(spec)
         self.record.checksum = self.checksum = checksum(built)
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
-        self.workload = workload_for(spec, built, self.precision, self.device)
+        self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
         self.backend = backend_of(spec, channel.scratch)
 
@@ -142,7 +152,7 @@ class Measurement:
         warm_s = min(step.seconds for step in self.warm_up_steps if not step.compiled)
         samples = self.record.samples_ms = timer.serve(self.channel, 1000 * warm_s)
         self.steps_taken = timer.steps_taken
-        self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
+        self.metrics["peak_mem_mb"] = max(group.of_all(self.device.peak_memory_mb()), key=lambda mb: mb or 0)
         self.metrics["compile_s"] = compile_seconds(self.warm_up_steps, samples)
         self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:], samples)
         timer.describe(self.record)
@@ -234,11 +244,16 @@ class Measurement:
         if bits := self.spec.weight_bits:
             stored = self.backend.quantised_weights(self.workload.module, bits)
             found["quantised"] = proofs.quantised_proof(self.workload.module, stored, bits)
+        if isinstance(self.workload, (DataParallel, Spmd)):
+            collectives = self.backend.collectives(self.events)
+            found["parallel"] = self.workload.proof(collectives, self.task.cores)
+            steps = 1 if self.spec.backend.xla else self.batches
+            self.metrics["collectives_per_step"] = None if collectives is None else len(collectives) // steps
         if "outputs" in self.spec.extras:  # before another step can overwrite them
             dump_outputs(self.result, self.task.dumps)
         if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
             found["variant"] = replace(evidence, seen=f"{self.spec.cell.variant}: {evidence.seen}")
-        return found
+        return proofs.of_all_ranks(group.of_all(found))
 
     def dump_and_profile(self) -> None:
         folder = self.task.dumps

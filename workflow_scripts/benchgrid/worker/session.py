@@ -48,6 +48,10 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
         return serve_questions(task, channel)
     from benchgrid.worker.measure import Measurement
 
+    if spec.ranks > 1:
+        from benchgrid.worker.parallel.processes import measure_on_ranks
+
+        return measure_on_ranks(task, channel, lambda own, line: Measurement(own, line).run())
     return Measurement(task, channel).run()
 
 

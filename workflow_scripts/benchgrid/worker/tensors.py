@@ -6,8 +6,14 @@ import numpy as np
 import torch
 
 
+def is_sharded(tensor: torch.Tensor) -> bool:
+    """A DTensor, whose module is slow to import."""
+    return hasattr(tensor, "full_tensor")
+
+
 def dense(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = tensor.detach().cpu()
+    """All ranks must ask for a sharded one."""
+    tensor = (tensor.detach().full_tensor() if is_sharded(tensor) else tensor.detach()).cpu()
     if tensor.is_nested:
         return tensor.to_padded_tensor(0.0)
     plain = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
@@ -27,3 +33,12 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def bytes_of(tensor: torch.Tensor) -> np.ndarray:
     return dense(tensor).reshape(-1).view(torch.uint8).numpy() if tensor.numel() else np.zeros(0, np.uint8)
+
+
+def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    if is_sharded(tensor):
+        from torch.distributed.tensor import distribute_tensor
+
+        values = distribute_tensor(values, tensor.device_mesh, tensor.placements, src_data_rank=None)
+    with torch.no_grad():
+        tensor.copy_(values)

@@ -99,6 +99,10 @@ class Backend(ABC):
         """Of the checked step."""
         return counts_of_events(events) if events else StepCounts()
 
+    def collectives(self, events: list[Event] | None) -> list[str] | None:
+        """The names of the checked step's exchanges between devices."""
+        return None if events is None else [each.name for each in events if each.name.startswith("c10d::")]
+
     def quantised_weights(self, module: torch.nn.Module, bits: int) -> int | None:
         """How many weights the step reads in so many bits. None if that cannot be seen."""
         return sum(map(integer_bytes, weights_of_products(module))) * 8 // bits

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,15 @@ from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.checkout import in_the_checkout
 from benchgrid.worker.models.workload import Workload
 
+TRACED_FILE = re.compile(r'File "(.+)", line')
+
 
 class TorchCompile(JitBackend):
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self._captured: list[str] = []
+        self.traced_files: set[str] = set()
+        """From whose lines the graphs' operators come."""
         self._breaks = dynamo.BreakLog()
         name = spec.backend.compiler or ""
         self._compiler = resolve(name, spec.directory) if ":" in name else name
@@ -39,13 +44,23 @@ class TorchCompile(JitBackend):
         super().attach(workload)
         dynamo.clear()
         self._breaks.listen()
-        dynamo.on_captured_graph(lambda graph: self._captured.append(graph.code))
+        dynamo.on_captured_graph(self._keep)
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
         self._has_floats = any(
             t.is_floating_point() for t in (*workload.module.parameters(), *workload.inputs)
         )
-        workload.compile(self.compiled)
+        if self.spec.variant.evidence == "whole_step":
+            workload.compile_whole_step(self.compiled)
+        else:
+            workload.compile(self.compiled)
+        if self.spec.variant.evidence == "compiled_autograd":
+            workload.around_backward = lambda: dynamo.compiled_autograd(self.compiled)
+
+    def _keep(self, graph: torch.fx.GraphModule) -> None:
+        self._captured.append(graph.code)
+        calls = (node for node in graph.graph.nodes if node.op.startswith("call"))
+        self.traced_files.update(*(TRACED_FILE.findall(node.stack_trace or "") for node in calls))
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.compile(function, backend=self._compiler, **self.spec.compile_arguments)

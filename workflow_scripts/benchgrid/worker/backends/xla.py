@@ -14,14 +14,15 @@ from benchgrid.worker.backends.jit import JitBackend
 from benchgrid.worker.backends.torch_compile import TorchCompile
 from benchgrid.worker.checks import hlo
 from benchgrid.worker.checks.dtype_shares import DtypeShares, hlo_work, shares_of_hlo
-from benchgrid.worker.checks.step_counts import StepCounts, flops_of, hlo_kernels
+from benchgrid.worker.checks.step_counts import StepCounts, flops_of, hlo_kernels, optimised_hlo
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import xla
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.models.workload import Workload
 
+EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime")
 PER_STEP = {
-    "executions_per_step": ("ExecuteTime",),
+    "executions_per_step": EXECUTIONS,
     "transfers_per_step": ("TransferToDeviceTime", "TransferFromDeviceTime"),
 }
 COMPILE_TIMERS = ("LazyTracing", "CompileTime")
@@ -82,8 +83,8 @@ class Xla(JitBackend):
         for column, names in PER_STEP.items():
             if all(readings := [xla.metric(name) for name in names]):
                 totals[column] = sum(reading[0] for reading in readings if reading)
-        if executed := xla.metric("ExecuteTime"):
-            totals["xla_execute_ms"] = executed[1] * 1000
+        if executed := list(filter(None, map(xla.metric, EXECUTIONS))):
+            totals["xla_execute_ms"] = sum(seconds for _, seconds in executed) * 1000
         return totals
 
     def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
@@ -92,11 +93,13 @@ class Xla(JitBackend):
         metrics = record.metrics
         # Whole numbers, so that a gate does not depend on how many steps fit in the budget.
         metrics.update({name: round(per_step[name]) for name in PER_STEP if name in per_step})
+        self._executions = metrics.get("executions_per_step", 0)
         metrics["xla_execute_ms"] = per_step.get("xla_execute_ms")
         metrics["fallbacks"] = len(record.fallbacks)
         if (compiled := xla.metric("CompileTime")) and "executions_per_step" in metrics:
             graphs = metrics["executions_per_step"]
-            metrics.update(xla_compile_s=compiled[1], graphs=graphs, graph_breaks=max(graphs - 1, 0))
+            breaks = max(graphs - self.spec.micro_batches, 0)
+            metrics.update(xla_compile_s=compiled[1], graphs=graphs, graph_breaks=breaks)
             metrics["recompiles"] = max(compiled[0] - graphs, 0)
         super()._add_details(record, per_step)  # last, so that Dynamo's counts replace these
 
@@ -121,6 +124,13 @@ class Xla(JitBackend):
         if not files or len(files) != metrics.get("executions_per_step"):
             return StepCounts()
         return StepCounts(hlo_kernels(files), flops_of(hlo_work(files, self.spec.cell.device)))
+
+    def collectives(self, events: list[Event] | None) -> list[str] | None:
+        programs = list(map(optimised_hlo, self._steady_programs()))
+        return None if None in programs else hlo.collectives_in("\n".join(filter(None, programs)))
+
+    def _steady_programs(self) -> list[Path]:
+        return self._hlo_files[-self._executions :]
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         if kind == "hlo":

@@ -36,6 +36,7 @@ from benchgrid.worker.checks.sketch import sketch_leaves
 from benchgrid.worker.checks.trials import Trials
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.models.state import State
+from benchgrid.worker.parallel import group
 from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
 
@@ -78,7 +79,7 @@ class CellCheck:
 
     @property
     def reference_flops(self) -> int:
-        return self.parts[FALLBACK_TRUTH].note.flops
+        return self.parts[FALLBACK_TRUTH].note.flops // self.spec.ranks
 
     def _take(self, step: Callable[[], Any] | None = None) -> Answers:
         self.steps += 1
@@ -209,7 +210,9 @@ class CellCheck:
         known: dict[str, list[tuple[str, Any]]] = {}
         for number, kind in enumerate(itertools.cycle(kinds), 1):
             if number <= len(kinds) + 1:  # other values may take another branch, which is compiled once
-                start += (self.clock() - start) * (self.backend.compile_count() != compiled_before)
+                start += (self.clock() - start) * group.of_first(
+                    self.backend.compile_count() != compiled_before
+                )
             spent = self.clock() - start
             enough = number >= (ENOUGH_STEPS if compiles else 3) and spent > spare_s
             ends = number > 1 and (number >= MOST_STEPS or enough or spent > MOST_SECONDS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,10 +13,11 @@ import torch
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.text import count
 from benchgrid.worker.backends.base import Backend
-from benchgrid.worker.backends.torch_compile import Inductor
+from benchgrid.worker.backends.torch_compile import Inductor, TorchCompile
 from benchgrid.worker.backends.xla import OpenXla
 from benchgrid.worker.internals import dynamo, inductor, xla
 from benchgrid.worker.models.build import build_model
+from benchgrid.worker.models.losses import as_loss
 from benchgrid.worker.models.workload import Workload
 
 Metrics = dict[str, Any]
@@ -102,6 +104,23 @@ def mended_dropout(workload: Workload, backend: Backend, metrics: Metrics) -> Pr
     return Proof(calls > 0, f"our dropout took the place of torch_xla's {count(calls, 'time')}")
 
 
+def whole_step(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    traced = backend.traced_files if isinstance(backend, TorchCompile) else set()
+    assert workload.optimizer is not None
+    if inspect.getfile(inspect.unwrap(type(workload.optimizer).step)) not in traced:
+        return Proof(False, "no graph holds the optimizer's step")
+    if inspect.getfile(as_loss) not in traced:  # as when the model returns it
+        return Proof(
+            True, "the optimizer's step is in a graph, and no graph has operators of a separate loss"
+        )
+    return Proof(True, "the loss and the optimizer's step are in the graphs")
+
+
+def compiled_autograd(workload: Workload, backend: Backend, metrics: Metrics) -> Proof:
+    captured = backend.counters().get("compiled_autograd.captures", 0)
+    return Proof(captured > 0, f"compiled autograd captured {count(captured, 'backward graph')}")
+
+
 EVIDENCE: dict[str, Callable[[Workload, Backend, Metrics], Proof]] = {
     check.__name__: check
     for check in (
@@ -115,6 +134,8 @@ EVIDENCE: dict[str, Callable[[Workload, Backend, Metrics], Proof]] = {
         warm_cache,
         channels_last,
         mended_dropout,
+        whole_step,
+        compiled_autograd,
     )
 }
 

@@ -66,3 +66,9 @@ def without_names(text: str) -> str:
     """The computation alone, without the source positions and serial numbers that vary between runs."""
     body = re.sub(r", metadata=\{[^}]*\}", "", text.partition("\n")[2])
     return re.sub(r"(%[A-Za-z_][\w-]*)(\.\d+)+", r"\1", body)
+
+
+def collectives_in(optimised: str) -> list[str]:
+    return re.findall(
+        r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\(", optimised
+    )

@@ -81,3 +81,13 @@ def weights_proof(own: str, references: str | None) -> Proof:
         return Proof(True, f"weights and inputs have checksum {own}")
     advice = "let the factory draw from torch's, numpy's or random's global generator, which we seed"
     return Proof(False, f"its weights or inputs differ from those of other processes: {advice}")
+
+
+def of_all_ranks(by_rank: list[dict[str, Proof]]) -> dict[str, Proof]:
+    """The first rank's, but where another's is worse."""
+    found = dict(by_rank[0])
+    for rank, theirs in enumerate(by_rank):
+        for name, proof in theirs.items():
+            if proof.holds is not True and found[name].holds not in (False, proof.holds):
+                found[name] = Proof(proof.holds, f"rank {rank}: {proof.seen}")
+    return found

@@ -25,6 +25,7 @@ from benchgrid.worker.models.build import LIBRARIES, build_model, checksum
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.state import State
+from benchgrid.worker.parallel.shares import SharesInTurn
 from benchgrid.worker.seeding import seed_everything
 
 # The spare copy must fit in the margin of a reference's memory.
@@ -73,7 +74,9 @@ def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[An
     built, built_checksum = build()
     precision = precision_of(spec, part)
     seed_everything(spec.seed)
-    workload = workload_for(spec, built._replace(only_rounded=True), precision, device)
+    workload = (SharesInTurn if spec.ranks > 1 else workload_for)(
+        spec, built._replace(only_rounded=True), precision, device
+    )
     weights = weights_in(workload.module)
     trials = EagerTrials(
         State(workload, state), spec.seed, spec.check_steps, precision.tolerance, part == FALLBACK_TRUTH
@@ -91,6 +94,7 @@ def check_room_for_truth(spec: Spec, folder: Path) -> None:
 
 
 def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Channel) -> Record:
+    spec = replace(spec, variant=replace(spec.variant, evidence=None))  # it serves all variants' cells
     build = Builder(spec, len(parts))
     # `native` goes first, while torch's switches are still as they ship.
     for part in sorted(parts, key=lambda name: name != "native"):

@@ -48,13 +48,17 @@ def counts_of_events(
     return StepCounts(outermost_operators(events) + generated, flops_of(work), allocated)
 
 
+def optimised_hlo(submitted: Path) -> str | None:
+    found = submitted.parent.glob(submitted.name.replace("before_optimizations", "*after_optimizations"))
+    return next(map(Path.read_text, found), None)
+
+
 def hlo_kernels(submitted: list[Path]) -> int | None:
     """The instructions of each optimised program's entry, where a fusion is one."""
     kernels = 0
     for path in submitted:
-        optimised = path.parent.glob(path.name.replace("before_optimizations", "*after_optimizations"))
-        if not (found := next(optimised, None)):
+        if not (program := optimised_hlo(path)):
             return None
-        entry = found.read_text().rpartition("\nENTRY ")[2]
+        entry = program.rpartition("\nENTRY ")[2]
         kernels += sum(name not in NO_HLO_KERNEL for name in HLO_KERNEL.findall(entry))
     return kernels

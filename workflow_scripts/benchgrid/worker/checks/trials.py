@@ -12,6 +12,7 @@ from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, Answers
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
 from benchgrid.worker.checks.unseen import moved_weight, other_inputs
 from benchgrid.worker.models.state import INPUTS, State, digest_of
+from benchgrid.worker.parallel import group
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.tensors import is_plain
 from benchgrid.worker.trees import tensors_in
@@ -83,6 +84,9 @@ class Trials:
             for name, after in sketch_all(self._trained_weights(), "update").items()
         }
 
+    def _loss(self, result: Any) -> Answers:
+        return sketch_all(self.workload.over_all_devices(result), "loss")
+
     def _gradients(self) -> Answers:
         inputs = [tensor for batch in self.workload.batches for tensor in batch.differentiable]
         wanted = {**self._trained_weights(), **{f"input {n}": each for n, each in enumerate(inputs, 1)}}
@@ -99,7 +103,7 @@ class Trials:
         self._first_weights = sketch_all(self._trained_weights(), "update")
         result = (step or self.workload.step)()
         if self.workload.training:
-            answers = {**sketch_all(result, "loss"), **self._gradients(), **self._updates()}
+            answers = {**self._loss(result), **self._gradients(), **self._updates()}
         else:
             answers = sketch_all(result, "output")
         written = [
@@ -107,7 +111,7 @@ class Trials:
             for name, tensor in self.state.tensors().items()
             if name in also or before.get(name) != digest_of(tensor)
         ]
-        return {**answers, **sketch_leaves(written)}
+        return group.of_first({**answers, **sketch_leaves(written)})
 
     def train_on(self, first: Answers, steps: int) -> Answers:
         """After `take` gave `first`: each loss up to `steps`, and what all steps did to the weights."""
@@ -116,14 +120,14 @@ class Trials:
             taken = first if number == 1 else {}
             if number > 1:
                 self.state.rewind()
-                taken = sketch_all(self.workload.step(), "loss")
+                taken = self._loss(self.workload.step())
             if losses := [each.values.mean() for name, each in taken.items() if name.startswith("loss")]:
                 answers[f"{LOSS_OF_STEP}{number}"] = Sketch((), np.mean(losses, keepdims=True))
         # As one vector: after a few steps, chance decides how far a single small tensor is off.
         if updates := [sketch.values for sketch in self._updates().values()]:
             together = np.concatenate(updates)
             answers[ALL_UPDATES] = Sketch(together.shape, together)
-        return answers
+        return group.of_first(answers)
 
 
 def share_memory(tensors: list[torch.Tensor]) -> bool:

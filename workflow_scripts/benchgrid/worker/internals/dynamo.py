@@ -119,3 +119,10 @@ def mark_batch_dynamic(tensors: list[torch.Tensor], batch_size: int) -> None:
     for tensor in tensors:
         if batch_size in tensor.shape:
             torch._dynamo.maybe_mark_dynamic(tensor, list(tensor.shape).index(batch_size))
+
+
+def compiled_autograd(compiled: Callable[[Any], Any]) -> Any:
+    """A context for a backward pass. The public switch works only inside a compiled function."""
+    from torch._dynamo import compiled_autograd
+
+    return compiled_autograd._enable(compiled)

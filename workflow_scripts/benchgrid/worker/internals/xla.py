@@ -38,6 +38,28 @@ def native() -> Any:
     return sys.modules["torch_xla"]._XLAC
 
 
+def real_devices() -> list[str]:
+    """Under SPMD, torch_xla's function of this name gives one virtual device."""
+    return list(native()._xla_get_runtime_devices())
+
+
+def sharding_of_first_dimension(devices: int) -> Callable[[torch.Tensor], Any]:
+    import torch_xla.distributed.spmd as spmd
+
+    if (found := len(real_devices())) != devices:
+        raise RuntimeError(
+            f"XLA spreads a step over all {found} devices of this host: set devices to {found}"
+        )
+    mesh = spmd.Mesh(list(range(devices)), (devices,), ("data",))
+    return lambda tensor: spmd.mark_sharding(tensor, mesh, ("data", *[None] * (tensor.dim() - 1)))
+
+
+@optional
+def shards_of(tensor: torch.Tensor) -> dict[str, torch.Tensor]:
+    """What each device really holds."""
+    return {device: shard for shard, device in native()._get_local_shards([tensor])[0]}
+
+
 @optional
 def metric(name: str) -> tuple[int, float]:
     """How often it happened, and the seconds that took."""

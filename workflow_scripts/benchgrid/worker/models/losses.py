@@ -22,7 +22,8 @@ def loss_of(output: Any, labels: torch.Tensor | None) -> torch.Tensor:
     own = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
     if isinstance(own, torch.Tensor):
         return own.mean()
-    tensors = [tensor for tensor in tensors_in(output) if tensor.requires_grad]
+    found = [output] if isinstance(output, torch.Tensor) else tensors_in(output)
+    tensors = [tensor for tensor in found if tensor.requires_grad]
     if not tensors:
         raise ValueError("no output depends on a trainable weight, so this model cannot train")
     if labels is not None and labels.is_floating_point():

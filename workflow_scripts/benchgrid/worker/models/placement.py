@@ -26,7 +26,9 @@ def move_keeping_ties(module: torch.nn.Module, device: torch.device) -> None:
             setattr(layer, name, getattr(*first))
 
 
-def layers_matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.nn.Module]:
+def layers_matching(
+    module: torch.nn.Module, patterns: list[str], key: str = "keep_fp32"
+) -> list[torch.nn.Module]:
     """By name, as in `named_modules`, or by class. Of nested matches, only the outer one."""
     if not patterns:
         return []
@@ -36,10 +38,15 @@ def layers_matching(module: torch.nn.Module, patterns: list[str]) -> list[torch.
         found = {name for name, words in named.items() if any(fnmatchcase(word, pattern) for word in words)}
         if not found:
             hint = suggest(pattern, [word for words in named.values() for word in words])
-            raise ValueError(f"keep_fp32: no module's name or class matches '{pattern}'. {hint}")
+            raise ValueError(f"{key}: no module's name or class matches '{pattern}'. {hint}")
         chosen |= found
     # A layer that shares a weight with one of these has it in fp32 too.
-    weights = {id(weight) for name in chosen for weight in module.get_submodule(name).parameters()}
+    weights = {
+        id(weight)
+        for name in chosen
+        if key == "keep_fp32"
+        for weight in module.get_submodule(name).parameters()
+    }
     chosen |= {name for name in named if weights & set(map(id, module.get_submodule(name).parameters(False)))}
     outer = [name for name in chosen if not any(name.startswith(f"{other}.") for other in chosen)]
     return [module.get_submodule(name) for name in sorted(outer)]

@@ -13,13 +13,18 @@ import torch
 
 from benchgrid.worker.checks.dropout_rates import RATE_NAME
 from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.tensors import bytes_of, is_plain
+from benchgrid.worker.tensors import bytes_of, is_plain, is_sharded, overwrite
 from benchgrid.worker.trees import SCALARS, attributes_of, children_of
 
 DEEPEST = 8
 INPUTS = "the inputs"
 # Of a module's attributes, these are torch's own bookkeeping, its weights or its layers.
 NOT_STATE = frozenset(vars(torch.nn.Module()))
+
+
+def is_state(attribute: str) -> bool:
+    """Not fully_shard's bookkeeping either, whose tensors have no memory between steps."""
+    return attribute not in NOT_STATE and not attribute.startswith("__composable_api")
 
 
 class SavedTensors:
@@ -29,7 +34,7 @@ class SavedTensors:
         self._path = path
         self._places: dict[int, tuple[torch.Tensor, torch.Size, int]] = {}
         with open(path, "wb") as file:
-            for tensor in filter(is_plain, tensors):
+            for tensor in (each for each in tensors if is_plain(each) or is_sharded(each)):
                 self._places[id(tensor)] = tensor, tensor.shape, file.tell()
                 file.write(bytes_of(tensor).data)
 
@@ -41,8 +46,7 @@ class SavedTensors:
         if shape == tensor.shape and tensor.numel():
             data = np.fromfile(self._path, np.uint8, tensor.numel() * tensor.element_size(), offset=offset)
             saved = torch.from_numpy(data).view(tensor.dtype).view(tensor.shape)
-            with torch.no_grad():
-                tensor.copy_(change(saved) if change else saved)
+            overwrite(tensor, change(saved) if change else saved)
 
 
 def contents_of(holder: Any) -> Any:
@@ -130,7 +134,7 @@ class State:
         roots += [(f"labels{number}", batch.labels) for number, batch in zip(numbers, batches)]
         yield INPUTS, holdings_of(roots, seen)
         for name, layer in self.workload.module.named_modules(prefix="state"):
-            own = {key: value for key, value in vars(layer).items() if key not in NOT_STATE}
+            own = {key: value for key, value in vars(layer).items() if is_state(key)}
             own |= dict(layer.named_parameters(recurse=False))  # a frozen one may be a cache, or a teacher's
             buffers = vars(layer)["_buffers"]
             held = holdings_of(

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from benchgrid.core.errors import choose
 from benchgrid.core.precisions import Precision
 from benchgrid.core.spec import Spec
 from benchgrid.worker.devices import Device
@@ -19,6 +18,7 @@ from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.decoding import Decoder, TokenTimes
 from benchgrid.worker.models.inputs import place_inputs
 from benchgrid.worker.models.losses import as_loss
+from benchgrid.worker.models.optimizers import forget_steps, make_optimizer
 from benchgrid.worker.models.placement import (
     cast_module,
     compile_in_place,
@@ -62,13 +62,19 @@ class Workload:
             )
         self.module = self._prepare(built.module, spec, precision, not built.only_rounded)
         self.forward: Callable[..., Any] = self.module
+        self.called: Any = self.module
+        """What an entry's own step is given."""
         self.given = built.inputs, built.labels
         """Before any cast or move."""
         self.batches = self.place(*self.given)
         self.last_loss: torch.Tensor | None = None
         self._own_step, self.loss = built.step, as_loss(built.loss)
-        self.optimizer = self._make_optimizer(spec.model) if self.training else None
+        self._micro_batches, self._largest_norm = spec.micro_batches, spec.model.get("clip_grad_norm")
+        self._compiles_update = spec.variant.evidence == "whole_step"
+        self.around_backward: Callable[[], Any] = contextlib.nullcontext
         torch.set_grad_enabled(self.training or built.needs_grad)
+        self.distribute()
+        self.optimizer = self._make_optimizer(spec.model) if self.training else None
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.dtype and tensor.is_floating_point():
@@ -105,17 +111,18 @@ class Workload:
         return list(map(batch_of, inputs, labels if isinstance(labels, list) else itertools.repeat(labels)))
 
     def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer | None:
-        options = dict(entry["optimizer"])
-        name = options.pop("name")
-        if self.device.handle.type == "cpu":
-            options.pop("capturable", None)  # XLA's cells want it, and their reference on the CPU refuses it
-        known = [each for each in dir(torch.optim) if each[0].isupper()]
-        make = (
-            resolve(name, entry["folder"])
-            if ":" in name
-            else getattr(torch.optim, choose(name, known, "optimizer"))
-        )
-        return make([weight for weight in self.module.parameters() if weight.requires_grad], **options)
+        return make_optimizer(entry, self.module, self.device.handle.type, self._compiles_update)
+
+    def distribute(self) -> None:
+        """Spreads the module over several devices."""
+
+    def holding_gradients_back(self) -> Any:
+        """A context in which a backward pass exchanges no gradients with other devices."""
+        return contextlib.nullcontext()
+
+    def over_all_devices(self, loss: Any) -> Any:
+        """Of a step's result."""
+        return loss
 
     def token_times(self) -> list[TokenTimes]:
         """Of each generate() since the last call, if the model decodes."""
@@ -125,7 +132,10 @@ class Workload:
         if self._own_step:
             compile_in_place(self.module, compiled)
         else:
-            self.forward = compiled(self.module)
+            self.forward = compiled(self.called)
+
+    def compile_whole_step(self, compiled: Callable[[Any], Any]) -> None:
+        self.loss_on, self.update = compiled(self.loss_on), compiled(self.update)  # type: ignore[method-assign]
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -133,8 +143,33 @@ class Workload:
 
     def _output(self, batch: Batch) -> Any:
         if self._own_step:
-            return self._own_step(self.module, batch.inputs)
+            return self._own_step(self.called, batch.inputs)
         return self.forward(*batch.args, **batch.kwargs)
+
+    def loss_on(self, batch: Batch) -> torch.Tensor:
+        return self.loss(self._output(batch), batch.inputs, batch.labels)
+
+    def _add_gradients(self, batch: Batch, weight: float) -> torch.Tensor:
+        with self._autocast():
+            loss = self.loss_on(batch)
+        with self.around_backward():
+            (loss if weight == 1 else loss * weight).backward()
+        return loss.detach()
+
+    def backpropagate(self, batch: Batch, weight: float = 1) -> torch.Tensor:
+        """Each micro-batch is the batch again. Returns the last one's loss."""
+        for _ in range(self._micro_batches - 1):
+            with self.holding_gradients_back():
+                self._add_gradients(batch, weight / self._micro_batches)
+            self.device.end_micro_batch()
+        return self._add_gradients(batch, weight / self._micro_batches)
+
+    def update(self) -> None:
+        assert self.optimizer is not None
+        if self._largest_norm:
+            weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+            torch.nn.utils.clip_grad_norm_(weights, self._largest_norm)
+        self.optimizer.step()
 
     def run(self, batch: Batch) -> Any:
         """Returns once the device has finished. The result must outlive the wait, or XLA skips it."""
@@ -145,11 +180,8 @@ class Workload:
             self.optimizer.zero_grad(set_to_none=True)
             for tensor in batch.differentiable:
                 tensor.grad = None
-            with self._autocast():
-                result = self.loss(self._output(batch), batch.inputs, batch.labels)
-            result.backward()
-            self.optimizer.step()
-            result = self.last_loss = result.detach()
+            result = self.last_loss = self.backpropagate(batch)
+            self.update()
         self.device.finish_step()
         return result
 
@@ -173,4 +205,4 @@ class Workload:
 
     def forget_training(self) -> None:
         if self.optimizer:
-            self.optimizer.state.clear()
+            forget_steps(self.optimizer, self._compiles_update)

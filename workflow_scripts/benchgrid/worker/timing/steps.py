@@ -8,6 +8,7 @@ from typing import Any
 
 from benchgrid.core import stats
 from benchgrid.core.spec import Spec
+from benchgrid.worker.parallel import group
 
 # Between two looks at the samples. The launcher needs this long to tell the host's load.
 STRETCH_S = 0.5
@@ -27,12 +28,14 @@ def time_steps(
     deadline = clock() + budget_s * 1e9
     for _ in range(most):
         before()
+        group.wait()
         start = clock()
         result = step()
         end = clock()
         del result
-        samples.append((end - start) / 1e6)
-        if end >= deadline:
+        slowest_ms, is_late = group.most((end - start) / 1e6, end >= deadline)
+        samples.append(slowest_ms)
+        if is_late:
             break
     return samples
 
@@ -52,6 +55,6 @@ def time_until_tight(
     while True:
         stretch_s = min(STRETCH_S, deadline - time.perf_counter())
         samples += time_steps(step, spec.steps - len(samples), stretch_s, before)
-        at_a_limit = len(samples) >= spec.steps or time.perf_counter() >= deadline
+        at_a_limit = len(samples) >= spec.steps or group.of_first(time.perf_counter() >= deadline)
         if at_a_limit or (spec.uncertainty and is_enough(samples, spec)):
             return samples

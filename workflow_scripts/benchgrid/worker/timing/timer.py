@@ -52,7 +52,7 @@ class Timer:
             taken = time_steps(self.step, order["steps"], math.inf, self.upkeep.before_step)
         else:
             taken = time_until_tight(self.step, self.spec, self.upkeep.before_step)
-        self._usage.append(Usage.now(self.cores).since(before))
+        self._usage.append(Usage.now(self.cores).since(before).of_the_worst_rank(self.cores))
         self.steps_taken += len(taken)
         self._steps_timed += len(taken)
         samples = [ms / self.batches for ms in taken]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.models.state import State
+from benchgrid.worker.parallel import group
 from benchgrid.worker.tensors import dense
 
 DIVERGES = "its training diverges to NaN or infinity, so the weights were put back before each timed step"
@@ -21,7 +22,7 @@ class Upkeep:
         self._totals: dict[str, float] = defaultdict(float)
 
     def compile_count(self) -> int:
-        return self.backend.compile_count() - self._compiles
+        return sum(group.of_all(self.backend.compile_count() - self._compiles))
 
     def running_totals(self) -> dict[str, float]:
         return {name: total - self._totals[name] for name, total in self.backend.running_totals().items()}
@@ -41,7 +42,7 @@ class Upkeep:
 
     def after_warm_up_step(self) -> bool:
         """Whether it is known what a step changes."""
-        settled = self.state.observe()
+        settled = all(group.of_all(self.state.observe()))
         self.before_step()
         return settled
 
@@ -54,7 +55,7 @@ class Upkeep:
             watched = (
                 list(workload.module.parameters()) if workload.last_loss is None else [workload.last_loss]
             )
-            self.diverges = not all(dense(tensor).isfinite().all() for tensor in watched)
+            self.diverges = not all(group.of_all(all(dense(t).isfinite().all() for t in watched)))
             if self.diverges:
                 self.state.reset()
                 workload.step()  # it makes the optimizer's state

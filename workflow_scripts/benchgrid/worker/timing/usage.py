@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from benchgrid.core.host import read_system_file
 from benchgrid.worker.cores import threads
+from benchgrid.worker.parallel import group
 
 
 class Usage(NamedTuple):
@@ -44,6 +45,16 @@ class Usage(NamedTuple):
 
     def since(self, earlier: Usage) -> Usage:
         return Usage._make(now - before for now, before in zip(self, earlier))
+
+    def of_the_worst_rank(self, cores: list[int]) -> Usage:
+        """Ranks that share cores are not foreign to each other."""
+        ranks = group.of_all(((os.uname().nodename, cores), self))
+        ours_ms = (sum(each.cpu_ms for theirs, each in ranks if theirs == place) for place, _ in ranks)
+        usages = [
+            each._replace(foreign_ms=each.foreign_ms + each.cpu_ms - ms)
+            for (_, each), ms in zip(ranks, ours_ms)
+        ]
+        return Usage._make(map(max, zip(*usages)))
 
 
 def return_free_memory() -> None:

@@ -1,0 +1,47 @@
+"""Throughput against the number of devices."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from benchgrid.core.cell import BASE_VARIANT
+from benchgrid.core.text import one_line
+from benchgrid.report.drawing import Styles, finish, labelled, panels, styles_for
+
+
+def draw_model(axes: Axes, rows: pd.DataFrame, styles: Styles) -> None:
+    """Each line starts from its backend's cell on one device."""
+    alone = rows[rows.devices == 1]
+    for name, own in rows[rows.devices > 1].groupby("series", sort=False):
+        start = alone[alone.backend.isin(own.backend) & alone.env.isin(own.env)]
+        line = pd.concat([start, own]).sort_values("devices")
+        axes.plot(line.devices, line.samples_per_s, linewidth=1, markersize=6, **styles[name])
+    axes.set_xscale("log", base=2)
+    counts = sorted({1, *map(int, rows.devices)})
+    axes.set_xticks(counts, map(str, counts))
+    axes.minorticks_off()
+    axes.set(xlabel="devices", ylabel="samples per second", ylim=(0, 1.1 * rows.samples_per_s.max()))
+    axes.grid()
+
+
+def throughput_and_devices(frame: pd.DataFrame) -> Figure | None:
+    if "parallel" not in frame:  # a table of an earlier version
+        return None
+    rows = frame[frame.samples_per_s.notna() & (frame.accuracy == "pass")]
+    several = rows[rows.devices > 1]
+    if several.empty:
+        return None
+    # Variants that differ only in their number of devices are one line.
+    several = labelled(several.assign(variant=several.parallel))
+    styles = styles_for(several)
+    rows = pd.concat([several[several.series.isin(styles)], rows[rows.variant == BASE_VARIANT]])
+    rows = rows[rows["mode"] == "train"]
+    rows = rows.assign(panel=rows.model.map(lambda name: one_line(name, 30)) + " b" + rows.batch_size)
+    rows = rows.assign(panel=rows.panel + ", " + rows.precision)
+    shown = rows[rows.devices > 1]
+    figure, grid = panels(list(shown.panel.unique()), 3.6, 3)
+    for name, axes in grid.items():
+        draw_model(axes, rows[rows.panel == name], styles)
+        axes.set_title(name)
+    on_a_cpu = ". On a node, they are shares of one CPU" * bool((rows.device == "cpu").all())
+    return finish(figure, f"Throughput against devices{on_a_cpu}", shown, styles)
