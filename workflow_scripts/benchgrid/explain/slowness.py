@@ -27,6 +27,8 @@ MOST_LOOKED_INTO, MOST_LISTED = 3, 8
 LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
 # Beyond this multiple of the gap, what operators lose alone is not what they lose in the model.
 MOST_EXPLAINED = 1.5
+# Of the step: what a backend may win between kernels, and so hide a slow one.
+MOST_WON_BACK = 0.2
 
 
 class Loss(NamedTuple):
@@ -95,14 +97,15 @@ class SlownessSearch:
         return wide, narrow, their_ms
 
     def time_the_step(self, prepared: list[Json]) -> bool:
-        """Returns whether the cell may be slower."""
+        """Returns whether its operators may be slower."""
         self.gap, self._sampled_gap, their_ms = self._in_turns(prepared, STEP_S)
         self.least_ms = LEAST_LOSS * their_ms
         self.findings.step_ms, self.findings.gap_ms = [their_ms + self.gap.value, their_ms], list(self.gap)
         self.progress(f"the step: {self.gap.value:+.3g} ms")
         if self.gap.low > 0 and self.gap.value > self.least_ms:
             self.findings.matter = "slow"
-        return self._sampled_gap.low > 0 and self.gap.value > self.least_ms
+        self._may_be_slower = self._sampled_gap.low > 0 and self.gap.value > self.least_ms
+        return self.gap.value > -MOST_WON_BACK * their_ms
 
     def _loss_of(self, places: list[int], name: str) -> Timed:
         """Without what it costs to call a graph, which the model pays once and not for each operator."""
@@ -165,10 +168,11 @@ class SlownessSearch:
             return
         self._call_loss = Loss(0, 0, 0)
         self._call_loss = self._loss_of([], "calling a graph").loss
-        inside = self._loss_of(places, "all graphs").loss
+        _, inside, luck_ms = self._loss_of(places, "all graphs")
         self.findings.between_ms = list(self._sampled_gap.minus(inside))
-        if inside.high < self.least_ms:
+        if inside.high < self.least_ms or not (self._may_be_slower or inside.low > luck_ms):
             return
+        self._whole = self.gap if self._may_be_slower else inside
         uses = defaultdict(list)
         for place in places:
             uses[self.operators[place].name].append(place)
@@ -194,20 +198,20 @@ class SlownessSearch:
             sources[0] if len(sources) == 1 else "",
             uses=len(operators),
             lost_ms=list(group.loss),
-            share_of_gap=group.loss.value / self.gap.value,
+            share_of_gap=group.loss.value / self.gap.value if self._may_be_slower else None,
         )
 
     def _report(self) -> None:
         findings, ranked = self.findings, sorted(self.timed, key=lambda each: -each.loss.value)
         worth_a_line = (
-            each for each in ranked if each.loss.low > 0 and each.loss.value > self.gap.value / 100
+            each for each in ranked if each.loss.low > 0 and each.loss.value > self._whole.value / 100
         )
         findings.losses = list(map(self._culprit, worth_a_line))[:MOST_LISTED]
         proven = (each for each in ranked[:MOST_LISTED] if each.loss.low > self.least_ms + each.luck_ms)
         findings.culprits = list(map(self._culprit, proven))
         for number, culprit in enumerate(findings.culprits, 1):
             culprit.fault, findings.matter = number, "slow"
-        if sum(each.loss.low for each in ranked if each.loss.low > 0) > MOST_EXPLAINED * self.gap.high:
+        if sum(each.loss.low for each in ranked if each.loss.low > 0) > MOST_EXPLAINED * self._whole.high:
             findings.notes.append(
                 "alone, these operators lose more than the whole step does: the backend wins some back "
                 "elsewhere, or fuses them with their neighbours"

@@ -57,20 +57,14 @@ def slowness_lines(findings: Findings) -> Iterator[str]:
     if findings.matter == "none":
         yield "It is not proven slower, and no operator is accused."
         return
-    gap = findings.gap_ms[0]
-    rows = [
-        [place_of(each), with_interval(each.lost_ms), f"{each.lost_ms[0] / gap:.0%}"]
-        for each in findings.losses
-        if each.lost_ms
-    ]
-    if between := findings.between_ms:
-        rows.append(
-            [
-                "between kernels: guards, graph breaks, Python",
-                with_interval(between),
-                f"{between[0] / gap:.0%}",
-            ]
-        )
+    lost = [(place_of(each), each.lost_ms) for each in findings.losses if each.lost_ms]
+    if findings.between_ms:
+        lost.append(("between kernels: guards, graph breaks, Python", findings.between_ms))
+    if any(each.share_of_gap is None for each in findings.losses):
+        yield "The step is not proven slower, but its operators are: it wins the time back between them."
+        yield from table([["where", "loses"], *([where, with_interval(ms)] for where, ms in lost)])
+        return
+    rows = [[where, with_interval(ms), f"{ms[0] / findings.gap_ms[0]:.0%}"] for where, ms in lost]
     yield from table([["where", "loses", "of the gap"], *rows])
     if findings.losses:
         explained = sum(each.share_of_gap or 0 for each in findings.losses)
