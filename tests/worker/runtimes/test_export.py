@@ -5,7 +5,7 @@ import torch
 
 from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.runtimes.base import in_words
-from benchgrid.worker.runtimes.export import ExportError, Flat, trace
+from benchgrid.worker.runtimes.export import ExportError, Flat, filler_of, trace
 from cases import shipped
 
 
@@ -56,3 +56,15 @@ def test_a_branch_on_a_size_bounds_the_file_and_an_input_may_be_an_output(onnxru
         "any size up to 16",
         "any size from 17",
     ]
+
+
+def test_a_model_output_is_filled_with_other_tensors_and_keeps_its_type():
+    from transformers.modeling_outputs import BaseModelOutputWithPooling as Output
+
+    first, second = torch.zeros(2), torch.ones(2)
+    like = Output(last_hidden_state=torch.empty(2), pooler_output=torch.empty(2))
+    made = filler_of(like)([first, second])
+    assert (type(made), list(made), made.attentions) == (Output, list(like), None)
+    assert made.last_hidden_state is made["last_hidden_state"] is made[0] is first
+    assert made.pooler_output is second
+    assert like.pooler_output is not second

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,11 +66,28 @@ class Flat(NamedTuple):
 
 
 def filler_of(nest: Any) -> Callable[[Sequence[torch.Tensor]], Any]:
-    """A function that gives the same nest with other tensors."""
+    """A function that gives the same nest with other tensors. It is timed, so the usual nests are quick."""
+    places = {id(tensor): place for place, tensor in enumerate(Flat.of(nest).tensors.values())}
     if isinstance(nest, torch.Tensor):
         return lambda tensors: tensors[0]
-    places = {id(tensor): place for place, tensor in enumerate(Flat.of(nest).tensors.values())}
+    if type(nest) is tuple and all(id(each) in places for each in nest):
+        order = [places[id(each)] for each in nest]
+        return lambda tensors: tuple([tensors[place] for place in order])
+    if isinstance(nest, OrderedDict) and all(
+        each is None or id(each) in places for each in (*nest.values(), *vars(nest).values())
+    ):
+        return functools.partial(filled_model_output, nest, places)
     return lambda tensors: map_inputs(lambda tensor: tensors[places[id(tensor)]], nest)
+
+
+def filled_model_output(like: Any, places: dict[int, int], tensors: Sequence[torch.Tensor]) -> Any:
+    """Without the constructor of transformers' ModelOutput, which takes a fiftieth of a small model's step."""
+    made = OrderedDict.__new__(type(like))
+    for key, value in OrderedDict.items(like):
+        OrderedDict.__setitem__(made, key, None if value is None else tensors[places[id(value)]])
+    for name, value in vars(like).items():
+        vars(made)[name] = None if value is None else tensors[places[id(value)]]
+    return made
 
 
 class FlatCall(torch.nn.Module):

@@ -28,7 +28,7 @@ def translations() -> dict[Any, Any]:
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return tensor.contiguous().numpy(force=True)
 
 
 class OnnxReader(Runtime):
