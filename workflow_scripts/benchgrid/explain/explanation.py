@@ -81,7 +81,7 @@ class Explanation(ExitStack):
             )
         try:
             self.progress(f"{spec.cell.label}: building the model")
-            if theirs and not is_broken and not spec.device_row.xla_only:
+            if theirs and not is_broken and not spec.device_row.is_tpu:
                 theirs.start()
             findings.versions, findings.hardware = ours.facts["versions"], ours.facts["hardware"]
             if changes := self._changes_since(self.record, spec, ours.facts):
@@ -126,7 +126,7 @@ class Explanation(ExitStack):
             side.stop()  # XLA would find its programs compiled
 
     def _compare(self, ours: Side, theirs: Side, other: OtherSide, is_broken: bool) -> None:
-        findings, one_at_a_time = self.findings, ours.spec.device_row.xla_only
+        findings, one_at_a_time = self.findings, ours.spec.device_row.is_tpu
         findings.against = other.name
         self.progress(f"compiling it, and {other.name}")
         answers = []

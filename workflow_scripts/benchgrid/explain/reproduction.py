@@ -84,7 +84,7 @@ def write_reproduction(trials: Trials, case: Case, title: str, script: Path) -> 
         if len(text.splitlines()) > MOST_LINES:
             problem = f"it would take over {MOST_LINES} lines"
             break
-        if side.spec.device_row.xla_only:
+        if side.spec.device_row.is_tpu:
             side.stop()  # a TPU serves one process
         write_atomically(script, text)
         trials.progress(f"running {script.name}" + ", on the real values" * (each.values == REAL))

@@ -29,6 +29,8 @@ LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
 MOST_EXPLAINED = 1.5
 # Of the step: what a backend may win between kernels, and so hide a slow one.
 MOST_WON_BACK = 0.2
+# A backend may lose a little in every call. A culprit's calls lose this many times what the usual one does.
+STANDS_OUT = 8
 
 
 class Loss(NamedTuple):
@@ -68,6 +70,7 @@ class SlownessSearch:
     def __init__(self, ours: Side, theirs: Side, findings: Findings, progress: Callable[[str], None]) -> None:
         self.sides, self.findings, self.progress = (ours, theirs), findings, progress
         self.timed: list[Timed] = []
+        self._usual_loss_ms = 0.0
 
     def _in_turns(self, prepared: list[Json], seconds: float) -> tuple[Loss, Loss, float]:
         """What our side loses, with and without an allowance for a process's luck, and the other's time."""
@@ -179,6 +182,8 @@ class SlownessSearch:
         try:
             for group in self._timed_groups(list(uses.items())):
                 self.timed.append(group)
+            per_call = [each.loss.low / len(each.places) for each in self.timed for _ in each.places]
+            self._usual_loss_ms = statistics.median_low(per_call or [0.0])
             self._look_into(list(self.timed))
             found = sum(each.loss.value for each in self.timed if each.loss.low > 0)
             if found < inside.low / 2 and inside.low > self.least_ms:
@@ -207,7 +212,12 @@ class SlownessSearch:
             each for each in ranked if each.loss.low > 0 and each.loss.value > self._whole.value / 100
         )
         findings.losses = list(map(self._culprit, worth_a_line))[:MOST_LISTED]
-        proven = (each for each in ranked[:MOST_LISTED] if each.loss.low > self.least_ms + each.luck_ms)
+        proven = (
+            each
+            for each in ranked[:MOST_LISTED]
+            if each.loss.low > self.least_ms + each.luck_ms
+            and each.loss.value > STANDS_OUT * self._usual_loss_ms * len(each.places)
+        )
         findings.culprits = list(map(self._culprit, proven))
         for number, culprit in enumerate(findings.culprits, 1):
             culprit.fault, findings.matter = number, "slow"

@@ -70,7 +70,7 @@ def slowness_lines(findings: Findings) -> Iterator[str]:
         explained = sum(each.share_of_gap or 0 for each in findings.losses)
         yield f"These operators explain {explained:.0%} of the gap."
     if findings.between_ms and findings.finished and not findings.culprits:
-        yield "No single operator is proven to lose much."
+        yield "No culprit: no operator is proven to lose much, and far more in a call than the others do."
 
 
 def site_lines(findings: Findings) -> list[str]:
