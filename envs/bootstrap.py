@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PINS, VENV, TOOLS = ROOT / "envs" / "current.txt", ROOT / ".venv", ROOT / ".tools"
+BUILDER = ROOT / ".venv.builder"
 # Snakemake needs 3.11, and torch_xla has no wheel for 3.14.
 PYTHONS = ">=3.11,<3.14"
 
@@ -49,9 +55,43 @@ def build(stamp: str) -> None:
     marker.write_text(stamp)
 
 
-if __name__ == "__main__":
+def is_gone(owner: str) -> bool:
+    host, _, process = owner.rpartition(" ")
+    if host != socket.gethostname():
+        return False
+    try:
+        os.kill(int(process), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+@contextmanager
+def only_builder() -> Iterator[None]:
+    """On a shared file system flock may fail or hold on one host only, and making a link is still atomic."""
     with open(__file__) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        said = False
+        while True:
+            with suppress(FileExistsError):
+                BUILDER.symlink_to(f"{socket.gethostname()} {os.getpid()}")
+                break
+            with suppress(FileNotFoundError):
+                if is_gone(owner := os.readlink(BUILDER)):
+                    BUILDER.unlink()
+                elif not said:
+                    said = True
+                    print(f"Waiting for {owner} to build it. If that died, delete {BUILDER}.", flush=True)
+            time.sleep(0.5)
+        try:
+            yield
+        finally:
+            BUILDER.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    with only_builder():
         try:
             build(sys.argv[1])
         except subprocess.CalledProcessError:

@@ -1,4 +1,5 @@
 # The models of PyTorch's timm suite, with no download.
+# In eval a model has its test resolution.
 # On accelerators the batch sizes are that suite's, after its divisors. On CPUs they are smaller.
 name: timm
 
@@ -18,6 +19,7 @@ models:
     tags: [vision]
   convnextv2_nano.fcmae_ft_in22k_in1k:
     timm: convnextv2_nano.fcmae_ft_in22k_in1k
+    input_shape: {eval: [3, 288, 288]}
     batch_size: {cpu: 2, default: 128}
     parameters: 16
     tags: [quick, vision]
@@ -33,6 +35,7 @@ models:
     tags: [quick, vision]
   dm_nfnet_f0:
     timm: dm_nfnet_f0
+    input_shape: {eval: [3, 256, 256]}
     batch_size: {cpu: 1, default: 128}
     parameters: 71
     tags: [vision]
@@ -63,6 +66,7 @@ models:
     tags: [vision]
   nfnet_l0:
     timm: nfnet_l0
+    input_shape: {eval: [3, 288, 288]}
     batch_size: {cpu: 1, default: 128}
     parameters: 35
     tags: [vision]

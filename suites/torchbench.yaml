@@ -8,6 +8,7 @@ defaults:
 models:
   resnet18:
     torchvision: resnet18
+    cudnn_benchmark: true
     batch_size: {cpu: 2, eval: 8, train: 16}
     parameters: 12
     tags: [quick, vision]
@@ -19,93 +20,111 @@ models:
     tags: [quick, text]
   timm_vision_transformer:
     timm: vit_small_patch16_224
+    cudnn_benchmark: true
     batch_size: {cpu.eval: 2, cpu.train: 1, default: 32}
     parameters: 22
     tags: [quick, vision]
 
   alexnet:
     torchvision: alexnet
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 128}
     parameters: 61
     tags: [vision]
   densenet121:
     torchvision: densenet121
+    cudnn_benchmark: true
     batch_size: {cpu: 2, eval: 64, train: 256}
     parameters: 8.0
     tags: [vision]
   mnasnet1_0:
     torchvision: mnasnet1_0
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 32}
     parameters: 4.4
     tags: [vision]
   mobilenet_v2:
     torchvision: mobilenet_v2
+    cudnn_benchmark: true
     batch_size: {cpu: 2, eval: 16, train: 96}
     parameters: 3.5
     tags: [vision]
   mobilenet_v3_large:
     torchvision: mobilenet_v3_large
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 32}
     parameters: 5.5
     tags: [vision]
   resnet50:
     torchvision: resnet50
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 32}
     parameters: 26
     tags: [vision]
   resnet152:
     torchvision: resnet152
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 32}
     parameters: 60
     tags: [vision]
   resnext50_32x4d:
     torchvision: resnext50_32x4d
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 8}
     parameters: 25
     tags: [vision]
   shufflenet_v2_x1_0:
     torchvision: shufflenet_v2_x1_0
+    cudnn_benchmark: true
     batch_size: {cpu: 2, eval: 64, train: 128}
     parameters: 2.3
     tags: [vision]
   squeezenet1_1:
     torchvision: squeezenet1_1
+    cudnn_benchmark: true
     batch_size: {cpu: 2, eval: 16, train: 32}
     parameters: 1.2
     tags: [vision]
   vgg16:
     torchvision: vgg16
+    cudnn_benchmark: true
     batch_size: {cpu: 1, eval: 4, train: 64}
     parameters: 138
     tags: [vision]
 
   timm_efficientnet:
     timm: efficientnet_b0
+    cudnn_benchmark: true
     batch_size: {cpu: 2, eval: 64, train: 32}
     parameters: 5.3
     tags: [vision]
   timm_nfnet:
     timm: dm_nfnet_f0
+    cudnn_benchmark: true
     batch_size: {cpu: 1, default: 128}
     parameters: 71
     tags: [vision]
   timm_regnet:
     timm: regnety_120
+    cudnn_benchmark: true
     batch_size: {cpu: 1, default: 32}
     parameters: 52
     tags: [vision]
   timm_resnest:
     timm: resnest14d
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 32}
     parameters: 11
     tags: [vision]
   timm_vision_transformer_large:
     timm: vit_giant_patch14_224
+    cudnn_benchmark: true
     batch_size: {cpu: 1, default: 32}
     parameters: 1013
     tags: [vision]
   timm_vovnet:
     timm: vovnet39a
+    cudnn_benchmark: true
     batch_size: {cpu: 2, default: 32}
     parameters: 23
     tags: [vision]

@@ -97,7 +97,7 @@ def test_private_torch_apis_stay_in_internals():
     assert {path.parent for path in files} == {PACKAGE / "worker" / "internals"}
 
 
-def test_one_file_reaches_into_snakemake():
+def test_one_file_reaches_into_snakemake_and_one_into_its_plugin():
     documented = {"snakemake.logging.logger", "snakemake.io.ancient"}
     users = {
         path.name
@@ -105,7 +105,7 @@ def test_one_file_reaches_into_snakemake():
         if any(name.startswith("snakemake.") and name not in documented for name in imports_in(path))
         or re.search(r"\bworkflow\.[a-z_]", path.read_text())
     }
-    assert users == {"snakemake_internals.py"}
+    assert users == {"snakemake_internals.py", "slurm_plugin.py"}
 
 
 def test_the_probe_of_an_env_needs_only_the_standard_library():

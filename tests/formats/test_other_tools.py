@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -170,6 +171,21 @@ def test_an_export_comes_back_with_its_figures_and_its_failures(exported, files)
     assert frame.status["raises"] == "oom"
 
 
+def test_an_export_has_every_key_that_xlas_result_analyzer_reads(exported):
+    first = json.loads((exported / "results_fp32.jsonl").read_text().splitlines()[0])
+    keys = {
+        "accelerator",
+        "accelerator_model",
+        "xla",
+        "xla_flags",
+        "dynamo",
+        "torch_xla2",
+        "test",
+        "batch_size",
+    }
+    assert keys <= set(first["experiment"])
+
+
 def test_an_exported_speed_up_is_over_eager(exported):
     assert [row["speedup"] for row in read_csv(next(exported.glob("inductor*performance.csv")))] == ["2", "0"]
 
@@ -202,6 +218,14 @@ def test_the_peers_own_scripts_accept_an_export(exported):
 
     done = run("XLA_AGGREGATE", "--accelerator=a100", exported / "results_fp32.jsonl")
     assert float(done.stdout.splitlines()[1].split(",")[3]) == pytest.approx(1.5)
+    (folder := exported / "analysed").mkdir()
+    shutil.copy(exported / "results_fp32.jsonl", folder)
+    analyzer = Path(PEERS["XLA_AGGREGATE"]).with_name("result_analyzer.py")
+    options = [f"--output-dirname={folder}", f"--database={folder / 'database.csv'}"]
+    subprocess.run([sys.executable, analyzer, *options], check=True)
+    rows = {(row["model_name"], row["dynamo"]): row for row in read_csv(folder / "metric_report.csv")}
+    assert float(rows["linear", "openxla"]["median_total_time"]) == pytest.approx(0.004)
+    assert rows["raises", "inductor"]["error_message"] == "out of memory"
     actual, wanted = next(exported.glob("inductor*accuracy.csv")), exported / "expected.csv"
     for breaks, status in ((2, 0), (1, 1)):
         wanted.write_text(f"name,accuracy,graph_breaks\nlinear,pass,{breaks}\nraises,OOM,0\n")

@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 
-from benchgrid.core import devices, host
+from benchgrid.core import host
 from benchgrid.core.errors import UsageError
 from benchgrid.core.record import Record
 from benchgrid.core.reference import ReferenceNote, answers_path, write_note
@@ -27,8 +27,7 @@ NVIDIA_SMI = """#!/bin/sh
 case "$*" in
   *query-gpu=uuid*) echo GPU-a; echo GPU-b;;
   *default_applications*) echo 1410;;
-  *clocks_event_reasons*) exit 2;;
-  *clocks_throttle_reasons*) echo "900, 1980, 84, 0, 0x0000000000000021";;
+  *mig.mode*) echo Disabled;;
   *) echo "$*" >> "$0.calls";;
 esac
 """
@@ -51,8 +50,9 @@ def test_two_cells_never_share_a_gpu_and_a_users_choice_is_kept(monkeypatch):
     with claim("cuda") as first, claim("cuda") as second:
         assert (first, second) == ("GPU-a", "GPU-b")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     with claim("cuda") as only:
-        assert only == "1"
+        assert only == "GPU-b"
 
 
 def test_cells_share_gpus_evenly_and_never_with_one_that_wants_its_own():
@@ -92,26 +92,9 @@ def test_a_host_folder_that_others_can_write_to_is_refused():
         host.host_folder()
 
 
-def test_a_tpu_is_found_in_sysfs_and_a_cell_gets_one_chip(project, tmp_path, monkeypatch):
-    for slot, device in enumerate(["0x006f", "0x0042", "0x006f"]):
-        (tmp_path / "pci" / str(slot)).mkdir(parents=True)
-        (tmp_path / "pci" / str(slot) / "vendor").write_text("0x1ae0\n")
-        (tmp_path / "pci" / str(slot) / "device").write_text(f"{device}\n")
-    monkeypatch.setattr(devices, "PCI_DEVICES", tmp_path / "pci")
-    assert devices.visible_tpu_chips() == ["0", "1"]
-    spec = project.suite("linear").plan(device="tpu", backends="lazy").cells[0].spec
-    if spec is None:
-        pytest.skip("torch_xla is not installed")
-    variables = own_variables(spec, tmp_path, "1")
-    assert (variables["PJRT_DEVICE"], variables["TPU_VISIBLE_CHIPS"]) == ("TPU", "1")
-    assert variables["PJRT_NPROC"] == variables["OMP_NUM_THREADS"]
-    spec.auto_env = False
-    assert not {"PJRT_DEVICE", "PJRT_NPROC", "OMP_NUM_THREADS"} & set(own_variables(spec, tmp_path, None))
-
-
 def test_unsafe_conditions_come_with_advice(project):
     spec = project.suite("linear").plan().cells[0].spec
-    state = {"other_load": 0.5, "governor": "powersave", "gpu": conditions.gpu_state("GPU-a")}
+    state = {"other_load": 0.5, "governor": "powersave", "gpu": {"throttle_mask": "0x21"}}
     said = list(conditions.advice(state, [1.0] * 5, spec))
     assert [line.split(":")[0] for line in said] == [
         "other work used the cell's cores while it was timed",

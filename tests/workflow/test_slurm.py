@@ -13,7 +13,7 @@ OURS = CONFIG.exists() and "Written by benchgrid" in CONFIG.read_text()
 needs_slurm = pytest.mark.skipif(not OURS, reason="the tests' own Slurm is not running: see .ci/slurm")
 pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
 FAKE = {"module": "fake_accelerator", "type": "cpu"}
-QUICKLY = ("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "1")
+QUICKLY = ("--slurm-init-seconds-before-status-checks", "1")
 MODELS = """
 import os, pathlib, time, torch
 
@@ -77,8 +77,21 @@ def submitted(project):
     )
 
 
-def start(project, words):
-    sweep = subprocess.Popen(words, cwd=project.folder, env=project.env)
+def in_front_of(project, tool, script):
+    """A script that answers in the place of one of Slurm's tools, which it has as $REAL."""
+    (path := project.folder / "bin" / tool).parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\nREAL={shutil.which(tool)}\n{script}\n")
+    path.chmod(0o755)
+    project.env["PATH"] = f"{path.parent}:{project.env['PATH']}"
+
+
+def forgetting_ended_jobs(project):
+    """As the controller does after MinJobAge, here at once."""
+    in_front_of(project, "squeue", '$REAL "$@" | grep -v -e CANCELLED -e COMPLETED; true')
+
+
+def start(project, words, **pipes):
+    sweep = subprocess.Popen(words, cwd=project.folder, env=project.env, text=True, **pipes)
     began = project.folder / "began"
     return sweep, wait_for(lambda: began.exists() and began.read_text())
 
@@ -156,21 +169,69 @@ def test_a_preempted_job_runs_again(site):
 
 @needs_slurm
 def test_a_lost_node_costs_a_second_submission_in_the_same_command(site):
-    words = with_profile(site, command(site.suite("waits_once"), "cpu"), "slurm-requeue", "slurm-no-requeue")
-    sweep, _ = start(site, words)
+    words = with_profile(
+        site, command(site.suite("waits_once"), "cpu"), "mem_mb: 8000", "mem_mb_per_cpu: 900"
+    )
+    sweep, job = start(site, words)
+    slurm("scontrol", "update", f"JobId={job}", "Requeue=0")  # as at a site that requeues nothing
     slurm("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=test")
     slurm("scontrol", "update", "NodeName=localhost", "State=RESUME")
     assert sweep.wait() == 0
     assert [each["JobState"] for each in submitted(site)] == ["NODE_FAIL", "COMPLETED"]
+    assert {(each.get("MinMemoryCPU"), each.get("MinMemoryNode")) for each in submitted(site)} == {
+        ("900M", None)
+    }
+
+
+@needs_slurm
+def test_without_accounting_a_forgotten_job_is_judged_by_what_it_left(site):
+    forgetting_ended_jobs(site)
+    sweep, job = start(site, command(site.suite("fine", "waits_once"), "cpu"))
+    slurm("scancel", job)
+    assert sweep.wait() == 1
+    rows = site.results()
+    assert rows["fine"]["status"] == "ok"
+    assert rows["waits_once"]["reason"].startswith(
+        f"Slurm job {job} is gone, and Slurm has no record of its end"
+    )
+
+
+@needs_slurm
+def test_a_held_job_is_named_and_status_queries_that_keep_failing_end_the_call_with_their_cause(site):
+    with open(site.folder / "sitecustomize.py", "a") as file:
+        file.write("import benchgrid.cluster.watch\nbenchgrid.cluster.watch.LEAST_SILENCE_S = 1\n")
+    cause = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
+    in_front_of(site, "squeue", f'if [ -e down ]; then echo "{cause}" >&2; exit 1; fi; $REAL "$@"')
+    in_front_of(site, "sbatch", '$REAL --hold "$@"')
+    words = command(site.suite("fine"), "cpu")
+    with subprocess.Popen(words, cwd=site.folder, env=site.env, stderr=subprocess.PIPE, text=True) as sweep:
+        assert any("Waiting for Slurm job" in line and "pending (JobHeld" in line for line in sweep.stderr)
+        (site.folder / "down").touch()
+        said = sweep.stderr.read()
+    print(said)
+    assert (sweep.returncode, "Traceback" in said) == (1, False)
+    assert f"since squeue fails: {cause}. Once squeue works" in said
+
+
+@needs_slurm
+def test_doctor_submits_one_job_and_reports_what_it_met(site):
+    done = site.benchgrid("doctor", "--profile", "slurm-cpu")
+    for words in ("--partition=cpu", "the node shares", "the node runs", "on the node: g++", "no accounting"):
+        assert words in done.stdout
+    assert (done.returncode, len(submitted(site)), list(site.folder.glob(".doctor*"))) == (0, 1, [])
+    assert (
+        "FIX  on the node: The job got no tpu device"
+        in site.benchgrid("doctor", "--profile", "slurm-tpu").stdout
+    )
+    words = with_profile(site, ["doctor", "--profile", ROOT / "profiles/slurm-cpu"], "n: cpu", "n: absent")
+    done = site.benchgrid(*words)
+    assert (done.returncode, "nvalid partition" in done.stdout) == (1, True)
 
 
 @needs_slurm
 def test_a_bundle_that_ran_out_of_memory_gets_twice_as_much_for_what_is_left(site):
     # This Slurm has no cgroups, so its word for a cancelled job is changed.
-    (squeue := site.folder / "bin" / "squeue").parent.mkdir()
-    squeue.write_text(f'#!/bin/sh\n{shutil.which("squeue")} "$@" | sed s/CANCELLED/OUT_OF_MEMORY/\n')
-    squeue.chmod(0o755)
-    site.env["PATH"] = f"{squeue.parent}:{site.env['PATH']}"
+    in_front_of(site, "squeue", '$REAL "$@" | sed s/CANCELLED/OUT_OF_MEMORY/')
     # With a reference, whose path is in the job's command.
     config = {"cells_per_job": 2, "precisions": "fp32,bf16", "measure": "accuracy", "run": "a $(touch harm)"}
     site.suite("waits_in_bf16").run = site.run.with_name(config["run"])
@@ -209,6 +270,27 @@ def test_what_slurm_refuses_is_said_once(site):
     done = site.call(words)
     assert done.stdout.count("Slurm refused a job") == 1
     assert "nvalid partition" in done.stdout
+
+
+@pytest.fixture
+def accounting():
+    subprocess.run([ROOT / ".ci/slurm", "start", "accounting"], check=True)
+    yield
+    subprocess.run([ROOT / ".ci/slurm", "start"], check=True)
+
+
+@needs_slurm
+def test_with_accounting_a_full_queue_is_waited_for_and_cancelled_by_someone_is_an_end(site, accounting):
+    slurm("sacctmgr", "--immediate", "modify", "user", "root", "set", "MaxSubmitJobs=1")
+    forgetting_ended_jobs(site)
+    sweep, job = start(site, command(site.suite("waits_once", "fine"), "cpu"), stderr=subprocess.PIPE)
+    slurm("scancel", job)
+    said = sweep.communicate()[1]
+    print(said)
+    assert slurm("sacct", "-XnP", "--format=State", f"--jobs={job}") == "CANCELLED by 0\n"
+    assert said.count("Slurm takes no more jobs for now (AssocMaxSubmitJobLimit)") == 1
+    rows = {model: (row["status"], row["reason"]) for model, row in site.results().items()}
+    assert rows == {"fine": ("ok", ""), "waits_once": ("crash", f"Slurm job {job} was cancelled")}
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,15 @@ from pathlib import Path
 from benchgrid.analysis.result import Result, Row
 from benchgrid.analysis.results import collect, write_results
 from benchgrid.core.cell import KEY_COLUMNS, Cell
-from benchgrid.core.devices import query_gpus
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_json
+from benchgrid.core.gpus import of_visible_gpus
 from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, check_format
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.text import digest, slug
-from benchgrid.launch.locks import locked
+from benchgrid.launch.locks import locked_on_all_hosts
 
 POINT, PREVIOUS = "point.json", "previous"
 RETRY_HOURS = 12
@@ -97,7 +97,7 @@ def similarity(point: Point, run: Run, hardware: str | None) -> tuple[int, bool]
 def local_hardware(device: str) -> str | None:
     if device == "cpu":
         return cpu_name()
-    return next((name for (name,) in (query_gpus("name") if device == "cuda" else [])), None)
+    return next(iter(of_visible_gpus("name")), None) if device == "cuda" else None
 
 
 def settle_previous(run: Run, fresh: bool, on_cluster: bool) -> list[str]:
@@ -178,7 +178,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
 def add_to_history(run: Run, results: list[Result], history: Path, failed: bool = False) -> None:
     """The same command, redoing only failures, completes its point. One that measures nothing adds none."""
     history.mkdir(parents=True, exist_ok=True)
-    with locked(history / ".lock", optional=True):
+    with locked_on_all_hosts(history / ".lock"):
         points = read_points(history)
         known = {None, *(row["record"] for point in points for row in point.rows)}
         new = [result.record.ended for result in results if identity(result) not in known]

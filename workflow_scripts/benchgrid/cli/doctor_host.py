@@ -1,6 +1,6 @@
-"""`benchgrid doctor`: whether this host can give numbers worth believing, and what to fix."""
+"""The checks of `benchgrid doctor` on the host that it runs on."""
 
-import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -8,19 +8,21 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from benchgrid.core.devices import query_gpus, usable_cores, visible_gpus, visible_tpu_chips
+from benchgrid.core.devices import DEVICES, usable_cores, visible_tpu_chips
+from benchgrid.core.errors import UsageError
+from benchgrid.core.gpus import of_visible_gpus, refuse_rocm, visible_gpus
 from benchgrid.core.host import GOVERNOR, cpu_flags, cpu_name, memory_mb, read_system_file
 from benchgrid.core.text import count, one_line
 from benchgrid.core.variables import changes_a_cell
 from benchgrid.grid.envs import has_xla_wheel, probe, release_of
 from benchgrid.launch.conditions import HIGH_LOAD
 
-SUMMARY = "check this host's compiler, devices, versions and noise"
 OK, NOTE, FIX = "ok", "note", "FIX"
 PROGRAM = "#include <Python.h>\n#include <omp.h>\nint main() { return omp_get_max_threads() < 1; }\n"
 SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "fuse")
@@ -77,17 +79,23 @@ def check_devices(versions: dict[str, str]) -> Iterator[Finding]:
     yield Finding(OK, f"{cpu_name()}: {count(len(usable_cores()), 'core')}, {memory_mb() / 1024:.0f} GB")
     if not cpu_flags() & {"avx512_bf16", "amx_bf16", "bf16"}:
         yield Finding(NOTE, "This CPU emulates bf16, which is slow in eager. On it, prefer precisions=fp32.")
-    if gpus := visible_gpus():
-        names = sorted({name for (name,) in query_gpus("name")})
+    try:
+        refuse_rocm(versions.get("torch", ""))
+        gpus = visible_gpus()
+    except UsageError as error:
+        yield Finding(FIX, str(error))
+        return
+    if gpus:
+        names = sorted(set(of_visible_gpus("name")))
         yield Finding(OK, f"{count(len(gpus), 'GPU')}: {', '.join(names)}")
         if "+cpu" in versions.get("torch", ""):
             yield Finding(FIX, "This torch is built for CPUs only. Install a CUDA build.")
-        if any(load.isdigit() and int(load) for (load,) in query_gpus("utilization.gpu")):
+        if any(load.isdigit() and int(load) for load in of_visible_gpus("utilization.gpu")):
             yield Finding(NOTE, "A GPU is in use. End that work, or leave it out of CUDA_VISIBLE_DEVICES.")
     if chips := visible_tpu_chips():
         yield Finding(OK, count(len(chips), "TPU chip"))
         if "libtpu" not in versions:
-            yield Finding(FIX, "A TPU needs libtpu. Install benchgrid[tpu], or set envs=tpu.")
+            yield Finding(NOTE, "There is no libtpu here, so a sweep first builds the env tpu.")
     if not gpus and not chips:
         yield Finding(OK, "no GPU or TPU, so device=auto means the CPU")
 
@@ -129,11 +137,10 @@ def examine() -> list[Finding]:
     ]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
-
-
-def execute(options: argparse.Namespace) -> int:
-    findings = examine()
-    print(*(f"{level:<5}{text}" for level, text in findings), sep="\n")
-    return int(any(level == FIX for level, _ in findings))
+def print_for_a_sweep_on(device: str) -> None:
+    """On a cluster's node."""
+    findings, row = examine(), DEVICES.get(device)
+    with suppress(UsageError):  # it is among the findings
+        if row and row.units and not row.units():
+            findings.append(Finding(FIX, f"The job got no {device} device. Correct the partition or gres."))
+    print(json.dumps(findings))

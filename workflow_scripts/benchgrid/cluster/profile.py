@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 import re
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 # A profile's `config` is replaced whole by --config, so these travel among its default resources.
 DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"
-PER_NODE = "devices_per_node"
+PER_NODE, PER_CPU = "devices_per_node", "mem_mb_per_cpu"
 USUAL_MEMORY_MB, SPARE_MINUTES = 8000, 10
 # With `mpi` the plugin leaves it to us to start processes on the nodes.
 FOR_NODES = ("nodes", "tasks", "tasks_per_gpu", "mpi")
@@ -56,6 +55,8 @@ class Site:
             device = choose(self.defaults[DEVICE], names, "device", DEVICE_ALIASES)
         except ValueError as problem:
             raise UsageError(f"the profile: {DEVICE}: {problem}") from None
+        if (config.device, device) == ("torch_tpu", "tpu"):  # the same chips
+            device = config.device
         if config.device not in ("auto", device):
             raise config.refuse(
                 "device", f"this profile is for {device}. Leave it out, or use another profile."
@@ -65,23 +66,22 @@ class Site:
             raise UsageError(
                 f"the profile: {self.defaults.get(TPU_TYPE, 'a job')} spans several hosts. {fix}"
             )
-        if "mem_mb_per_cpu" in self.defaults:
-            raise UsageError(
-                "the profile: mem_mb_per_cpu would hide what a model needs. Write mem_mb instead."
-            )
         config.device, config.threads = device, config.threads or self.number("cpus_per_task")
-        if device == "tpu" and device not in config.define.devices and not importlib.util.find_spec("libtpu"):
-            config.envs = config.envs if config.is_given("envs") else ["tpu"]
 
     def request(self, job: Needs, config: Config) -> dict[str, int | str | None]:
         """None takes back what the profile asks for by default."""
         if not self.is_cluster:
             return {"mem_mb": job.memory_mb}
         limit = config.memory_limit_mb and config.memory_limit_mb + 1000
-        usual = self.number("mem_mb") or self.number("mem") or USUAL_MEMORY_MB
+        cpus, per_cpu = config.threads or 1, self.number(PER_CPU)
+        usual = (
+            max(self.number("mem_mb") or self.number("mem") or 0, cpus * (per_cpu or 0)) or USUAL_MEMORY_MB
+        )
+        memory_mb = max(job.memory_mb, limit or usual)
         minutes = math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES
         asked: dict[str, int | str | None] = {
-            "mem_mb": max(job.memory_mb, limit or usual),
+            "mem_mb": memory_mb,
+            PER_CPU: per_cpu and math.ceil(memory_mb / cpus),  # the plugin then asks for this alone
             "runtime": min(minutes, self.number("runtime") or minutes),
             "cpus_per_task": config.threads,
         }
@@ -90,7 +90,7 @@ class Site:
         if job.on_cpu and config.device != "cpu":
             asked |= dict.fromkeys(["gres", "gpu", "gpu_model"])
             asked["slurm_partition"] = self.defaults.get(CPU_PARTITION)
-        elif config.device == "tpu":
+        elif config.device in ("tpu", "torch_tpu"):
             # Slurm does not say which of a host's chips are a job's.
             asked["slurm_extra"] = f"{asked['slurm_extra'] or ''} --exclusive".strip()
         return dict.fromkeys(FOR_NODES) | asked | (self._for_devices(job, asked) if job.devices > 1 else {})
@@ -110,4 +110,7 @@ class Site:
 
     @property
     def resource_names(self) -> list[str]:
-        return ["mem_mb", *("runtime", "cpus_per_task", "gpu", *PASSED_ON, *FOR_NODES) * self.is_cluster]
+        return [
+            "mem_mb",
+            *("runtime", "cpus_per_task", "gpu", PER_CPU, *PASSED_ON, *FOR_NODES) * self.is_cluster,
+        ]

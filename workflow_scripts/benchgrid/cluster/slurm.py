@@ -6,6 +6,8 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
+from benchgrid.core.text import one_line
+
 
 class Ending(NamedTuple):
     status: str
@@ -27,11 +29,16 @@ ENDED = (*ENDINGS, "COMPLETED", "FAILED")
 IDS_IN_A_QUERY, LONGEST_EPILOG_S = 2000, 60
 
 
+complaints: dict[str, str] = {}
+"""What each tool said when it last failed."""
+
+
 def ask(*command: str) -> str | None:
     """None where the tool fails, or this site lacks it."""
     try:
         return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+    except (OSError, subprocess.SubprocessError) as error:
+        complaints[command[0]] = one_line(getattr(error, "stderr", None) or error).rstrip(".")
         return None
 
 
@@ -46,13 +53,26 @@ def queue_states() -> dict[str, str] | None:
     return None if text is None else parse_states(text)
 
 
+def accounted_states(jobs: list[str]) -> dict[str, str] | None:
+    """None without accounting."""
+    states: dict[str, str] = {}
+    for start in range(0, len(jobs), IDS_IN_A_QUERY):
+        some = ",".join(jobs[start : start + IDS_IN_A_QUERY])
+        if (text := ask("sacct", "-X", "-n", "-P", "--format=JobID,State", f"--jobs={some}")) is None:
+            return None
+        states |= parse_states(text)
+    return states
+
+
+def reasons_for_waiting() -> dict[str, str]:
+    lines = (ask("squeue", "--me", "--noheader", "--format=%i|%r") or "").splitlines()
+    return {job.strip(): reason.strip() for job, _, reason in (line.partition("|") for line in lines)}
+
+
 def states_of(jobs: Collection[str]) -> dict[str, str]:
     """The controller forgets a job some minutes after its end, and accounting is optional."""
     states = (queue_states() if jobs else None) or {}
-    open_ended = [job for job in jobs if states.get(job) not in ENDED]
-    for start in range(0, len(open_ended), IDS_IN_A_QUERY):
-        some = ",".join(open_ended[start : start + IDS_IN_A_QUERY])
-        states |= parse_states(ask("sacct", "-X", "-n", "-P", "--format=JobID,State", f"--jobs={some}"))
+    states |= accounted_states([job for job in jobs if states.get(job) not in ENDED]) or {}
     return {job: states[job] for job in jobs if job in states}
 
 
@@ -70,8 +90,9 @@ def alive(jobs: list[str]) -> list[str]:
 
 
 def ending_of(state: str | None, log: str = "its log in .snakemake/slurm_logs") -> Ending:
-    return ENDINGS.get(state or "", Ending("crash", f"failed: see {log}"))
+    words = "failed" if state in ENDED else "is gone, and Slurm has no record of its end"
+    return ENDINGS.get(state or "", Ending("crash", f"{words}: see {log}"))
 
 
-def requeue(job: str) -> None:
-    ask("scontrol", "requeue", job)
+def requeue(job: str) -> bool:
+    return ask("scontrol", "requeue", job) is not None

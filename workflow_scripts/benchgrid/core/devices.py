@@ -4,35 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchgrid.core.gpus import query_gpus as query_gpus
+from benchgrid.core.gpus import visible_gpus
+
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 GOOGLE_VENDOR = "0x1ae0"
 TPU_PCI_IDS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0056", "0x0076"}
-
-
-def query_gpus(fields: str, gpu: str | None = None) -> list[list[str]]:
-    """One row of nvidia-smi's fields for each GPU; none where the tool or a field is missing."""
-    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
-    try:
-        done = subprocess.run(
-            command + ([f"--id={gpu}"] if gpu else []), capture_output=True, text=True, timeout=30, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return [[value.strip() for value in line.split(",")] for line in done.stdout.splitlines() if line]
-
-
-def visible_gpus() -> list[str]:
-    """Names for CUDA_VISIBLE_DEVICES. A scheduler's or user's choice is only ever narrowed."""
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    present = [uuid for (uuid,) in query_gpus("uuid")]
-    if chosen is None or not present:
-        return present
-    return [name.strip() for name in chosen.split(",") if name.strip() not in ("", "-1")]
 
 
 def visible_tpu_chips() -> list[str]:
@@ -59,6 +40,15 @@ class Device:
     torch_type: str | None = None
     """Of a device that we know only through torch.accelerator."""
     module: str | None = None
+    env: str | None = None
+    """The built-in env that has its libraries."""
+    package: str | None = None
+    """The one of those that shows whether another env will do."""
+
+    @property
+    def is_tpu(self) -> bool:
+        """Which serves one process at a time, and rounds fp32 to bf16 unless it is told not to."""
+        return self.pjrt == "TPU"
 
     @property
     def reference_on_cpu(self) -> bool:
@@ -76,14 +66,39 @@ def spans_hosts(tpu_type: str) -> bool:
     return bool(size and int(size[1]) > 8)
 
 
+# Whether a host is part of a slice is known only to the metadata service. Alone, it waits for no other host.
+ONE_TPU_HOST = {
+    "TPU_HOST_BOUNDS": "1,1,1",
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_WORKER_ID": "0",
+    "CLOUD_TPU_TASK_ID": "0",
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+}
+OPENING_A_TPU = "opening the TPU"
+
+
 def one_tpu_chip(chip: str) -> dict[str, str]:
-    return {"TPU_VISIBLE_CHIPS": chip, "TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1"}
+    return {**ONE_TPU_HOST, "TPU_VISIBLE_CHIPS": chip, "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1"}
+
+
+def one_torch_tpu_chip(chip: str) -> dict[str, str]:
+    return {**one_tpu_chip(chip), "TPU_VISIBLE_DEVICES": chip}
 
 
 DEVICES = {
     "cpu": Device("CPU"),
     "cuda": Device("CUDA", visible_gpus, lambda gpu: {"CUDA_VISIBLE_DEVICES": gpu}),
-    "tpu": Device("TPU", visible_tpu_chips, one_tpu_chip, xla_only=True),
+    "tpu": Device("TPU", visible_tpu_chips, one_tpu_chip, xla_only=True, env="tpu", package="libtpu"),
+    "torch_tpu": Device(
+        "TPU",
+        visible_tpu_chips,
+        one_torch_tpu_chip,
+        torch_type="tpu",
+        module="torch_tpu",
+        env="torch_tpu",
+        package="torch_tpu",
+    ),
 }
 DEVICE_ALIASES = {"gpu": "cuda"}
 

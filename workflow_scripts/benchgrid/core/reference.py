@@ -13,6 +13,8 @@ from benchgrid.core.json_fields import Json, from_fields
 from benchgrid.core.precisions import WEIGHT_BITS
 
 TRUTH, FALLBACK_TRUTH = "fp64", "fp32"
+# The part that shows what it costs a model to have its products' inputs rounded to bf16.
+ROUNDED_PRODUCTS = "amp"
 
 
 @dataclass

@@ -9,6 +9,7 @@ from benchgrid.core.backends import Backend
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES, Device, defined_device
 from benchgrid.core.precisions import PRECISIONS, WEIGHT_BITS, Precision
+from benchgrid.core.reference import ROUNDED_PRODUCTS
 from benchgrid.core.variants import Variant
 
 # Raise this when a change to the worker would change its numbers: all records are then measured anew.
@@ -107,6 +108,11 @@ class Spec:
     @property
     def device_row(self) -> Device:
         return defined_device(**self.own_device) if self.own_device else DEVICES[self.cell.device]
+
+    @property
+    def reference_precisions(self) -> list[str]:
+        may_round = self.device_row.is_tpu and self.precision in ("fp32", "native")
+        return [self.precision, *[ROUNDED_PRODUCTS] * may_round]
 
     @property
     def reference_device(self) -> str:

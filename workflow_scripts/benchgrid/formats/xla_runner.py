@@ -121,6 +121,7 @@ def xla_row(result: Result, timestamp: float, hardware: str) -> dict[str, Any]:
             "xla": "PJRT" if backend.xla else None,
             "xla_flags": result.record.variables.get("XLA_FLAGS"),
             "dynamo": backend.compiler,
+            "torch_xla2": None,
             "test": cell.mode,
             "batch_size": cell.batch_size or None,
         },

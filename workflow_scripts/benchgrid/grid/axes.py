@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from benchgrid.core.backends import BACKENDS, RUNTIMES, Backend, backend_named
-from benchgrid.core.cell import Cell
+from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
+from benchgrid.core.gpus import AMD_DRIVER, refuse_rocm
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
 from benchgrid.core.secrets import as_stored
 from benchgrid.core.settings import Sides
@@ -22,6 +25,7 @@ from benchgrid.grid.suite import Suite
 
 # For an env that is not built yet, whose torch cannot be asked.
 USUAL_COMPILERS = ("aot_eager", "aot_eager_decomp_partition", "cudagraphs", "tvm")
+TORCH_TPU_BACKENDS = ["eager", "tpu"]
 
 
 @dataclass
@@ -106,11 +110,25 @@ def all_precisions(config: Config) -> dict[str, Precision]:
 
 
 def device_named(config: Config) -> str:
-    return detect_device() if config.device == "auto" else config.device
+    device = detect_device() if config.device == "auto" else config.device
+    if config.device in ("auto", "cuda") and config.device not in config.define.devices:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            refuse_rocm(metadata.version("torch") if AMD_DRIVER.exists() else "")
+    return device
+
+
+def envs_for(config: Config, device: str) -> list[str]:
+    """Unless the user names envs: the device's own, if the current one lacks its libraries."""
+    row = None if device in config.define.devices else DEVICES[device]
+    is_open = config.envs == [CURRENT_ENV] and not config.is_given("envs")
+    if is_open and row and row.env and row.package and not find_spec(row.package):
+        return [row.env]
+    return config.envs
 
 
 def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
     registered = [name for env in envs for name in env.backends or USUAL_COMPILERS]
+    registered += TORCH_TPU_BACKENDS * (config.device == "torch_tpu")
     backends = {name: backend_named(name) for name in [*BACKENDS, *RUNTIMES, *registered]}
     for name, given in config.define.backends.items():
         if given.runtime:
@@ -182,10 +200,11 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
     own = config.define.devices.get(device)
     env_names, variants = [*BUILT_IN_ENVS, *config.define.envs], all_variants(config)
     open_once = cache(lambda name: open_env(name, config))
+    takes_its_own_backends = device == "torch_tpu" and config.backends == [*BACKENDS]
     words = {
-        "env": config.envs,
+        "env": envs_for(config, device),
         "variant": config.variants,
-        "backend": config.backends,
+        "backend": TORCH_TPU_BACKENDS if takes_its_own_backends else config.backends,
         "precision": config.precisions,
     }
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.core.cell import MODES
-from benchgrid.core.devices import DEVICES, query_gpus
+from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
+from benchgrid.core.gpus import of_visible_gpus
 from benchgrid.core.text import digest
 from benchgrid.grid.probe import git
 from benchgrid.grid.source import parse
@@ -105,7 +106,7 @@ def as_suite_file(checkout: Checkout, device: str) -> dict[str, Any]:
     bases: dict[str, ast.ClassDef] = {}
     for path in sorted(checkout.package.glob("util/**/model*.py")):
         bases |= classes_in(path)
-    gpu = next((name for (name,) in (query_gpus("name") if device == "cuda" else [])), "")
+    gpu = next(iter(of_visible_gpus("name")), "") if device == "cuda" else ""
     models, rules = {}, []
     for path in sorted(checkout.package.glob("models/*/__init__.py")):
         name, own, metadata = path.parent.name, classes_in(path), read_metadata(path.parent)

@@ -75,6 +75,7 @@ class Entry(Strict):
     accumulate: Annotated[PositiveInt, Field(le=MOST_MICRO_BATCHES)] | None = None
     wrap: Listed[str] = []
     grad_in_eval: bool = False
+    cudnn_benchmark: bool = False
     tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
     quality: Text | None = None
     quality_data: Text | None = None
@@ -150,6 +151,7 @@ class Entry(Strict):
         optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS, "text")}
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_EVAL if mode == "eval"}
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_TRAIN if mode == "train"}
+        optional["cudnn_benchmark"] = self.cudnn_benchmark and device == "cuda"
         optional["new_tokens"] = in_scope(self.new_tokens, device, mode)
         tolerance = self.tolerance.get(precision) if isinstance(self.tolerance, dict) else self.tolerance
         return {

@@ -26,6 +26,7 @@ BUILT_IN_ENVS = {
     "previous": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "xla-2.8.txt")),
     "latest": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "latest.txt")),
     "tpu": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "tpu.txt")),
+    "torch_tpu": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "torch-tpu.txt")),
 }
 # Not packaging's Requirement: fingerprints hold a pin as it is written, and pip allows lines that it refuses.
 PIN = re.compile(r"^([A-Za-z][\w.-]*)(?:\[.*?\])?\s*(?:==\s*([^\s;]+))?", re.MULTILINE)
@@ -102,6 +103,10 @@ def requirement_lines(path: Path, depth: int = 0) -> Iterator[str]:
                 yield f"# {hash_file(local)}"
 
 
+def envs_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "benchgrid" / "envs"
+
+
 def from_requirements(path: Path) -> Env:
     lines = sorted(requirement_lines(path))
     pins = sorted(PIN.findall("\n".join(lines)), key=lambda pin: bool(pin[1]))
@@ -109,8 +114,7 @@ def from_requirements(path: Path) -> Env:
     if not has_xla_wheel():
         versions.pop("torch_xla", None)
     versions[REQUIREMENTS] = digest([lines, sys.version_info[:2]])
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    python = cache / "benchgrid" / "envs" / versions[REQUIREMENTS] / "bin" / "python"
+    python = envs_folder() / versions[REQUIREMENTS] / "bin" / "python"
     return Env(str(python), versions, requirements=path.absolute())
 
 

@@ -1,6 +1,6 @@
 """How much memory a model's weights need, and how much a device has."""
 
-from benchgrid.core.devices import query_gpus
+from benchgrid.core.gpus import of_visible_gpus
 from benchgrid.core.host import memory_mb
 
 # Python, torch and a compiler; on an accelerator, its context.
@@ -27,8 +27,8 @@ def host_needed_mb(millions: float, device_mb: int, on_cpu: bool) -> int:
 
 
 def device_memory_mb(device: str) -> int | None:
-    """Of this host's device, where that can be told without opening it."""
+    """The least of the devices that a cell may get here, where that can be told without opening it."""
     if device == "cpu":
         return memory_mb()
-    totals = [int(mb) for (mb,) in (query_gpus("memory.total") if device == "cuda" else []) if mb.isdigit()]
+    totals = [int(mb) for mb in (of_visible_gpus("memory.total") if device == "cuda" else []) if mb.isdigit()]
     return min(totals, default=None)

@@ -63,6 +63,8 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
     devices = row.devices
     if axes.device_row.xla_only and not backend.xla:
         return f"{cell.backend} cannot run on a {cell.device.upper()}: only XLA backends do"
+    if cell.device == "torch_tpu" and (backend.xla or backend.compiler == "inductor" or backend.runtime):
+        return f"{cell.backend} does not run on TorchTPU, whose compiler is the backend tpu"
     if backend.xla and (lacking := axes.envs[cell.env].lacks_xla(cell.device)):
         return lacking
     if devices and cell.device not in devices:
@@ -162,7 +164,7 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
             grid.append(planned(Cell(suite.name, model, mode, device, *rest), shard))
     if config.measure == "time":
         over = control_backend(axes)
-        beyond = over in axes.backends or not (axes.compare or axes.device_row.xla_only)
+        beyond = over in axes.backends or not (axes.compare or axes.device_row.is_tpu)
         assign_controls(grid, over, lambda cell: planned(cell).spec if beyond else None)
     return iter(grid)
 

@@ -154,6 +154,7 @@ class SpecMaker:
 
         compiler: list[Any] = [backend.to_json()]
         modules |= {"torch_xla", "libtpu"} if backend.xla else set()
+        modules |= {"torch_tpu", "libtpu"} if cell.device == "torch_tpu" else set()
         modules |= {cell.backend} if backend.compiler else set()
         modules |= set(RUNTIMES[backend.runtime].packages if backend.runtime else ())
         for target in (backend.module, backend.compiler if ":" in (backend.compiler or "") else None):

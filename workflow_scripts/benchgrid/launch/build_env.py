@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.text import one_line
-from benchgrid.launch.locks import locked
+from benchgrid.launch.locks import locked_on_all_hosts
 
 MARKER = ".built"
 
@@ -28,7 +28,7 @@ def run_uv(requirements: str, *command: str) -> str:
 def build_env(python: str, requirements: str) -> str:
     """Returns the packages that the env holds, as pins."""
     folder = Path(python).parent.parent
-    with locked(folder.with_suffix(".lock")):
+    with locked_on_all_hosts(folder.with_suffix(".lock")):
         if not is_built(python):
             shutil.rmtree(folder, ignore_errors=True)
             run_uv(requirements, "--quiet", "venv", "--no-project", "--python", sys.executable, str(folder))

@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 
 from benchgrid.core.dependencies import EDITED_MEANWHILE
-from benchgrid.core.devices import query_gpus, usable_cores
+from benchgrid.core.devices import usable_cores
+from benchgrid.core.gpus import query_gpus
 from benchgrid.core.record import Record
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
@@ -21,12 +22,12 @@ from benchgrid.launch.conditions import (
     LoadMonitor,
     advice,
     compiled_under_load,
-    gpu_in_use,
     has_neighbours,
     shares_of_one_cpu,
     wait_for_quiet,
 )
 from benchgrid.launch.environment import cores_for, own_variables
+from benchgrid.launch.gpu_monitor import gpu_in_use
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Event, Worker
 from benchgrid.launch.reads import edited_during_the_sweep, read_of_reference
@@ -147,9 +148,11 @@ class CellProcess:
                 self.conditions["gpu_shared"] = not wait_until(lambda: not gpu_in_use(gpu), DRAINING_S)
             if has_neighbours(self.conditions):
                 wait_for_quiet(self.cores)
-            monitor = LoadMonitor(self.cores, lambda: cpu_seconds_of(sides), self.gpu)
-            yield
-            conditions = monitor.read()
+            monitor = LoadMonitor(self.cores, lambda: cpu_seconds_of(sides), self.gpu and self.unit)
+            try:
+                yield
+            finally:
+                conditions = monitor.read()
         for side in sides:
             side.conditions |= conditions
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchgrid.core import host
-from benchgrid.core.devices import query_gpus
+from benchgrid.core.gpus import query_gpus
 from benchgrid.launch.cleanup import run_on_exit
 
 

@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchgrid.core.devices import query_gpus, usable_cores
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
 from benchgrid.core.ranks import devices_on_this_node
 from benchgrid.core.spec import Spec
 from benchgrid.core.stats import spread
 from benchgrid.core.text import count
+from benchgrid.launch.gpu_monitor import GpuMonitor
 
 CPU = "/sys/devices/system/cpu/cpu{core}/"
 # Idle, application clocks and sync boost are reasons too, but not throttling.
@@ -38,18 +39,6 @@ def throttle_count(cores: list[int]) -> int:
     return sum(int(read_system_file(file) or 0) for file in files)
 
 
-def gpu_state(gpu: str) -> Conditions:
-    names = ("clock_mhz", "max_clock_mhz", "temperature_c", "utilization", "throttle_mask")
-    for reasons in ("clocks_event_reasons.active", "clocks_throttle_reasons.active"):
-        for row in query_gpus(f"clocks.sm,clocks.max.sm,temperature.gpu,utilization.gpu,{reasons}", gpu):
-            return dict(zip(names, row, strict=False))
-    return {}
-
-
-def gpu_in_use(gpu: str) -> bool:
-    return gpu_state(gpu).get("utilization", "0") not in ("0", "[N/A]")
-
-
 def wait_for_quiet(cores: list[int]) -> None:
     """Other cells are stopped, but not Snakemake, nor a job that is starting or ending."""
     for _ in range(round(LONGEST_WAIT_S / POLL_S)):
@@ -65,7 +54,7 @@ class LoadMonitor:
     def __init__(
         self, cores: list[int], own_seconds: Callable[[], float | None], gpu: str | None = None
     ) -> None:
-        self.cores, self.own_seconds, self.gpu = cores, own_seconds, gpu
+        self.cores, self.own_seconds, self.gpu = cores, own_seconds, gpu and GpuMonitor(gpu)
         self.throttles = throttle_count(cores)
         self.start, self.busy, self.own = time.monotonic(), busy_seconds(cores), own_seconds()
 
@@ -83,7 +72,7 @@ class LoadMonitor:
             "governor": read_system_file(GOVERNOR.format(core=self.cores[0])) or None,
             "cpu_mhz": int(frequency) // 1000 if frequency.isdigit() else None,
             "cpu_throttled": throttle_count(self.cores) > self.throttles,
-            "gpu": gpu_state(self.gpu) if self.gpu else None,
+            "gpu": self.gpu.read() if self.gpu else None,
         }
 
 

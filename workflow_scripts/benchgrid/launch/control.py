@@ -25,8 +25,8 @@ class Control(ExitStack):
         self.process: CellProcess | None = None
         self.rounds: Rounds | None = None
         self.failure: Record | None = None
-        if self.spec and self.spec.device_row.xla_only:
-            self.obstacle = f"a {self.spec.cell.device.upper()} serves one process at a time"
+        if self.spec and self.spec.device_row.is_tpu:
+            self.obstacle = "a TPU serves one process at a time"
         elif self.spec and not shutil.which(self.spec.python):
             self.obstacle = f"its control's env, {self.spec.cell.env}, has no Python here"
 

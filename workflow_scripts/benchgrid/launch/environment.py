@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from benchgrid.core.devices import usable_cores
+from benchgrid.core.devices import ONE_TPU_HOST, usable_cores
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 
@@ -48,7 +48,9 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
     is_spmd = on_xla and spec.variant.parallel
     if is_spmd and spec.cell.device == "cpu":
         variables["CPU_NUM_DEVICES"] = str(spec.variant.devices)
-    if unit is not None and device.select and not (is_spmd and device.xla_only):  # which takes all chips
+    if is_spmd and device.is_tpu:
+        variables |= ONE_TPU_HOST  # and all of its chips
+    elif unit is not None and device.select:
         variables |= device.select(",".join(unit.split(",")[: spec.variant.devices]))
     variables |= spec.reference_variables if for_reference else spec.variables
     if on_xla:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from benchgrid.core.devices import DEVICES, Device, spans_hosts
+from benchgrid.core.errors import UsageError
 from benchgrid.core.host import host_folder
 from benchgrid.core.ranks import devices_on_this_node
 from benchgrid.core.settings import Settings
@@ -35,30 +36,27 @@ def claim(
     device: str, row: Device | None = None, concurrency: int = 1, devices: int = 1
 ) -> Iterator[str | None]:
     """Gives the name of a GPU or TPU chip, or those of several with commas between them."""
-    list_units = (row or DEVICES[device]).units
-    if list_units is None:
+    row = row or DEVICES[device]
+    if row.units is None:
         yield None
         return
-    units = list_units()
+    try:
+        units = row.units()
+    except UsageError as error:
+        raise NoDeviceError(f"{os.uname().nodename}: {error}") from None
     if not units:
         raise NoDeviceError(
             f"the host {os.uname().nodename} has no {device} device, and a cell runs on no other"
         )
-    if (row or DEVICES[device]).xla_only and is_part_of_a_slice():
+    if row.is_tpu and is_part_of_a_slice():
         raise NoDeviceError(
             "this host is one of a multi-host TPU slice, where a cell would hang: use one host"
         )
     if len(units) < (wanted := devices_on_this_node(devices)):
         raise NoDeviceError(f"it needs {wanted} {device} devices, and {os.uname().nodename} has {len(units)}")
-    if (
-        device == "cuda"
-        and {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= set(os.environ)
-        and len(units) == wanted
-    ):
-        yield ",".join(units)  # Slurm keeps jobs apart, and numbers each one's devices from 0
-        return
+    kind = "tpu" if row.is_tpu else device  # both of its stacks have the same chips
     with ExitStack() as held:
         # One job gathers at a time, or two could each hold half of what both wait for.
-        with locked(host_folder() / f"{slug(device)}-gathering.lock") if wanted > 1 else nullcontext():
-            taken = [held.enter_context(one_of(units, device, concurrency)) for _ in range(wanted)]
+        with locked(host_folder() / f"{slug(kind)}-gathering.lock") if wanted > 1 else nullcontext():
+            taken = [held.enter_context(one_of(units, kind, concurrency)) for _ in range(wanted)]
         yield ",".join(taken)

@@ -1,11 +1,16 @@
 """Exclusive locks between processes. The kernel releases one when its holder dies, even by kill -9."""
 
+import os
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from benchgrid.core.host import host_folder
 from benchgrid.core.text import digest
+
+LEASE_S = 30.0
 
 
 @contextmanager
@@ -21,6 +26,33 @@ def locked(path: Path, optional: bool = False, wait: bool = True) -> Iterator[No
             cannot_open = error.filename is not None
             if cannot_open or isinstance(error, TimeoutError) or not optional:
                 raise
+        yield
+
+
+def stop_writing(path: Path) -> None:
+    print(f"benchgrid: another host has taken {path} over, so this call stops.", file=sys.stderr, flush=True)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+@contextmanager
+def locked_on_all_hosts(path: Path, wait: bool = True) -> Iterator[None]:
+    """On NFS or Lustre, flock may fail or hold on one host only. So the holder also renews a marker file.
+
+    One that stays the same for `LEASE_S` is a dead holder's, as is one of this host whose process is gone.
+    """
+    from filelock import SoftFileLease
+
+    marker = Path(f"{path}.lease")
+    lease = SoftFileLease(
+        marker, lease_duration=LEASE_S, thread_local=False, on_compromise=lambda lost: stop_writing(path)
+    )
+    with locked(path, optional=True, wait=wait), ExitStack() as stack:
+        try:
+            stack.enter_context(lease.acquire(timeout=0.2))
+        except TimeoutError:
+            patience = "until it is free" if wait else f"{LEASE_S:g} s to see whether that is still alive"
+            print(f"Another host holds {path}. Waiting {patience}.", file=sys.stderr, flush=True)
+            stack.enter_context(lease.acquire(timeout=-1 if wait else 1.2 * LEASE_S))
         yield
 
 

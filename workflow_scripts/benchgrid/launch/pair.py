@@ -88,7 +88,7 @@ class Comparison:
         load_t_quantile()  # now, or the import would fall between two rounds and count as load
         self.budget_s = settings.compare_budget
         # A TPU chip serves one process at a time.
-        self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.xla_only
+        self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.is_tpu
         self.threaded = has_cpu_threads(pair.a)
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:

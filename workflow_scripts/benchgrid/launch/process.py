@@ -18,6 +18,7 @@ from typing import Any, Self
 
 import psutil
 
+from benchgrid.core.devices import OPENING_A_TPU
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
@@ -36,7 +37,7 @@ WORKER = PACKAGE / "worker" / "start.py"
 PR_SET_CHILD_SUBREAPER = 36
 # The share of the host's memory below which it starts to thrash.
 LEAST_FREE = 0.04
-RANKS_ANSWER_S = 2
+RANKS_ANSWER_S, LONGEST_OPENING_S = 2, 120
 Event = dict[str, Any]
 
 
@@ -125,8 +126,8 @@ class Worker:
         self._signal_group(signal.SIGKILL)
         self.process.wait()
 
-    def _stop(self, status: str, reason: str) -> None:
-        self._stopped_for = Record(status, f"{reason} while {self.phase}")
+    def _stop(self, status: str, reason: str, cause: str = "") -> None:
+        self._stopped_for = Record(status, f"{reason} while {self.phase}" + f"; {cause}" * bool(cause))
         self.log.say(f"ending it: {self._stopped_for.reason}")
         if self.phase != "starting":
             self.process.send_signal(signal.SIGUSR1)  # it prints its stack
@@ -204,6 +205,9 @@ class Worker:
                     pass
             elif self.working_s > self.timeout_s:
                 self._stop("timeout", f"no result after {self.timeout_s:g} s")
+            elif self.phase == OPENING_A_TPU and self.phases_s[self.phase] > LONGEST_OPENING_S:
+                cause = "its host may be one of a slice, and wait for the others: use a TPU of one host"
+                self._stop("error", f"no answer in {LONGEST_OPENING_S} s", cause)
             elif self.memory_limit_mb and self.memory_mb() > self.memory_limit_mb:
                 self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
             elif self.dispensable and self.dispensable.process.poll() is None and is_short_of_memory():

@@ -23,6 +23,7 @@ from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline import run_folder
 from benchgrid.pipeline.jobs import Jobs
 from benchgrid.pipeline.priorities import prioritise
+from benchgrid.pipeline.slurm_plugin import mend_slurm_plugin
 from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.submissions import Submissions
 from benchgrid.pipeline.task import WRITE_RECORDS
@@ -175,6 +176,6 @@ class Call:
             run_folder.store_plan(self.run, plan_differs)
         self.invocation.drop_default_rate_limit()
         if self.invocation.submits:
-            self.submissions.requeue_preempted()
+            mend_slurm_plugin()
         else:
             self.invocation.limit_memory(memory_mb())  # large models then take turns

@@ -114,7 +114,9 @@ class Jobs:
             after.append(reference := self._add("compute_reference", name, [slot], after[:]))
             if not reference.pending and self.staleness.of_reference(slot):
                 reference.pending = reference.renew = True
-            reference.precisions += [spec.precision] * (spec.precision not in reference.precisions)
+            reference.precisions += [
+                each for each in spec.reference_precisions if each not in reference.precisions
+            ]
         return after
 
     def _require_inputs(self, job: Job) -> None:
@@ -215,7 +217,7 @@ class Jobs:
         if job.rule == "compute_reference":
             return 2 * needs[0]  # in fp64
         controls = [
-            spec.control.memory_mb or 0 for spec in specs if spec.control and not spec.device_row.xla_only
+            spec.control.memory_mb or 0 for spec in specs if spec.control and not spec.device_row.is_tpu
         ]
         alone = sum(needs) if job.rule == "compare_pair" else max(needs)
         paired = alone + max(controls, default=0)

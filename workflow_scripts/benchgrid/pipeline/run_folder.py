@@ -1,5 +1,6 @@
 """The run's folder before a job: its name for Snakemake, its lock, its plan and older records."""
 
+import atexit
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from benchgrid.core.files import write_atomically
 from benchgrid.core.record import DamagedRecordError, read_record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import digest
-from benchgrid.launch.locks import locked
+from benchgrid.launch.locks import locked_on_all_hosts
 from benchgrid.pipeline.verdict import VERDICT
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
@@ -34,12 +35,13 @@ def link(name: Path, root: Path) -> None:
 
 
 def lock_run(root: Path, fix: str = "Wait, or set run=NAME.") -> ExitStack:
-    """Held for as long as the returned object is kept."""
+    """Held until the returned object is closed, or the process ends."""
     lock = ExitStack()
     try:
-        lock.enter_context(locked(root / ".lock", optional=True, wait=False))
+        lock.enter_context(locked_on_all_hosts(root / ".lock", wait=False))
     except TimeoutError:
         raise UsageError(f"another sweep is writing to {root}. {fix}") from None
+    atexit.register(lock.close)  # or another host would have to wait for its marker to lapse
     return lock
 
 

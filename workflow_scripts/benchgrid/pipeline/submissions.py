@@ -1,6 +1,5 @@
 """The tasks that Slurm has, of this call or of one that was killed, and the notes for those that it ended."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,11 +7,12 @@ from pathlib import Path
 
 from benchgrid.cluster import slurm
 from benchgrid.cluster.notes import notes_for
+from benchgrid.cluster.watch import JobWatch
 from benchgrid.launch.cell import publish
 from benchgrid.pipeline.task import FOLDER, JOB_ID, WRITE_RECORDS, Task
 from benchgrid.report.progress import say
 
-POLL_S, LONGEST_POLL_S = 5, 40
+POLL_S = 5
 
 
 def explain(task: Task, job: str, ending: slurm.Ending) -> None:
@@ -42,8 +42,11 @@ class Submissions:
     def wait(self) -> None:
         if alive := self.alive():
             say(f"An earlier call's jobs are still in Slurm. Waiting; or end them: scancel {' '.join(alive)}")
-        while alive := slurm.alive(alive):
+        watch = JobWatch(say)
+        while alive:
             time.sleep(POLL_S)
+            ended = watch.ended(alive)
+            alive = [job for job in alive if job not in ended]
 
     def close(self) -> None:
         """Explains the jobs whose end Snakemake did not see, and forgets them."""
@@ -56,17 +59,3 @@ class Submissions:
                 explain(task, job, slurm.ending_of(states.get(job)))
         for path in self.folder.glob("*"):
             path.unlink()
-
-    def requeue_preempted(self) -> None:
-        """From now on. The plugin would wait for ever on a job that pre-emption cancelled."""
-
-        def watch(interval_s: float = 1) -> None:
-            while True:
-                time.sleep(interval_s := min(1.2 * interval_s, LONGEST_POLL_S))
-                preempted = {
-                    job for job, state in (slurm.queue_states() or {}).items() if state == "PREEMPTED"
-                }
-                for job in preempted and preempted.intersection(self.tasks()):
-                    slurm.requeue(job)
-
-        threading.Thread(target=watch, daemon=True).start()

@@ -69,6 +69,8 @@ class Cuda(Device):
     def __init__(self, cuda_graphs: bool) -> None:
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
+        if torch.version.hip:
+            raise RuntimeError(f"torch {torch.__version__} is for ROCm, which is not supported as cuda")
         self.handle = torch.device("cuda", torch.cuda.current_device())
         self._cuda_graphs = cuda_graphs
 
@@ -157,6 +159,10 @@ class Accelerator(Device):
         with contextlib.suppress(Exception):
             return self._api.current_stream().query()
         return None
+
+    def use_arithmetic(self, precision: str) -> None:
+        if precision == "fp32":
+            torch.set_float32_matmul_precision("highest")  # TorchTPU makes this its own switch
 
     def kind(self) -> str:
         return self._named

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.devices import OPENING_A_TPU
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
-from benchgrid.core.reference import FALLBACK_TRUTH
+from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker import internals
@@ -84,7 +85,10 @@ class Measurement:
         self.process_peak_mb = 0.0
         self.steps_taken = 0
 
+        if spec.device_row.is_tpu:
+            channel.enter(OPENING_A_TPU)
         self.device = device_of(spec)
+        self.device.kind()  # XLA opens it only when it is asked something
         if self.precision.dtype:
             self.device.use_arithmetic(spec.precision)
         channel.enter("building the model")
@@ -93,6 +97,8 @@ class Measurement:
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
+        if spec.cell.device == "cuda":
+            self.metrics["cudnn_benchmark"] = torch.backends.cudnn.benchmark
         self.backend = backend_of(spec, channel.scratch)
 
     def run(self) -> Record:
@@ -156,6 +162,8 @@ class Measurement:
         self.metrics["compile_s"] = compile_seconds(self.warm_up_steps, samples)
         self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:], samples)
         timer.describe(self.record)
+        if self.spec.device_row.is_tpu and self.metrics["peak_mem_mb"]:
+            self.record.notes.append("peak_mem_mb leaves out the compiled program's scratch memory")
 
     def observed_step(self) -> Any:
         if not self.backend.profiles_checked_step:
@@ -196,7 +204,8 @@ class Measurement:
         if self.dtypes.unraised:
             self.record.notes.append(
                 f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
-                "(einsum, convolution backward): they round to bf16, and the accuracy check allows for that"
+                "(einsum, transposed convolution, convolution backward): they round to bf16, and the "
+                "accuracy check allows for that"
             )
 
     def judge(self, check: CellCheck) -> None:
@@ -204,8 +213,10 @@ class Measurement:
         rule = self.precision
         if self.spec.precision == "native":  # allowed what the arithmetic that it chose for itself is allowed
             rule = PRECISIONS.get(self.dtypes.dtype_seen or "native", rule)
-        if self.dtypes.unraised:
-            rule = PRECISIONS["bf16"]
+        # A TPU rounds every product's inputs at `native`, whatever their share of the work.
+        if self.dtypes.unraised or (self.spec.precision == "native" and self.spec.device_row.is_tpu):
+            rule = PRECISIONS[ROUNDED_PRODUCTS]
+            check.allow_for_rounded_products()
         # What a transform costs is for the quality to say, where there is one.
         lenient = replace(
             rule, eager_multiple=rule.eager_multiple or PRECISIONS[FALLBACK_TRUTH].eager_multiple

@@ -14,7 +14,7 @@ import torch
 
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import IN_A_SERIES, RAISED_IN_CHECK, Accuracy
-from benchgrid.core.reference import FALLBACK_TRUTH, parts_for
+from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS, parts_for
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count
 from benchgrid.worker.backends.base import Backend
@@ -68,8 +68,8 @@ class CellCheck:
         self, spec: Spec, reference: Path, state: State, backend: Backend, clock: Callable[[], float]
     ) -> None:
         self.spec, self.workload, self.backend, self.clock = spec, state.workload, backend, clock
-        self.parts = {part: load_part(reference, part) for part in parts_for([spec.precision])}
-        self.eager = self.parts[spec.precision]
+        self.parts = {part: load_part(reference, part) for part in parts_for(spec.reference_precisions)}
+        self.eager, self._yardstick = self.parts[spec.precision], spec.precision
         state.keep_as_settled()
         self.trials = Trials(state, spec.seed, self.eager.note.unseen)
         self.written = self.eager.written
@@ -80,6 +80,11 @@ class CellCheck:
     @property
     def reference_flops(self) -> int:
         return self.parts[FALLBACK_TRUTH].note.flops // self.spec.ranks
+
+    def allow_for_rounded_products(self) -> None:
+        """Eager on a CPU rounds nothing at fp32, so its error there would allow nothing."""
+        if ROUNDED_PRODUCTS in self.parts and not self.parts[ROUNDED_PRODUCTS].failure:
+            self._yardstick = ROUNDED_PRODUCTS
 
     def _take(self, step: Callable[[], Any] | None = None) -> Answers:
         self.steps += 1
@@ -95,7 +100,7 @@ class CellCheck:
         spec = self.spec
         judge = Judge(
             self.parts,
-            spec.precision,
+            self._yardstick,
             rule,
             spec.tolerance,
             self.backend.cause_of_error,

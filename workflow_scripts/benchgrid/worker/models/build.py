@@ -45,6 +45,8 @@ def from_source(spec: Spec) -> Built:
 def build_model(spec: Spec) -> Built:
     entry, cell = spec.model, spec.cell
     own = {key: resolve(entry[key], entry["folder"]) for key in ("step", "loss") if entry.get(key)}
+    if entry.get("cudnn_benchmark"):
+        torch.backends.cudnn.benchmark = True
     built = from_source(spec)
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
     # A model that comes wholly in eval is as a library loads it. Single layers in eval are its author's will.

@@ -81,7 +81,7 @@ def filler_of(nest: Any) -> Callable[[Sequence[torch.Tensor]], Any]:
 
 
 def filled_model_output(like: Any, places: dict[int, int], tensors: Sequence[torch.Tensor]) -> Any:
-    """Without the constructor of transformers' ModelOutput, which takes a fiftieth of a small model's step."""
+    """Without the constructor of transformers' ModelOutput, which takes 0.1 ms with cold caches."""
     made = OrderedDict.__new__(type(like))
     for key, value in OrderedDict.items(like):
         OrderedDict.__setitem__(made, key, None if value is None else tensors[places[id(value)]])

@@ -1,0 +1,69 @@
+"""Watches a GPU through NVML while steps run on it. It is idle again by the time that they end."""
+
+import functools
+import operator
+import threading
+from contextlib import suppress
+from typing import Any
+
+POLL_S = 0.05
+State = dict[str, Any]
+
+
+def gpu_state(gpu: str) -> State:
+    """Empty where NVML cannot be read."""
+    import pynvml as nvml  # most hosts have no GPU
+
+    state: State = {}
+    readings = {
+        "clock_mhz": lambda handle: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
+        "max_clock_mhz": lambda handle: nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM),
+        "temperature_c": lambda handle: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU),
+        "utilization": lambda handle: nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+        # Drivers before 535 lack this function's new name.
+        "throttle_mask": lambda handle: hex(nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)),
+    }
+    with suppress(nvml.NVMLError):
+        nvml.nvmlInit()  # counted, and quick after the first
+        handle = nvml.nvmlDeviceGetHandleByUUID(gpu)
+        for name, read in readings.items():
+            with suppress(nvml.NVMLError):
+                state[name] = str(read(handle))
+    return state
+
+
+def gpu_in_use(gpu: str) -> bool:
+    return gpu_state(gpu).get("utilization", "0") != "0"
+
+
+def worst_of(states: list[State]) -> State:
+    """The lowest clock under load, the highest of all else, and every reason for throttling."""
+    worst: State = {}
+    for name in {name: None for state in states for name in state}:
+        values = [int(state[name], 0) for state in states if name in state]
+        worst[name] = str(max(values))
+        if name == "clock_mhz":
+            busy = [int(each[name]) for each in states if name in each and each.get("utilization") != "0"]
+            worst[name] = str(min(busy or values))
+        elif name == "throttle_mask":
+            worst[name] = hex(functools.reduce(operator.or_, values))
+    return worst
+
+
+class GpuMonitor:
+    """From its creation to `read`. `gpus` has commas between UUIDs."""
+
+    def __init__(self, gpus: str) -> None:
+        self._gpus, self._stop = gpus.split(","), threading.Event()
+        self._states = list(map(gpu_state, self._gpus))
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def _watch(self) -> None:
+        while not self._stop.wait(POLL_S):
+            self._states += map(gpu_state, self._gpus)
+
+    def read(self) -> State:
+        self._stop.set()
+        self._thread.join()
+        return worst_of([*self._states, *map(gpu_state, self._gpus)])
