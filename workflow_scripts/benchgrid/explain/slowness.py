@@ -110,14 +110,14 @@ class SlownessSearch:
         self._may_be_slower = self._sampled_gap.low > 0 and self.gap.value > self.least_ms
         return self.gap.value > -MOST_WON_BACK * their_ms
 
-    def _loss_of(self, places: list[int], name: str) -> Timed:
+    def _loss_of(self, places: list[int], name: str, seconds: float = OPERATORS_S) -> Timed:
         """Without what it costs to call a graph, which the model pays once and not for each operator."""
         theirs = sorted(self._their_place[place] for place in places)
         prepared = [
             side.ask_about_operators("prepare_operators", operators=each)
             for side, each in zip(self.sides, (places, theirs), strict=True)
         ]
-        _, loss, their_ms = self._in_turns(prepared, OPERATORS_S)
+        _, loss, their_ms = self._in_turns(prepared, seconds)
         loss = loss.minus(self._call_loss, prepared[0]["calls"])
         self.progress(f"{name}: {loss.value:+.3g} ms")
         is_threaded = has_cpu_threads(self.sides[0].spec)
@@ -171,9 +171,11 @@ class SlownessSearch:
             return
         self._call_loss = Loss(0, 0, 0)
         self._call_loss = self._loss_of([], "calling a graph").loss
-        _, inside, luck_ms = self._loss_of(places, "all graphs")
+        _, inside, luck_ms = self._loss_of(places, "all graphs", STEP_S)
         self.findings.between_ms = list(self._sampled_gap.minus(inside))
-        if inside.high < self.least_ms or not (self._may_be_slower or inside.low > luck_ms):
+        if inside.high < self.least_ms or not (
+            self._may_be_slower or (inside.low > 0 and inside.value > luck_ms)
+        ):
             return
         self._whole = self.gap if self._may_be_slower else inside
         uses = defaultdict(list)
