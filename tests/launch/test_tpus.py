@@ -21,7 +21,8 @@ from torch import nn
 
 def deep(batch_size):
     layers = [each for _ in range(8) for each in (nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU())]
-    return nn.Sequential(*layers), torch.randn(batch_size, 64), torch.randint(64, (batch_size,))
+    model = nn.Sequential(*layers, nn.Linear(64, 64))
+    return model, torch.randn(batch_size, 64), torch.randint(64, (batch_size,))
 """
 HERE = {"envs": "here", "define": {"envs": {"here": {"python": sys.executable}}}}
 ON_THE_FAKE = {"device": "torch_tpu", "backends": "tpu", **HERE}

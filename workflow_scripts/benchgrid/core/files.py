@@ -78,6 +78,11 @@ def guard(value: Any, digits: int = 6) -> Any:
     return "'" + value if isinstance(value, str) and NEEDS_GUARD.match(value) else value
 
 
+def as_in_a_table(value: float, digits: int = 6) -> float:
+    """What is rounded from this agrees with what a reader rounds from the CSV file."""
+    return float(guard(float(value), digits))
+
+
 def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and NEEDS_GUARD.match(text) else text
 

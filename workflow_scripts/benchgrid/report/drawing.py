@@ -3,17 +3,20 @@
 import io
 import math
 import multiprocessing
+import re
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unicodedata import east_asian_width
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
@@ -35,6 +38,31 @@ TEXT = (*KEY_COLUMNS, "status", "accuracy", "hardware", "notes", "metric", "verd
 Styles = dict[str, dict[str, Any]]
 Drawing = Callable[[], Figure | None]
 MOST_PROCESSES = 3
+LONGEST_LABEL = 100
+# For what DejaVu Sans lacks. An SVG file leaves that to its viewer.
+CJK_FONT = re.compile(r"CJK|WenQuanYi|PingFang|Hiragino|Source Han|Microsoft YaHei|Droid Sans Fallback")
+
+
+def style() -> dict[Any, Any]:
+    fallbacks = sorted({font.name for font in fontManager.ttflist if CJK_FONT.search(font.name)})[:1]
+    return {**STYLE, "font.family": ["DejaVu Sans", *fallbacks, "sans-serif"]}
+
+
+def inches_of(text: str, points: float) -> float:
+    """About its width, and no less. Measuring hundreds of names takes longer than drawing them."""
+    widths = (
+        1 if east_asian_width(each) in "WF" or each in "mwMW" else 0.72 if each.isupper() else 0.6
+        for each in text
+    )
+    return sum(widths) * points / 72
+
+
+def wrapped(text: str, inches: float, points: float) -> str:
+    lines = [""]
+    for letter in one_line(text, LONGEST_LABEL):
+        lines += [""] * (inches_of(lines[-1] + letter, points) > inches)
+        lines[-1] += letter
+    return "\n".join(lines)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -52,7 +80,7 @@ def labelled(frame: pd.DataFrame, more_in_panel: tuple[str, ...] = ()) -> pd.Dat
     def with_varying(label: pd.Series, others: tuple[str, ...]) -> pd.Series:
         for name in others:
             label = label + ", " + frame[name] if frame[name].nunique() > 1 else label
-        return label.map(lambda text: one_line(text, 60))
+        return label.map(lambda text: one_line(text, LONGEST_LABEL))
 
     frame = frame.assign(
         series=with_varying(frame["backend"], ("variant", "env")),
@@ -111,7 +139,9 @@ def finish(figure: Figure, title: str, shown: pd.DataFrame, styles: Styles) -> F
     used = {name: style for name, style in styles.items() if name in set(shown.series)}
     if used:
         handles = [Line2D([], [], linestyle="", **style) for style in used.values()]
-        figure.legend(handles, list(used), loc="outside lower center", ncols=min(len(used), 4), frameon=False)
+        fitting = int(figure.get_figwidth() / (max(inches_of(name, 9) for name in used) + 0.6))
+        columns = max(min(len(used), 4, fitting), 1)
+        figure.legend(handles, list(used), loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 
@@ -120,7 +150,7 @@ def set_margins(figure: Figure, left: float, right: float) -> None:
     figure.set_layout_engine(None)
     (width, height), place = figure.get_size_inches(), figure.axes[0].get_subplotspec()
     lines, columns = place.get_geometry()[:2] if place else (1, 1)
-    top, bottom, between = 0.85, 0.95 + 0.2 * ((len(figure.legends[0].texts) - 1) // 4), 0.85
+    top, bottom, between = 0.85, 0.75 + figure.legends[0].get_window_extent().height / figure.dpi, 0.85
     panel_width, panel_height = (
         (width - left) / columns - right,
         (height - top - bottom + between) / lines - between,

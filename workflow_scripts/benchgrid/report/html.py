@@ -13,36 +13,33 @@ import jinja2
 
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff, Judged
-from benchgrid.analysis.result import Row
-from benchgrid.core.cell import KEY_COLUMNS
-from benchgrid.core.json_fields import to_fields
+from benchgrid.analysis.result import Result, Row
+from benchgrid.core.cell import KEY_COLUMNS, Cell
+from benchgrid.core.files import as_in_a_table
+from benchgrid.core.findings import Culprit
+from benchgrid.core.json_fields import Json, from_fields, to_fields
 from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import ESCAPES
 from benchgrid.report.captions import CAPTIONS
+from benchgrid.report.cell_history import Point, lines_of
 from benchgrid.report.commands import launcher
+from benchgrid.report.findings import place_of
+from benchgrid.report.interval_chart import panels_of
 from benchgrid.report.overview import overview
+from benchgrid.report.trend_files import history_of
 
 PAGE = Path(__file__).with_name("page")
 # Details are packed in blocks of this many cells, and the page unpacks a block when a cell is opened.
 BLOCK = 200
 LOG_BYTES, MOST_SAMPLES = 3000, 200
-SHOWN_PLOTS = (
-    "trends",
-    "model_trends",
-    "changes",
-    "quality_vs_speed",
-    "scaling",
-    "speedup_curves",
-    "compile_vs_speedup",
-    "speedup",
-)
+SHOWN_FIRST = ("trends", "model_trends", "changes", "quality_vs_speed", "scaling")
 GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
 INTERVALS = ("speedup", "speedup_fp32")
 
 
 def short(value: Any) -> Any:
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+    return as_in_a_table(value) if isinstance(value, float) else value
 
 
 def direction(row: Row, column: str) -> int | None:
@@ -61,13 +58,30 @@ def log_end(path: Path) -> str:
     return ESCAPES.sub("", text.partition("\n")[2] if start else text)
 
 
-def details(judged: Judged, run: Run) -> dict[str, Any]:
+def stored_findings(result: Result, run: Run) -> Json:
+    spec = result.planned.spec
+    return (spec and Slot(run.root, spec, 1).findings_on(result.record)) or {}
+
+
+def what_explain_found(diff: Diff, run: Run) -> dict[Cell, str]:
+    """For each cell that needs action: the culprit, if `benchgrid explain` has looked for it."""
+    suspects = [each.result for each in diff.cells if each.fails or not each.result.sound]
+    found = {}
+    for result in [*suspects, *(pair.b for pair in diff.compared if pair.fails)]:
+        if findings := stored_findings(result, run):
+            first = [place_of(from_fields(Culprit, each)) for each in findings.get("culprits", [])[:1]]
+            found[result.cell] = f"explain found {first[0] if first else 'no single culprit'}."
+    return found
+
+
+def details(judged: Judged, run: Run, history: list[Point]) -> dict[str, Any]:
     result, record = judged.result, judged.result.record
     samples = [ms for each in result.replicates or [record] for ms in each.samples_ms]
     repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
     figures = {name: short(value) for name, value in result.row.items() if value not in (None, "")}
     profile = record.profile or {}
-    explained = result.planned.spec and Slot(run.root, result.planned.spec, 1).findings_on(record)
+    explain = [*launcher(run.plan), "benchgrid", "explain", str(run.root), result.cell.label]
+    can_run = bool(result.planned.spec) and not record.imported
     return {
         "figures": {name: value for name, value in figures.items() if name not in (*KEY_COLUMNS, "reason")},
         "reason": result.row["reason"],
@@ -79,9 +93,11 @@ def details(judged: Judged, run: Run) -> dict[str, Any]:
         "breaks": [to_fields(site) for site in record.graph_breaks or []],
         "fallbacks": sorted(record.fallbacks or {}),
         "operators": profile.get("top_kernels") or profile.get("top_operators") or record.top_operators or [],
-        "explained": explained.get("text", "") if explained else "",
+        "explained": stored_findings(result, run).get("text", ""),
+        "explain": shlex.join(explain) if can_run and (judged.fails or not result.sound) else "",
+        "history": history,
         "log": log_end(run.root / result.row["log"]) if result.row.get("log") else "",
-        "command": shlex.join(repro) if result.planned.spec and not record.imported else "",
+        "command": shlex.join(repro) if can_run else "",
     }
 
 
@@ -106,6 +122,11 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
         ]
         for judged in diff.cells
     ]
+    lines = lines_of(history_of(run))
+
+    def details_of(judged: Judged) -> dict[str, Any]:
+        return details(judged, run, lines.get((judged.result.cell, judged.result.record.hardware), []))
+
     blocks = (diff.cells[start : start + BLOCK] for start in range(0, len(diff.cells), BLOCK))
     return {
         "columns": [
@@ -119,7 +140,7 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
         "rows": rows,
         "over": run.plan.settings.speedup_over,
         "block": BLOCK,
-        "details": [packed([details(judged, run) for judged in block]) for block in blocks],
+        "details": [packed(list(map(details_of, block))) for block in blocks],
         "advice": [
             {
                 **{name: getattr(each, name) for name in ("model", "mode", "within_noise", "why", "command")},
@@ -140,7 +161,8 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
     script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
     records = [judged.result.record for judged in diff.cells]
     versions = {name: version for record in records for name, version in record.versions.items()}
-    plots = [path for name in SHOWN_PLOTS if (path := run.root / "plots" / f"{name}.png").exists()]
+    order = dict.fromkeys([*SHOWN_FIRST, *CAPTIONS])
+    plots = [path for name in order if (path := run.root / "plots" / f"{name}.svg").exists()]
     facts = [
         max((record.ended for record in records), default="")[:16].replace("T", " "),
         settings.label,
@@ -153,7 +175,9 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
         title=f"{settings.suite} on {settings.device}",
         facts=list(filter(None, facts)),
         fails=diff.fails,
-        answers=overview(diff, run.plan, steps),
+        answers=sorted(overview(diff, run.plan, steps), key=lambda answer: not answer.bad),
+        explained=what_explain_found(diff, run),
+        panels=panels_of(diff, run.plan),
         index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
         limits=settings.limits.given,
         data=page_data(run, diff, advice),

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.result import Result, Row
-from benchgrid.analysis.summary import leaders, summarize
-from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
+from benchgrid.analysis.summary import GEOMEAN, leaders, summarize
+from benchgrid.core.cell import Cell
+from benchgrid.core.files import as_in_a_table
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count, one_line
-from benchgrid.report.wording import heading, tally, undecided_lines, what_changed
+from benchgrid.report.wording import heading, series_name, tally, undecided_lines, what_changed
 
 MOST_LINES = 4
 
@@ -31,16 +32,24 @@ def first_few(lines: list[Line]) -> list[Line]:
     return lines if left <= 1 else [*lines[:MOST_LINES], Line(f"and {left} more")]
 
 
-def series_name(row: Row) -> str:
-    return " ".join(
-        row[axis] for axis in ("backend", "variant", "env") if row[axis] not in (BASE_VARIANT, CURRENT_ENV)
-    )
-
-
 def geomean_text(row: Row) -> str:
     unpaired = ", unpaired" * (row["paired"] == "false")
-    interval = f" ({row['geomean_low']:.2f} to {row['geomean_high']:.2f}{unpaired})" if row["paired"] else ""
-    return f"{series_name(row)} {row['geomean_speedup']:.2f}×{interval}"
+    value, low, high = (row[name] and f"{as_in_a_table(row[name]):.2f}" for name in GEOMEAN)
+    return f"{series_name(row)} {value}×" + f" ({low} to {high}{unpaired})" * bool(row["paired"])
+
+
+def ranking(rows: list[Row]) -> str:
+    """Of rows with the fastest first. Those whose intervals reach the first of a place share that place."""
+    places: list[list[Row]] = []
+    for row in rows:
+        first = places[-1][0]["standing"] if places else None
+        if places and not (first and row["standing"] and row["standing"].high < first.low):
+            places[-1].append(row)
+        else:
+            places.append([row])
+    return "; then ".join(
+        "a tie of " * bool(each[1:]) + ", ".join(map(geomean_text, each)) for each in places
+    )
 
 
 def fastest(results: list[Result], plan: Plan) -> Answer:
@@ -57,7 +66,7 @@ def fastest(results: list[Result], plan: Plan) -> Answer:
         why = f"No {over} cell was timed beside the others." if timed else "Nothing was timed."
         return Answer("What is fastest?", "No speed-ups", [Line(why)])
     lines = [
-        Line(f"{name}, {count(rows[0]['models'], 'model')}: " + ", ".join(map(geomean_text, rows[:4])))
+        Line(f"{name}, {count(rows[0]['models'], 'model')}: " + ranking(rows[:4]))
         for name, rows in ranked.items()
     ]
     winners = {frozenset(map(series_name, leaders(groups[name], over))) for name in ranked}
@@ -66,7 +75,7 @@ def fastest(results: list[Result], plan: Plan) -> Answer:
     if not all(winners):
         why = "speed-ups are withheld" if any(each.withheld for each in results) else "not all can be ranked"
         headline = f"Not known: {why}"
-    key = f"Geomeans over {over} at that precision, with 95% intervals. Where those overlap, it is a tie."
+    key = f"Geomeans over {over}, with 95% intervals."
     return Answer("What is fastest?", headline, [*first_few(lines), Line(key)])
 
 
@@ -93,9 +102,14 @@ def changed(diff: Diff, steps: list[Row]) -> Answer:
     against = [Line(f"Against {diff.location.path.name}: {tally(diff)}.")] if diff.location else []
     against += [Line(text.partition(", such as")[0].rstrip(".") + ".") for text in undecided_lines(diff)]
     bad = any(each.fails and each.changes for each in diff.cells) or any(pair.fails for pair in diff.compared)
-    return Answer(
-        "What changed?", count(len(lines), "change") if lines else "Nothing", first_few(lines) + against, bad
-    )
+    verdicts = [each.verdict for cell in diff.cells for each in cell.differences if each.metric == "step_ms"]
+    verdicts += [pair.readings["step_ms"].verdict for pair in diff.compared if "step_ms" in pair.readings]
+    headline = "Nothing that was decided" if "inconclusive" in verdicts else "Nothing"
+    if not set(verdicts) - {"incomparable", "missing"}:
+        headline = "Nothing, but time was not compared"
+        against.append(Line("To compare time too, use compare=, or a run's folder as the baseline."))
+    headline = count(len(lines), "change") if lines else headline
+    return Answer("What changed?", headline, first_few(lines) + against, bad)
 
 
 def failed(diff: Diff) -> Answer:

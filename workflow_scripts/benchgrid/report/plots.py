@@ -17,16 +17,18 @@ from benchgrid.core.text import count, one_line
 from benchgrid.launch.conditions import EMULATES
 from benchgrid.report.drawing import (
     FAILED,
-    STYLE,
+    LONGEST_LABEL,
     Drawing,
     Styles,
     finish,
+    inches_of,
     labelled,
     log_axis,
     panels,
     read_table,
     save_all,
     set_margins,
+    style,
     styles_for,
 )
 from benchgrid.report.quality_plot import quality_and_speed
@@ -35,6 +37,7 @@ from benchgrid.report.scaling_plot import throughput_and_devices
 # Up to the first, each mark has its own line and its figure. Past the second, only the two ends are drawn.
 LABELLED_MARKS, MOST_ROWS = 48, 120
 MOST_CHANGES = 40
+PANEL_INCHES = 3
 UNITS = {"speedup": "×", "compile_s": " s", "peak_mem_mb": ""}
 VERDICT_STYLES = {"regressed": (FAILED, "X"), "improved": ("#009E73", "^"), "missing": (FAILED, "s")}
 
@@ -53,15 +56,19 @@ def panels_of(frame: pd.DataFrame, some: pd.DataFrame) -> list[str]:
 
 
 def name_points(axes: Axes, rows: pd.DataFrame) -> None:
-    """A name that would run into another is left out."""
-    taken: list[np.ndarray] = []
+    """A name that would run into another, or out of the panel, is left out."""
+    taken: list[tuple[np.ndarray, float]] = []
     for row in rows.itertuples():
         at = row.compile_s, row.speedup
         place = (axes.transScale + axes.transLimits).transform(at)
-        if all((abs(place - other) > (0.25, 0.05)).any() for other in taken):
-            taken.append(place)
-            name = one_line(row.workload, 18)
-            axes.annotate(name, at, (0, 5), textcoords="offset points", ha="center", fontsize=6.5)
+        name = one_line(row.workload, LONGEST_LABEL)
+        half = inches_of(name, 7) / PANEL_INCHES / 2
+        shift = np.clip(place[0], half, 1 - half) - place[0]
+        place += (shift, 0)
+        if half < 0.5 and all((abs(place - other) > (half + its, 0.06)).any() for other, its in taken):
+            taken.append((place, half))
+            offset = shift * PANEL_INCHES * 72, 5
+            axes.annotate(name, at, offset, textcoords="offset points", ha="center", fontsize=7)
 
 
 def why_absent(row: pd.Series) -> str:
@@ -97,7 +104,7 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
             axes.hlines(own.y, *ends, color=styles[name]["color"], linewidth=1, linestyles=lines)
         axes.plot(own[metric], own.y, linestyle="", markersize=6 if roomy else 3.5, **styles[name])
     log_axis(axes.xaxis, values, unit, 0.22 if roomy else 0.05)
-    size = 7.5 if roomy else 6
+    size = 7.5 if roomy else 7
     for value, y in zip(known[metric], known.y, strict=True) if roomy else ():
         text = f"{value:.2f}×" if metric == "speedup" else f"{value:.0f}" if value > 100 else f"{value:.3g}"
         axes.annotate(text, (value, y), (6, 1), textcoords="offset points", va="bottom", fontsize=size)
@@ -106,7 +113,7 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
         text = words[0] + f" +{len(words) - 1}" * (len(words) > 1)
         colour = "#555555" if (cells.status == "skipped").all() else FAILED
         at = axes.get_yaxis_transform()
-        axes.text(1.01, y, one_line(text, 28), transform=at, va="center", fontsize=size, color=colour)
+        axes.text(1.01, y, text, transform=at, va="center", fontsize=size, color=colour)
     axes.hlines(
         np.arange(len(workloads)) + 0.5 * roomy, *axes.get_xlim(), color="#E8E8E8", linewidth=0.6, zorder=0
     )
@@ -131,10 +138,13 @@ def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: st
         title += f": the two ends of {len(workloads)}"
         workloads = workloads[: MOST_ROWS // 2] + workloads[-MOST_ROWS // 2 :]
     roomy = len(workloads) * len(styles) <= LABELLED_MARKS
-    height = len(workloads) * (0.2 * len(styles) + 0.1 if roomy else 0.115) + 0.8
-    names, size = [one_line(name, 40) for name in workloads], 9 if roomy else 6.5
-    width = 4.6 if shown[metric].isna().any() else 3.5
-    figure, grid = panels(list(shown.panel.unique()), width, height + 0.3, margin=1.8)
+    height = len(workloads) * (0.2 * len(styles) + 0.1 if roomy else 0.125) + 0.8
+    names, size = [one_line(name, LONGEST_LABEL) for name in workloads], 9 if roomy else 7
+    left = 0.2 + max(inches_of(name, size) for name in names)
+    flags = (f"{row.series}: {why_absent(row)} +9" for _, row in shown[shown[metric].isna()].iterrows())
+    right = 0.25 + max((inches_of(flag, 7.5) for flag in set(flags)), default=0)
+    width = 3.25 + right
+    figure, grid = panels(list(shown.panel.unique()), width, height + 0.3, margin=left + 0.4)
     for panel, axes in grid.items():
         draw_panel(axes, shown[shown.panel == panel], metric, styles, workloads)
         emulated = frame[frame.panel == panel].notes.str.contains(EMULATES, regex=False).any()
@@ -144,11 +154,7 @@ def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: st
         if (place := axes.get_subplotspec()) and place.is_first_col():
             name_rows(axes, names, size)
     finish(figure, title, shown, styles)
-    # By hand, because measuring hundreds of names takes longer than drawing them.
-    flagged = shown[metric].isna().any()
-    set_margins(
-        figure, 0.2 + max(map(len, names)) * size / 118, (1.35 if roomy else 1.15) if flagged else 0.25
-    )
+    set_margins(figure, left, right)
     return figure
 
 
@@ -203,7 +209,12 @@ def changes(diff: pd.DataFrame) -> Figure | None:
     rows = labelled(rows).assign(size=-np.log(rows.ratio).abs().fillna(np.inf)).sort_values(["order", "size"])
     title = "Against the baseline" + f": the first {MOST_CHANGES} of {len(rows)}" * (len(rows) > MOST_CHANGES)
     rows = rows.head(MOST_CHANGES)
-    figure, grid = panels([""], 5.4, 0.2 * len(rows) + 0.3, margin=3.2)
+    names = [
+        f"{one_line(row.workload, LONGEST_LABEL)}, {row.series}, {row.panel}" for row in rows.itertuples()
+    ]
+    figure, grid = panels(
+        [""], 5.8, 0.2 * len(rows) + 0.3, margin=max(inches_of(name, 7.5) for name in names)
+    )
     axes = grid[""]
     for y, row in enumerate(rows.itertuples()):
         colour, marker = VERDICT_STYLES.get(row.verdict, ("#777777", "o"))
@@ -219,7 +230,6 @@ def changes(diff: pd.DataFrame) -> Figure | None:
         )
     axes.axvline(1, color="black", linewidth=0.8)
     log_axis(axes.xaxis, [1, *rows.ratio.dropna()], "×")
-    names = [f"{one_line(row.workload, 30)}, {row.series}, {row.panel}" for row in rows.itertuples()]
     axes.set_yticks(range(len(rows)), names, fontsize=7.5)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="cost over the baseline's; lower is better")
     axes.grid(axis="x")
@@ -264,6 +274,6 @@ def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
 
 
 def write_plots(results: Path, folder: Path, speedup_over: str) -> None:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(style()), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         save_all(drawings(results, speedup_over), folder)

@@ -5,8 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchgrid.core.quality import merit
-from benchgrid.core.text import one_line
-from benchgrid.report.drawing import Styles, finish, log_axis, panels, styles_for
+from benchgrid.report.drawing import Styles, finish, log_axis, panels, styles_for, wrapped
 
 # Qualities that differ by less than this share differ by rounding.
 SAME_QUALITY = 1e-5
@@ -63,5 +62,5 @@ def quality_and_speed(frame: pd.DataFrame) -> Figure | None:
     figure, grid = panels(list(rows.panel.unique()), 5.2, 3.4)
     for workload, axes in grid.items():
         draw_model(axes, rows[rows.panel == workload], styles)
-        axes.set_title(one_line(workload, 40))
+        axes.set_title(wrapped(workload, 4.5, 11))
     return finish(figure, "Quality against speed. No other cell beats a ringed one on both", rows, styles)

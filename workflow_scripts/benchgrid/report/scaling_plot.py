@@ -5,8 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchgrid.core.cell import BASE_VARIANT
-from benchgrid.core.text import one_line
-from benchgrid.report.drawing import Styles, finish, labelled, panels, styles_for
+from benchgrid.report.drawing import Styles, finish, labelled, panels, styles_for, wrapped
 
 
 def draw_model(axes: Axes, rows: pd.DataFrame, styles: Styles) -> None:
@@ -36,12 +35,12 @@ def throughput_and_devices(frame: pd.DataFrame) -> Figure | None:
     styles = styles_for(several)
     rows = pd.concat([several[several.series.isin(styles)], rows[rows.variant == BASE_VARIANT]])
     rows = rows[rows["mode"] == "train"]
-    rows = rows.assign(panel=rows.model.map(lambda name: one_line(name, 30)) + " b" + rows.batch_size)
+    rows = rows.assign(panel=rows.model + " b" + rows.batch_size)
     rows = rows.assign(panel=rows.panel + ", " + rows.precision)
     shown = rows[rows.devices > 1]
     figure, grid = panels(list(shown.panel.unique()), 3.6, 3)
     for name, axes in grid.items():
         draw_model(axes, rows[rows.panel == name], styles)
-        axes.set_title(name)
+        axes.set_title(wrapped(name, 3.3, 11))
     on_a_cpu = ". On a node, they are shares of one CPU" * bool((rows.device == "cpu").all())
     return finish(figure, f"Throughput against devices{on_a_cpu}", shown, styles)

@@ -11,17 +11,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchgrid.core.text import count, one_line
+from benchgrid.core.text import count
 from benchgrid.report.drawing import (
     MOST_PANELS,
-    STYLE,
     finish,
     labelled,
     log_axis,
     read_table,
     remove,
     save,
+    style,
     styles_for,
+    wrapped,
 )
 
 MOST_MODELS = 24
@@ -55,7 +56,7 @@ def overall(frame: pd.DataFrame) -> Figure:
                 axes.plot(own.time, own[column], **look)
             for step in own[own.step_change.notna()].itertuples():
                 speed.axvline(step.time, color=look["color"], linestyle=":")
-                text = f"{step.step_change - 1:+.0%}: {one_line(step.what_changed, 36)}"
+                text = wrapped(f"{step.step_change - 1:+.0%}: {step.what_changed}", 1.8, 7)
                 box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
                 at = step.time, step.geomean
                 speed.annotate(
@@ -64,7 +65,8 @@ def overall(frame: pd.DataFrame) -> Figure:
         log_axis(speed.yaxis, [1, *rows.p5.dropna(), *rows.p95.dropna()], "×")
         sizes = " to ".join(sorted({f"{n:.0f}" for n in rows.models.agg(["min", "max"]).fillna(0)}, key=int))
         speed.set(
-            title=f"{name}\n{sizes} models", ylabel="speed over " + " or\n".join(rows.reference.unique()[-2:])
+            title=f"{wrapped(name, 3.8, 11)}\n{sizes} models",
+            ylabel="speed over " + " or\n".join(rows.reference.unique()[-2:]),
         )
         passing.set(ylabel="pass rate", ylim=(-0.05, 1.08))
         passing.yaxis.set_major_formatter(PercentFormatter(1))
@@ -77,9 +79,7 @@ def overall(frame: pd.DataFrame) -> Figure:
 def by_model(frame: pd.DataFrame) -> Figure:
     styles = styles_for(frame)
     frame = frame[frame.series.isin(styles)]
-    frame = frame.assign(
-        title=frame.workload.str[:30] + ("\n" + frame.panel if frame.panel.nunique() > 1 else "")
-    )
+    frame = frame.assign(title=frame.workload + (", " + frame.panel if frame.panel.nunique() > 1 else ""))
     moved = np.log(frame.speedup).groupby([frame.title, frame.series]).agg(np.ptp).groupby("title").max()
     stepped = frame.step_change.notna().groupby(frame.title).any()
     names = list((moved + 100 * stepped).sort_values(ascending=False).index[:MOST_MODELS])
@@ -101,7 +101,7 @@ def by_model(frame: pd.DataFrame) -> Figure:
         axes.plot(steps.time, steps.speedup, "o", markersize=10, markerfacecolor="none", color="black")
         log_axis(axes.yaxis, rows.speedup.tolist(), "×")
         time_axis(axes, frame.time, 4)
-        axes.set_title(name, fontsize=8)
+        axes.set_title(wrapped(name, 2.3, 8), fontsize=8)
         axes.tick_params(labelsize=7)
         axes.xaxis.get_offset_text().set_fontsize(7)
     some = f": the {len(names)} of {count(len(moved), 'line')} that moved most" * (len(moved) > len(names))
@@ -114,7 +114,7 @@ def by_model(frame: pd.DataFrame) -> Figure:
 
 
 def write_trend_plots(history: Path) -> None:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(style()), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|AutoDateLocator")
         for name, draw in (("trends", overall), ("model_trends", by_model)):
             path = history / f"{name}.csv"

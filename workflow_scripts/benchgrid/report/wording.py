@@ -8,9 +8,10 @@ from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.context import OTHER_SOURCE, show
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
+from benchgrid.analysis.result import Row
 from benchgrid.baselines.locate import default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
-from benchgrid.core.cell import Cell
+from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.comparison import check_command
@@ -26,6 +27,12 @@ UNDECIDED = (
     ("step_ms", "incomparable", "Step time is incomparable"),
     ("graph_breaks", "incomparable", "Graph breaks could not be counted"),
 )
+
+
+def series_name(row: Row) -> str:
+    return " ".join(
+        row[axis] for axis in ("backend", "variant", "env") if row[axis] not in (BASE_VARIANT, CURRENT_ENV)
+    )
 
 
 def heading(judged: Judged) -> str:

@@ -19,7 +19,10 @@ const distinct = (name) => [...new Set(cells.map((cell) => String(cell[name])))]
 const backends = distinct("backend");
 const axes = ROW_AXES.filter((name) => ["mode", "precision"].includes(name) || distinct(name).length > 1);
 const measured = Object.keys(FIGURES).filter((name) => cells.some((cell) => cell[name] !== null));
-const state = { filters: {}, figure: measured[0] ?? "speedup", sort: null, descending: false, rows: PAGE_ROWS, advice: PAGE_ROWS };
+const FILTERS = ["model", "mode", "precision", "variant", "outcome", "verdict"];
+const FIRST_FIGURE = measured[0] ?? "speedup";
+const state = { filters: {}, figure: FIRST_FIGURE, sort: null, descending: false, cell: null, rows: PAGE_ROWS, advice: PAGE_ROWS };
+const dialog = document.querySelector("dialog");
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -88,6 +91,7 @@ function gridHead(kind, name) {
   const button = html("button", {}, name.replace("_", " ").replace("batch size", "batch"));
   button.onclick = () => {
     Object.assign(state, { sort: [kind, name], descending: active ? !state.descending : kind === "backend" });
+    remember();
     drawGrid();
     byId("grid").querySelector("[aria-sort] button").focus();
   };
@@ -125,7 +129,13 @@ function moveInGrid(event) {
 function drawFilters() {
   const control = (label, id, node, change) => {
     node.id = id;
-    node.oninput = () => { change(node.value); state.rows = PAGE_ROWS; drawGrid(); drawAdvice(); };
+    node.oninput = () => {
+      change(node.value);
+      remember(node.type === "search" && id);
+      state.rows = PAGE_ROWS;
+      drawGrid();
+      drawAdvice();
+    };
     return html("span", {}, html("label", { for: id }, label), " ", node);
   };
   const select = (options) => html("select", {}, options.map(([value, text]) => html("option", { value }, text)));
@@ -145,7 +155,7 @@ function leadOf(advice) {
   if (advice.runner_up === null) return advice.why || "the only candidate";
   const lead = [advice.within_noise ? "a tie with " : `${((advice.lead - 1) * 100).toFixed(0)}% over `, linkTo(cells[advice.runner_up]), advice.unpaired ? ", unpaired" : "", advice.why && `; ${advice.why}`];
   if (!advice.within_noise) return lead;
-  return [...lead, html("strong", {}, ", within the noise"), advice.command ? html("details", {}, html("summary", {}, "The command that settles it"), html("pre", {}, advice.command)) : ""];
+  return [...lead, html("strong", {}, ", within the noise"), advice.command ? html("details", {}, html("summary", {}, "The command that settles it"), command(advice.command)) : ""];
 }
 
 function drawAdvice() {
@@ -171,19 +181,47 @@ async function detailsOf(index) {
   return { ...found, samples: [...new Float32Array(bytesOf(found.samples).buffer)] };
 }
 
-function samplesChart(samples) {
-  const [low, high] = [Math.min(...samples), Math.max(...samples)];
+// Drawn at the width that it gets, so that its text keeps its size.
+function pointsChart(values, unit, label, decorate = () => []) {
+  const width = Math.min(860, 0.9 * innerWidth - 44);
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const x = (at) => 84 + ((width - 92) * at) / Math.max(values.length - 1, 1);
   const y = (value) => (high === low ? 50 : 90 - (80 * (value - low)) / (high - low));
   const marks = [...new Set([low, high])].flatMap((value) => [
-    svg("line", { x1: 76, x2: 860, y1: y(value), y2: y(value), stroke: "#d8dee4" }),
-    svg("text", { x: 70, y: y(value) + 4, "text-anchor": "end" }, figure(value, " ms")),
+    svg("line", { x1: 76, x2: width, y1: y(value), y2: y(value), stroke: "var(--line)" }),
+    svg("text", { x: 70, y: y(value) + 4, "text-anchor": "end" }, figure(value, unit)),
   ]);
-  const dots = samples.map((value, at) => svg("circle", { cx: 84 + (768 * at) / Math.max(samples.length - 1, 1), cy: y(value), r: 2.5, fill: "#0072b2" }, svg("title", {}, figure(value, " ms"))));
-  return svg("svg", { viewBox: "0 0 860 100", role: "img", "aria-label": `${samples.length} steps, from ${rounded(low)} to ${rounded(high)} ms` }, marks, dots);
+  const dots = values.map((value, at) => svg("circle", { cx: x(at), cy: y(value), r: 2.5, fill: "var(--faster)" }, svg("title", {}, figure(value, unit))));
+  const described = `${values.length} ${label}, from ${figure(low, unit)} to ${figure(high, unit)}`;
+  return svg("svg", { width, viewBox: `0 0 ${width} 100`, role: "img", "aria-label": described }, marks, decorate(x, y), dots);
 }
 
-async function openCell(index) {
-  const [cell, found] = [cells[index], await detailsOf(index)];
+function historyChart(points) {
+  const chart = pointsChart(points.map((each) => each.speedup), "×", "runs", (x, y) => [
+    svg("polyline", { points: points.map((each, at) => `${x(at)},${y(each.speedup)}`).join(" "), fill: "none", stroke: "var(--faster)" }),
+    ...points.flatMap((each, at) => (each.step ? [svg("line", { x1: x(at), x2: x(at), y1: 0, y2: 100, stroke: "var(--bad)", "stroke-dasharray": 3 })] : [])),
+  ]);
+  const steps = points.filter((each) => each.step).map((each) => html("li", {}, `${each.when}: ${each.step > 1 ? "+" : ""}${((each.step - 1) * 100).toFixed(0)}%, with ${each.why}`));
+  return html("div", { id: "history" }, chart, html("p", { class: "quiet" }, `From ${points[0].when} to ${points.at(-1).when}. ${steps.length ? "Step changes:" : "No step change."}`), html("ul", {}, steps));
+}
+
+function command(text) {
+  const [shown, button] = [html("pre", {}, text), html("button", { "aria-live": "polite" }, "Copy")];
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch { // as on a page that is served without TLS
+      getSelection().selectAllChildren(shown);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+  };
+  return html("div", { class: "command" }, shown, button);
+}
+
+async function openCell(cell) {
+  const found = await detailsOf(cell.index);
+  if (state.cell !== labelOf(cell)) return; // the reader has gone on meanwhile
   const section = (title, items, draw) => (items.length ? [html("h3", {}, title), draw(items)] : []);
   const rows = (heads, toRow) => (items) => html("table", {}, table(heads, items.map(toRow)));
   const list = (items) => html("ul", {}, items.map((item) => html("li", {}, item)));
@@ -193,9 +231,12 @@ async function openCell(index) {
   byId("cell-body").replaceChildren(
     html("p", {}, found.reason),
     ...section("What benchgrid explain found", found.explained, block),
+    ...section("To find the operator at fault", found.explained ? "" : found.explain, command),
+    ...section("To repeat it", found.command, command),
+    ...section("Its speed-up over time", found.history, historyChart),
     ...section("Notes", found.notes, list),
     ...section("Against the baseline", found.changes, rows(["metric", "baseline", "now", "verdict", "why"], (row) => row.map((value) => String(value ?? "")))),
-    ...section("Timed steps, in order", found.samples, samplesChart),
+    ...section("Timed steps, in order", found.samples, (samples) => pointsChart(samples, " ms", "steps")),
     ...section("Warm-up", found.warm_up, (steps) => html("p", {}, steps.map(([ms, compiled]) => figure(ms, " ms") + (compiled ? " (compiled)" : "")).join(", "))),
     ...section("Proofs", Object.entries(found.proofs), rows(["proof", "result", "what was seen"], ([name, proof]) => [name, holds(proof), proof.seen])),
     ...section("Graph breaks", found.breaks, rows(["where", "why"], (at) => [[`${at.file}:${at.line}`, at.code ? block(at.code) : ""], at.reason])),
@@ -203,19 +244,68 @@ async function openCell(index) {
     ...section("Top operators", found.operators, rows(["operator", "calls per step", "ms per step"], (op) => [op.name, rounded(op.calls_per_step), rounded(op.ms_per_step)])),
     ...section("Figures", Object.entries(found.figures), (all) => html("dl", {}, all.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, String(value)))))),
     ...section("The end of its log", found.log, block),
-    ...section("To repeat it", found.command, block),
   );
-  document.querySelector("dialog").showModal();
-  document.querySelector("dialog").scrollTop = 0;
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+// The view is kept in the address
+
+function address() {
+  const view = { ...state.filters, show: state.figure !== FIRST_FIGURE && state.figure, sort: state.sort?.join(":"), descending: state.descending, cell: state.cell };
+  return `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`;
+}
+
+// What is typed into one field, letter by letter, is one step of Back.
+function remember(typedInto = false) {
+  if (address() === (location.hash || "#")) return;
+  history[typedInto && history.state?.typedInto === typedInto ? "replaceState" : "pushState"]({ typedInto }, "", address());
+}
+
+function restore() {
+  const view = new URLSearchParams(location.hash.slice(1));
+  const before = JSON.stringify({ ...state, cell: null });
+  const shown = (id, wanted, usual) => {
+    const node = byId(id);
+    if (node) node.value = !node.options || [...node.options].some((option) => option.value === wanted) ? wanted ?? usual : usual;
+    return node?.value ?? usual;
+  };
+  const [, kind, name] = view.get("sort")?.match(/^(axis|backend):(.*)$/s) ?? [];
+  const canSort = (kind === "axis" ? ["model", ...axes] : backends).includes(name);
+  state.filters = Object.fromEntries(FILTERS.map((filter) => [filter, shown(`filter-${filter}`, view.get(filter), "")]));
+  Object.assign(state, { figure: shown("figure", view.get("show"), FIRST_FIGURE), sort: canSort ? [kind, name] : null, descending: canSort && view.has("descending") });
+  if (before !== JSON.stringify({ ...state, cell: null })) { // or the focus would be lost for nothing
+    drawGrid();
+    drawAdvice();
+  }
+  const cell = view.has("cell") && cells.find((each) => labelOf(each) === view.get("cell"));
+  state.cell = cell ? labelOf(cell) : null;
+  if (cell) openCell(cell);
+  else dialog.close();
 }
 
 document.addEventListener("click", (event) => {
-  const index = event.target.closest("[data-cell]")?.dataset.cell;
-  if (index !== undefined) openCell(Number(index));
+  const cell = cells[event.target.closest("[data-cell]")?.dataset.cell];
+  if (cell) {
+    state.cell = labelOf(cell);
+    remember();
+    openCell(cell);
+  } else if (event.target.matches("nav a")) {
+    event.preventDefault(); // its target would take the view's place in the address
+    const heading = byId(event.target.hash.slice(1));
+    heading.tabIndex = -1;
+    heading.focus();
+    heading.scrollIntoView();
+  }
 });
+dialog.onclose = () => {
+  if (dialog.open || !state.cell) return;
+  state.cell = null;
+  remember();
+};
+addEventListener("popstate", restore);
 byId("grid").addEventListener("keydown", moveInGrid);
 byId("more-cells").onclick = () => { state.rows += 4 * PAGE_ROWS; drawGrid(); };
 byId("more-advice").onclick = () => { state.advice += 4 * PAGE_ROWS; drawAdvice(); };
 drawFilters();
-drawGrid();
-drawAdvice();
+restore();
