@@ -41,6 +41,7 @@ models:
     tags: [vision]
   ghostnet_100:
     timm: ghostnet_100
+    args: {drop_rate: 0}
     batch_size: {cpu: 2, default: 512}
     parameters: 5.2
     tags: [vision]

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from benchgrid.analysis import results
+from benchgrid.grid.config import Config
 from projects import ROOT
 
 PACKAGE = ROOT / "workflow_scripts" / "benchgrid"
@@ -129,3 +131,15 @@ def test_links_between_the_docs_lead_somewhere():
     ]
     assert len(links) > 5
     assert [link for link in links if not link.exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("config.md", list(Config.model_fields)), ("results.md", results.COLUMNS)]
+)
+def test_one_page_has_every_config_key_and_one_every_column(page, names):
+    words = set(
+        re.findall(
+            r"\w+", " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs" / page).read_text().replace("```", "")))
+        )
+    )
+    assert [name for name in names if name not in words] == []
