@@ -31,6 +31,7 @@ MOST_EXPLAINED = 1.5
 MOST_WON_BACK = 0.2
 # A backend may lose a little in every call. A culprit's calls lose this many times what the usual one does.
 STANDS_OUT = 8
+MANY_INPUTS = 200
 
 
 class Loss(NamedTuple):
@@ -110,15 +111,16 @@ class SlownessSearch:
         self._may_be_slower = self._sampled_gap.low > 0 and self.gap.value > self.least_ms
         return self.gap.value > -MOST_WON_BACK * their_ms
 
-    def _loss_of(self, places: list[int], name: str, seconds: float = OPERATORS_S) -> Timed:
-        """Without what it costs to call a graph, which the model pays once and not for each operator."""
+    def _loss_of(self, places: list[int], name: str, seconds: float = OPERATORS_S, inputs: int = 1) -> Timed:
+        """Without what it costs to call a graph and guard its inputs, which is not the operators' doing."""
         theirs = sorted(self._their_place[place] for place in places)
         prepared = [
-            side.ask_about_operators("prepare_operators", operators=each)
+            side.ask_about_operators("prepare_operators", operators=each, inputs=inputs)
             for side, each in zip(self.sides, (places, theirs), strict=True)
         ]
         _, loss, their_ms = self._in_turns(prepared, seconds)
-        loss = loss.minus(self._call_loss, prepared[0]["calls"])
+        calls, given = prepared[0]["calls"], prepared[0]["inputs"]
+        loss = loss.minus(self._call_loss, calls).minus(self._input_loss, max(given - calls, 0))
         self.progress(f"{name}: {loss.value:+.3g} ms")
         is_threaded = has_cpu_threads(self.sides[0].spec)
         luck = intervals.UNLUCKY_THREADED_PROCESS if is_threaded else intervals.UNLUCKY_PROCESS
@@ -169,8 +171,10 @@ class SlownessSearch:
             )
         if not places:
             return
-        self._call_loss = Loss(0, 0, 0)
+        self._call_loss = self._input_loss = Loss(0, 0, 0)
         self._call_loss = self._loss_of([], "calling a graph").loss
+        if (of_inputs := self._loss_of([], "passing its inputs", inputs=MANY_INPUTS + 1).loss).low > 0:
+            self._input_loss = Loss._make(ms / MANY_INPUTS for ms in of_inputs)
         _, inside, luck_ms = self._loss_of(places, "all graphs", STEP_S)
         self.findings.between_ms = list(self._sampled_gap.minus(inside))
         if inside.high < self.least_ms or not (

@@ -206,19 +206,23 @@ class Server:
         phases["all"] = compile_seconds(steps, [1000 * min(step.seconds for step in steps)]) or 0
         return {**self._warm_step(), "phases": phases, "graphs": backend.graphs()}
 
-    def prepare_operators(self, operators: list[int]) -> Json:
-        """With none, a graph that does next to nothing, whose time is that of calling one."""
-        graphs = self._cut(operators, dropout=True) or [self._least_graph()]
+    def prepare_operators(self, operators: list[int], inputs: int = 1) -> Json:
+        """With none, a graph that does next to nothing, whose time is that of a call with so many inputs."""
+        graphs = self._cut(operators, dropout=True) or [self._least_graph(inputs)]
         self.backend.forget_graphs()
         steps = [step for graph in graphs for step in [self._compiled(graph).step()] * graph.calls]
         self._step, self._before_step = lambda: [step() and None for step in steps], nothing
         warm_up(self._step, self.backend.compile_count, self.channel.clock)
-        return {**self._warm_step(), "calls": len(steps)}
+        given = sum(len(graph.inputs) * graph.calls for graph in graphs)
+        return {**self._warm_step(), "calls": len(steps), "inputs": given}
 
-    def _least_graph(self) -> Graph:
+    def _least_graph(self, inputs: int) -> Graph:
         grad, home = self.spec.cell.mode == "train", self.eager_device.handle
-        module = torch.fx.symbolic_trace(lambda x: (x + 1,))
-        return Graph(module, [torch.ones(1, device=home, requires_grad=grad)], home, grad)
+        graph = torch.fx.Graph()
+        given = [graph.placeholder(f"input_{place}") for place in range(inputs)]
+        graph.output((graph.call_function(torch.stack, (given,)),))
+        ones = [torch.ones(1, device=home, requires_grad=grad) for _ in given]
+        return Graph(torch.fx.GraphModule({}, graph), ones, home, grad)
 
     def _warm_step(self) -> Json:
         confine_to(self.task.cores)
