@@ -18,8 +18,8 @@ from benchgrid.launch.environment import has_cpu_threads
 from benchgrid.launch.pair import take_turns
 from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
 
-# Of the other side's step: a smaller loss is not worth a name.
-LEAST_LOSS = 0.02
+# Of the other side's step, and of the gap: a smaller loss is not worth a name.
+LEAST_LOSS, LEAST_OF_THE_GAP = 0.02, 0.1
 # Seconds of turns at most, and the precision at which they end sooner.
 STEP_S, OPERATORS_S, PRECISION = 6, 1.5, 0.02
 MOST_LOOKED_INTO, MOST_LISTED = 3, 8
@@ -222,6 +222,7 @@ class SlownessSearch:
             each
             for each in ranked[:MOST_LISTED]
             if each.loss.low > self.least_ms + each.luck_ms
+            and each.loss.value > LEAST_OF_THE_GAP * self._whole.value
             and each.loss.value > STANDS_OUT * self._usual_loss_ms * len(each.places)
         )
         findings.culprits = list(map(self._culprit, proven))
