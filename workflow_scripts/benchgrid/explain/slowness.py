@@ -224,6 +224,8 @@ class SlownessSearch:
             if each.loss.low > self.least_ms + each.luck_ms
             and each.loss.value > LEAST_OF_THE_GAP * self._whole.value
             and each.loss.value > STANDS_OUT * self._usual_loss_ms * len(each.places)
+            # Many calls cut out together have many inputs, whose guards only the step can rule out.
+            and (self._may_be_slower or len(each.places) == 1)
         )
         findings.culprits = list(map(self._culprit, proven))
         for number, culprit in enumerate(findings.culprits, 1):
