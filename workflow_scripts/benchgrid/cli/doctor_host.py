@@ -75,13 +75,13 @@ def check_compiler() -> Iterator[Finding]:
         yield Finding(FIX, "Inductor calls openssl for its precompiled header. Install it.")
 
 
-def check_devices(versions: dict[str, str]) -> Iterator[Finding]:
+def check_devices(versions: dict[str, str], device: str = "auto") -> Iterator[Finding]:
     yield Finding(OK, f"{cpu_name()}: {count(len(usable_cores()), 'core')}, {memory_mb() / 1024:.0f} GB")
     if not cpu_flags() & {"avx512_bf16", "amx_bf16", "bf16"}:
         yield Finding(NOTE, "This CPU emulates bf16, which is slow in eager. On it, prefer precisions=fp32.")
     try:
-        refuse_rocm(versions.get("torch", ""))
-        gpus = visible_gpus()
+        refuse_rocm(versions.get("torch", "") if device in ("auto", "cuda") else "")
+        gpus = visible_gpus() if device in ("auto", "cuda") else []
     except UsageError as error:
         yield Finding(FIX, str(error))
         return
@@ -96,7 +96,7 @@ def check_devices(versions: dict[str, str]) -> Iterator[Finding]:
         yield Finding(OK, count(len(chips), "TPU chip"))
         if "libtpu" not in versions:
             yield Finding(NOTE, "There is no libtpu here, so a sweep first builds the env tpu.")
-    if not gpus and not chips:
+    if device == "auto" and not gpus and not chips:
         yield Finding(OK, "no GPU or TPU, so device=auto means the CPU")
 
 
@@ -126,12 +126,12 @@ def check_scratch() -> Iterator[Finding]:
         yield Finding(OK, f"compile caches go to {folder}, with {free_gb:.0f} GB free")
 
 
-def examine() -> list[Finding]:
+def examine(device: str = "auto") -> list[Finding]:
     versions = probe(sys.executable).versions
     return [
         *check_versions(versions),
         *check_compiler(),
-        *check_devices(versions),
+        *check_devices(versions, device),
         *check_noise(),
         *check_scratch(),
     ]
@@ -139,7 +139,7 @@ def examine() -> list[Finding]:
 
 def print_for_a_sweep_on(device: str) -> None:
     """On a cluster's node."""
-    findings, row = examine(), DEVICES.get(device)
+    findings, row = examine(device), DEVICES.get(device)
     with suppress(UsageError):  # it is among the findings
         if row and row.units and not row.units():
             findings.append(Finding(FIX, f"The job got no {device} device. Correct the partition or gres."))

@@ -26,6 +26,8 @@ ENDINGS = {
     "BOOT_FAIL": Ending("crash", "got a node that did not boot", transient=True),
 }
 ENDED = (*ENDINGS, "COMPLETED", "FAILED")
+# Also in hidden partitions, and with a line for each task of an array.
+SQUEUE = ("squeue", "--me", "--all", "--array", "--noheader")
 IDS_IN_A_QUERY, LONGEST_EPILOG_S = 2000, 60
 
 
@@ -49,7 +51,7 @@ def parse_states(text: str | None) -> dict[str, str]:
 
 def queue_states() -> dict[str, str] | None:
     """None if the controller did not answer, which says nothing about any job."""
-    text = ask("squeue", "--me", "--noheader", "--states=all", "--format=%i|%T")
+    text = ask(*SQUEUE, "--states=all", "--format=%i|%T")
     return None if text is None else parse_states(text)
 
 
@@ -65,7 +67,7 @@ def accounted_states(jobs: list[str]) -> dict[str, str] | None:
 
 
 def reasons_for_waiting() -> dict[str, str]:
-    lines = (ask("squeue", "--me", "--noheader", "--format=%i|%r") or "").splitlines()
+    lines = (ask(*SQUEUE, "--format=%i|%r") or "").splitlines()
     return {job.strip(): reason.strip() for job, _, reason in (line.partition("|") for line in lines)}
 
 

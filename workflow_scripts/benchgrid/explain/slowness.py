@@ -71,7 +71,7 @@ class SlownessSearch:
     def __init__(self, ours: Side, theirs: Side, findings: Findings, progress: Callable[[str], None]) -> None:
         self.sides, self.findings, self.progress = (ours, theirs), findings, progress
         self.timed: list[Timed] = []
-        self._usual_loss_ms = 0.0
+        self._loss_per_call: dict[int, float] = {}
 
     def _in_turns(self, prepared: list[Json], seconds: float) -> tuple[Loss, Loss, float]:
         """What our side loses, with and without an allowance for a process's luck, and the other's time."""
@@ -188,8 +188,7 @@ class SlownessSearch:
         try:
             for group in self._timed_groups(list(uses.items())):
                 self.timed.append(group)
-            per_call = [each.loss.low / len(each.places) for each in self.timed for _ in each.places]
-            self._usual_loss_ms = statistics.median_low(per_call or [0.0])
+                self._loss_per_call |= dict.fromkeys(group.places, group.loss.low / len(group.places))
             self._look_into(list(self.timed))
             found = sum(each.loss.value for each in self.timed if each.loss.low > 0)
             if found < inside.low / 2 and inside.low > self.least_ms:
@@ -212,6 +211,11 @@ class SlownessSearch:
             share_of_gap=group.loss.value / self.gap.value if self._may_be_slower else None,
         )
 
+    def _stands_out(self, group: Timed) -> bool:
+        own = set(group.places)
+        others = [ms for place, ms in self._loss_per_call.items() if place not in own]
+        return group.loss.value / len(own) > STANDS_OUT * statistics.median_low(others or [0.0])
+
     def _report(self) -> None:
         findings, ranked = self.findings, sorted(self.timed, key=lambda each: -each.loss.value)
         worth_a_line = (
@@ -223,7 +227,7 @@ class SlownessSearch:
             for each in ranked[:MOST_LISTED]
             if each.loss.low > self.least_ms + each.luck_ms
             and each.loss.value > LEAST_OF_THE_GAP * self._whole.value
-            and each.loss.value > STANDS_OUT * self._usual_loss_ms * len(each.places)
+            and self._stands_out(each)
             # Many calls cut out together have many inputs, whose guards only the step can rule out.
             and (self._may_be_slower or len(each.places) == 1)
         )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,7 +107,9 @@ def as_suite_file(checkout: Checkout, device: str) -> dict[str, Any]:
     bases: dict[str, ast.ClassDef] = {}
     for path in sorted(checkout.package.glob("util/**/model*.py")):
         bases |= classes_in(path)
-    gpu = next(iter(of_visible_gpus("name")), "") if device == "cuda" else ""
+    gpu = ""
+    with suppress(UsageError):  # a login node may have nvidia-smi, and no driver
+        gpu = next(iter(of_visible_gpus("name")), "") if device == "cuda" else ""
     models, rules = {}, []
     for path in sorted(checkout.package.glob("models/*/__init__.py")):
         name, own, metadata = path.parent.name, classes_in(path), read_metadata(path.parent)

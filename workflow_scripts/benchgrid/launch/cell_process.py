@@ -143,7 +143,7 @@ class CellProcess:
         sides = (self, *others)
         with self.worker.turns.alone(), ExitStack() as stack:
             if self.settings.lock_clocks:
-                self.notes += stack.enter_context(locked_clocks(self.cores, self.gpu))
+                self.notes += stack.enter_context(locked_clocks(self.cores, self.gpu and self.unit))
             if self.shares_gpu and (gpu := self.gpu):  # a stopped cell's queued kernels still run
                 self.conditions["gpu_shared"] = not wait_until(lambda: not gpu_in_use(gpu), DRAINING_S)
             if has_neighbours(self.conditions):

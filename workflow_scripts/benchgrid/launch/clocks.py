@@ -22,14 +22,14 @@ def steady_gpu_clock(gpu: str) -> str | None:
 
 @contextmanager
 def locked_clocks(cores: list[int], gpu: str | None) -> Iterator[list[str]]:
-    """Gives what could not be locked."""
+    """Gives what could not be locked. Several GPUs have commas between them."""
     files = [Path(host.GOVERNOR.format(core=core)) for core in cores]
     governors = {file: name for file in files if (name := host.read_system_file(file))}
     restore = [
         f"printf %s {shlex.quote(name)} > {shlex.quote(str(file))}" for file, name in governors.items()
     ]
-    if gpu:
-        restore.append(shlex.join(["nvidia-smi", f"--id={gpu}", "--reset-gpu-clocks"]))
+    gpus = gpu.split(",") if gpu else []
+    restore += [shlex.join(["nvidia-smi", f"--id={each}", "--reset-gpu-clocks"]) for each in gpus]
     problems = [] if governors else ["lock_clocks: this host has no CPU governor to set"]
     with run_on_exit("; ".join(restore) or "true"):
         try:
@@ -37,9 +37,9 @@ def locked_clocks(cores: list[int], gpu: str | None) -> Iterator[list[str]]:
                 file.write_text("performance")
         except OSError:
             problems.append("lock_clocks: the CPU governor could not be set; that needs root")
-        if gpu:
-            clock = steady_gpu_clock(gpu)
-            lock = ["nvidia-smi", f"--id={gpu}", f"--lock-gpu-clocks={clock},{clock}"]
+        for each in gpus:
+            clock = steady_gpu_clock(each)
+            lock = ["nvidia-smi", f"--id={each}", f"--lock-gpu-clocks={clock},{clock}"]
             if not clock or subprocess.run(lock, capture_output=True).returncode:
                 problems.append("lock_clocks: the GPU's clocks could not be locked; that needs root")
         yield problems

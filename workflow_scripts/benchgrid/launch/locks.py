@@ -1,7 +1,6 @@
 """Exclusive locks between processes. The kernel releases one when its holder dies, even by kill -9."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -31,7 +30,7 @@ def locked(path: Path, optional: bool = False, wait: bool = True) -> Iterator[No
 
 def stop_writing(path: Path) -> None:
     print(f"benchgrid: another host has taken {path} over, so this call stops.", file=sys.stderr, flush=True)
-    os.kill(os.getpid(), signal.SIGTERM)
+    os._exit(1)  # any handler would write on
 
 
 @contextmanager

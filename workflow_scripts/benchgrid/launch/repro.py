@@ -62,7 +62,7 @@ def repro_script(run: Run, text: str) -> str:
     task = replace(worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch)
     write_json(scratch / "job.json", task.to_json())
     list_units = spec.device_row.units
-    variables = own_variables(spec, scratch, next(iter(list_units()), None) if list_units else None)
+    variables = own_variables(spec, scratch, (",".join(list_units()) or None) if list_units else None)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
     words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]
     words += [

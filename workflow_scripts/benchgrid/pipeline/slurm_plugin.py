@@ -21,6 +21,7 @@ from benchgrid.report.progress import say
 QUEUE_IS_FULL = re.compile(r"\w*(Max|Grp)Submit\w*")
 # Well within the 300 s for which Slurm usually remembers a job.
 LONGEST_POLL_S = 60
+MOST_REFUSALS_WITH_NO_JOB = 10
 
 
 class Mends:
@@ -28,6 +29,7 @@ class Mends:
         self._plugins = {name: getattr(executor, name) for name in self.replaced()}
         self._watch, self._cancelled = JobWatch(say), threading.Event()
         self._refusal, self._limits = threading.local(), set[str]()
+        self._refused_with_no_job = 0
 
     def replaced(self) -> dict[str, Any]:
         return {
@@ -67,7 +69,11 @@ class Mends:
         executor.next_seconds_between_status_checks = first if ended or not active else longer
 
     def report_refusal(self, executor: Any, job_info: Any, msg: str) -> None:
-        if found := QUEUE_IS_FULL.search(msg.partition("sbatch call")[0]):
+        found = QUEUE_IS_FULL.search(msg.partition("sbatch call")[0])
+        # A limit of 0, as of a wrong account, gives the same words, and no job's end will lift it.
+        is_empty = found and set((slurm.queue_states() or {}).values()) <= set(slurm.ENDED)
+        self._refused_with_no_job = (self._refused_with_no_job + 1) * bool(is_empty)
+        if found and self._refused_with_no_job <= MOST_REFUSALS_WITH_NO_JOB:
             self._refusal.limit = found[0]
         else:
             self._plugins["_report_job_error_threadsafe"](executor, job_info, msg)
