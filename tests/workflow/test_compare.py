@@ -105,6 +105,7 @@ def env_with(folder, library):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_git_bisect_run_finds_a_commit_that_is_25_percent_slower(project):
     repository = project.folder / "kernels"
     repository.mkdir()
@@ -144,6 +145,7 @@ def test_git_bisect_run_finds_a_commit_that_is_25_percent_slower(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_bisect_names_the_first_bad_env_of_a_list(project):
     envs = []
     for number, ms in enumerate([20, 20, 60]):

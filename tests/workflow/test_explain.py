@@ -117,8 +117,12 @@ def test_the_other_side_is_a_backend_a_variant_or_a_run(swept):
     ("model", "backend", "mode", "culprit"),
     [
         ("net", "wrong_backward", "train", ("aten.tanh_backward", "blocks.1.act")),
-        ("net", "wrong_in_every_tenth_step", "eval", ("aten.silu", "blocks.2.act")),
-        ("with_graph_breaks", "crashes", "eval", ("aten.silu", "blocks.1.act")),
+        pytest.param(
+            "net", "wrong_in_every_tenth_step", "eval", ("aten.silu", "blocks.2.act"), marks=pytest.mark.long
+        ),
+        pytest.param(
+            "with_graph_breaks", "crashes", "eval", ("aten.silu", "blocks.1.act"), marks=pytest.mark.long
+        ),
         pytest.param("with_selu", "lazy", "train", ("aten.elu_backward", "blocks.1.act"), marks=needs_xla),
         pytest.param("with_dropout", "openxla", "train", ("aten.dropout", "blocks.1.act"), marks=needs_xla),
     ],

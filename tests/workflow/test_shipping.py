@@ -123,6 +123,7 @@ def test_with_a_quality_a_costly_transform_is_rated_and_not_failed(project):
     assert rows["rated"]["quality_measure"] == "shipped.py:largest_gap"
 
 
+@pytest.mark.long
 def test_a_second_process_finds_the_first_ones_graphs(project):
     no_cache = [{"when": {"model": "uncached"}, "env": {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0"}}]
     project.suite("linear", entries={"uncached": {"factory": "models.py:linear"}}).snakemake(

@@ -97,6 +97,7 @@ def start(project, words, **pipes):
 
 
 @needs_slurm
+@pytest.mark.long
 def test_a_cancelled_job_keeps_its_row_and_is_alone_submitted_again(site):
     words = command(site.suite("fine", "waits_once"), "gpu", fake="cuda")
     sweep, job = start(site, words)

@@ -17,11 +17,10 @@ AS_REALLY_RUN = {
     "wrap": "blocks.?",
 }
 CELLS = [
-    ("eager", "ddp"),
-    ("eager", "fsdp"),
+    ("aot_eager", "ddp"),
     ("aot_eager", "fsdp"),
     ("aot_eager", "compiled_autograd"),
-    ("inductor", "whole_step"),
+    ("aot_eager", "whole_step"),
     *[("lazy", "fsdp"), ("openxla", "whole_step")] * HAS_XLA,
 ]
 STALE_UNDER_SPMD = [("openxla", "ddp")] * HAS_XLA

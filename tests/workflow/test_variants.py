@@ -37,6 +37,7 @@ def test_xla_variants_without_their_variables_are_invalid(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_torch_variants_take_effect(project):
     skip = [
         {"backend": "inductor", "variant": ["fullgraph", "channels_last", "mine"], "reason": "time"},
