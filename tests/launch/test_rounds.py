@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchgrid.core import stats
+from benchgrid.core.backends import Backend
 from benchgrid.launch import intervals, rounds
 
 CALM = {"wall_ms": 10, "waited_ms": 0, "stolen_ms": 0, "foreign_ms": 0}
@@ -27,7 +28,7 @@ def take_turns(monkeypatch):
             self.warm_step_ms, self.turns_taken, self.cores = min(durations_ms), 0, [0]
             self.worker = SimpleNamespace(thaw=lambda: None, freeze=lambda: None)
             spec = {"steps": 100, "budget_s": 3, "uncertainty": 0, "replicates": 1, **limits}
-            spec |= {"cell": SimpleNamespace(device="cpu"), "backend": SimpleNamespace(xla=False)}
+            spec |= {"cell": SimpleNamespace(device="cpu"), "backend": Backend()}
             self.slot = SimpleNamespace(spec=SimpleNamespace(**spec))
 
         def time(self, steps, untimed):

@@ -1,5 +1,7 @@
 """A TorchBench checkout's models, through their own classes."""
 
+import pytest
+
 from checkouts import REAL, make_checkout, needs_checkout, state_of
 from projects import needs_xla, read_csv
 
@@ -35,6 +37,7 @@ def test_each_model_runs_as_its_files_say_or_says_what_to_install(project):
 
 
 @needs_xla
+@pytest.mark.long
 def test_its_own_train_step_and_optimizer_are_checked_on_each_backend(project):
     done = sweep(
         project,

@@ -63,6 +63,7 @@ def test_equals_are_the_same(project, alternate):
 
 
 @needs_xla
+@pytest.mark.long
 def test_why_names_a_scalar_transfer_for_each_parameter(project):
     entry = {"factory": "models.py:many_parameters", "optimizer": {"name": "models.py:ScalarPerParameter"}}
     done = project.suite(entries={"net": entry}).snakemake(
@@ -158,6 +159,7 @@ def test_bisect_names_the_first_bad_env_of_a_list(project):
     assert "env2" in done.stdout.splitlines()[-1]
 
 
+@pytest.mark.long
 def test_with_too_little_memory_for_both_whole_processes_alternate(project, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
     run = project.suite("sleeps").planning(compare="base,slower", define=SLOWER, compare_budget=0.1).run

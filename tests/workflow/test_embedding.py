@@ -1,5 +1,6 @@
 """benchgrid inside other things: another workflow, Snakemake's report, and a nightly job."""
 
+import re
 import shutil
 import subprocess
 
@@ -43,6 +44,7 @@ def test_snakemakes_own_report_has_the_plots_with_captions(project):
     assert "in ascending order" in page
 
 
+@pytest.mark.long
 def test_a_nightly_job_adds_a_point_only_for_what_it_measured(project):
     nightly = {"history": "history", "baseline": "previous"}
     assert "no comparable run yet" in project.suite("linear").snakemake(label="one", **nightly).stdout
@@ -86,4 +88,4 @@ def test_doctor_says_what_to_fix(project):
     )
     assert done.returncode == 1
     assert "there is no absent++" in done.stdout
-    assert "Cells do not get XLA_USE_BF16" in done.stdout
+    assert re.search("Cells do not get .*XLA_USE_BF16", done.stdout)  # torch sets one in this process too

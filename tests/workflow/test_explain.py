@@ -74,6 +74,7 @@ def test_the_printed_command_finds_two_faults_and_the_page_shows_them(swept):
 
 
 @sharing_the_sweep
+@pytest.mark.long
 def test_a_fault_that_needs_a_view_and_its_user_names_both(swept):
     # As under nohup: its shell ends while it searches.
     command = "benchgrid explain results/mine wrong_after_a_view --json >found 2>log &"
@@ -85,6 +86,7 @@ def test_a_fault_that_needs_a_view_and_its_user_names_both(swept):
 
 
 @sharing_the_sweep
+@pytest.mark.long
 def test_an_error_does_not_hide_a_wrong_answer(swept):
     found = explain(swept, "raises_and_is_wrong")
     assert named(found) == [("aten.tanh", "blocks.1.act"), ("aten.silu", "blocks.2.act")]
