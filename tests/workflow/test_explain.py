@@ -126,7 +126,13 @@ def test_the_other_side_is_a_backend_a_variant_or_a_run(swept):
             "with_graph_breaks", "crashes", "eval", ("aten.silu", "blocks.1.act"), marks=pytest.mark.long
         ),
         pytest.param("with_selu", "lazy", "train", ("aten.elu_backward", "blocks.1.act"), marks=needs_xla),
-        pytest.param("with_dropout", "openxla", "train", ("aten.dropout", "blocks.1.act"), marks=needs_xla),
+        pytest.param(
+            "with_dropout",
+            "openxla",
+            "train",
+            ("aten.dropout", "blocks.1.act"),
+            marks=[needs_xla, pytest.mark.long],
+        ),
     ],
 )
 def test_a_fault_is_named_with_a_script_that_shows_it(project, model, backend, mode, culprit):

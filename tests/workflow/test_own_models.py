@@ -27,6 +27,7 @@ def log_of(project, row):
     return (project.run / row["log"]).read_text()
 
 
+@pytest.mark.long
 def test_int8_is_proven_and_a_model_that_stays_in_fp32_is_invalid(own):
     skip = [{"model": "convolution", "backend": "inductor", "reason": "one is enough"}]
     own.suite(entries=entries("mlp", "convolution"), skip=skip)
@@ -77,6 +78,7 @@ def test_a_backend_and_a_device_come_from_the_config(own):
 
 
 @needs_xla
+@pytest.mark.long
 def test_a_list_of_inputs_is_cycled_through_and_its_recompiles_are_reported(own):
     done = own.suite(entries=entries("three_lengths")).snakemake(backends="aot_eager,lazy")
     rows = own.results("backend")
@@ -89,6 +91,7 @@ def test_a_list_of_inputs_is_cycled_through_and_its_recompiles_are_reported(own)
     assert all(0 < float(row["recompile_s"]) < float(row["compile_s"]) for row in rows.values())
 
 
+@pytest.mark.long
 def test_a_factory_is_told_what_it_asks_for_and_an_entry_has_its_own_loss_and_fp32_modules(own):
     models = entries("told", loss="own.py:own_loss", args={"width": 6}) | entries("with_a_mode_of_its_own")
     models |= entries("with_a_delicate_head", keep_fp32="WantsFp32")
@@ -115,6 +118,7 @@ def hub_is_reachable():
         return None
 
 
+@pytest.mark.long
 def test_a_pretrained_model_is_benchmarked_by_its_hugging_face_id(own):
     if os.environ.get("HF_HUB_OFFLINE") or not hub_is_reachable():
         pytest.skip("the Hugging Face Hub cannot be reached")

@@ -100,6 +100,7 @@ def test_a_runtime_that_silently_lowers_the_precision_is_invalid(project):
     assert seen == {name: ("invalid", "int8" if name == "lowering" else "bf16") for name in backends}
 
 
+@pytest.mark.long
 def test_a_model_that_cannot_be_exported_names_its_operator_and_gets_a_script(project):
     with_cases(project, net={"factory": "shipped.py:unconvertible"}).snakemake(
         backends="onnxruntime", measure="counts"

@@ -122,6 +122,7 @@ def test_a_cancelled_job_keeps_its_row_and_is_alone_submitted_again(site):
 
 
 @needs_slurm
+@pytest.mark.long
 def test_a_compared_pair_is_one_job_on_one_tpu_and_its_reference_needs_none(site):
     settings = {"compare": "base,other", "define": {"variants": {"other": {}}}, "measure": "time"}
     done = site.call(command(site.suite("fine"), "tpu", "tpu", compare_budget=1, threshold=50, **settings))
@@ -230,6 +231,7 @@ def test_doctor_submits_one_job_and_reports_what_it_met(site):
 
 
 @needs_slurm
+@pytest.mark.long
 def test_a_bundle_that_ran_out_of_memory_gets_twice_as_much_for_what_is_left(site):
     # This Slurm has no cgroups, so its word for a cancelled job is changed.
     in_front_of(site, "squeue", '$REAL "$@" | sed s/CANCELLED/OUT_OF_MEMORY/')

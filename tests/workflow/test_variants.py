@@ -65,6 +65,7 @@ def test_torch_variants_take_effect(project):
     assert rows["branches", "aot_eager", "fullgraph"]["status"] == "error"
 
 
+@pytest.mark.long
 def test_a_slow_cell_says_why_and_can_be_looked_at(project):
     backends = ["inductor", *["lazy", "openxla"] * HAS_XLA]
     skip = [{"model": "falls_back", "backend": ["inductor", "openxla"], "reason": "time"}]
