@@ -27,7 +27,8 @@ def call(*command: str | Path) -> None:
 
 def find_uv() -> str | Path:
     fetched = TOOLS / "bin" / "uv"
-    if installed := shutil.which("uv"):
+    # Not that of an activated .venv, which is about to be cleared.
+    if (installed := shutil.which("uv")) and VENV not in Path(installed).parents:
         return installed
     if not fetched.exists():
         pin = re.findall(r"^uv==\S+", PINS.read_text(), re.MULTILINE)[0]
