@@ -11,8 +11,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in [*filter(changes_a_cell, os.environ), "BENCHGRID_RUN"]:
-    os.environ.pop(name, None)
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """The shell's variables go, and those that an earlier test's use of Inductor left in this process."""
+    for name in [*filter(changes_a_cell, os.environ), "BENCHGRID_RUN"]:
+        os.environ.pop(name, None)
 
 
 @pytest.fixture

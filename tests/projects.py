@@ -31,6 +31,8 @@ needs_xla = pytest.mark.skipif(not HAS_XLA, reason="torch_xla is not installed")
 DATA = Path(os.environ.get("BENCHGRID_DATA", "")).absolute()
 needs_data = pytest.mark.skipif("BENCHGRID_DATA" not in os.environ, reason="BENCHGRID_DATA names no folder")
 QUICK = {"device": "cpu", "backends": "eager", "precisions": "fp32", "steps": 5, "threads": None}
+# A device with an env of its own then runs in the tests' env.
+HERE = {"envs": "here", "define": {"envs": {"here": {"python": sys.executable}}}}
 real_probe = envs.probe
 cached_probe = cache(real_probe)
 

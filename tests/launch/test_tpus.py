@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -13,7 +14,7 @@ from benchgrid.launch.cell import measure_cell
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.hardware import claim
 from benchgrid.launch.reference import compute_reference
-from projects import ROOT, needs_xla
+from projects import HERE, ROOT, needs_xla
 
 DEEP = """
 import torch
@@ -24,7 +25,6 @@ def deep(batch_size):
     model = nn.Sequential(*layers, nn.Linear(64, 64))
     return model, torch.randn(batch_size, 64), torch.randint(64, (batch_size,))
 """
-HERE = {"envs": "here", "define": {"envs": {"here": {"python": sys.executable}}}}
 ON_THE_FAKE = {"device": "torch_tpu", "backends": "tpu", **HERE}
 
 
@@ -36,6 +36,8 @@ def two_chips(tmp_path, monkeypatch):
         (tmp_path / "pci" / str(slot) / "device").write_text(f"{device}\n")
     monkeypatch.setattr(devices, "PCI_DEVICES", tmp_path / "pci")
     monkeypatch.delenv("TPU_VISIBLE_CHIPS", raising=False)
+    # The chips' locks lie there, and a test that runs beside this one has chips of the same names.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 @pytest.fixture

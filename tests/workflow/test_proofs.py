@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects import HAS_XLA, needs_xla
+from projects import HAS_XLA, HERE, needs_xla
 
 BACKENDS = ["eager", "inductor", *["lazy", "openxla"] * HAS_XLA]
 COMPILED = BACKENDS[1:]
@@ -135,7 +135,7 @@ def test_xla_on_its_cpu_device_is_not_a_tpu(project):
 
     from benchgrid.launch import cell, hardware
 
-    config = {"device": "tpu", "backends": "lazy", "measure": "counts"}
+    config = {"device": "tpu", "backends": "lazy", "measure": "counts", **HERE}
     run = project.suite("linear").planning(variables=[{"env": {"PJRT_DEVICE": "CPU"}}], **config).run
     with mock.patch.dict(hardware.DEVICES, tpu=hardware.DEVICES["cpu"]):
         record = cell.measure_cell(run.slots(run.plan.cells[0].spec)[0], run.plan.settings)
