@@ -19,6 +19,8 @@ from benchgrid.core.text import digest
 # The worker's list of what it reads, in its scratch folder, and the kinds of entry there.
 READS, FILE, FOLDER, WRITTEN, VARIABLE = "reads.jsonl", "file", "folder", "written", "variable"
 SEARCHED = "searched"
+# In a forked worker: the time from which on the entries before this one were read, in nanoseconds.
+READ_SINCE = "read since"
 # In place of a state, where the process may have read either of two.
 EDITED_MEANWHILE = "edited while it ran"
 # Past this size, a file whose size and time are the same is not read again.

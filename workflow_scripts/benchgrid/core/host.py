@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import re
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -12,6 +14,7 @@ from pathlib import Path
 from benchgrid.core.errors import UsageError
 
 GOVERNOR = "/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def read_system_file(path: str | Path) -> str:
@@ -64,3 +67,9 @@ def host_folder() -> Path:
     if found.st_uid != os.getuid() or found.st_mode & 0o022:  # cells load a kernel from it
         raise UsageError(f"{folder} is not yours alone. Remove it, or set TMPDIR to a folder of your own.")
     return folder
+
+
+def adopt_orphans() -> None:
+    """A model's daemons then stay our descendants, where we can find them."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -8,6 +8,9 @@ from pathlib import Path
 from benchgrid.core.json_fields import Json
 from benchgrid.core.spec import Spec
 
+# In the scratch folder.
+JOB = "job.json"
+
 
 @dataclass
 class WorkerTask:
@@ -25,17 +28,22 @@ class WorkerTask:
     """The process is there only to take turns with another cell's."""
     explains: bool = False
     """It measures nothing, and answers the questions of `benchgrid explain`."""
+    fork_server: Path | None = None
+    """The socket of a server that it leaves behind, once it has imported torch and `preload`."""
+    preload: list[str] = field(default_factory=list)
 
     def to_json(self) -> Json:
         # Absolute, because a model may change the working directory.
         folders = {"reference": self.reference, "scratch": self.scratch, "dumps": self.dumps}
         paths = {name: str(folder.absolute()) for name, folder in folders.items()}
         role = {"parts": self.parts, "is_control": self.is_control, "explains": self.explains}
-        return {"spec": self.spec.to_json(), "cores": self.cores, **paths, **role}
+        forking = {"fork_server": self.fork_server and str(self.fork_server), "preload": self.preload}
+        return {"spec": self.spec.to_json(), "cores": self.cores, **paths, **role, **forking}
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
         reference, scratch, dumps = (Path(data[name]) for name in ("reference", "scratch", "dumps"))
         spec = Spec.from_json(data["spec"])
         role = data["parts"], data["is_control"], data.get("explains", False)
-        return cls(spec, data["cores"], reference, scratch, dumps, *role)
+        server = Path(data["fork_server"]) if data.get("fork_server") else None
+        return cls(spec, data["cores"], reference, scratch, dumps, *role, server, data.get("preload", []))

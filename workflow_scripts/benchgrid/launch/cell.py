@@ -78,7 +78,9 @@ def measure_with_retries(
     slot: Slot, settings: Settings, turns: Turns, unit: str | None, shares_gpu: bool = False
 ) -> Record:
     def attempt() -> Record:
-        record, had_company = measure_once(CellProcess(slot, settings, turns, unit, shares_gpu))
+        record, had_company = measure_once(
+            CellProcess(slot, settings, turns, unit, shares_gpu, may_fork=True)
+        )
         if had_company and record.status == "oom" and "memory_limit_mb" not in record.reason:
             record, _ = measure_once(CellProcess(slot, settings, turns, unit, shares_gpu), NO_MEMORY)
         return record

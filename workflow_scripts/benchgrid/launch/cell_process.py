@@ -27,6 +27,7 @@ from benchgrid.launch.conditions import (
     wait_for_quiet,
 )
 from benchgrid.launch.environment import cores_for, own_variables
+from benchgrid.launch.fork_servers import WorkerKind
 from benchgrid.launch.gpu_monitor import gpu_in_use
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Event, Worker
@@ -54,6 +55,7 @@ class CellProcess:
         shares_gpu: bool = False,
         control_of: "CellProcess | None" = None,
         log: Log | None = None,
+        may_fork: bool = False,
     ) -> None:
         self.slot, self.settings, self.unit = slot, settings, unit
         self.shares_gpu, self.is_control = shares_gpu, control_of is not None
@@ -65,7 +67,9 @@ class CellProcess:
         self.samples_ms: list[float] = []
         """Those that count. The worker's own list also has those of disturbed turns."""
         self.log = log or Log(control_of.slot.control_log if control_of else slot.log)
-        self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb)
+        # Forks of one server share where their memory lies, and so its luck. A further replicate must not.
+        kind = WorkerKind.of(slot.spec) if may_fork and slot.replicate == 1 else None
+        self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb, kind)
         self._is_built = False
 
     def task(self) -> WorkerTask:

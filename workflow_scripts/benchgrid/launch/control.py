@@ -33,7 +33,9 @@ class Control(ExitStack):
     def _start(self) -> CellProcess:
         assert self.spec
         cell, slot = self.cell, self.cell.slot._replace(spec=replace(self.spec, extras=[]))
-        self.process = CellProcess(slot, cell.settings, cell.worker.turns, cell.unit, control_of=cell)
+        self.process = CellProcess(
+            slot, cell.settings, cell.worker.turns, cell.unit, control_of=cell, may_fork=True
+        )
         self.enter_context(self.process.alive(check_gpu=False))
         return self.process
 

@@ -1,7 +1,6 @@
 """Starts a worker, watches it, and leaves nothing of it behind."""
 
 import contextlib
-import ctypes
 import json
 import os
 import select
@@ -10,7 +9,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -19,14 +17,17 @@ from typing import Any, Self
 import psutil
 
 from benchgrid.core.devices import OPENING_A_TPU
+from benchgrid.core.fork_protocol import SERVER_PID
+from benchgrid.core.host import adopt_orphans, read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
 from benchgrid.core.secrets import redacted, secrets_in
-from benchgrid.core.worker_task import WorkerTask
+from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
 from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import inherited_variables
+from benchgrid.launch.fork_servers import ForkedProcess, WorkerKind
 from benchgrid.launch.log import Log
 from benchgrid.launch.parent import check_parent
 from benchgrid.launch.reads import dependencies_of
@@ -34,17 +35,10 @@ from benchgrid.launch.scratch import scratch_folder
 from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
-PR_SET_CHILD_SUBREAPER = 36
 # The share of the host's memory below which it starts to thrash.
 LEAST_FREE = 0.04
 RANKS_ANSWER_S, LONGEST_OPENING_S = 2, 120
 Event = dict[str, Any]
-
-
-def adopt_orphans() -> None:
-    """A model's daemons then stay our descendants, where we can find them."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def is_short_of_memory() -> bool:
@@ -53,8 +47,18 @@ def is_short_of_memory() -> bool:
 
 
 class Worker:
-    def __init__(self, log: Log, turns: Turns, timeout_s: float, memory_limit_mb: int | None) -> None:
+    """With a `kind` it is forked from an idle server of that kind, or else leaves one behind."""
+
+    def __init__(
+        self,
+        log: Log,
+        turns: Turns,
+        timeout_s: float,
+        memory_limit_mb: int | None,
+        kind: WorkerKind | None = None,
+    ) -> None:
         self.log, self.turns = log, turns
+        self._kind = None if memory_limit_mb else kind  # a server would count as the worker's child
         self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
         self.phase = "starting"
         self.paused_s = 0.0
@@ -71,7 +75,9 @@ class Worker:
         return sum(self.phases_s.values())
 
     def __enter__(self) -> Self:
-        self.scratch = self._cleanup.enter_context(scratch_folder())
+        self.scratch = self._cleanup.enter_context(
+            scratch_folder(self._kind.scratch_folders() if self._kind else [])
+        )
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -80,7 +86,9 @@ class Worker:
         self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
     def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
-        (self.scratch / "job.json").write_text(json.dumps(task.to_json()))
+        if (kind := self._kind) and (kind.address(self.scratch).exists() or kind.has_room_for_a_server()):
+            task = replace(task, fork_server=kind.address(self.scratch), preload=kind.preload)
+        (self.scratch / JOB).write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         self._task, self._own_variables, self._started_ns = task, variables, time.time_ns()
         self._has_ranks = task.spec.ranks > 1 and not (task.parts or task.explains)
@@ -89,30 +97,44 @@ class Worker:
         self._line, theirs = socket.socketpair()
         self._oom_kills = oom_kills()
         adopt_orphans()
-        with theirs:
-            self.process = subprocess.Popen(
-                [python, "-u", str(WORKER), str(self.scratch / "job.json")],
-                env={**inherited_variables(), **variables, "BENCHGRID_CHANNEL": str(theirs.fileno())},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # no terminal to ask for input on, and one group to signal
-            )
-        assert self.process.stdout
-        self._output = self.process.stdout
+        reading, writing = os.pipe()
+        self._output = open(reading, "rb")  # noqa: SIM115
+        with theirs, open(writing, "wb"):
+            self.process = self._spawn(python, variables, writing, theirs.fileno())
         self._open = [self._output.fileno(), self._line.fileno()]
         for resource in (self._line, self._output, run_on_exit(f"kill -9 -{self.process.pid}")):
             self._cleanup.enter_context(resource)
         self._cleanup.callback(self._kill)
 
+    def _spawn(
+        self, python: str, variables: dict[str, str], output: int, channel: int
+    ) -> ForkedProcess | subprocess.Popen[bytes]:
+        if address := self._task.fork_server:
+            with contextlib.suppress(OSError):
+                forked = ForkedProcess(address, output, channel)
+                self.log.say("forked from an earlier process with these variables, after its imports")
+                return forked
+        return subprocess.Popen(
+            [python, "-u", str(WORKER), str(self.scratch / JOB)],
+            env={**inherited_variables(), **variables, "BENCHGRID_CHANNEL": str(channel)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[channel],
+            start_new_session=True,  # no terminal to ask for input on, and one group to signal
+        )
+
     def _descendants(self) -> list[psutil.Process]:
-        """The worker's descendants, and orphans of it that we adopted."""
-        found = []
-        for child in psutil.Process().children():
-            with contextlib.suppress(psutil.Error):
-                if child.pid == self.process.pid or str(self.scratch) in " ".join(child.environ().values()):
-                    found += [child, *child.children(recursive=True)]
+        """The worker's descendants, and orphans of it that its parent adopted. A server is not among them."""
+        parent = self.process.server_pid if isinstance(self.process, ForkedProcess) else os.getpid()
+        server, found = read_system_file(self.scratch / SERVER_PID), []
+        with contextlib.suppress(psutil.Error):
+            for child in (each for each in psutil.Process(parent).children() if str(each.pid) != server):
+                with contextlib.suppress(psutil.Error):
+                    if child.pid == self.process.pid or str(self.scratch) in " ".join(
+                        child.environ().values()
+                    ):
+                        found += [child, *child.children(recursive=True)]
         return found
 
     def _signal_group(self, number: int) -> None:
@@ -255,4 +277,4 @@ class Worker:
             return replace(cause, reason=f"rank {fault.rank}: {cause.reason}")
         with contextlib.suppress(FileNotFoundError):
             return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
-        return cause_of_death(self.process.returncode, self.phase, self.log.tail(), killed)
+        return cause_of_death(self.process.wait(), self.phase, self.log.tail(), killed)

@@ -45,11 +45,14 @@ def dependencies_of(
 ) -> Dependencies:
     """`own` are the variables that we set."""
     read: dict[str, list[str]] = defaultdict(list)
+    read_since: dict[str, int] = defaultdict(lambda: started_ns)
     with suppress(OSError):
         for line in (scratch / states.READS).read_bytes().splitlines():
             with suppress(ValueError):
                 kind, name = json.loads(line)
                 read[kind].append(name)
+                if kind == states.READ_SINCE:
+                    read_since.update(dict.fromkeys(read[states.FILE], name))
     states.forget_what_was_seen(packages_too=False)
     cache, temporary = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", tempfile.gettempdir()
     caches = filter(None, map({**os.environ, **own}.get, CACHES))
@@ -62,7 +65,7 @@ def dependencies_of(
         if (installed := INSTALLED.match(path)) and installed[1] in read[states.SEARCHED]:
             folder, module = installed.groups()
             if module not in found.packages and module != PACKAGE.name:
-                edited = max(states.edits_in(folder, module).values(), default=0) > started_ns
+                edited = max(states.edits_in(folder, module).values(), default=0) > read_since[path]
                 found.packages[module] = EDITED_MEANWHILE if edited else states.package_state(folder, module)
             continue
         real = os.path.realpath(path)
@@ -73,7 +76,7 @@ def dependencies_of(
             found.files |= {path: ""} if found.is_the_users(path) else {}
             continue
         if stat.S_ISREG(at.st_mode) or (stat.S_ISDIR(at.st_mode) and path in read[states.FOLDER]):
-            edited = stat.S_ISREG(at.st_mode) and started_ns < at.st_mtime_ns <= time.time_ns()
+            edited = stat.S_ISREG(at.st_mode) and read_since[path] < at.st_mtime_ns <= time.time_ns()
             # By the name that was opened, so that a link to another file is a change.
             name = real if path.startswith(str(scratch)) else path
             found.files[name] = EDITED_MEANWHILE if edited else states.file_state(real)

@@ -11,6 +11,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cell import with_retries
 from benchgrid.launch.environment import cores_for, own_variables
+from benchgrid.launch.fork_servers import WorkerKind
 from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
 from benchgrid.launch.log import Log
 from benchgrid.launch.process import Worker
@@ -23,7 +24,13 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
     try:
         with (
             claim(spec.reference_device, concurrency=concurrency_on(spec.reference_device, settings)) as unit,
-            Worker(log, Turns(), settings.timeout, settings.memory_limit_mb) as worker,
+            Worker(
+                log,
+                Turns(),
+                settings.timeout,
+                settings.memory_limit_mb,
+                WorkerKind.of(spec, for_reference=True),
+            ) as worker,
         ):
             task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts)
             worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))

@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,9 +14,18 @@ from benchgrid.launch.locks import locked
 PREFIX, LOCK, HELD = "benchgrid-cell-", ".lock", ".held"
 
 
+def make_folder(preferred: Iterable[Path]) -> Path:
+    for folder in preferred:
+        with suppress(FileExistsError):
+            folder.mkdir(0o700)
+            return folder
+    return Path(tempfile.mkdtemp(prefix=PREFIX))
+
+
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix=PREFIX))
+def scratch_folder(preferred: Iterable[Path] = ()) -> Iterator[Path]:
+    """It is the first of `preferred` that does not exist yet, if there is one."""
+    folder = make_folder(preferred)
     with run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(folder))}"), locked(folder / LOCK, optional=True):
         (folder / HELD).touch()
         yield folder

@@ -17,6 +17,7 @@ from benchgrid.cluster.profile import Needs, Site
 from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.pair import MOST_SESSIONS
 from benchgrid.core.text import count, digest
+from benchgrid.launch.fork_servers import allow_fork_servers
 from benchgrid.pipeline.log_filter import quieten_terminal
 from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
@@ -77,6 +78,9 @@ class Sweep:
         with plain_errors():
             jobs = self.call.jobs
         logger.addHandler(self.monitor)
+        is_local = not (self.site.is_cluster or self.invocation.is_dry_run)
+        if is_local and sum(job.pending for job in jobs.by_output.values()) > 1:
+            allow_fork_servers()
         return jobs
 
     def _existing(self, name: str) -> list[str]:

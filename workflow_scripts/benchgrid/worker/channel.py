@@ -19,8 +19,9 @@ class Channel:
         self.scratch = scratch
         self._paused = scratch / "paused_s"
         if descriptor is not None:
-            os.set_inheritable(int(descriptor), False)
-            self._line = socket.socket(fileno=int(descriptor)).makefile("rw")
+            self.descriptor = int(descriptor)
+            os.set_inheritable(self.descriptor, False)
+            self._line = socket.socket(fileno=self.descriptor).makefile("rw")
 
     def send(self, event: str, **details: Any) -> None:
         if self.connected:

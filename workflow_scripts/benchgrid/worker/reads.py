@@ -13,12 +13,13 @@ import io
 import json
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchgrid.core.dependencies import FILE, FOLDER, READS, SEARCHED, VARIABLE, WRITTEN
+from benchgrid.core.dependencies import FILE, FOLDER, READ_SINCE, READS, SEARCHED, VARIABLE, WRITTEN
 from benchgrid.core.host import read_system_file
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -47,8 +48,19 @@ def called_by_a_library() -> bool:
 
 class Reads:
     def __init__(self, scratch: Path) -> None:
-        self._descriptor = os.open(scratch / READS, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._path, self._started_ns = scratch / READS, time.time_ns()
+        self._descriptor = self._open()
         self._noted: set[tuple[str, str]] = set()
+
+    def _open(self) -> int:
+        return os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def start_over(self) -> None:
+        """In a forked worker, whose new list begins with what was read before the fork."""
+        os.close(self._descriptor)
+        self._descriptor = self._open()
+        entries = [*self._noted, (READ_SINCE, self._started_ns)]
+        os.write(self._descriptor, "".join(json.dumps(entry) + "\n" for entry in entries).encode())
 
     def note(self, kind: str, name: Any) -> None:
         with contextlib.suppress(TypeError, ValueError, OSError):  # a descriptor, or no path at all

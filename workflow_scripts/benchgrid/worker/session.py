@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import importlib
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 from benchgrid.core.files import write_json
 from benchgrid.core.record import Record
 from benchgrid.core.secrets import secrets_in
-from benchgrid.core.worker_task import WorkerTask
+from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.worker import reads
 from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
@@ -25,9 +26,8 @@ from benchgrid.worker.failures import SECRETS, describe_failure
 from benchgrid.worker.gc_pause import gc_paused
 
 
-def run_task(task: WorkerTask, channel: Channel) -> Record:
-    spec = task.spec
-    if not spec.auto_env:
+def import_torch(task: WorkerTask, channel: Channel) -> None:
+    if not task.spec.auto_env:
         confine_to(task.cores)  # with no variable to say, libraries size their pools from the mask
     os.environ["BENCHGRID_SCRATCH"] = str(task.scratch)
     channel.enter("importing")
@@ -36,6 +36,41 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
         import torch
 
     reads.is_being_traced = getattr(torch.compiler, "is_dynamo_compiling", reads.never)
+
+
+def preload_and_fork(task: WorkerTask, channel: Channel, noted: reads.Reads) -> WorkerTask:
+    """Returns this task, and again in each forked worker that worker's own."""
+    from benchgrid.worker import fork_server, resident_pages
+    from benchgrid.worker.internals.preloading import preload
+
+    with gc_paused():
+        importlib.import_module("benchgrid.worker." + ("checks.reference" if task.parts else "measure"))
+        for name in task.preload:
+            preload(name)
+    if not (task.fork_server and resident_pages.can_be_restored() and fork_server.is_safe()):
+        return task
+    pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []
+    if fork_server.start_server(task.fork_server, task.scratch, channel.descriptor):
+        noted.start_over()
+        importlib.invalidate_caches()
+        channel.enter("importing")
+        task = WorkerTask.from_json(json.loads((task.scratch / JOB).read_bytes()))
+        volunteer_for_the_oom_killer(task)
+    if not task.is_control:
+        resident_pages.restore(pages)
+    return task
+
+
+def volunteer_for_the_oom_killer(task: WorkerTask) -> None:
+    """The kernel should end a control first, then a cell, and never the sweep."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000" if task.is_control else "500")
+
+
+def run_task(task: WorkerTask, channel: Channel) -> Record:
+    import torch
+
+    spec = task.spec
     if spec.sets_threads:
         torch.set_num_threads(len(task.cores))  # MKL would cap the variables at the physical cores
     if task.parts:
@@ -67,19 +102,19 @@ def remove_temporary_folders() -> None:
 def serve(task: WorkerTask) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # at a time-out the launcher asks where we are
-    with contextlib.suppress(OSError):
-        # The kernel should end a control first, then a cell, and never the sweep.
-        Path("/proc/self/oom_score_adj").write_text("1000" if task.is_control else "500")
+    volunteer_for_the_oom_killer(task)
     channel = Channel(task.scratch)
     if not channel.connected:
         # Started by hand: an exception is left to the debugger.
+        import_torch(task, channel)
         print(json.dumps(run_task(task, channel).to_json(), indent=1))
         return
     SECRETS.update(secrets_in(task.spec.variables))
     noted = reads.Reads(task.scratch)
     noted.watch()
     try:
-        result = run_task(task, channel)
+        import_torch(task, channel)
+        result = run_task(preload_and_fork(task, channel, noted) if task.fork_server else task, channel)
     except Exception as error:
         traceback.print_exc()
         result = describe_failure(error)

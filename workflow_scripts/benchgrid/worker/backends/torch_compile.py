@@ -122,6 +122,8 @@ class Inductor(TorchCompile):
 
     def _compile_toy(self, device: Device) -> None:
         inductor.remember_instruction_sets()
+        if device.handle.type == "cpu":
+            inductor.probe_instruction_sets()
         with inductor.kernels_shared_on_this_host():
             super()._compile_toy(device)
         if device.handle.type == "cuda":

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,16 @@ def remember_instruction_sets() -> None:
         return passed.exists()
 
     VecISA.check_build = check_build
+
+
+@optional
+def probe_instruction_sets() -> None:
+    """Side by side, where Inductor would try them one after another."""
+    from torch._inductor.cpu_vec_isa import supported_vec_isa_list, x86_isa_checker
+
+    flags = set(x86_isa_checker())
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(bool, [isa for isa in supported_vec_isa_list if flags.issuperset(str(isa).split())]))
 
 
 @optional

@@ -1,0 +1,27 @@
+"""What a fork server and its launchers agree on.
+
+A launcher connects, and sends the descriptors of the worker's output and channel. It gets a line with the
+process ids of the worker and the server, and later one with the worker's exit code.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# A pipe beside the servers' sockets. The sweep holds it open, and they end when it closes.
+SWEEP_ALIVE = "sweep"
+# In the scratch folder of the worker that left a server behind.
+SERVER_PID = "server.pid"
+
+
+@contextmanager
+def short_path(address: Path) -> Iterator[str]:
+    """A socket's path may have only 107 bytes, which a temporary folder's can exceed."""
+    folder = os.open(address.parent, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{folder}/{address.name}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,22 @@
+"""Imports ahead of time what a worker would import while it builds its model or starts its toolchain."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+
+from benchgrid.worker.internals import xla
+
+MODULES = {
+    "dynamo": ["torch._dynamo"],
+    "inductor": ["torch._inductor.compile_fx", "torch._inductor.codegen.cpp"],
+    "inductor's libraries": ["sympy.physics.units", "sympy.tensor.tensor", "torch.utils.cpp_extension"],
+}
+
+
+def preload(name: str) -> None:
+    if name == "torch_xla":
+        xla.load()
+    for module in MODULES.get(name, ()):
+        with contextlib.suppress(ImportError):  # in another version of torch
+            importlib.import_module(module)
