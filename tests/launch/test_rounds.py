@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from benchgrid.core import stats
 from benchgrid.core.backends import Backend
-from benchgrid.launch import intervals, rounds
+from benchgrid.launch import conditions, intervals, rounds
 
 CALM = {"wall_ms": 10, "waited_ms": 0, "stolen_ms": 0, "foreign_ms": 0}
 BUSY = {**CALM, "waited_ms": 5, "foreign_ms": 5}
@@ -37,7 +37,9 @@ def take_turns(monkeypatch):
             now[0] += sum(samples) / 1000
             return {"samples_ms": samples[untimed:], "usage": BUSY if busy else CALM}
 
-    def run(own_ms, control_ms, is_busy=lambda seconds: False, **limits):
+    def run(own_ms, control_ms, is_busy=lambda seconds: False, others_work=True, **limits):
+        load = SimpleNamespace(note=lambda: None, exceeds=lambda share: others_work)
+        monkeypatch.setattr(rounds, "RecentLoad", lambda cores, own_seconds: load)
         return rounds.time_against_control(Process(own_ms, is_busy, **limits), Process(control_ms, is_busy))
 
     return run
@@ -78,6 +80,36 @@ def test_the_budget_holds_and_even_one_round_has_an_interval(take_turns, step_ms
 
 def test_threads_that_wait_for_each_other_are_not_disturbed():
     assert not rounds.is_disturbed({**BUSY, "foreign_ms": 0})
+
+
+def test_a_short_turn_is_not_taken_again_if_nobody_else_has_worked(take_turns):
+    taken = take_turns([1], [2], lambda seconds: True, others_work=False)
+    assert (taken.retaken, taken.too_disturbed) == (0, False)
+
+
+def test_recent_load_is_that_of_others_and_is_soon_forgotten(monkeypatch):
+    now, idle, own = [0.0], [0.0], [0.0]
+    monkeypatch.setattr(conditions, "time", SimpleNamespace(monotonic=lambda: now[0], process_time=lambda: 0))
+    monkeypatch.setattr(conditions, "ticks_of", lambda cores: [[0, 0, 0, int(idle[0] * 100), 0]])
+    load = conditions.RecentLoad([0], lambda: own[0])
+
+    def after(seconds, ours, theirs):
+        for _ in range(int(seconds * 100)):
+            now[0], own[0], idle[0] = now[0] + 0.01, own[0] + ours / 100, idle[0] + (1 - ours - theirs) / 100
+            load.note()
+        return load.exceeds(0.08)
+
+    assert [after(2, 0.7, 0), after(0.2, 0.5, 0.5), after(0.8, 0.7, 0)] == [False, True, False]
+
+
+def test_rounds_end_sooner_where_luck_makes_most_of_the_interval(take_turns, monkeypatch):
+    draw = random.Random(0)
+    noisy = [ms for _ in range(250) for ms in [draw.lognormvariate(0, 0.1)] * 5]
+    lengths = []
+    for luck in (0.01, 0.06):
+        monkeypatch.setattr(rounds, "luck_of", lambda cell, control, luck=luck: luck)
+        lengths.append(len(take_turns(noisy, [1], steps=1000, uncertainty=0.02).calm))
+    assert lengths[0] > lengths[1] == 30
 
 
 @pytest.mark.parametrize("count", [3, 10, 100])

@@ -42,6 +42,7 @@ def test_stopping_early_costs_no_percentile(timed):
     assert timed([50]) == 40
     assert timed([10], most=300) == 200
     assert timed([100], replicates=2) == 20
+    assert timed([10], most=1000) == 50  # nobody asked for the 99th
 
 
 def test_the_limits_still_hold(timed):

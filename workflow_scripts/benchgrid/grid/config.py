@@ -24,6 +24,7 @@ from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES, WEIGHT_BITS
 from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.spec import LEVELS
+from benchgrid.core.stats import USUAL_STEPS
 from benchgrid.core.variants import MOST_DEVICES, PARALLEL
 from benchgrid.grid.schema import (
     Listed,
@@ -48,7 +49,7 @@ TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "
 TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 # Timing ends early by default only at these steps and budget.
-USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (1000, 3)
+USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (USUAL_STEPS, 3)
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

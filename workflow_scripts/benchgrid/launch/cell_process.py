@@ -68,7 +68,9 @@ class CellProcess:
         """Those that count. The worker's own list also has those of disturbed turns."""
         self.log = log or Log(control_of.slot.control_log if control_of else slot.log)
         # Forks of one server share where their memory lies, and so its luck. A further replicate must not.
-        kind = WorkerKind.of(slot.spec) if may_fork and slot.replicate == 1 else None
+        kind = (
+            WorkerKind.of(slot.spec, is_control=self.is_control) if may_fork and slot.replicate == 1 else None
+        )
         self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb, kind)
         self._is_built = False
 

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,10 +28,14 @@ EMULATES = "this CPU emulates"
 Conditions = dict[str, Any]
 
 
+def ticks_of(cores: list[int]) -> list[list[int]]:
+    rows = re.findall(r"^cpu(\d+) (.*)$", read_system_file("/proc/stat"), re.MULTILINE)
+    return [[int(n) for n in fields.split()] for core, fields in rows if int(core) in cores]
+
+
 def busy_seconds(cores: list[int]) -> float | None:
     """Time that a hypervisor gave to others counts as busy."""
-    rows = re.findall(r"^cpu(\d+) (.*)$", read_system_file("/proc/stat"), re.MULTILINE)
-    ticks = [[int(n) for n in fields.split()] for core, fields in rows if int(core) in cores]
+    ticks = ticks_of(cores)
     return sum(sum(row[:3]) + sum(row[5:8]) for row in ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
 
 
@@ -74,6 +79,32 @@ class LoadMonitor:
             "cpu_throttled": throttle_count(self.cores) > self.throttles,
             "gpu": self.gpu.read() if self.gpu else None,
         }
+
+
+class RecentLoad:
+    """What others than this launcher and its workers took of some cores in the last half second."""
+
+    def __init__(self, cores: list[int], own_seconds: Callable[[], float | None]) -> None:
+        self.cores, self.own_seconds = cores, own_seconds
+        self._readings = deque([self._read()])
+
+    def _read(self) -> tuple[float, float]:
+        """The time, and a running total of the others' seconds. The kernel counts idle time more exactly."""
+        now, rows = time.monotonic(), ticks_of(self.cores)
+        idle = sum(row[3] + row[4] for row in rows) / os.sysconf("SC_CLK_TCK")
+        return now, len(rows) * now - idle - (self.own_seconds() or 0) - time.process_time()
+
+    def note(self) -> None:
+        """Call it often."""
+        if time.monotonic() - self._readings[-1][0] > SHORTEST_S / 5:
+            self._readings.append(self._read())
+        while self._readings[0][0] < self._readings[-1][0] - SHORTEST_S:
+            self._readings.popleft()
+
+    def exceeds(self, share: float) -> bool:
+        """Of one core."""
+        self.note()
+        return self._read()[1] - self._readings[0][1] > share * SHORTEST_S
 
 
 def has_neighbours(conditions: Conditions) -> bool:

@@ -41,7 +41,9 @@ class Control(ExitStack):
 
     def build_beside_the_cell(self) -> None:
         if self.spec and not self.obstacle and self.cell.fits_beside(self.spec):
-            self.cell.build_beside(self._start())
+            control = self._start()
+            load_t_quantile()  # while the launcher would only wait
+            self.cell.build_beside(control)
 
     def _prepared(self) -> CellProcess | None:
         if not self.process and not self.cell.leaves_room_for_another():

@@ -38,15 +38,17 @@ def allow_fork_servers() -> None:
     os.environ[FOLDER] = str(folder)
 
 
-def what_to_preload(spec: Spec, for_reference: bool) -> list[str]:
-    """By the names of `worker/internals/preloading.py`; only what such a worker would import anyway."""
+def what_to_preload(spec: Spec, for_reference: bool, is_control: bool) -> list[str]:
+    """By the names of `worker/internals/preloading.py`. A cell gets only what it would import anyway."""
     on_inductor = spec.backend.compiler == "inductor" and not for_reference
     # A user's code may set variables that Dynamo and Inductor read when they are imported.
-    is_a_librarys = not any(map(spec.model.get, ("factory", "torchbench", "step", "loss")))
+    has_own_code = any(map(spec.model.get, ("factory", "step", "loss")))
+    # Each library of models imports Dynamo, and most of TorchBench's models do.
+    needs_dynamo = not spec.model.get("torchbench") or for_reference or is_control
     wanted = {
         "torch_xla": spec.backend.xla and not for_reference,
-        "dynamo": is_a_librarys,
-        "inductor": on_inductor and is_a_librarys,
+        "dynamo": needs_dynamo and not has_own_code,
+        "inductor": on_inductor and not has_own_code,
         "inductor's libraries": on_inductor,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
@@ -60,14 +62,14 @@ class WorkerKind(NamedTuple):
     preload: list[str]
 
     @classmethod
-    def of(cls, spec: Spec, for_reference: bool = False) -> Self | None:
+    def of(cls, spec: Spec, for_reference: bool = False, is_control: bool = False) -> Self | None:
         """None for a worker that must be started anew."""
         is_plain_cpu = spec.cell.device == "cpu" and not spec.device_row.module
         if FOLDER not in os.environ or not is_plain_cpu:
             return None
         if not for_reference and (spec.ranks > 1 or spec.variant.warms_the_cache):
             return None
-        preload = what_to_preload(spec, for_reference)
+        preload = what_to_preload(spec, for_reference, is_control)
         variables = {**inherited_variables(), **own_variables(spec, Path(), None, for_reference)}
         cores = cores_for(spec), sorted(os.sched_getaffinity(0))
         key = digest([spec.python, os.getcwd(), variables, cores, spec.measure, for_reference, preload])

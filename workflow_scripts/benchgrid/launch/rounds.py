@@ -10,7 +10,8 @@ from typing import NamedTuple
 from benchgrid.core import stats
 from benchgrid.core.spec import Spec
 from benchgrid.launch import intervals
-from benchgrid.launch.cell_process import CellProcess
+from benchgrid.launch.cell_process import CellProcess, cpu_seconds_of
+from benchgrid.launch.conditions import RecentLoad
 
 # A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
 STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_MS = 4, 2, 30
@@ -22,6 +23,10 @@ PATIENCE, LEAST_PATIENCE_S = 3, 5
 # One or two slow steps may be the host's or a stall that recurs. If they are this share of the time,
 # and the user has set no limits, the budget is stretched so many times to find out.
 DOUBTFUL_SHARE, STRETCH = 0.04, 3
+# An interval that is wider than this is mostly luck, and its sampling error may be larger in proportion.
+WIDE_INTERVAL = 0.06
+# The most that the kernel's count of idle time is off, for each core.
+TICK_MS = 10
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -30,6 +35,7 @@ class Turn(NamedTuple):
     """Of its median step."""
     disturbed: bool
     samples_ms: Sequence[float] = ()
+    foreign_ms: float = 0
 
 
 def is_disturbed(usage: dict[str, float]) -> bool:
@@ -48,8 +54,8 @@ def one_turn(process: CellProcess, steps: int) -> Turn | None:
     process.worker.freeze()
     if not answer:
         return None
-    samples = answer["samples_ms"]
-    return Turn(math.log(statistics.median_low(samples)), is_disturbed(answer["usage"]), samples)
+    samples, usage = answer["samples_ms"], answer["usage"]
+    return Turn(math.log(statistics.median_low(samples)), is_disturbed(usage), samples, usage["foreign_ms"])
 
 
 def steps_in_a_turn(step_ms: float, other_ms: float = 0) -> int:
@@ -121,7 +127,8 @@ class Rounds:
         ratios, stalls = log_ratios(self.calm)
         # Only this part of the interval narrows with more rounds.
         sampled = intervals.trimmed_ratio(ratios, 0.95, stalls)
-        return has_tails and stats.half_width(sampled) <= spec.uncertainty
+        slack = max(1, stats.half_width(self.speedup()) / WIDE_INTERVAL)
+        return has_tails and stats.half_width(sampled) <= slack * spec.uncertainty
 
 
 def luck_of(cell: CellProcess, control: CellProcess) -> float:
@@ -142,6 +149,7 @@ def time_against_control(cell: CellProcess, control: CellProcess) -> Rounds | No
     }
     round_s = sum(side.warm_step_ms * (count + 1) for side, count in steps.items()) / 1000
     patience_s = max(PATIENCE * min(round_s * spec.steps / steps[cell], 2 * spec.budget_s), LEAST_PATIENCE_S)
+    recent_load = RecentLoad(cell.cores, lambda: cpu_seconds_of((cell, control)))
     while not rounds.is_complete(spec):
         steps[cell] = min(steps[cell], spec.steps - len(rounds.samples_ms))
         turns: dict[CellProcess, Turn] = {}
@@ -150,7 +158,10 @@ def time_against_control(cell: CellProcess, control: CellProcess) -> Rounds | No
                 start = time.monotonic()
                 if not (turn := one_turn(side, steps[side])):
                     return None
-                if not turn.disturbed:
+                # A short turn cannot tell idle time from others' work, so the last moments must bear it out.
+                is_sure = turn.foreign_ms > 2 * TICK_MS * len(side.cores)
+                if not (turn.disturbed and (is_sure or recent_load.exceeds(MOST_LOST))):
+                    recent_load.note()
                     turns[side] = turn
                     continue
                 rounds.retaken += 1

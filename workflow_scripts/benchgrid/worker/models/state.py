@@ -16,7 +16,9 @@ from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.tensors import bytes_of, is_plain, is_sharded, overwrite
 from benchgrid.worker.trees import SCALARS, attributes_of, children_of
 
-DEEPEST = 8
+DEEPEST, ALIGNMENT = 8, 64
+# From this many bytes on, mapping a file is quicker than reading it.
+LARGE_BYTES = 2**22
 INPUTS = "the inputs"
 # Of a module's attributes, these are torch's own bookkeeping, its weights or its layers.
 NOT_STATE = frozenset(vars(torch.nn.Module()))
@@ -35,6 +37,7 @@ class SavedTensors:
         self._places: dict[int, tuple[torch.Tensor, torch.Size, int]] = {}
         with open(path, "wb") as file:
             for tensor in (each for each in tensors if is_plain(each) or is_sharded(each)):
+                file.write(bytes(-file.tell() % ALIGNMENT))
                 self._places[id(tensor)] = tensor, tensor.shape, file.tell()
                 file.write(bytes_of(tensor).data)
 
@@ -44,7 +47,10 @@ class SavedTensors:
         """In place, so that the compiled code that was timed runs again."""
         _, shape, offset = self._places.get(id(tensor), (None, None, 0))
         if shape == tensor.shape and tensor.numel():
-            data = np.fromfile(self._path, np.uint8, tensor.numel() * tensor.element_size(), offset=offset)
+            if (size := tensor.numel() * tensor.element_size()) < LARGE_BYTES:
+                data = np.fromfile(self._path, np.uint8, size, offset=offset)
+            else:
+                data = np.memmap(self._path, np.uint8, "c", offset, size)
             saved = torch.from_numpy(data).view(tensor.dtype).view(tensor.shape)
             overwrite(tensor, change(saved) if change else saved)
 
