@@ -138,3 +138,13 @@ def test_every_kind_of_output_is_reached():
     pair = collections.namedtuple("Pair", "a b")(torch.ones(2, dtype=torch.complex64), np.ones(2))
     names = list(sketch_all({"cache": Cache(), "pair": pair, "n": 3, "text": "hi", "none": None}, "output"))
     assert names == ["output.cache.keys[0]", "output.pair[0]", "output.pair[1]", "output.n", "output.text"]
+
+
+def test_a_tensor_that_is_folded_in_threads_has_the_same_sketch(monkeypatch):
+    tensor = torch.randn(3 * 2**18 + 5, generator=torch.Generator().manual_seed(0))
+    tensor[-1] = -math.inf
+    alone = sketch_all(tensor, "output")
+    monkeypatch.setattr("benchgrid.worker.checks.sketch.CHUNKS_PER_TASK", 1)
+    threaded = sketch_all(tensor, "output")
+    assert list(threaded) == list(alone) == ["infinities in output", "output"]
+    assert all(np.array_equal(threaded[name].values, alone[name].values) for name in alone)

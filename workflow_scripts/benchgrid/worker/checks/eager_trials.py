@@ -132,13 +132,7 @@ class EagerTrials:
     def _nudged(self, start: Callable[[], None]) -> Answers:
         """After a change to the weights of the size of fp32's tolerance."""
         start()
-        size, generator = PRECISIONS[FALLBACK_TRUTH].tolerance, torch.Generator().manual_seed(0)
-        with torch.no_grad():
-            for weight in self.workload.module.parameters():
-                if weight.is_floating_point():
-                    weight.mul_(
-                        torch.randn(weight.shape, generator=generator).mul_(size).add_(1).to(weight.device)
-                    )
+        self.trials.nudge_weights(PRECISIONS[FALLBACK_TRUTH].tolerance)
         return self.trials.take()
 
     def _again(self, own: Answers, seed: int) -> dict[str, float]:

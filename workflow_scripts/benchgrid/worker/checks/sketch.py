@@ -7,7 +7,9 @@ sketches is that between their tensors, to within a few percent. Unlike a sample
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
 
 SIZE = 1024
-CHUNK = 256 * SIZE
+CHUNK, CHUNKS_PER_TASK = 256 * SIZE, 32
 # Masks use the type's lowest value, whose square would overflow.
 LARGEST = 1e30
 # The mildest mask in use is -10000, which bf16 rounds to -9984.
@@ -44,21 +46,38 @@ def signs() -> np.ndarray:
     return (np.random.RandomState(0).randint(2, size=2 * CHUNK) * 2 - 1).astype(np.float32)
 
 
-def fold(flat: np.ndarray, in_bounds: bool = False) -> np.ndarray:
-    """With numpy's one thread: beside another cell, torch's would spend most of their time spinning."""
-    if not in_bounds:
-        flat = np.clip(flat, -LARGEST, LARGEST)
-    if len(flat) <= SIZE:
-        return flat.astype(np.float64)
-    sums, offsets = np.zeros(SIZE), np.random.RandomState(1)
-    for start in range(0, len(flat), CHUNK):
-        chunk, offset = flat[start : start + CHUNK], offsets.randint(CHUNK)
+def fold_chunks(chunks: list[tuple[np.ndarray, int]]) -> list[np.ndarray]:
+    """Each comes with the place in `signs` at which its own begin."""
+    sums = []
+    for chunk, offset in chunks:
         # A change of sign is exact in any type, so only the sums need fp64.
         signed = chunk * signs()[offset : offset + len(chunk)]
         if len(chunk) % SIZE:
             signed = np.pad(signed, (0, -len(chunk) % SIZE))
-        sums += signed.reshape(-1, SIZE).sum(0, dtype=np.float64)
+        sums.append(signed.reshape(-1, SIZE).sum(0, dtype=np.float64))
     return sums
+
+
+def fold(flat: np.ndarray, in_bounds: bool = False) -> np.ndarray:
+    """In numpy: beside another cell, torch's threads would spend most of their time spinning."""
+    if not in_bounds:
+        flat = np.clip(flat, -LARGEST, LARGEST)
+    if len(flat) <= SIZE:
+        return flat.astype(np.float64)
+    offsets = np.random.RandomState(1)
+    chunks = [(flat[start : start + CHUNK], offsets.randint(CHUNK)) for start in range(0, len(flat), CHUNK)]
+    if len(chunks) <= CHUNKS_PER_TASK:
+        return sum(fold_chunks(chunks), np.zeros(SIZE))
+    tasks = (chunks[start : start + CHUNKS_PER_TASK] for start in range(0, len(chunks), CHUNKS_PER_TASK))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return sum(itertools.chain.from_iterable(pool.map(fold_chunks, tasks)), np.zeros(SIZE))
+
+
+def extremes(flat: np.ndarray) -> tuple[float, float]:
+    if len(flat) <= CHUNKS_PER_TASK * CHUNK:
+        return (flat.min(), flat.max()) if len(flat) else (0, 1)
+    least, most = torch.from_numpy(flat).aminmax()  # in one pass
+    return least.item(), most.item()
 
 
 def as_tensor(leaf: Any) -> torch.Tensor:
@@ -92,7 +111,7 @@ def sketch_leaves(leaves: Iterable[tuple[str, Any]]) -> dict[str, Sketch]:
         tensor = as_tensor(leaf)
         flat, shape, exact = as_floats(tensor), tuple(tensor.shape), not tensor.is_floating_point()
         # Nearly every tensor is, which saves five passes over it.
-        least, most = (flat.min(), flat.max()) if len(flat) else (0, 1)
+        least, most = extremes(flat)
         ordinary = exact or MASK_BELOW <= least <= most <= LARGEST
         if not ordinary and (masked := masked_elements(flat)).any():
             # These would drown every error in the rest. Their places must match, and the rest be close.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, Answers
+from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, OWN, UNSEEN, Answers
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
 from benchgrid.worker.checks.unseen import moved_weight, other_inputs
 from benchgrid.worker.models.state import INPUTS, State, digest_of
@@ -16,6 +17,9 @@ from benchgrid.worker.parallel import group
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.tensors import is_plain
 from benchgrid.worker.trees import tensors_in
+
+# Drawing takes longer than a step, so the parts of a larger weight are all nudged alike.
+MOST_DRAWN = 2**24
 
 
 class Trials:
@@ -25,6 +29,9 @@ class Trials:
         self.state, self.workload, self.seed = state, state.workload, seed
         self._own_batches = self.workload.batches
         self._overwritten = False
+        self._start: str | None = None
+        """Which weights the module has, while nothing has changed them."""
+        self._weights_at: dict[str, Answers] = {}
         self.choose(change)
 
     def choose(self, change: str | None) -> None:
@@ -46,6 +53,7 @@ class Trials:
     def start_own(self) -> None:
         self.return_to_own_inputs()
         self.state.reset()
+        self._start = OWN
         seed_everything(self.seed)
 
     def start_unseen(self, in_place: bool = False) -> None:
@@ -53,6 +61,7 @@ class Trials:
         workload = self.workload
         self.return_to_own_inputs()
         self.state.reset(moved_weight)
+        self._start = UNSEEN
         self._other = self._other or other_inputs(workload.given, self.change)
         if not self._other_batches or INPUTS in self.state.recurring:
             self._other_batches = workload.place(*other_inputs(self._other[0], None)[0])
@@ -75,6 +84,27 @@ class Trials:
         last_bit = float(np.finfo(np.float32).eps)
         sketches = sketch_all(self._trained_weights(), "update")
         return {name: last_bit * float(np.linalg.norm(sketch.values)) for name, sketch in sketches.items()}
+
+    def nudge_weights(self, size: float) -> None:
+        """Each by about this share of itself."""
+        self._start, generator = None, torch.Generator().manual_seed(0)
+        for weight in filter(torch.is_floating_point, self.workload.module.parameters()):
+            parts = (
+                weight.detach().chunk(math.ceil(weight.numel() / MOST_DRAWN))
+                if weight.numel() > MOST_DRAWN
+                else [weight.detach()]
+            )
+            factors = torch.randn(parts[0].shape, generator=generator).mul_(size).add_(1).to(weight.device)
+            for part in parts:
+                part.mul_(factors[tuple(map(slice, part.shape))])
+
+    def _sketch_of_the_start(self) -> Answers:
+        start, self._start = self._start, None
+        known = self._weights_at.get(start) if start is not None else None
+        sketches = known or sketch_all(self._trained_weights(), "update")
+        if start is not None:
+            self._weights_at[start] = sketches
+        return sketches
 
     def _updates(self) -> Answers:
         """The change, not the new weight, in which a wrong or missing update would drown."""
@@ -100,7 +130,7 @@ class Trials:
     def take(self, step: Callable[[], Any] | None = None, also: Collection[str] = ()) -> Answers:
         """Runs a step. Of buffers, caches and inputs, the answers have those that it wrote, and `also`."""
         before = {name: digest_of(tensor) for name, tensor in self.state.tensors().items()}
-        self._first_weights = sketch_all(self._trained_weights(), "update")
+        self._first_weights = self._sketch_of_the_start()
         result = (step or self.workload.step)()
         if self.workload.training:
             answers = {**self._loss(result), **self._gradients(), **self._updates()}
