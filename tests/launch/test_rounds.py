@@ -100,6 +100,8 @@ def test_recent_load_is_that_of_others_and_is_soon_forgotten(monkeypatch):
         return load.exceeds(0.08)
 
     assert [after(2, 0.7, 0), after(0.2, 0.5, 0.5), after(0.8, 0.7, 0)] == [False, True, False]
+    now[0], own[0] = now[0] + 2, own[0] + 1  # one long turn, half of which was another's
+    assert load.exceeds(0.08)
 
 
 def test_rounds_end_sooner_where_luck_makes_most_of_the_interval(take_turns, monkeypatch):
@@ -120,6 +122,11 @@ def test_the_interval_covers_the_truth_despite_a_processs_luck(count):
         _, low, high = intervals.paired_speedup([luck + draw.gauss(0, 0.06) for _ in range(count)])
         covered += low <= 1 <= high
     assert covered / 500 >= 0.94
+
+
+def test_many_models_do_not_average_out_the_luck_that_they_share():
+    mean = intervals.geomean([intervals.around(0, 0.1)] * 400)
+    assert stats.half_width(mean) == pytest.approx(0.0196)
 
 
 @given(st.lists(st.floats(-3, 3), min_size=1, max_size=40))

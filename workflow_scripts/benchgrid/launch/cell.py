@@ -75,11 +75,16 @@ def failure_to_start(slot: Slot, error: Exception) -> Record:
 
 
 def measure_with_retries(
-    slot: Slot, settings: Settings, turns: Turns, unit: str | None, shares_gpu: bool = False
+    slot: Slot,
+    settings: Settings,
+    turns: Turns,
+    unit: str | None,
+    shares_gpu: bool = False,
+    may_fork: bool = False,
 ) -> Record:
     def attempt() -> Record:
         record, had_company = measure_once(
-            CellProcess(slot, settings, turns, unit, shares_gpu, may_fork=True)
+            CellProcess(slot, settings, turns, unit, shares_gpu, may_fork=may_fork)
         )
         if had_company and record.status == "oom" and "memory_limit_mb" not in record.reason:
             record, _ = measure_once(CellProcess(slot, settings, turns, unit, shares_gpu), NO_MEMORY)
@@ -90,7 +95,7 @@ def measure_with_retries(
 
 def measure_on_a_unit(slot: Slot, settings: Settings, concurrency: int) -> Record:
     with claim(slot.spec.cell.device, slot.spec.device_row, concurrency, slot.spec.most_devices) as unit:
-        return measure_with_retries(slot, settings, Turns(), unit, shares_gpu=concurrency > 1)
+        return measure_with_retries(slot, settings, Turns(), unit, shares_gpu=concurrency > 1, may_fork=True)
 
 
 def measure_cell(slot: Slot, settings: Settings) -> Record:

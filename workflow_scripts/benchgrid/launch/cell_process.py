@@ -57,7 +57,7 @@ class CellProcess:
         log: Log | None = None,
         may_fork: bool = False,
     ) -> None:
-        self.slot, self.settings, self.unit = slot, settings, unit
+        self.slot, self.settings, self.unit, self.may_fork = slot, settings, unit, may_fork
         self.shares_gpu, self.is_control = shares_gpu, control_of is not None
         self.cores = cores_for(slot.spec)
         self.gpu = unit.split(",")[0] if unit and slot.spec.cell.device == "cuda" else None

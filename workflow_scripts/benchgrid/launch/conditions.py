@@ -82,29 +82,32 @@ class LoadMonitor:
 
 
 class RecentLoad:
-    """What others than this launcher and its workers took of some cores in the last half second."""
+    """What others than this launcher and its workers took of some cores in the last half second or turn."""
 
     def __init__(self, cores: list[int], own_seconds: Callable[[], float | None]) -> None:
         self.cores, self.own_seconds = cores, own_seconds
+        self._shares_the_cores = len(cores) >= len(usable_cores())  # else this process finds a free one
         self._readings = deque([self._read()])
 
     def _read(self) -> tuple[float, float]:
         """The time, and a running total of the others' seconds. The kernel counts idle time more exactly."""
         now, rows = time.monotonic(), ticks_of(self.cores)
         idle = sum(row[3] + row[4] for row in rows) / os.sysconf("SC_CLK_TCK")
-        return now, len(rows) * now - idle - (self.own_seconds() or 0) - time.process_time()
+        launcher = time.process_time() * self._shares_the_cores
+        return now, len(rows) * now - idle - (self.own_seconds() or 0) - launcher
 
     def note(self) -> None:
         """Call it often."""
         if time.monotonic() - self._readings[-1][0] > SHORTEST_S / 5:
             self._readings.append(self._read())
-        while self._readings[0][0] < self._readings[-1][0] - SHORTEST_S:
+        while len(self._readings) > 1 and self._readings[1][0] < self._readings[-1][0] - SHORTEST_S:
             self._readings.popleft()
 
     def exceeds(self, share: float) -> bool:
         """Of one core."""
         self.note()
-        return self._read()[1] - self._readings[0][1] > share * SHORTEST_S
+        (start, before), (now, total) = self._readings[0], self._read()
+        return total - before > share * max(now - start, SHORTEST_S)
 
 
 def has_neighbours(conditions: Conditions) -> bool:

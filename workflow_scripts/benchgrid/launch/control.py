@@ -34,7 +34,7 @@ class Control(ExitStack):
         assert self.spec
         cell, slot = self.cell, self.cell.slot._replace(spec=replace(self.spec, extras=[]))
         self.process = CellProcess(
-            slot, cell.settings, cell.worker.turns, cell.unit, control_of=cell, may_fork=True
+            slot, cell.settings, cell.worker.turns, cell.unit, control_of=cell, may_fork=cell.may_fork
         )
         self.enter_context(self.process.alive(check_gpu=False))
         return self.process

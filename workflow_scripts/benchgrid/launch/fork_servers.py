@@ -23,6 +23,7 @@ from benchgrid.launch.scratch import scratch_folder
 FOLDER = "BENCHGRID_FORK_SERVERS"
 # An idle server holds up to 400 MB, so there is one for each so many MB of the host's memory at most.
 HOST_MB_PER_SERVER = 3000
+LONGEST_WAIT_S = 30
 
 
 @functools.cache
@@ -93,10 +94,14 @@ class ForkedProcess:
     def __init__(self, address: Path, output: int, channel: int) -> None:
         self.returncode: int | None = None
         with socket.socket(socket.AF_UNIX) as server, short_path(address) as path:
+            server.settimeout(LONGEST_WAIT_S)
             server.connect(path)
             socket.send_fds(server, [b"\n"], [output, channel])
             self._answers = server.makefile("rb", buffering=0)
-        if len(ids := self._answers.readline().split()) != 2:
+            ids = self._answers.readline().split()
+            server.settimeout(None)
+        if len(ids) != 2:
+            self._answers.close()
             raise ConnectionError
         self.pid, self.server_pid = map(int, ids)
 

@@ -88,7 +88,9 @@ def pooled(estimates: Sequence[Estimate]) -> Estimate:
 
 def geomean(estimates: Sequence[Estimate]) -> Estimate:
     """Of separate measurements. The interval is about these very models, not about others like them."""
-    width = math.hypot(*map(half_width, estimates)) / len(estimates)
+    widths = list(map(half_width, estimates))
+    # Processes that were forked from one server share where their memory lies, which does not average out.
+    width = max(math.hypot(*widths) / len(widths), min(NORMAL_95 * LUCK_SD, *widths))
     value = statistics.geometric_mean(each.value for each in estimates)
     return Estimate(value, value / math.exp(width), value * math.exp(width))
 

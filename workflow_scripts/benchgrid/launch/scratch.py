@@ -28,7 +28,12 @@ def scratch_folder(preferred: Iterable[Path] = ()) -> Iterator[Path]:
     folder = make_folder(preferred)
     with run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(folder))}"), locked(folder / LOCK, optional=True):
         (folder / HELD).touch()
-        yield folder
+        try:
+            yield folder
+        finally:
+            (folder / HELD).unlink(
+                missing_ok=True
+            )  # were another to remove it too, its name may be in use again
 
 
 def remove_abandoned_folders() -> None:
@@ -37,4 +42,5 @@ def remove_abandoned_folders() -> None:
         with suppress(OSError):
             if marker.lstat().st_uid == os.getuid():
                 with locked(marker.with_name(LOCK), wait=False):
-                    shutil.rmtree(marker.parent)
+                    if marker.exists():
+                        shutil.rmtree(marker.parent)

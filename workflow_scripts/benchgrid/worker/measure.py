@@ -32,6 +32,7 @@ from benchgrid.worker.cores import confine_to, cores_in_use
 from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.dumps import dump_graphs, dump_outputs
 from benchgrid.worker.failures import describe_failure
+from benchgrid.worker.internals.preloading import toolchain_seconds
 from benchgrid.worker.internals.profiler import Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
@@ -134,7 +135,7 @@ class Measurement:
         start = self.channel.clock()
         self.backend.start_toolchain(self.device)
         self.backend.attach(self.workload)
-        self.metrics["startup_s"] = self.channel.clock() - start
+        self.metrics["startup_s"] = self.channel.clock() - start + sum(toolchain_seconds)
         self.channel.enter("warming up")
         state = State(self.workload, self.channel.scratch / "state", includes(self.spec.measure, "accuracy"))
         upkeep = self.upkeep = Upkeep(state, self.backend)

@@ -46,7 +46,7 @@ def preload_and_fork(task: WorkerTask, channel: Channel, noted: reads.Reads) -> 
     with gc_paused():
         importlib.import_module("benchgrid.worker." + ("checks.reference" if task.parts else "measure"))
         for name in task.preload:
-            preload(name)
+            preload(name, channel.clock)
     if not (task.fork_server and resident_pages.can_be_restored() and fork_server.is_safe()):
         return task
     pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+from collections.abc import Callable
 
 from benchgrid.worker.internals import xla
 
@@ -14,9 +15,16 @@ MODULES = {
 }
 
 
-def preload(name: str) -> None:
+# What a process that preloads nothing spends in starting its toolchain, and so a part of `startup_s`.
+toolchain_seconds: list[float] = []
+
+
+def preload(name: str, clock: Callable[[], float]) -> None:
+    start = clock()
     if name == "torch_xla":
         xla.load()
     for module in MODULES.get(name, ()):
         with contextlib.suppress(ImportError):  # in another version of torch
             importlib.import_module(module)
+    if name.startswith("inductor"):
+        toolchain_seconds.append(clock() - start)
