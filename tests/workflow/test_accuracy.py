@@ -8,7 +8,7 @@ BACKENDS = ["eager", "inductor", *["lazy", "openxla"] * HAS_XLA]
 IN_CELLS = [{"when": {"backend": BACKENDS}, "env": {"FAULT": "1"}}]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_wrong_output_and_nan_fail_and_their_times_count_nowhere(project):
     skip = [{"model": "nan", "backend": ["inductor", "openxla"], "reason": "judged alike on all"}]
     done = project.suite("wrong_output", "nan").snakemake(backends=BACKENDS, variables=IN_CELLS, skip=skip)
@@ -21,7 +21,7 @@ def test_a_wrong_output_and_nan_fail_and_their_times_count_nowhere(project):
         assert ("NaN in output" if model == "nan" else "output is off by 0.01 of its size") in row["reason"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_wrong_gradient_with_a_right_output_fails(project):
     project.suite("wrong_gradient").snakemake(
         backends=BACKENDS, variables=IN_CELLS, modes="train", measure="accuracy"
@@ -32,7 +32,7 @@ def test_a_wrong_gradient_with_a_right_output_fails(project):
         assert "off by 0.05" in row["reason"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_what_is_eagers_own_is_marked_as_such(project):
     models = ["nan_in_eager_too", "noisy", "crashes_in_fp64", "fails_in_the_reference", "unseeded", "caches"]
     tolerant = {"tolerant": {"factory": "models.py:wrong_output", "tolerance": {"fp32": 0.02}}}

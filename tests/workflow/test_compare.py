@@ -82,7 +82,7 @@ def test_why_names_a_scalar_transfer_for_each_parameter(project):
 
 
 @pytest.mark.slow
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_suspect_cell_is_measured_again_before_it_is_called_regressed(project):
     project.suite("sleeps")
     assert project.snakemake(replicates=3, baseline="none").returncode == 0

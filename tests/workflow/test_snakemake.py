@@ -223,7 +223,7 @@ rule keep_second:
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(finished):
     (finished.folder / "Snakefile").write_text(PARENT)
     shutil.rmtree(finished.run / "cells")
