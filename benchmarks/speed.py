@@ -178,8 +178,8 @@ class Ours(Contender):
             key for key in grid.cells if self.records.get(key, Record("missing")).status != "ok"
         ]:
             sys.exit(f"{unfinished} did not finish; with --folder, their logs stay in {root}")
-        logs = "".join(path.read_text() for path in root.glob("references/*/*/reference.log"))
-        self.references_s = sum(map(float, re.findall(r"^benchgrid: took ([\d.]+) s", logs, re.MULTILINE)))
+        self.references_s = seconds_in(root.glob("references/*/*/reference.log"))
+        self.controls_s = seconds_in(root.glob("cells/*/*/*.control.txt"))
         # With nothing to measure and the plots to draw, a call costs what every call does.
         for made in ("results.csv", "plots/.drawn"):
             (root / made).unlink()
@@ -193,10 +193,16 @@ class Ours(Contender):
         phases: Counter[str] = Counter()
         for record in self.records.values():
             phases.update(record.phases_s)
-        outside = self.seconds - phases.total() - self.references_s - self.fixed_s
-        phases.update({"references": self.references_s, "Snakemake and the launcher": outside})
+        outside = self.seconds - phases.total() - self.references_s - self.controls_s - self.fixed_s
+        phases.update({"references": self.references_s, "controls": self.controls_s})
+        phases["Snakemake and the launcher"] = outside
         phases["once a call: planning, tables, plots"] = self.fixed_s
         return phases
+
+
+def seconds_in(logs: Iterator[Path]) -> float:
+    text = "".join(path.read_text() for path in logs)
+    return sum(map(float, re.findall(r"^benchgrid: took ([\d.]+) s", text, re.MULTILINE)))
 
 
 def key_of(cell: dict[str, Any]) -> Key:
@@ -254,7 +260,7 @@ def cost_inside_a_step_us() -> float:
 def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, Any]:
     """Every other round runs backwards, so that the host's drift does not fall on one contender."""
     entries = [
-        ("floor", Floor, [options.checkout]),
+        *[("floor", Floor, [options.checkout])] * (index < options.floor_rounds),
         ("cores-1", Ours, [options.checkout, 1]),
         *[("peer", Peer, [options.peer, options.peer_folder])] * bool(options.peer),
         ("cores-2", Ours, [options.checkout, 2]),
@@ -268,9 +274,11 @@ def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, 
 
 
 def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[str]:
-    floor, serial, parallel = (contenders[name] for name in ("floor", "cores-1", "cores-2"))
-    cells = len(grid.cells)
-    yield f"the floor keeps {floor.busy_cores:.2f} cores busy, which bounds what --cores 2 can gain"
+    serial, parallel, cells = contenders["cores-1"], contenders["cores-2"], len(grid.cells)
+    if floor := contenders.get("floor"):
+        yield f"the floor keeps {floor.busy_cores:.2f} cores busy, which bounds what --cores 2 can gain"
+        peaks = [serial.records[key].process_peak_mb / floor.cells[key]["peak_mb"] for key in grid.cells]
+        yield f"peak memory over the floor's: {span(peaks)}"
     if "peer" in contenders:
         yield f"the peer's passes: {contenders['peer'].passes}"
     wrong = [key for key, row in serial.rows.items() if row["accuracy"] != "pass"]
@@ -279,9 +287,7 @@ def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[
     yield from (f"  {phase}: {seconds / cells:.2f} s a cell" for phase, seconds in phases.items())
     own = sum(phases[phase] for phase in ("starting", "Snakemake and the launcher"))
     yield f"our own cost: {own / cells:.2f} s a cell, and {serial.fixed_s:.1f} s a call"
-    peaks = [serial.records[key].process_peak_mb / floor.cells[key]["peak_mb"] for key in grid.cells]
-    yield f"peak memory over the floor's: {span(peaks)}"
-    for name, other in (("--cores 2", parallel), ("the floor", floor)):
+    for name, other in (("--cores 2", parallel), *[("the floor", floor)] * bool(floor)):
         ratios = [other.step_ms(key) / serial.step_ms(key) for key in grid.cells]
         yield f"step times of {name} over those of --cores 1: {span(ratios)}"
     for cores, ours in enumerate((serial, parallel), 1):
@@ -293,7 +299,8 @@ def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[
 
 def ratios_over(rounds: list[dict[str, float]]) -> Iterator[str]:
     for ours in ("cores-1", "cores-2"):
-        yield f"{ours}: {span([each[ours] / each['floor'] for each in rounds])} times the floor's seconds"
+        if over_floor := [each[ours] / each["floor"] for each in rounds if "floor" in each]:
+            yield f"{ours}: {span(over_floor)} times the floor's seconds"
         if "peer" in rounds[0]:
             yield f"{ours}: {span([each['peer'] / each[ours] for each in rounds])} times the peer's speed"
 
@@ -321,6 +328,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer", metavar="COMMAND", help="without it, only the floor is compared")
     parser.add_argument("--peer-folder", type=absolute, default=".")
     parser.add_argument("--rounds", type=int, default=1, help="a shared host needs several")
+    parser.add_argument("--floor-rounds", type=int, default=sys.maxsize, help="time the floor only so often")
     parser.add_argument("--folder", type=absolute, help="an empty one in which to keep the runs")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

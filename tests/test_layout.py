@@ -124,6 +124,16 @@ def test_what_the_snakefile_imports_is_light():
     subprocess.run([sys.executable, "-c", f"{code}import benchgrid.pipeline.monitor"], check=True)
 
 
+def test_links_between_the_docs_name_a_heading_that_exists():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text()):
+            headings = re.findall(
+                r"^#+ (.+)", (page.parent / (target or page.name)).read_text(), re.MULTILINE
+            )
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{page.name} links to {target}#{anchor}"
+
+
 def test_links_between_the_docs_lead_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [

@@ -210,7 +210,8 @@ def test_the_database_gets_no_figure_that_was_not_measured(exported):
 
 
 @pytest.mark.skipif(
-    not all(PEERS.values()), reason="the peers' scripts are not named: see docs/development.md"
+    not all(PEERS.values()),
+    reason="BENCHGRID_XLA_AGGREGATE and BENCHGRID_CHECK_GRAPH_BREAKS name no scripts of the peers",
 )
 def test_the_peers_own_scripts_accept_an_export(exported):
     def run(script, *arguments):

@@ -69,7 +69,7 @@ def test_cells_share_gpus_evenly_and_never_with_one_that_wants_its_own():
 
 
 def test_a_cell_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
-    def on_the_gpu(slot, settings, turns, unit, shares_gpu):
+    def on_the_gpu(slot, settings, turns, unit, shares_gpu, may_fork):
         return made_up(slot.spec.cell, status="oom" if shares_gpu else "ok")
 
     monkeypatch.setattr(cell, "measure_with_retries", on_the_gpu)

@@ -26,6 +26,12 @@ def take_turns(monkeypatch):
         def __init__(self, durations_ms, is_busy, **limits):
             self.durations, self.is_busy = itertools.cycle(durations_ms), is_busy
             self.warm_step_ms, self.turns_taken, self.cores = min(durations_ms), 0, [0]
+            self.conditions = {}
+            if slowed_by := limits.pop("slowed_by", 0):
+                self.conditions, self.warm_step_ms = (
+                    {"load_while_compiling": 0.5},
+                    slowed_by * self.warm_step_ms,
+                )
             self.worker = SimpleNamespace(thaw=lambda: None, freeze=lambda: None)
             spec = {"steps": 100, "budget_s": 3, "uncertainty": 0, "replicates": 1, **limits}
             spec |= {"cell": SimpleNamespace(device="cpu"), "backend": Backend()}
@@ -35,7 +41,8 @@ def take_turns(monkeypatch):
             busy = self.is_busy(now[0])
             samples = [next(self.durations) * (3 if busy else 1) for _ in range(untimed + steps)]
             now[0] += sum(samples) / 1000
-            return {"samples_ms": samples[untimed:], "usage": BUSY if busy else CALM}
+            usage = BUSY if busy else {**CALM, "wall_ms": sum(samples[untimed:])}
+            return {"samples_ms": samples[untimed:], "usage": usage}
 
     def run(own_ms, control_ms, is_busy=lambda seconds: False, others_work=True, **limits):
         load = SimpleNamespace(note=lambda: None, exceeds=lambda share: others_work)
@@ -65,6 +72,11 @@ def test_disturbed_turns_are_taken_again(take_turns):
     assert (taken.samples_ms, taken.too_disturbed) == ([1] * 100, False)
     assert taken.retaken > 10
     assert taken.speedup().value == pytest.approx(2)
+
+
+def test_a_warm_up_beside_other_work_does_not_size_the_turns(take_turns):
+    turns = take_turns([1], [1], slowed_by=100).calm[0]
+    assert [len(turn.samples_ms) for turn in turns] == [4, 4]
 
 
 def test_a_host_that_stays_busy_gives_no_rounds(take_turns):
@@ -124,9 +136,9 @@ def test_the_interval_covers_the_truth_despite_a_processs_luck(count):
     assert covered / 500 >= 0.94
 
 
-def test_many_models_do_not_average_out_the_luck_that_they_share():
-    mean = intervals.geomean([intervals.around(0, 0.1)] * 400)
-    assert stats.half_width(mean) == pytest.approx(0.0196)
+def test_a_geomean_narrows_with_the_models_down_to_the_luck_that_they_share():
+    means = [intervals.geomean([intervals.around(0, 0.1)] * models) for models in (4, 400)]
+    assert list(map(stats.half_width, means)) == pytest.approx([0.05, 0.0196])
 
 
 @given(st.lists(st.floats(-3, 3), min_size=1, max_size=40))

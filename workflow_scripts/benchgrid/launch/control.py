@@ -45,25 +45,32 @@ class Control(ExitStack):
             load_t_quantile()  # while the launcher would only wait
             self.cell.build_beside(control)
 
-    def _prepared(self) -> CellProcess | None:
+    def _alive(self) -> CellProcess | None:
         if not self.process and not self.cell.leaves_room_for_another():
             self.obstacle = NO_MEMORY
             return None
         self.cell.worker.freeze()
-        control = self.process or self._start()
-        if control.prepare():
+        return self.process or self._start()
+
+    def _take_turns(self, control: CellProcess) -> Rounds | None:
+        """None if either process has ended."""
+        # Beside another cell, eager's spinning threads would take many times as long to warm up.
+        warms_up_alone = not control.slot.spec.backend.compiles
+        if not (control.build() if warms_up_alone else control.prepare()):
+            return None
+        control.worker.freeze()
+        load_t_quantile()  # now, or the import would fall between two rounds
+        with self.cell.timed_stretch(control):
+            if warms_up_alone and not control.prepare():
+                return None
             control.worker.freeze()
-            return control
-        self.failure = control.finish()
-        return None
+            return time_against_control(self.cell, control)
 
     def time_the_cell(self) -> None:
         """In turns if that can be, and else alone."""
         cell = self.cell
-        if self.spec and not self.obstacle and (control := self._prepared()):
-            load_t_quantile()  # now, or the import would fall between two rounds
-            with cell.timed_stretch(control):
-                self.rounds = time_against_control(cell, control)
+        if self.spec and not self.obstacle and (control := self._alive()):
+            self.rounds = self._take_turns(control)
             control.worker.thaw()
             control.worker.order(stop=True)  # its checks then run beside the cell's
             cell.worker.dispensable = control.worker

@@ -11,10 +11,11 @@ from benchgrid.core import stats
 from benchgrid.core.spec import Spec
 from benchgrid.launch import intervals
 from benchgrid.launch.cell_process import CellProcess, cpu_seconds_of
-from benchgrid.launch.conditions import RecentLoad
+from benchgrid.launch.conditions import RecentLoad, has_neighbours
 
 # A turn of four steps is no noisier than a longer one, so short turns buy more rounds.
 STEPS_IN_A_TURN, SHORTEST_TURN_MS, LONGEST_TURN_MS = 4, 2, 30
+SLOW_STEP_MS = 1000
 FEWEST_ROUNDS, ENOUGH_ROUNDS = 4, 25
 # The share of a turn that other work may take from it.
 MOST_LOST = 0.08
@@ -56,6 +57,15 @@ def one_turn(process: CellProcess, steps: int) -> Turn | None:
         return None
     samples, usage = answer["samples_ms"], answer["usage"]
     return Turn(math.log(statistics.median_low(samples)), is_disturbed(usage), samples, usage["foreign_ms"])
+
+
+def settle_step_time(process: CellProcess) -> bool:
+    """Beside other work a warm-up step can be many times slower, and turns would be sized wrongly by it."""
+    process.worker.thaw()
+    if answer := process.time(steps=1, untimed=int(process.warm_step_ms < SLOW_STEP_MS)):
+        process.warm_step_ms = min(process.warm_step_ms, answer["usage"]["wall_ms"])
+    process.worker.freeze()
+    return answer is not None
 
 
 def steps_in_a_turn(step_ms: float, other_ms: float = 0) -> int:
@@ -142,6 +152,8 @@ def luck_of(cell: CellProcess, control: CellProcess) -> float:
 def time_against_control(cell: CellProcess, control: CellProcess) -> Rounds | None:
     """Who goes first alternates, which cancels a steady drift. None if either process has ended."""
     spec, rounds = cell.slot.spec, Rounds(luck_of(cell, control))
+    if not all(settle_step_time(side) for side in (cell, control) if has_neighbours(side.conditions)):
+        return None
     most = max(spec.steps // ENOUGH_ROUNDS, 1)
     steps = {
         side: min(steps_in_a_turn(side.warm_step_ms, other.warm_step_ms), most)
