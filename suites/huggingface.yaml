@@ -1,5 +1,11 @@
 # The architectures of PyTorch's Hugging Face suite, under its names, with no download.
 # On accelerators the sizes are that suite's, after its divisors. On CPUs they are smaller.
+# Unlike there:
+# - tokens are random, a loss is taken only in train, and only decoding has a key-value cache;
+# - Electra, MegatronBERT and RoBERTa are decoders, as their causal heads need;
+# - Qwen3 decodes 128 tokens, and Whisper runs one forward pass, where both generate;
+# - DistillGPT2_generate is added. Blenderbot's conditional model, DeBERTa, GPT-Neo, Llama, Gemma, Mistral
+#   and gpt-oss are left out.
 name: huggingface
 
 defaults:

@@ -1,6 +1,7 @@
 # The models of PyTorch's timm suite, with no download.
 # In eval a model has its test resolution.
 # On accelerators the batch sizes are that suite's, after its divisors. On CPUs they are smaller.
+# Unlike there, weights are seeded and random, and the loss is cross-entropy and not the output's mean.
 name: timm
 
 defaults:

@@ -1,5 +1,7 @@
 # The TorchBench models that wrap a library's architecture, under their TorchBench names, with no download.
 # On accelerators the sizes are TorchBench's. On CPUs they are smaller, because many emulate bf16.
+# Unlike there, weights are seeded and random, llava has its class's default size and not 13B weights,
+# and the optimizer is SGD, since Adam's default epsilon underflows in pure fp16.
 name: torchbench
 
 defaults:
