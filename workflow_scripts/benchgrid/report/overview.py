@@ -107,7 +107,10 @@ def changed(diff: Diff, steps: list[Row]) -> Answer:
     headline = "Nothing that was decided" if "inconclusive" in verdicts else "Nothing"
     if not set(verdicts) - {"incomparable", "missing"}:
         headline = "Nothing, but time was not compared"
-        against.append(Line("To compare time too, use compare=, or a run's folder as the baseline."))
+        how = "To compare time too, use compare=, or a run's folder as the baseline."
+        against.append(Line("No pair has two times that count." if diff.compared else how))
+    elif diff.compared and (same := verdicts.count("same")):
+        against.append(Line(f"Step time is the same in {count(same, 'pair')}."))
     headline = count(len(lines), "change") if lines else headline
     return Answer("What changed?", headline, first_few(lines) + against, bad)
 
@@ -141,7 +144,7 @@ def trust(results: list[Result], plan: Plan) -> Answer:
     }
     if speedups := ", ".join(f"{kinds[kind]} {words[kind]}" for kind in words if kinds[kind]):
         lines.append(Line(f"Speed-ups: {speedups}."))
-    if plan.settings.compare and any(result.replicates for result in ran):
+    if plan.settings.compare and sum(bool(result.replicates) for result in ran) > 1:
         lines.append(Line("Pairs were timed in turns."))
     notes = Counter(
         note.partition(":")[0] if note[:10] != "not proven" else note for each in ran for note in each.notes
