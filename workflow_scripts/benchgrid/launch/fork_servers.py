@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.fork_protocol import SWEEP_ALIVE, short_path
 from benchgrid.core.host import memory_mb
 from benchgrid.core.spec import Spec
@@ -72,7 +73,7 @@ class WorkerKind(NamedTuple):
             return None
         preload = what_to_preload(spec, for_reference, is_control)
         variables = {**inherited_variables(), **own_variables(spec, Path(), None, for_reference)}
-        cores = cores_for(spec), sorted(os.sched_getaffinity(0))
+        cores = cores_for(spec), usable_cores()
         key = digest([spec.python, os.getcwd(), variables, cores, spec.measure, for_reference, preload])
         return cls(Path(os.environ[FOLDER]), key, preload)
 

@@ -127,14 +127,13 @@ class Worker:
     def _descendants(self) -> list[psutil.Process]:
         """The worker's descendants, and orphans of it that its parent adopted. A server is not among them."""
         parent = self.process.server_pid if isinstance(self.process, ForkedProcess) else os.getpid()
-        server, found = read_system_file(self.scratch / SERVER_PID), []
+        server, children, found = read_system_file(self.scratch / SERVER_PID), [], []
         with contextlib.suppress(psutil.Error):
-            for child in (each for each in psutil.Process(parent).children() if str(each.pid) != server):
-                with contextlib.suppress(psutil.Error):
-                    if child.pid == self.process.pid or str(self.scratch) in " ".join(
-                        child.environ().values()
-                    ):
-                        found += [child, *child.children(recursive=True)]
+            children = [each for each in psutil.Process(parent).children() if str(each.pid) != server]
+        for child in children:
+            with contextlib.suppress(psutil.Error):
+                if child.pid == self.process.pid or str(self.scratch) in " ".join(child.environ().values()):
+                    found += [child, *child.children(recursive=True)]
         return found
 
     def _signal_group(self, number: int) -> None:

@@ -14,6 +14,7 @@ from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.secrets import is_secret
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
+from benchgrid.core.worker_task import JOB
 from benchgrid.launch.cell_process import worker_task
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.process import WORKER
@@ -60,7 +61,7 @@ def repro_script(run: Run, text: str) -> str:
     spec = runnable(spec_of(run, text))
     scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
     task = replace(worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch)
-    write_json(scratch / "job.json", task.to_json())
+    write_json(scratch / JOB, task.to_json())
     list_units = spec.device_row.units
     variables = own_variables(spec, scratch, (",".join(list_units()) or None) if list_units else None)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
@@ -69,7 +70,7 @@ def repro_script(run: Run, text: str) -> str:
         f'{name}="${name}"' if is_secret(value) and name.isidentifier() else shlex.quote(f"{name}={value}")
         for name, value in variables.items()
     ]
-    words.append(shlex.join([spec.python, str(WORKER), str(scratch / "job.json")]))
+    words.append(shlex.join([spec.python, str(WORKER), str(scratch / JOB)]))
     return "\n".join(
         [
             f"# {spec.cell.label}. It prints its record, and leaves the run as it is.",

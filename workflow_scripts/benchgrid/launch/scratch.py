@@ -31,9 +31,8 @@ def scratch_folder(preferred: Iterable[Path] = ()) -> Iterator[Path]:
         try:
             yield folder
         finally:
-            (folder / HELD).unlink(
-                missing_ok=True
-            )  # were another to remove it too, its name may be in use again
+            # So that nobody else removes it too, perhaps when its name is in use again.
+            (folder / HELD).unlink(missing_ok=True)
 
 
 def remove_abandoned_folders() -> None:

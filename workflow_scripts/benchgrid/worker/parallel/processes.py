@@ -27,7 +27,7 @@ from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import write_json
 from benchgrid.core.ranks import LOST_A_PEER, RankFault, devices_on_this_node, share_of_cores
 from benchgrid.core.record import Record
-from benchgrid.core.worker_task import WorkerTask
+from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.parallel import group
@@ -103,7 +103,7 @@ class Node:
         os._exit(0 if record.finished else 1)
 
     def _run_other_nodes(self) -> None:
-        others, job = math.ceil(self.size / self.each) - 1, self.shared / "job.json"
+        others, job = math.ceil(self.size / self.each) - 1, self.shared / JOB
         write_json(job, self.task.to_json())
         places = ["--overlap", "--relative=1", f"--nodes={others}", f"--ntasks={others}"]
         options = [f"--cpus-per-task={len(self.task.cores)}", "--kill-on-bad-exit", "--input=none"]
