@@ -14,11 +14,18 @@ def test_long_cells_start_first_each_after_its_reference(project):
     entries = {
         name: {"factory": "models.py:linear", "parameters": n} for name, n in (("small", 1), ("big", 300))
     }
-    jobs = in_order(project.suite(entries=entries).jobs(backends="eager,inductor"))
+    jobs = in_order(project.suite(entries=entries).jobs(backends="eager,openxla"))
     cells = [(job.rule, job.slots[0].spec.cell) for job in jobs]
     assert [(cell.model, cell.backend if rule == "measure_cell" else rule) for rule, cell in cells] == [
-        (model, step) for model in ("big", "small") for step in ("compute_reference", "inductor", "eager")
+        (model, step) for model in ("big", "small") for step in ("compute_reference", "openxla", "eager")
     ]
+
+
+def test_other_backends_run_while_the_first_cell_on_inductor_starts_the_toolchain(project):
+    jobs = in_order(project.suite("linear", "varied", "noisy").jobs(backends="eager,inductor,lazy,openxla"))
+    cells = [job.slots[0].spec.cell for job in jobs if job.rule == "measure_cell"]
+    assert [cell.backend for cell in cells[:6]] == "inductor openxla openxla lazy eager inductor".split()
+    assert len({cell.model for cell in cells[:8]}) == 2
 
 
 def test_replicates_are_spread_through_the_sweep(project):

@@ -6,6 +6,9 @@ from benchgrid.grid.memory import LIBRARIES_MB
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.task import WRITE_RECORDS
 
+# What a host's first cell on Inductor spends on imports, probes and a precompiled header, by `effort_of`.
+TOOLCHAIN_EFFORT = 40
+
 
 def effort_of(job: Job) -> float:
     """Seconds, roughly: enough to order jobs, and to scale the time left by what has passed."""
@@ -17,6 +20,19 @@ def effort_of(job: Job) -> float:
         with_backward = 2.5 if spec.cell.mode == "train" else 1
         seconds += 5 + 3 * size + compiling * with_backward * size**0.5
     return seconds
+
+
+def uses_inductor(job: Job) -> bool:
+    return any(slot.spec.backend.compiler == "inductor" for slot in job.slots)
+
+
+def opening_jobs(jobs: list[Job]) -> list[Job]:
+    """One job on Inductor, and others to run while it starts the toolchain, which a second would wait for."""
+    opening = [job for job in jobs if uses_inductor(job)][:1]
+    for job in sorted(jobs, key=effort_of, reverse=True):
+        if opening and not uses_inductor(job) and sum(map(effort_of, opening[1:])) < TOOLCHAIN_EFFORT:
+            opening.append(job)
+    return opening
 
 
 def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
@@ -31,7 +47,9 @@ def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
         groups: dict[str, list[Job]] = {}
         for job in sorted(measuring, key=effort_of, reverse=True):
             groups.setdefault(job.after[-1].output if job.after else job.output, []).append(job)
-        measuring = [job for group in groups.values() for job in group]
+        # The first two references start together, and either may end first.
+        measuring = opening_jobs([job for group in list(groups.values())[:2] for job in group])
+        measuring += [job for group in groups.values() for job in group]
     ordered = {each.output: each for job in measuring for each in (*job.after, job)}
     for priority, job in enumerate(reversed(ordered.values()), 1):
         job.priority = priority
