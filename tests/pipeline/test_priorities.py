@@ -24,7 +24,14 @@ def test_long_cells_start_first_each_after_its_reference(project):
 def test_other_backends_run_while_the_first_cell_on_inductor_starts_the_toolchain(project):
     jobs = in_order(project.suite("linear", "varied", "noisy").jobs(backends="eager,inductor,lazy,openxla"))
     cells = [job.slots[0].spec.cell for job in jobs if job.rule == "measure_cell"]
-    assert [cell.backend for cell in cells[:6]] == "inductor openxla openxla lazy eager inductor".split()
+    assert [cell.backend for cell in cells[:6]] == [
+        "inductor",
+        "openxla",
+        "openxla",
+        "lazy",
+        "eager",
+        "inductor",
+    ]
     assert len({cell.model for cell in cells[:8]}) == 2
 
 

@@ -239,3 +239,32 @@ def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(fin
     launches = finished.launches()
     assert finished.call(["snakemake", "--cores", "2", "--config", "measure=counts"]).returncode == 0
     assert finished.models_launched_since(launches) == []
+
+
+@pytest.mark.parametrize("has_a_failure", [False, True])
+def test_a_sweep_ends_as_usual_when_nobody_reads_its_output(finished, has_a_failure):
+    (finished.run / "passed.txt").unlink()
+    broken = {"broken": {"factory": "models.py:linear", "args": {"no_such": 1}}} if has_a_failure else {}
+    command = finished.suite("linear", entries=broken).command()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    command = ["timeout", "-s", "KILL", "120", *command]
+    with subprocess.Popen(command, cwd=finished.folder, env=finished.env, **pipes) as done:
+        assert any(line.startswith(b"benchgrid: ") for line in done.stdout)
+        done.stdout.close()
+    assert (done.returncode, (finished.run / "passed.txt").exists()) == (has_a_failure, not has_a_failure)
+    assert {name: row["status"] for name, row in finished.results().items()} == {
+        "linear": "ok",
+        **dict.fromkeys(broken, "error"),
+    }
+
+
+def test_a_file_that_cannot_be_removed_after_a_failed_job_ends_the_call(project):
+    (project.folder / "sitecustomize.py").write_text(
+        "import glob, os, sys\nif 'measure_cell' in sys.orig_argv[2:3]:\n"
+        "    for task in glob.glob('results/mine/.tasks/*'):\n        os.remove(task), os.mkdir(task)\n"
+        "    os._exit(1)\n"
+    )
+    command = project.suite("linear").command(measure="counts")
+    done = project.call(["timeout", "-s", "KILL", "120", *command], PYTHONPATH=str(project.folder))
+    assert done.returncode == 1
+    assert re.search(r"benchgrid: \S*\.tasks/\S+: Is a directory", done.stdout)

@@ -15,11 +15,11 @@ from benchgrid.cluster import slurm
 from benchgrid.cluster.profile import PER_CPU, Needs, Site
 from benchgrid.cluster.watch import JobWatch
 from benchgrid.core.errors import UsageError
+from benchgrid.core.output import say
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.grid.config import load_config
 from benchgrid.grid.envs import envs_folder
 from benchgrid.grid.yamlfile import load_mapping
-from benchgrid.report.progress import say
 
 MINUTES, POLL_S, LONGEST_QUEUEING_S, LATENCY_S = 5, 2, 900, 60
 FLAGS = {"slurm_partition": "partition", "gres": "gres", "cpus_per_task": "cpus-per-task", "runtime": "time"}

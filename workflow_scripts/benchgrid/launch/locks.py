@@ -1,12 +1,12 @@
 """Exclusive locks between processes. The kernel releases one when its holder dies, even by kill -9."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from benchgrid.core.host import host_folder
+from benchgrid.core.output import say
 from benchgrid.core.text import digest
 
 LEASE_S = 30.0
@@ -29,7 +29,7 @@ def locked(path: Path, optional: bool = False, wait: bool = True) -> Iterator[No
 
 
 def stop_writing(path: Path) -> None:
-    print(f"benchgrid: another host has taken {path} over, so this call stops.", file=sys.stderr, flush=True)
+    say(f"benchgrid: another host has taken {path} over, so this call stops.")
     os._exit(1)  # any handler would write on
 
 
@@ -50,7 +50,7 @@ def locked_on_all_hosts(path: Path, wait: bool = True) -> Iterator[None]:
             stack.enter_context(lease.acquire(timeout=0.2))
         except TimeoutError:
             patience = "until it is free" if wait else f"{LEASE_S:g} s to see whether that is still alive"
-            print(f"Another host holds {path}. Waiting {patience}.", file=sys.stderr, flush=True)
+            say(f"Another host holds {path}. Waiting {patience}.")
             stack.enter_context(lease.acquire(timeout=-1 if wait else 1.2 * LEASE_S))
         yield
 

@@ -2,7 +2,9 @@
 
 import logging
 import re
+import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from benchgrid.cluster import slurm
 from benchgrid.cluster.notes import note_of
+from benchgrid.core.output import say
 from benchgrid.core.text import count, one_line
 from benchgrid.launch.build_env import is_built
 from benchgrid.launch.cell import publish
@@ -20,7 +23,7 @@ from benchgrid.pipeline.priorities import effort_of
 from benchgrid.pipeline.run_folder import clear_outcome, remove_verdicts
 from benchgrid.pipeline.submissions import explain
 from benchgrid.pipeline.task import WRITE_RECORDS
-from benchgrid.report.progress import Progress, again_lines, opening_line, plain_errors, say
+from benchgrid.report.progress import Progress, again_lines, opening_line, plain_errors
 
 # The plugin gives Slurm's reason for not taking a job only inside its own message.
 REFUSED = re.compile(r"(?:error message was|with exception:) (.*?)(?:sbatch call|For further|$)", re.DOTALL)
@@ -64,24 +67,34 @@ class Monitor(logging.Handler):
         return Progress(self.run, steps, sum(map(effort_of, to_run * self.invocation.executes)))
 
     def emit(self, record: Any) -> None:
-        event = getattr(record, "event", None)
-        with plain_errors():
-            if event in (LogEvent.RUN_INFO, LogEvent.JOB_INFO) and not hasattr(self, "progress"):
-                self.progress = self._announce()
-            if not self.invocation.executes:
-                self.setLevel(logging.CRITICAL if hasattr(self, "progress") else logging.NOTSET)
-                return
-            if self.invocation.in_module:
-                self._drop_metadata(event, record)
-            if event == LogEvent.JOB_INFO and (job := self._job_of(record)):
-                self._start(job, record)
-            elif event == LogEvent.JOB_FINISHED and record.job_id in self._running:
-                self._end(self._running.pop(record.job_id))
-            elif event == LogEvent.JOB_ERROR and record.jobid in self._running:
-                self._fail(self._running.pop(record.jobid), record)
-            elif event == LogEvent.JOB_ERROR and any(log.startswith(self.call.folder) for log in record.log):
-                self.stage_failed = True
-                self._show_log(record, even_if_empty=not record.rule_name.endswith("pass_gate"))
+        try:
+            with plain_errors():
+                self._follow(getattr(record, "event", None), record)
+        except SystemExit as stop:
+            if threading.current_thread() is threading.main_thread():
+                raise
+            # Snakemake reports a failed job from a thread, and would wait for ever if that ended here.
+            self.stage_failed = True
+            with suppress(OSError):
+                say(str(stop.code))
+
+    def _follow(self, event: LogEvent | None, record: Any) -> None:
+        if event in (LogEvent.RUN_INFO, LogEvent.JOB_INFO) and not hasattr(self, "progress"):
+            self.progress = self._announce()
+        if not self.invocation.executes:
+            self.setLevel(logging.CRITICAL if hasattr(self, "progress") else logging.NOTSET)
+            return
+        if self.invocation.in_module:
+            self._drop_metadata(event, record)
+        if event == LogEvent.JOB_INFO and (job := self._job_of(record)):
+            self._start(job, record)
+        elif event == LogEvent.JOB_FINISHED and record.job_id in self._running:
+            self._end(self._running.pop(record.job_id))
+        elif event == LogEvent.JOB_ERROR and record.jobid in self._running:
+            self._fail(self._running.pop(record.jobid), record)
+        elif event == LogEvent.JOB_ERROR and any(log.startswith(self.call.folder) for log in record.log):
+            self.stage_failed = True
+            self._show_log(record, even_if_empty=not record.rule_name.endswith("pass_gate"))
 
     def _drop_metadata(self, event: LogEvent | None, record: Any) -> None:
         """Or a shorter list of inputs, as at a lower `measure` level, would make a good file again."""

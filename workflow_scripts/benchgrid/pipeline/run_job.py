@@ -13,6 +13,7 @@ if __name__ == "__main__":
 from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.garbage import collect_rarely
+from benchgrid.core.output import say
 from benchgrid.core.ranks import DEVICES_PER_NODE
 from benchgrid.core.run import Run
 from benchgrid.launch import parent
@@ -59,7 +60,7 @@ def run_task(task: Task, output: Path) -> bool:
         run = Run.open(task.root)
         slots = run.recheck_slots(spec) if task.stored and needs_recheck(run, spec, task.stored) else []
         if slots:
-            print(f"Measuring {spec.cell.label} again: it looks worse than in the stored run.", flush=True)
+            say(f"Measuring {spec.cell.label} again: it looks worse than in the stored run.", file=sys.stdout)
         for slot in slots:
             measure_cell(slot, task.settings)
         write_json(output, {"records": [slot.relative(".json") for slot in slots]})

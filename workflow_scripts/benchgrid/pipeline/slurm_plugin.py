@@ -16,7 +16,7 @@ from typing import Any
 from benchgrid.cluster import slurm
 from benchgrid.cluster.watch import FORGOTTEN, JobWatch
 from benchgrid.core.errors import UsageError
-from benchgrid.report.progress import say
+from benchgrid.core.output import say
 
 QUEUE_IS_FULL = re.compile(r"\w*(Max|Grp)Submit\w*")
 # Well within the 300 s for which Slurm usually remembers a job.

@@ -1,5 +1,6 @@
 """The stages after measuring. The rules, the error handler and the command all call these."""
 
+import sys
 from pathlib import Path
 
 from benchgrid.analysis import deploy, summary
@@ -12,6 +13,7 @@ from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.files import write_atomically, write_csv
+from benchgrid.core.output import say
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
@@ -188,16 +190,16 @@ def write_passed(root: Path) -> bool:
 def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
     """The work of one of them. Returns whether its job ends well."""
     if rule == "plan":
-        print(*terminal.plan_lines(root), sep="\n")
+        say(*terminal.plan_lines(root), file=sys.stdout)
         return True
     if rule == "pass_gate":
-        print(*Verdict.read(root).lines, sep="\n")
+        say(*Verdict.read(root).lines, file=sys.stdout)
         return write_passed(root)
     run = Run.open(root)
     if rule == "aggregate_records":
         aggregate(run, collect(run))
     elif rule == "accept_results":
-        print(*accept(run, accept_lost), sep="\n")
+        say(*accept(run, accept_lost), file=sys.stdout)
     elif rule == "plot_results":
         plot(run)
     elif rule == "write_page":

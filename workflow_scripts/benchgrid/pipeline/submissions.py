@@ -8,9 +8,9 @@ from pathlib import Path
 from benchgrid.cluster import slurm
 from benchgrid.cluster.notes import notes_for
 from benchgrid.cluster.watch import JobWatch
+from benchgrid.core.output import say
 from benchgrid.launch.cell import publish
 from benchgrid.pipeline.task import FOLDER, JOB_ID, WRITE_RECORDS, Task
-from benchgrid.report.progress import say
 
 POLL_S = 5
 

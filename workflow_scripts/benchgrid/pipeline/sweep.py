@@ -15,6 +15,7 @@ from snakemake.logging import logger
 
 from benchgrid.cluster.profile import Needs, Site
 from benchgrid.core.garbage import collect_rarely
+from benchgrid.core.output import say
 from benchgrid.core.pair import MOST_SESSIONS
 from benchgrid.core.text import count, digest
 from benchgrid.launch.fork_servers import allow_fork_servers
@@ -22,7 +23,7 @@ from benchgrid.pipeline.log_filter import quieten_terminal
 from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.task import JOB_ID, OUTPUTS, WRITE_RECORDS, Task, task_file
-from benchgrid.report.progress import plain_errors, say
+from benchgrid.report.progress import plain_errors
 
 if TYPE_CHECKING:
     from benchgrid.pipeline.jobs import Job, Jobs

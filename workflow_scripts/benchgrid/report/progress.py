@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.errors import USERS_ERRORS, describe
+from benchgrid.core.output import say
 from benchgrid.core.pair import Pair
 from benchgrid.core.record import Record, outcome_word, times_count
 from benchgrid.core.record_parts import Pairing
@@ -17,11 +18,6 @@ from benchgrid.core.text import count, one_line, visible
 from benchgrid.launch.intervals import step_ratio
 
 MOST_REASONS = 10
-
-
-def say(*lines: str) -> None:
-    if lines:
-        print(*map(visible, lines), sep="\n", file=sys.stderr, flush=True)
 
 
 @contextmanager
