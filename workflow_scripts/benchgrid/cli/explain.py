@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -11,8 +10,8 @@ from benchgrid.baselines import locate
 from benchgrid.cli.options import add_cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_json
+from benchgrid.core.output import say
 from benchgrid.core.run import Run
-from benchgrid.core.text import visible
 from benchgrid.explain.explanation import Explanation
 from benchgrid.explain.other_side import other_side
 from benchgrid.launch.repro import spec_of
@@ -52,7 +51,7 @@ def show_on_the_page(run: Run) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     def progress(line: str) -> None:
-        print(visible(f"[{explanation.budget.spent_s:4.0f} s] {line}"), file=sys.stderr, flush=True)
+        say(f"[{explanation.budget.spent_s:4.0f} s] {line}")
 
     run = Run.open(options.run)
     spec = spec_of(run, " ".join(options.cell))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from benchgrid.core.errors import USERS_ERRORS, describe
-from benchgrid.core.text import visible
+from benchgrid.core.output import say
 
 # In the order of --help. Each has a file here, with SUMMARY, add_arguments and execute.
 COMMANDS = (
@@ -42,7 +42,7 @@ def main() -> int:
         options = make_parser([name] if name in COMMANDS else COMMANDS).parse_args()
         return options.execute(options)
     except USERS_ERRORS as error:
-        print(visible(f"benchgrid: {describe(error)}"), file=sys.stderr)
+        say(f"benchgrid: {describe(error)}")
         return refused
     except KeyboardInterrupt:
         return 130

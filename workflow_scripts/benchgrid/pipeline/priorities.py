@@ -50,6 +50,7 @@ def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
         # The first two references start together, and either may end first.
         measuring = opening_jobs([job for group in list(groups.values())[:2] for job in group])
         measuring += [job for group in groups.values() for job in group]
+    # A job that is listed twice keeps its first place.
     ordered = {each.output: each for job in measuring for each in (*job.after, job)}
     for priority, job in enumerate(reversed(ordered.values()), 1):
         job.priority = priority
