@@ -1,11 +1,16 @@
+import itertools
 from xml.etree import ElementTree
 
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from benchgrid.analysis.results import collect
 from benchgrid.baselines.locate import Location
 from benchgrid.pipeline import stages
 from benchgrid.report import plots
+from benchgrid.report.drawing import log_axis
 
 ODD = "<img src=x>|$a_b$"
 
@@ -39,3 +44,29 @@ def test_plots_show_each_figure_and_name_each_cell_that_has_none(project):
     (axes,) = plots.model_chart(frame, frame[frame.backend == "inductor"], "speedup", "", "").axes
     texts = [text.get_text() for text in axes.texts]
     assert texts == ["2.50×", "inductor: oom", "inductor: inaccurate", "linear", ODD, "NA"]
+
+
+def test_crowded_points_are_all_named_and_no_text_lies_on_the_line_at_one(project):
+    steps = {"resnet18": 10.2, "timm_vision_transformer": 9.9, "hf_DistilBert": 10.6, "alexnet": 11}
+    project.suite(entries=dict.fromkeys(steps, "models.py:linear"))
+    run = project.made_up_run(
+        lambda cell: {} if cell.backend == "eager" else {"ms": steps[cell.model]}, backends="eager,inductor"
+    )
+    stages.aggregate(run, collect(run))
+    drawings = plots.drawings(run.root / "results.csv", "eager")
+    for name in ("speedup", "compile_vs_speedup"):
+        (figure := drawings[name]()).draw_without_rendering()
+        (axes,) = figure.axes
+        assert set(steps) <= {text.get_text() for text in axes.texts}
+        (line,) = (each for each in axes.lines if each.get_color() == "black")
+        boxes = [each.get_window_extent() for each in (line, *axes.texts)]
+        assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2)), name
+
+
+@settings(max_examples=30)
+@given(st.lists(st.floats(0.05, 4), min_size=1, max_size=2))
+@example([0.75, 1.83])
+def test_an_axis_of_speed_ups_has_a_tick_at_one(speedups):
+    axis = Figure().add_subplot().yaxis
+    log_axis(axis, [1, *speedups], "×")
+    assert "1×" in [label.get_text() for label in axis.get_ticklabels()]

@@ -107,8 +107,8 @@ def log_axis(axis: Axis, values: list[float], unit: str, margin: float = 0.08) -
     low, high = min(values, default=1) / 1.05, max(values, default=1) * 1.05
     room = (high / low) ** margin
     low, high = low / room, high * room
-    if high / low < 4:
-        ticks = list(MaxNLocator(5).tick_values(low, high))
+    if high / low < 3:
+        ticks = list(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))  # so 1 is a tick
     else:
         steps = (1, 1.5, 2, 3, 5, 7) if high / low < 9 else (1, 2, 5) if high / low < 150 else (1,)
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)

@@ -38,6 +38,8 @@ from benchgrid.report.scaling_plot import throughput_and_devices
 LABELLED_MARKS, MOST_ROWS = 48, 120
 MOST_CHANGES = 40
 PANEL_INCHES = 3
+# From a point to its name, in heights of the panel.
+NAME_LIFTS = [sign * lines * 0.055 for lines in range(1, 5) for sign in (1, -1)]
 UNITS = {"speedup": "×", "compile_s": " s", "peak_mem_mb": ""}
 VERDICT_STYLES = {"regressed": (FAILED, "X"), "improved": ("#009E73", "^"), "missing": (FAILED, "s")}
 
@@ -56,19 +58,25 @@ def panels_of(frame: pd.DataFrame, some: pd.DataFrame) -> list[str]:
 
 
 def name_points(axes: Axes, rows: pd.DataFrame) -> None:
-    """A name that would run into another, or out of the panel, is left out."""
-    taken: list[tuple[np.ndarray, float]] = []
-    for row in rows.itertuples():
-        at = row.compile_s, row.speedup
-        place = (axes.transScale + axes.transLimits).transform(at)
+    """Above or below, clear of the marks, the line at 1 and each other. One with no room is left out."""
+    rows = rows.sort_values("workload", key=lambda names: -names.str.len(), kind="stable")
+    to_shares = (axes.transScale + axes.transLimits).transform
+    places = to_shares(rows[["compile_s", "speedup"]].to_numpy(float))
+    # Each a centre, and half a width and height.
+    taken = [(place, (0.015, 0.015)) for place in places]
+    taken.append((np.array([0.5, to_shares((1, 1))[1]]), (0.5, 0)))
+    for row, place in zip(rows.itertuples(), places, strict=True):
         name = one_line(row.workload, LONGEST_LABEL)
-        half = inches_of(name, 7) / PANEL_INCHES / 2
-        shift = np.clip(place[0], half, 1 - half) - place[0]
-        place += (shift, 0)
-        if half < 0.5 and all((abs(place - other) > (half + its, 0.06)).any() for other, its in taken):
-            taken.append((place, half))
-            offset = shift * PANEL_INCHES * 72, 5
-            axes.annotate(name, at, offset, textcoords="offset points", ha="center", fontsize=7)
+        half = np.array([inches_of(name, 7) / PANEL_INCHES / 2, 0.025])
+        for lift in NAME_LIFTS if half[0] < 0.5 else ():
+            centre = np.clip(place + np.array([0, lift]), half, 1 - half)
+            if all((abs(centre - other) > half + its).any() for other, its in taken):
+                taken.append((centre, tuple(half)))
+                look: dict[str, Any] = {"transform": axes.transAxes, "zorder": 1}
+                axes.text(centre[0], centre[1], name, ha="center", va="center", fontsize=7, **look)
+                edge = centre[1] - np.sign(lift) * half[1]
+                axes.plot([place[0]] * 2, [place[1], edge], color="#777777", linewidth=0.5, **look)
+                break
 
 
 def why_absent(row: pd.Series) -> str:
@@ -107,7 +115,10 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
     size = 7.5 if roomy else 7
     for value, y in zip(known[metric], known.y, strict=True) if roomy else ():
         text = f"{value:.2f}×" if metric == "speedup" else f"{value:.0f}" if value > 100 else f"{value:.3g}"
-        axes.annotate(text, (value, y), (6, 1), textcoords="offset points", va="bottom", fontsize=size)
+        away, end = (-6, "right") if metric == "speedup" and value < 1 else (6, "left")  # of the line at 1
+        axes.annotate(
+            text, (value, y), (away, 1), textcoords="offset points", ha=end, va="bottom", fontsize=size
+        )
     for y, cells in absent.groupby("y"):
         words = [f"{row.series}: {why_absent(row)}" for _, row in cells.iterrows()]
         text = words[0] + f" +{len(words) - 1}" * (len(words) > 1)
