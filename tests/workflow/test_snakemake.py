@@ -86,6 +86,22 @@ def test_a_table_is_a_target_and_follows_the_grid(finished):
     assert list(finished.results()) == ["linear"]
 
 
+def test_a_deleted_output_is_made_again_without_measuring(finished):
+    launches = finished.launches()
+    for name, plots in [
+        ("results.csv", False),
+        ("junit.xml", False),
+        ("summary.csv", True),
+        ("deploy.csv", True),
+        ("plots/memory.png", True),
+    ]:
+        (finished.run / name).unlink()
+        assert finished.snakemake(plots=plots).returncode == 0
+        assert (finished.run / name).exists(), name
+    assert finished.models_launched_since(launches) == []
+    assert "Nothing to be done" in finished.snakemake("-n", plots=True).stdout
+
+
 def test_forcerun_measures_again_and_until_stops_there(finished):
     before, references = times(finished, "*.csv"), times(finished, "references/**/*.*")
     launches = finished.launches()

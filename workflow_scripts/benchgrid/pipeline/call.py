@@ -28,6 +28,13 @@ from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.submissions import Submissions
 from benchgrid.pipeline.task import WRITE_RECORDS
 from benchgrid.pipeline.verdict import VERDICT, Verdict
+from benchgrid.report.redraw import lacks_a_drawn_plot
+
+# What the rules after measuring write. Snakemake ignores those that this call's rules do not declare.
+DERIVED = (
+    *("results.csv", "summary.csv", "losses.csv", "diff.csv", "diff.md", "junit.xml", "compare.csv"),
+    *("plots", "report.html", "deploy.csv"),
+)
 
 
 def typed_command() -> list[str]:
@@ -160,6 +167,8 @@ class Call:
         outdated = [job.output for job in pending if jobs.exists(job.output)]
         # Snakemake does not make a missing input of tables that exist.
         outdated += ["results.csv"] * bool(pending or plan_differs or not self.measures)
+        outdated += [name for name in DERIVED if not jobs.exists(name)]
+        outdated += ["plots"] * lacks_a_drawn_plot(run.root / "plots")
         outdated += [VERDICT] * (not Verdict.is_current(run)) + ["accepted.txt"]
         prints_summary = invocation.executes and not invocation.in_module
         outdated += ["passed.txt"] * prints_summary
