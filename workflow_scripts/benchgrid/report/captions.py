@@ -8,7 +8,7 @@ CAPTIONS = {
     "quality_vs_speed": "Up and to the right is better. No other cell beats a ringed one on both.",
     "scaling": "Samples per second at the same global batch, from one device to several.",
     "memory": "Each model's peak memory during the timed steps.",
-    "changes": "The cells that differ from the baseline, the worst first.",
+    "changes": "What differs from the baseline, the worst first, and then the other step times.",
     "trends": "The history, over a constant set of models. A dotted line marks a step change.",
     "model_trends": "Each model's own line through the history. A ring marks a step change.",
 }
