@@ -27,7 +27,8 @@ import psutil
 
 import benchgrid
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.record import Record, read_record
+from benchgrid.core.record import Record
+from benchgrid.core.record_file import read_record
 
 BACKENDS = ("eager", "inductor", "lazy", "openxla")
 # The peer offers no choice of precision on a CPU.

@@ -5,7 +5,11 @@ rule plot_results:
         results=f"{RUN}/results.csv",
         diff=f"{RUN}/diff.csv",
     output:
-        report(directory(f"{RUN}/plots"), "caption.rst", "Plots", patterns=["{plot}.png"]),
+        f"{RUN}/.plotted",
+        [
+            report(update(directory(folder)), "caption.rst", "Plots", patterns=["{plot}.png"])
+            for folder in sweep.plots_folder()
+        ],
         expand(
             f"{RUN}/plots/{{plot}}.{{kind}}",
             plot=["speedup", "compile_time", "memory"] * sweep.draws,
@@ -27,7 +31,7 @@ rule write_page:
     input:
         plan=sweep.plan,
         diff=f"{RUN}/diff.csv",
-        plots=f"{RUN}/plots",
+        plots=f"{RUN}/.plotted",
     output:
         page=f"{RUN}/report.html",
         deploy=f"{RUN}/deploy.csv",

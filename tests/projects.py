@@ -24,6 +24,7 @@ from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan, settings_of
 from benchgrid.launch.cell import publish
 from benchgrid.pipeline.jobs import Jobs
+from benchgrid.pipeline.staleness import Staleness
 
 ROOT = Path(__file__).resolve().parent.parent
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
@@ -125,7 +126,8 @@ class Project:
         return self.planning(**config).run.plan
 
     def jobs(self, cells_per_job=1, is_forced=lambda rule, output: False, **config):
-        jobs = Jobs(self.planning(**config), None, is_forced)
+        planning = self.planning(**config)
+        jobs = Jobs(planning, None, is_forced, Staleness(planning.axes.envs, on_cluster=False))
         jobs.expand(None, cells_per_job)
         return jobs
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import ACCURACIES, STATUSES, DamagedRecordError, Record, read_record
+from benchgrid.core.record import ACCURACIES, STATUSES, DamagedRecordError, Record
+from benchgrid.core.record_file import read_record
 from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.spec import LEVELS
 from benchgrid.formats.schemas import record_schema

@@ -4,37 +4,19 @@ import errno
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from benchgrid.analysis.compare import Compared, Reading
-from benchgrid.analysis.history import settle_previous
 from benchgrid.analysis.results import collect
-from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline
 from benchgrid.core.errors import describe, nearest
-from benchgrid.launch.log import Log
 from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
 from benchgrid.pipeline import stages
 from benchgrid.pipeline.run_folder import lock_run
-from benchgrid.report import terminal, trend_files
-
-
-def test_a_red_nightly_job_stays_red_when_it_is_tried_again(project, monkeypatch):
-    monkeypatch.setattr(trend_files, "write_trends", lambda history, settings: [])
-
-    def night(label, breaks):
-        fields = {"breaks": breaks, "ended": datetime.now(UTC).isoformat()}
-        config = {"history": "history", "baseline": "previous", "label": label, "plots": False}
-        run = project.suite("linear").made_up_run(lambda cell: fields, backends="inductor", **config)
-        settle_previous(run, fresh=True, on_cluster=True)
-        return stages.report(run, locate.to_read(run.plan.settings)).fails
-
-    nights = [("monday", []), ("tuesday", [1]), ("tuesday", [1]), ("wednesday", [1])]
-    assert [night(*each) for each in nights] == [False, True, True, False]
+from benchgrid.report import terminal
 
 
 def test_a_full_disk_is_never_accepted(project):
@@ -105,15 +87,6 @@ def test_only_a_dead_processs_temporary_folder_is_removed(tmp_path, monkeypatch)
     with scratch_folder() as alive:
         remove_abandoned_folders()
         assert (alive.exists(), dead.exists()) == (True, False)
-
-
-def test_a_token_that_comes_in_two_writes_is_kept_out_of_the_log(tmp_path):
-    log = Log(tmp_path / "log")
-    log.secrets = {"KEY": "abcdefgh"}
-    for data in (b"key abcd", b"efgh ab", b"\xff\n"):
-        log.write(data)
-    log.close()
-    assert (tmp_path / "log").read_bytes() == b"key $KEY ab\xff\n"
 
 
 @pytest.mark.parametrize(

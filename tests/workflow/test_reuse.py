@@ -28,7 +28,7 @@ class Scaled(torch.nn.Linear):
         return super().forward(batch) * float(os.environ.get("SCALE", 1))
 
 def reads(batch_size):
-    dict(os.environ), os.environ.copy(), os.listdir("data")
+    os.listdir("data")
     with contextlib.suppress(FileNotFoundError):
         open("override.json")
     print("token", os.environ["MY_TOKEN"])

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.result import Result
-from benchgrid.core.secrets import SECRET_NAME
-from benchgrid.core.text import digest
+from benchgrid.core.secrets import is_digest
 
 NUMBERS = {
     "graphs": "graphs",
@@ -41,9 +40,7 @@ def context_of(result: Result) -> Context:
         "versions": record.versions,
         "tolerance": result.planned.spec and result.planned.spec.tolerance,
         "source": source if (source := result.row.get("source") or "").startswith("checkout") else None,
-        "variables": {
-            name: digest(v) if SECRET_NAME.search(name) else v for name, v in record.variables.items()
-        },
+        "variables": record.variables,
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}
 
@@ -91,8 +88,13 @@ def changes(before: Context | None, now: Context, finished: bool = True) -> Iter
     yield from (f"{name} {old[name]} -> {new[name]}" for name in new if old.get(name, new[name]) != new[name])
     old, new = before.get("variables", {}), now.get("variables", {})
     for name in sorted({*old, *new}):
-        if old.get(name) != new.get(name):
-            yield f"{name} {old.get(name, 'unset')} -> {new.get(name, 'unset')}"
+        was, is_now = old.get(name, "unset"), new.get(name, "unset")
+        if was != is_now:
+            yield f"{name} {show_variable(was)} -> {show_variable(is_now)}"
+
+
+def show_variable(value: str) -> str:
+    return "a secret" if is_digest(value) else value
 
 
 def show(value: Any) -> str:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from benchgrid.analysis.context import context_of
+from benchgrid.analysis.history import read_point
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import StoredRun
@@ -82,18 +83,21 @@ class Expectations(NamedTuple):
     run: StoredRun | None = None
 
 
-def load_expectations(location: Location) -> Expectations:
+def load_expectations(location: Location, follows_history: bool) -> Expectations:
     if not location.path.is_dir():
         return Expectations(location, read_pytorch_baseline(location.path) or read_baseline(location.path))
     baseline = Baseline()
     results = [result for result in collect(Run.open(location.path)) if result.row["status"] != "missing"]
+    if follows_history and (point := read_point(location.path)) and not point.is_good:
+        # Nobody has accepted its failures, and to mend one is no reason to fail.
+        results, location = [result for result in results if result.sound], location._replace(shipped=True)
     accept_results(baseline, results, GATEABLE, lost_too=True)
     return Expectations(location, baseline, StoredRun(results))
 
 
 def checked_expectations(location: Location | None, plan: Plan) -> Expectations | None:
     """A baseline that judges no cell would pass any run."""
-    expectations = load_expectations(location) if location else None
+    expectations = load_expectations(location, plan.settings.follows_history) if location else None
     baseline = expectations and expectations.baseline
     if (
         location

@@ -4,25 +4,28 @@ import json
 import os
 import shutil
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_type_hints
 
 from benchgrid.analysis.result import Result, Row
-from benchgrid.analysis.results import collect, write_results
+from benchgrid.analysis.results import write_results
 from benchgrid.core.cell import KEY_COLUMNS, Cell
-from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_json
-from benchgrid.core.gpus import of_visible_gpus
-from benchgrid.core.host import cpu_name
 from benchgrid.core.record import FINISHED, FORMAT, check_format
+from benchgrid.core.redaction import copy_without_secrets
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
+from benchgrid.core.shapes import has_types, is_well_typed
 from benchgrid.core.text import digest, slug
 from benchgrid.launch.locks import locked_on_all_hosts
 
-POINT, PREVIOUS = "point.json", "previous"
-RETRY_HOURS = 12
+POINT = "point.json"
 KEPT = (*KEY_COLUMNS, "status", "accuracy", "step_ms", "compile_s", "hardware", "threads")
+KEPT_WITH_EARLIER_RECORDS = ("plan.json", "plan.csv", "results.csv", "summary.csv", "diff.csv", "deploy.csv")
+ROW_TYPES = {**get_type_hints(Cell), "status": str, "threads": int | None, "reused": bool}
+ROW_TYPES |= dict.fromkeys(("accuracy", "hardware", "record"), str | None)
+ROW_TYPES |= dict.fromkeys(("step_ms", "compile_s", "paired_speedup"), float | None)
 
 
 @dataclass
@@ -40,24 +43,44 @@ class Point:
     """One for each cell of the plan. `record` identifies what was measured, and `reused` marks a repeat."""
     failed: bool = False
     """Its gate."""
+    accepted: str = ""
+    """When someone made it the baseline of later runs."""
+
+    @property
+    def is_good(self) -> bool:
+        return bool(self.accepted) or not self.failed
+
+    @property
+    def standing_since(self) -> datetime:
+        return datetime.fromisoformat(self.accepted or self.time)
 
     def save(self) -> None:
         fields = {name: value for name, value in vars(self).items() if name != "folder"}
         write_json(self.folder / POINT, {"format": FORMAT, **fields}, indent=None)
 
 
+def read_point(folder: Path) -> Point | None:
+    """None if it is absent or damaged."""
+    try:
+        data = json.loads((folder / POINT).read_bytes())
+        check_format(data, folder / POINT)
+        given = {"failed": False, "accepted": "", **data}
+        point = Point(folder, *(given[name] for name in list(Point.__annotations__)[1:]))
+        has_rows = all(
+            {*KEPT, "record", "reused"} <= set(row) and has_types(row, **ROW_TYPES) for row in point.rows
+        )
+        has_times = datetime.fromisoformat(point.time).tzinfo and point.standing_since.tzinfo
+        return point if is_well_typed(point) and has_rows and has_times else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
 def read_points(history: Path, damaged: list[Path] | None = None) -> list[Point]:
     """Oldest first. The file is written last, so a folder without one is not yet a point."""
-    points = []
-    for path in history.glob(f"[!.]*/{POINT}"):
-        try:
-            data = json.loads(path.read_bytes())
-            check_format(data, path)
-            fields = ({"failed": False, **data}[name] for name in list(Point.__annotations__)[1:])
-            points.append(Point(path.parent, *fields))
-        except (ValueError, KeyError, TypeError):
-            if damaged is not None:
-                damaged.append(path)
+    found = {path: read_point(path.parent) for path in history.glob(f"[!.]*/{POINT}")}
+    if damaged is not None:
+        damaged += [path for path, point in found.items() if not point]
+    points = filter(None, found.values())
     return sorted(points, key=lambda point: (datetime.fromisoformat(point.time), point.folder.name))
 
 
@@ -70,54 +93,11 @@ def identity(result: Result) -> str | None:
     return digest([record.fingerprint, record.ended, samples, record.wall_s])
 
 
-def is_same_run(point: Point, results: list[Result]) -> bool:
-    """Whether these results are the point's, but for cells that had failed or were not in it."""
-    now = {result.cell: identity(result) for result in results}
+def is_same_run(point: Point, now: dict[Cell, str | None]) -> bool:
+    """Whether these identities are the point's, but for cells that had failed or were not in it."""
     shared = [row for row in point.rows if Cell.of(row) in now and row["record"]]
     kept = [row["record"] == now[Cell.of(row)] for row in shared if row["status"] in FINISHED]
     return bool(kept) and all(kept)
-
-
-def is_failed_try(point: Point, settings: Settings) -> bool:
-    """Of this very job. With no label to tell one night from the next, the hours do."""
-    recent = datetime.now(UTC) - datetime.fromisoformat(point.time) < timedelta(hours=RETRY_HOURS)
-    same = (point.commit, point.label) == (settings.commit, settings.label or "")
-    return point.failed and same and bool(point.label or recent)
-
-
-def similarity(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] | None:
-    """How many of the run's cells it has, and whether on this hardware. Other hardware still tells status."""
-    cells = {planned.cell for planned in run.plan.grid}
-    shared = [row for row in point.rows if row["record"] and Cell.of(row) in cells]
-    if not shared or point.source.split()[:1] != run.plan.settings.source.split()[:1]:
-        return None
-    return len(shared), hardware is None or any(row["hardware"] == hardware for row in shared)
-
-
-def local_hardware(device: str) -> str | None:
-    if device == "cpu":
-        return cpu_name()
-    return next(iter(of_visible_gpus("name")), None) if device == "cuda" else None
-
-
-def settle_previous(run: Run, fresh: bool, on_cluster: bool) -> list[str]:
-    """Turns baseline=previous into a folder. Returns notices."""
-    settings = run.plan.settings
-    if not settings.baseline or settings.baseline.casefold() != PREVIOUS or Path(settings.baseline).exists():
-        return []
-    if not settings.history:
-        raise UsageError("baseline: previous is the last comparable run of a history. Set history=DIR too.")
-    points = read_points(Path(settings.history).expanduser())[::-1]
-    # Typing the command again must not judge the run by itself, which would turn it green.
-    results = [] if fresh else collect(run)
-    hardware = None if on_cluster else local_hardware(settings.device)
-    ranked = [(like, point) for point in points if (like := similarity(point, run, hardware))]
-    for _, point in sorted(ranked, key=lambda each: each[0], reverse=True):
-        if not (is_same_run(point, results) or is_failed_try(point, settings)):
-            settings.baseline = str(point.folder)
-            return []
-    settings.baseline = "none"
-    return [f"{settings.history} holds no comparable run yet, so this one has no baseline."]
 
 
 def damaged_points(history: str | None) -> list[str]:
@@ -139,8 +119,8 @@ def keep_earlier(run: Run) -> None:
         return
     earlier = run.root / "earlier" / f"{stamp(datetime.now(UTC))}-{os.getpid()}"
     earlier.mkdir(parents=True)
-    for path in [*run.root.glob("*.csv"), *run.root.glob("plan.json")]:
-        shutil.copy(path, earlier)
+    for path in filter(Path.is_file, (run.root / name for name in KEPT_WITH_EARLIER_RECORDS)):
+        copy_without_secrets(path, earlier / path.name)
     for folder in [*folders, *["pairs"] * (run.root / "pairs").is_dir()]:
         os.renames(run.root / folder, earlier / folder)
 
@@ -167,37 +147,51 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
             for path in (slot.record, slot.failure, *[slot.log] * (not result.sound)):
                 target = folder / path.relative_to(run.root)
                 if path.exists():
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(path, target)
+                    copy_without_secrets(path, target)
     if (run.root / "pairs").is_dir():
         shutil.copytree(run.root / "pairs", folder / "pairs", dirs_exist_ok=True)
-    Run(folder, replace(run.plan, settings=replace(run.plan.settings, history=None, baseline="none"))).save()
+    settings = replace(run.plan.settings, history=None, baseline="none", follows_history=False)
+    Run(folder, replace(run.plan, settings=settings)).save()
     write_results(folder / "results.csv", results)
 
 
-def add_to_history(run: Run, results: list[Result], history: Path, failed: bool = False) -> None:
-    """The same command, redoing only failures, completes its point. One that measures nothing adds none."""
+def point_to_complete(points: list[Point], now: dict[Cell, str | None], settings: Settings) -> Point | None:
+    """That of the same command, which has now redone only its failures. A baseline is never rewritten."""
+    for point in reversed(points):
+        is_this_jobs = (point.commit, point.label) == (settings.commit, settings.label or "")
+        is_a_baseline = point.accepted or point.folder.resolve() == Path(settings.baseline or "").resolve()
+        has_no_other_cells = all(Cell.of(row) in now for row in point.rows)
+        if is_this_jobs and not is_a_baseline and has_no_other_cells and is_same_run(point, now):
+            return point
+    return None
+
+
+def add_to_history(
+    run: Run, results: list[Result], history: Path, failed: bool = False, accepted: str = ""
+) -> Point | None:
+    """Returns the run's point. A run that has measured nothing gets no new one, unless it is accepted."""
     history.mkdir(parents=True, exist_ok=True)
     with locked_on_all_hosts(history / ".lock"):
-        points = read_points(history)
+        points, now = read_points(history), {result.cell: identity(result) for result in results}
+        for point in reversed(points):
+            if {Cell.of(row): row["record"] for row in point.rows} == now:
+                # Another baseline may fail a run that passed. Only acceptance undoes a failure.
+                if accepted or (failed and not point.failed and point is points[-1]):
+                    point.failed, point.accepted = point.failed or failed, accepted or point.accepted
+                    point.save()
+                return point
         known = {None, *(row["record"] for point in points for row in point.rows)}
         new = [result.record.ended for result in results if identity(result) not in known]
-        if not new:
-            return
-        cells, settings = {result.cell for result in results}, run.plan.settings
-        own = next(
-            (
-                point
-                for point in reversed(points)
-                if (point.commit, point.label) == (settings.commit, settings.label or "")
-                and all(Cell.of(row) in cells for row in point.rows)
-                and is_same_run(point, results)
-            ),
-            None,
-        )
-        time = own.time if own else max(new)
+        if not (new or accepted):
+            return None
+        own = point_to_complete(points, now, run.plan.settings)
+        time = own.time if own else max(new, default=accepted)
         name = f"{stamp(datetime.fromisoformat(time))}-{slug(run.plan.settings.suite)}"
-        folder = own.folder if own else history / f"{name}-{digest(list(map(identity, results)))[:6]}"
+        folder = own.folder if own else history / f"{name}-{digest(list(now.values()))[:6]}"
         seen = {row["record"] for point in points if point is not own for row in point.rows if row["record"]}
         copy_evidence(run, results, folder)
-        replace(point_of(folder, results, run.plan.settings, time, seen), failed=failed).save()
+        point = replace(
+            point_of(folder, results, run.plan.settings, time, seen), failed=failed, accepted=accepted
+        )
+        point.save()
+        return point

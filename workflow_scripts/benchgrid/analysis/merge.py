@@ -10,6 +10,7 @@ from benchgrid.analysis.results import result_of
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.record import DEFAULT_GATE
+from benchgrid.core.redaction import TEXT_FILES, copy_without_secrets
 from benchgrid.core.run import Plan, PlannedCell, Run
 
 
@@ -94,6 +95,13 @@ def join(runs: list[tuple[str, Run]]) -> tuple[Plan, dict[Cell, Run]]:
     return plan, {cell: run for cell, (_, run) in owners.items()}
 
 
+def copy_file(source: str, target: str) -> None:
+    if source.endswith(TEXT_FILES):
+        copy_without_secrets(Path(source), Path(target))
+    else:
+        shutil.copy2(source, target)
+
+
 def merge(runs: list[tuple[str, Run]], root: Path) -> Run:
     plan, owners = join(runs)
     merged = Run(root, plan)
@@ -109,7 +117,9 @@ def merge(runs: list[tuple[str, Run]], root: Path) -> Run:
             slot.failure.unlink(missing_ok=True)
         for folder in (planned.cell.folder, planned.spec.reference) if owner else ():
             if owner and (owner.root / folder).is_dir():
-                shutil.copytree(owner.root / folder, root / folder, dirs_exist_ok=True)
+                shutil.copytree(
+                    owner.root / folder, root / folder, dirs_exist_ok=True, copy_function=copy_file
+                )
     for _, run in runs:
         if (run.root / "pairs").is_dir() and run.root.resolve() != root.resolve():
             shutil.copytree(run.root / "pairs", root / "pairs", dirs_exist_ok=True)

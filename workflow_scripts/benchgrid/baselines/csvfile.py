@@ -16,6 +16,7 @@ from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.files import guard, read_text, unguard, write_atomically
 from benchgrid.core.precisions import PRECISION_ALIASES
 from benchgrid.core.record import ACCURACIES, COUNTS, DEFAULT_GATE, GATEABLE, STATUSES
+from benchgrid.core.redaction import without_secrets
 
 KNOWN_COLUMNS = (*KEY_COLUMNS, *GATEABLE, "flaky")
 REQUIRED_COLUMNS = KEY_COLUMNS[:6]
@@ -187,7 +188,7 @@ def read_context(path: Path, baseline: Baseline) -> None:
     """It only explains, so a line that a merge has damaged is passed over."""
     for line in path.read_bytes().splitlines() if path.is_file() else []:
         try:
-            entry = json.loads(line)
+            entry = without_secrets(json.loads(line))
             baseline.context[folded(entry.pop("cell"))] = entry
         except (ValueError, KeyError, AttributeError, TypeError):
             continue

@@ -17,7 +17,7 @@ SHIPPED = "# Ships with benchgrid: improvements and new cells are only notices."
 class Location(NamedTuple):
     path: Path
     shipped: bool = False
-    """Ours or PyTorch's, made elsewhere: what is better than it, or new to it, is only a notice."""
+    """Ours, PyTorch's, or a run that failed: what is better than it, or new to it, is only a notice."""
 
 
 def default_path(settings: Settings) -> Path:

@@ -4,15 +4,14 @@ import argparse
 from pathlib import Path
 
 from benchgrid.analysis.merge import gather, merge
-from benchgrid.analysis.results import collect
-from benchgrid.baselines import locate
-from benchgrid.cli.options import add_baseline, add_gate, apply_options
+from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
 from benchgrid.cli.report import absent_lines
+from benchgrid.core.run import Run
 from benchgrid.launch.scratch import scratch_folder
 from benchgrid.pipeline import stages
-from benchgrid.report import terminal
+from benchgrid.pipeline.outputs import refuse_own_baseline
 
-SUMMARY = "write runs' results to a baseline"
+SUMMARY = "write runs' results to a baseline, or make them the baseline of a history"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--accept-lost", action="store_true", help="also expect time-outs and lost jobs")
     parser.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
     add_baseline(parser)
+    add_history(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     with scratch_folder() as sources, scratch_folder() as joined:
-        run = merge(gather(options.runs, sources), joined)
-        apply_options(run, options)
-        path = locate.to_write(run.plan.settings)
-        acceptance = stages.update_baseline(run, collect(run), path, options.accept_lost)
-    print(*absent_lines(run), *terminal.acceptance_lines(acceptance, path, "--accept-lost"), sep="\n")
-    return 0
+        runs = gather(options.runs, sources)
+        run = merge(runs, joined)
+        apply_options(run, options, keeps_history=True)
+        if options.history and not options.baseline:
+            run.plan.settings.follows_history = True
+        for _, source in runs:
+            refuse_own_baseline(Run(source.root, run.plan))
+        lines, is_accepted = stages.accept_run(run, options.accept_lost, "--accept-lost")
+    print(*absent_lines(run), *lines, sep="\n")
+    return 0 if is_accepted else 1

@@ -10,8 +10,10 @@ from benchgrid.cli.report import absent_lines
 from benchgrid.core.run import Run
 from benchgrid.core.text import visible
 from benchgrid.pipeline import stages
+from benchgrid.pipeline.outputs import diff_files_of, refuse_own_baseline
 from benchgrid.pipeline.run_folder import lock_run
 from benchgrid.report import terminal
+from benchgrid.report.ownership import refuse_the_users
 from benchgrid.report.wording import next_steps
 
 SUMMARY = "judge a run by a baseline file or by another run"
@@ -27,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     run = Run.open(options.run)
     apply_options(run, options)
+    refuse_own_baseline(run)
+    refuse_the_users(options.to or run.root, diff_files_of(run.plan), "name another folder with --to")
     location = locate.to_read(run.plan.settings)
     with lock_run(options.to or run.root, "Wait for it."):
         diff = stages.judge_run(run, collect(run), location)

@@ -8,16 +8,19 @@ from dataclasses import asdict
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.cli.options import add_cell
+from benchgrid.core.checksums import note_written
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_json
 from benchgrid.core.output import say
 from benchgrid.core.run import Run
 from benchgrid.explain.explanation import Explanation
 from benchgrid.explain.other_side import other_side
+from benchgrid.grid.stored_secrets import recall_secrets
 from benchgrid.launch.repro import spec_of
 from benchgrid.pipeline import stages
 from benchgrid.pipeline.run_folder import lock_run
 from benchgrid.report.findings import findings_text
+from benchgrid.report.ownership import is_ours, is_the_users
 
 SUMMARY = "name the operator that makes a cell wrong, failing or slow"
 BUDGET_S = 900
@@ -44,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def show_on_the_page(run: Run) -> None:
     """A sweep that holds the run, or that has a baseline which is not here, writes the page itself."""
-    if (run.root / "report.html").exists():
+    if is_ours(run.root / "report.html") and not is_the_users(run.root / "deploy.csv"):
         with suppress(UsageError), lock_run(run.root):
             stages.write_page(run, stages.judge_run(run, collect(run), locate.to_read(run.plan.settings)))
 
@@ -54,12 +57,14 @@ def execute(options: argparse.Namespace) -> int:
         say(f"[{explanation.budget.spent_s:4.0f} s] {line}")
 
     run = Run.open(options.run)
+    recall_secrets(run.plan.settings.secrets_from)
     spec = spec_of(run, " ".join(options.cell))
     other = other_side(run, spec, options.against)
     with Explanation(run, spec, options.budget, progress) as explanation:
         findings = explanation.explain(other, options.against is not None)
     stored = {**asdict(findings), "text": findings_text(findings)}
-    write_json(run.slots(spec)[0].findings, stored)
+    write_json(path := run.slots(spec)[0].findings, stored)
+    note_written(path.parent, [path.name])
     show_on_the_page(run)
     print(json.dumps(stored, indent=1) if options.json else f"\n{stored['text']}")
     return 0

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from benchgrid.core.text import count
 from benchgrid.pipeline import stages
-from benchgrid.report.trend_files import write_trends
+from benchgrid.report.ownership import refuse_the_users
+from benchgrid.report.trend_files import TREND_FILES, write_trends
 
 SUMMARY = "make runs of the results of pytorch/xla's runner or of PyTorch's"
 IMPORT_OPTIONS = ("suite", "backend", "precision", "mode", "device", "time")
@@ -23,6 +24,7 @@ def execute(options: argparse.Namespace) -> int:
 
     given = {key: value for key in IMPORT_OPTIONS if (value := getattr(options, key))}
     runs, notices = read_files(options.files, given)
+    refuse_the_users(options.to, TREND_FILES, "import --to another folder")
     written = [write_run(imported, options.to) for imported in runs]
     write_trends(options.to, written[-1].plan.settings)
     for run in written:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from benchgrid.analysis.merge import gather, join, merge
 from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
-from benchgrid.cli.report import report_on
+from benchgrid.cli.report import refuse_what_would_be_lost, report_on
+from benchgrid.core.run import Run
 from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
 from benchgrid.pipeline.run_folder import lock_run, remove_verdicts
 
@@ -24,10 +25,11 @@ def execute(options: argparse.Namespace) -> int:
     remove_abandoned_folders()
     with scratch_folder() as scratch:
         runs = gather(options.runs, scratch, but=options.to)
-        join(runs)  # what is refused makes no folder
+        run = Run(options.to, join(runs)[0])  # what is refused makes no folder
+        apply_options(run, options)
+        refuse_what_would_be_lost(run, "merge --to another folder")
         with lock_run(options.to, "Wait for it, or merge --to another folder."):
             remove_verdicts(options.to)
-            run = merge(runs, options.to)
-            apply_options(run, options)
+            merge(runs, options.to)
             run.save()
             return report_on(run)

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from benchgrid.analysis.previous import names_previous
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.run import Run
@@ -27,12 +28,14 @@ def add_history(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--history", metavar="DIR", help="add the run to this history")
 
 
-def apply_options(run: Run, options: argparse.Namespace) -> None:
+def apply_options(run: Run, options: argparse.Namespace, keeps_history: bool = False) -> None:
     settings = run.plan.settings
     if options.baseline not in (None, settings.baseline):
         settings.baseline = options.baseline
+        settings.follows_history = names_previous(options.baseline)
         run.plan.command = []  # it would accept into another file
-    if "history" in options:
+    # Only a run that is accepted into its history keeps that without being told.
+    if "history" in options and (options.history or not keeps_history):
         settings.history = options.history
     if options.gate:
         try:

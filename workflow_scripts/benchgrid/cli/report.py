@@ -3,11 +3,14 @@
 import argparse
 from pathlib import Path
 
+from benchgrid.analysis.previous import settle_previous
 from benchgrid.baselines import locate
 from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
 from benchgrid.core.errors import UsageError
+from benchgrid.core.output import say
 from benchgrid.core.run import Run
 from benchgrid.pipeline import stages
+from benchgrid.pipeline.outputs import refuse_own_baseline, refuse_the_users_files
 from benchgrid.pipeline.run_folder import lock_run
 
 SUMMARY = "rebuild a run's tables and plots from its records"
@@ -24,7 +27,13 @@ def absent_lines(run: Run) -> list[str]:
     return [f"Shard {shard} is absent, so its cells are missing." for shard in run.plan.absent_shards]
 
 
+def refuse_what_would_be_lost(run: Run, fix: str) -> None:
+    refuse_own_baseline(run)
+    refuse_the_users_files(run, fix)
+
+
 def report_on(run: Run) -> int:
+    say(*(f"Note: {notice}" for notice in settle_previous(run, lambda result: True, on_this_host=False)))
     given = run.plan.settings.baseline
     absent = given and given.casefold() != "none" and not Path(given).expanduser().exists()
     diff = stages.report(run, None if absent else locate.to_read(run.plan.settings))
@@ -39,5 +48,6 @@ def report_on(run: Run) -> int:
 def execute(options: argparse.Namespace) -> int:
     run = Run.open(options.run)
     apply_options(run, options)
+    refuse_what_would_be_lost(run, "report on a copy of the run")
     with lock_run(run.root, "Wait for it."):
         return report_on(run)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -13,17 +14,22 @@ from typing import NamedTuple
 
 from benchgrid.core.files import hash_file
 from benchgrid.core.json_fields import Json
+from benchgrid.core.redaction import unredacted
 from benchgrid.core.secrets import digest_of_secret
 from benchgrid.core.text import digest
+from benchgrid.core.variables import changes_a_cell, is_of_the_session
 
-# The worker's list of what it reads, in its scratch folder, and the kinds of entry there.
-READS, FILE, FOLDER, WRITTEN, VARIABLE = "reads.jsonl", "file", "folder", "written", "variable"
-SEARCHED = "searched"
-# In a forked worker: the time from which on the entries before this one were read, in nanoseconds.
-READ_SINCE = "read since"
+# The worker's notes, in its scratch folder, and the kinds of entry there.
+NOTES, VARIABLE, SEARCHED, IMPORTED_FROM = "notes.jsonl", "variable", "searched", "imported from"
+PREFIX = "prefix"
+ABSENT, LISTED_BY_THE_USER, LOADED, LOADED_SINCE = "absent module", "listed", "loaded", "loaded since"
+# In place of a variable's name, where any may have been read.
+ALL_VARIABLES = "*"
+# The state of one that was looked up, and not listed.
+A_FOLDER = "a folder"
 # In place of a state, where the process may have read either of two.
 EDITED_MEANWHILE = "edited while it ran"
-# Past this size, a file whose size and time are the same is not read again.
+# Past this size, a file whose size, times and inode are the same is not read again.
 LARGE_BYTES = 2**22
 INSTALL_FOLDERS = ("site-packages", "dist-packages")
 CODE_IN_RECORD = re.compile(r"^((\w+)(?:/[^,\n]*)?\.(?:py|[\w.-]*so),[^,\n]*)", re.MULTILINE)
@@ -42,6 +48,14 @@ class Dependencies:
     """The suite's folder and the working folder. Paths move with them."""
     search_path: list[str] = field(default_factory=list)
     """The env's folders of modules that are not installed, as from PYTHONPATH."""
+    relative: list[str] = field(default_factory=list)
+    """Those of `files` that were only named from the working folder, and so surely move with it."""
+    absent_modules: list[str] = field(default_factory=list)
+    """Those that it tried to import."""
+    system: dict[str, str] = field(default_factory=dict)
+    """The state of the host's own programs and libraries that it ran, such as the C++ compiler."""
+    watched: bool = False
+    """Whether `files` is whole. If not, it has only the code that was loaded."""
     unknown: Json = field(default_factory=dict, repr=False)
 
     def is_the_users(self, path: str) -> bool:
@@ -50,11 +64,15 @@ class Dependencies:
     def include(self, other: Dependencies, paths: Mapping[str, str] | None = None) -> None:
         """`paths` says where the other's files are now."""
         files = {(paths or {}).get(path, path): state for path, state in other.files.items()}
+        relative = {(paths or {}).get(path, path) for path in other.relative}
+        absolute = (self.files.keys() - self.relative) | (files.keys() - relative)
+        self.relative = sorted({*self.relative, *relative} - absolute)
+        self.absent_modules = sorted({*self.absent_modules, *other.absent_modules})
+        self.watched = self.watched and other.watched
         pairs = (self.files, files), (self.packages, other.packages), (self.variables, other.variables)
         for ours, theirs in pairs:
             for name, state in theirs.items():
-                same = ours.setdefault(name, state).split("@")[0] == state.split("@")[0]
-                ours[name] = ours[name] if same else EDITED_MEANWHILE
+                ours[name] = joined(ours.get(name, state), state)
 
     def moved_to(self, anchors: list[str]) -> dict[str, str]:
         """Where each file is now. One outside the folders has moved with them if it is found so."""
@@ -74,14 +92,33 @@ class Dependencies:
             return None
         return next(filter(stat_of, (folder + path.removeprefix(old) for folder in search_path)), None)
 
+    def _places_of(self, path: str, moved: str, search_path: tuple[str, ...]) -> list[str]:
+        """Where the process may read that file now. An absolute path may be written out, and not move."""
+        if imported := self._imported_now(path, search_path):
+            return [imported]
+        is_named_by_the_suite = path.endswith(".py") and os.path.dirname(path) in self.anchors
+        is_code_that_moved = path.endswith(".py") and not stat_of(path)
+        is_only_a_folder = self.files[path] == A_FOLDER
+        if (
+            moved == path
+            or is_named_by_the_suite
+            or is_code_that_moved
+            or is_only_a_folder
+            or path in self.relative
+        ):
+            return [moved]
+        return [moved, path]
+
     def changes(self, anchors: list[str], search_path: tuple[str, ...]) -> Iterator[str]:
         """Since the process ran. `search_path` is that of the env's Python."""
         paths = self.moved_to(anchors)
         for old_path, state in self.files.items():
-            path = self._imported_now(old_path, search_path) or paths.get(old_path, old_path)
-            if (now := file_state(path, state)).split("@")[0] != state.split("@")[0]:
-                inside = Path(path).is_relative_to(os.getcwd())
-                yield f"{os.path.relpath(path) if inside else path} {'has changed' if now else 'is gone'}"
+            places = self._places_of(old_path, paths.get(old_path, old_path), search_path)
+            yield from itertools.islice(filter(None, (change_of(path, state) for path in places)), 1)
+        present = set().union(*map(modules_in, (*search_path, *anchors)))
+        yield from (
+            f"the module {name} can now be imported" for name in self.absent_modules if name in present
+        )
         for name, state in self.packages.items():
             now = next(filter(None, (package_state(folder, name) for folder in search_path)), "")
             if now != state:
@@ -90,7 +127,11 @@ class Dependencies:
                 yield f"the package {name} {'was edited' if state == EDITED_MEANWHILE else how}"
         for name, state in self.variables.items():
             if variable_state(name) != state:
-                yield f"the variable {name} has changed"
+                what = "a variable that it may read" if name == ALL_VARIABLES else f"the variable {name}"
+                yield f"{what} has changed"
+
+    def changes_of_the_system(self) -> Iterator[str]:
+        return (f"{path} has changed" for path, state in self.system.items() if system_state(path) != state)
 
 
 class Installation(NamedTuple):
@@ -101,6 +142,9 @@ class Installation(NamedTuple):
 
 
 def variable_state(name: str) -> str:
+    if name == ALL_VARIABLES:
+        names = sorted(each for each in os.environ if not (changes_a_cell(each) or is_of_the_session(each)))
+        return digest_of_secret(repr([(each, os.environ[each]) for each in names]))
     return digest_of_secret(os.environ[name]) if name in os.environ else ""
 
 
@@ -111,19 +155,64 @@ def stat_of(path: str) -> os.stat_result | None:
     return None
 
 
-def file_state(path: str, known: str = "") -> str:
-    """Empty if it is not there. What follows an @ only saves reading a large file again."""
-    if not (found := stat_of(path)):
+def file_state(path: str, known: str = "", hashes_large: bool = True) -> str:
+    """Empty if it is not there. A large file's has its stamp after an @, and perhaps nothing else."""
+    if not (at := stat_of(path)):
         return ""
-    stamp = f"@{found.st_size}.{found.st_mtime_ns}" * (found.st_size > LARGE_BYTES)
     try:
         if os.path.isdir(path):
-            return digest(
-                sorted(name for name in os.listdir(path) if name[0] != "." and name != "__pycache__")
-            )
-        return known if stamp and known.endswith(stamp) else hash_file(Path(path)) + stamp
+            names = (name for name in os.listdir(path) if name[0] != "." and name != "__pycache__")
+            return digest(sorted(names))
+        if at.st_size <= LARGE_BYTES:
+            return hash_file(Path(path))
+        # Unlike the first two, the last two cannot be copied from another file.
+        stamp = f"@{at.st_size}.{at.st_mtime_ns}.{at.st_ctime_ns}.{at.st_ino}"
+        if not hashes_large:
+            return stamp
+        return known if known.endswith(stamp) and known != stamp else hash_file(Path(path)) + stamp
     except OSError:
         return ""
+
+
+def system_state(path: str) -> str:
+    """A package manager gives a file the same size and time on every host."""
+    return f"{at.st_size}.{int(at.st_mtime)}" if (at := stat_of(path)) else ""
+
+
+def is_same(one: str, other: str) -> bool:
+    """By content, or by stamp where a large file was only looked up."""
+    (content, _, stamp), (other_content, _, other_stamp) = one.partition("@"), other.partition("@")
+    return (
+        content == other_content
+        if content and other_content
+        else (bool(one), stamp) == (bool(other), other_stamp)
+    )
+
+
+def joined(one: str, other: str) -> str:
+    """The state that says more, of two processes that used the same file."""
+    if A_FOLDER in (one, other) and one and other:
+        return other if one == A_FOLDER else one
+    return max(one, other, key=len) if is_same(one, other) else EDITED_MEANWHILE
+
+
+def change_of(stored_path: str, state: str) -> str | None:
+    path = unredacted(stored_path)
+    if state == A_FOLDER and os.path.isdir(path):
+        return None
+    if is_same(now := file_state(path, state, hashes_large=bool(state.partition("@")[0])), state):
+        return None
+    inside = Path(stored_path).is_relative_to(os.getcwd())
+    return f"{os.path.relpath(stored_path) if inside else stored_path} {'has changed' if now else 'is gone'}"
+
+
+@functools.cache
+def modules_in(folder: str) -> frozenset[str]:
+    """The names that an import could find there."""
+    with contextlib.suppress(OSError):
+        names = (name for name in os.listdir(folder) if "." not in name or name.endswith((".py", ".so")))
+        return frozenset(name.partition(".")[0] for name in names)
+    return frozenset()
 
 
 @functools.cache
@@ -169,5 +258,10 @@ def package_state(folder: str, module: str) -> str:
 
 def forget_what_was_seen(packages_too: bool = True) -> None:
     """Going through the packages takes a quarter of a second."""
-    for remembering in (stat_of, hash_file, *(installations, edits_in, package_state) * packages_too):
+    for remembering in (
+        stat_of,
+        hash_file,
+        modules_in,
+        *(installations, edits_in, package_state) * packages_too,
+    ):
         remembering.cache_clear()

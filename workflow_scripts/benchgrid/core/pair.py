@@ -10,6 +10,7 @@ from benchgrid.core.files import write_json
 from benchgrid.core.json_fields import Json, from_fields, to_fields
 from benchgrid.core.record import FORMAT, check_format
 from benchgrid.core.settings import Settings
+from benchgrid.core.shapes import is_well_typed
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
 
@@ -75,11 +76,14 @@ class Pair:
         try:
             stored = json.loads(path.read_bytes())
             check_format(stored, path)
-            return [Session.from_json(each) for each in stored["sessions"]]
+            sessions = [Session.from_json(each) for each in stored["sessions"]]
+            is_own = stored.get("name", path.stem) == path.stem
+            return sessions if is_own and all(map(is_well_typed, sessions)) else None
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def write(self, root: Path, settings: Settings, sessions: list[Session]) -> None:
+        path = self.path(root, settings)
         write_json(
-            self.path(root, settings), {"format": FORMAT, "sessions": [each.to_json() for each in sessions]}
+            path, {"format": FORMAT, "name": path.stem, "sessions": [each.to_json() for each in sessions]}
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -261,17 +260,3 @@ def outcome_word(status: str, accuracy: str | None) -> str:
 def check_format(data: Json, path: Path) -> None:
     if data["format"] > FORMAT:
         raise UsageError(f"{path} has format {data['format']}, newer than this benchgrid. Upgrade benchgrid.")
-
-
-def read_record(path: Path) -> Record | None:
-    try:
-        data = json.loads(path.read_bytes())
-        check_format(data, path)
-        fields = {**FIELDS_OF_ALL, **(FIELDS_OF_FINISHED if data["status"] in FINISHED else {})}
-        if data["status"] not in STATUSES or not all(type(data[name]) is fields[name] for name in fields):
-            raise DamagedRecordError(path)
-        return Record.from_json(data)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise DamagedRecordError(path) from None

@@ -14,8 +14,11 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_csv, write_json
 from benchgrid.core.json_fields import Json
 from benchgrid.core.margins import judged
-from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format, read_record
+from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format
+from benchgrid.core.record_file import read_record
+from benchgrid.core.redaction import with_text_redacted, without_secrets
 from benchgrid.core.settings import Settings
+from benchgrid.core.shapes import is_well_typed
 from benchgrid.core.spec import Spec, includes
 
 
@@ -106,13 +109,20 @@ class Slot(NamedTuple):
     def findings_on(self, record: Record) -> Json | None:
         """Those that are stored, if they are about this very record."""
         with suppress(OSError, ValueError, AttributeError):
-            found: Json = json.loads(self.findings.read_bytes())
+            found: Json = with_text_redacted(json.loads(self.findings.read_bytes()))
             return found if found.get("record_ended") == record.ended else None
         return None
 
+    def _read(self, path: Path) -> Record | None:
+        """Another process's record under this name is as good as a damaged one."""
+        record, own = read_record(path), (self.spec.cell, self.spec.fingerprint, self.replicate)
+        if record and (record.cell, record.fingerprint, record.replicate) != own:
+            raise DamagedRecordError(path)
+        return record
+
     def outcome(self) -> Record | None:
         """The record if it holds all that is asked for, else the note of a failure, else nothing."""
-        record = read_record(self.record)
+        record = self._read(self.record)
         if (
             record
             and includes(record.measure, self.spec.measure)
@@ -120,7 +130,7 @@ class Slot(NamedTuple):
         ):
             record.accuracy = record.accuracy and judged(record.accuracy, self.spec.tolerance)
             return record
-        return read_record(self.failure)
+        return self._read(self.failure)
 
     def outcome_or_missing(self) -> Record:
         try:
@@ -175,6 +185,7 @@ class Run:
         try:
             data = json.loads(path.read_bytes())
             check_format(data, path)
+            data = without_secrets(data)
             grid = [
                 PlannedCell(
                     Cell.of(each["cell"]),
@@ -185,7 +196,10 @@ class Run:
             ]
             shard = data["shard"] and tuple(data["shard"])
             settings = Settings.from_json(data["settings"])
-            return cls(root, Plan(grid, settings, shard, data["command"], data["absent_shards"]))
+            plan = Plan(grid, settings, shard, data["command"], data["absent_shards"])
+            if not is_well_typed(plan):
+                raise TypeError
+            return cls(root, plan)
         except OSError:
             hint = "Name a run's folder, such as results/torchbench."
             raise UsageError(f"{root} is not a run: it has no plan.json. {hint}") from None

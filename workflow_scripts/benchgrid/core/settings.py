@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from benchgrid.core.json_fields import Json, from_fields, to_fields
 
+STORED_ONLY_IF_SET = ("secrets_from", "follows_history")
+
 
 @dataclass
 class Sides:
@@ -74,11 +76,16 @@ class Settings:
     commit: str = ""
     directory: str = ""
     """Where the command was typed. `commit` is that folder's."""
+    secrets_from: list[str] = field(default_factory=list)
+    """The config and suite files, in which `repro` and `explain` find what the digests stand for."""
+    follows_history: bool = False
+    """`baseline` was given as `previous`, and is now a run of the history or `none`."""
     unknown: Json = field(default_factory=dict, repr=False)
 
     def to_json(self) -> Json:
         compare = self.compare and to_fields(self.compare)
-        return {**to_fields(self), "compare": compare, "limits": self.limits.to_json()}
+        data = {**to_fields(self), "compare": compare, "limits": self.limits.to_json()}
+        return {name: value for name, value in data.items() if value or name not in STORED_ONLY_IF_SET}
 
     @classmethod
     def from_json(cls, data: Json) -> Settings:

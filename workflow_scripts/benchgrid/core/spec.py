@@ -12,8 +12,6 @@ from benchgrid.core.precisions import PRECISIONS, WEIGHT_BITS, Precision
 from benchgrid.core.reference import ROUNDED_PRODUCTS
 from benchgrid.core.variants import Variant
 
-# Raise this when a change to the worker would change its numbers: all records are then measured anew.
-METHOD_VERSION = 3
 # Each level does the work of those before it.
 LEVELS = ("counts", "accuracy", "time")
 

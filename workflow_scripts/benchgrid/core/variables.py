@@ -6,6 +6,7 @@ It decides what is dropped from the user's shell, drives the warnings, and is do
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -95,6 +96,17 @@ PREFIXES = (
 )
 # These say where things are, or how torch was built.
 HARMLESS = {"TORCH_HOME", "TORCH_EXTENSIONS_DIR", "TORCH_CUDA_ARCH_LIST", "PYTORCH_VERSION", "CUDNN_VERSION"}
+# These say where and in which terminal or job a process runs, and differ between two calls of one command.
+OF_THE_SESSION = re.compile(
+    r"(BENCHGRID|SLURM|SNAKEMAKE|SSH|XDG|LC|PYTEST|GITHUB|CONDA|JPY|VSCODE|PYCHARM|TPU_VISIBLE|CUDA_VISIBLE)_"
+    r"|(PATH|HOME|(OLD)?PWD|TMP(DIR)?|TEMP|USER(NAME)?|LOGNAME|LNAME|HOSTNAME|SHELL|(COLOR)?TERM(_PROGRAM)?"
+    r"|COLUMNS|LINES|LANG(UAGE)?|DISPLAY|CI|(NO|FORCE)_COLOR|VIRTUAL_ENV|PYTHONPATH|\w+_NUM_THREADS|_"
+    r"|SHLVL|TMUX(_PANE)?|STY|WINDOW(ID)?)$"
+)
+
+
+def is_of_the_session(name: str) -> bool:
+    return bool(OF_THE_SESSION.match(name))
 
 
 def changes_a_cell(name: str) -> bool:

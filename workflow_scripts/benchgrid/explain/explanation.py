@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from benchgrid.core.cell import CURRENT_ENV
+from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, WRONG, Findings
 from benchgrid.core.json_fields import Json
@@ -71,7 +72,7 @@ class Explanation(ExitStack):
             self.unit = self.enter_context(claim(spec.cell.device, spec.device_row))
         except NoDeviceError as error:
             raise UsageError(f"{error}. Explain it on a host that has one.") from None
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self.enter_context(rewriting(self.folder))
         self.turns, is_broken = Turns(), findings.matter != "none"
         ours = self._side(spec, "cell.log")
         theirs = self._side(other.spec, "other.log") if other and (was_named or not is_broken) else None

@@ -11,6 +11,7 @@ from benchgrid.core.record import Record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.core.variants import VARIANTS
+from benchgrid.grid.stored_secrets import recall_secrets
 
 AXES = ("backend", "variant", "env", "precision")
 
@@ -38,6 +39,7 @@ def plain(cell: Cell, backend: str) -> Cell:
 
 def in_stored_run(root: Path, cell: Cell) -> OtherSide:
     run = Run.open(root)
+    recall_secrets(run.plan.settings.secrets_from)
     alike = [each.spec for each in run.plan.cells if each.spec and each.cell._replace(env=cell.env) == cell]
     if not alike:
         raise UsageError(f"--against: {root} has no cell {cell.label}. Name a run that measured it.")

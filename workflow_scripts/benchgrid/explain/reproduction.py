@@ -8,11 +8,10 @@ from pathlib import Path
 
 from benchgrid.core.files import write_atomically
 from benchgrid.core.findings import ERROR, NORMAL, REAL, TIMEOUT, UNIFORM, WRONG, Case, Outcome
-from benchgrid.core.secrets import secrets_in
 from benchgrid.explain.side import BudgetSpentError
 from benchgrid.explain.trials import EXCEPTION, PATIENCE, Trials, is_same_fault
 from benchgrid.launch.cleanup import run_on_exit
-from benchgrid.launch.environment import inherited_variables
+from benchgrid.launch.environment import whole_environment
 
 MOST_LINES = 60
 MOST_SIZES_TRIED = 5
@@ -49,7 +48,7 @@ def shows_the_fault(trials: Trials, script: Path, outcome: Outcome) -> bool:
         process = subprocess.Popen(
             [side.spec.python, script.name],
             cwd=script.parent,
-            env=inherited_variables() | side.spec.variables | secrets_in(side.spec.variables),
+            env=whole_environment(side.spec, side.spec.variables),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

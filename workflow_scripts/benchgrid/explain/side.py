@@ -10,6 +10,7 @@ from typing import Any
 from benchgrid.core.findings import Operator
 from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
+from benchgrid.core.redaction import with_text_redacted
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.worker_task import WorkerTask
@@ -90,8 +91,9 @@ class Side(ExitStack):
             self.stop()
             self.budget.left_s()
             raise NoAnswerError(record)
+        answer = with_text_redacted(answer)
         if "failure" in answer:
-            raise NoAnswerError(Record("error", worker.redacted(answer["failure"])), answer["source"])
+            raise NoAnswerError(Record("error", answer["failure"]), answer["source"])
         return answer
 
     def ask(self, question: str, limit_s: float = float("inf"), /, **arguments: Any) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, Case, Outcome
 from benchgrid.core.text import count
@@ -56,7 +56,6 @@ class Trials:
                 return Outcome(TIMEOUT, f"no result after {limit_s:.0f} s")
             self.apart = True
             return Outcome(CRASH, ended.reason.replace(" while answering", ""))
-        outcome = replace(outcome, reason=side.start().worker.redacted(outcome.reason))
         # After an error, a GPU's context or XLA's pending graph may spoil all that follows.
         if self.apart or (
             outcome.kind == ERROR and (side.spec.backend.xla or side.spec.cell.device != "cpu")

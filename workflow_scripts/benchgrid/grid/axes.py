@@ -15,7 +15,7 @@ from benchgrid.core.devices import DEVICES, Device, defined_device, detect_devic
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.gpus import AMD_DRIVER, refuse_rocm
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
-from benchgrid.core.secrets import as_stored
+from benchgrid.core.secrets import CARRIER
 from benchgrid.core.settings import Sides
 from benchgrid.core.variants import USUAL_DEVICES, VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
@@ -220,9 +220,9 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
     check_selectors(config, suite, {**names, "model": [*suite.models], "backend": [*backends]})
     over = chosen(config, "speedup_over", filter(None, [config.speedup_over]), backends, "backend")
     passed = {
-        name: as_stored(name, value)
+        name: value
         for name, value in os.environ.items()
-        if any(name_matches(p, name) for p in config.pass_env)
+        if any(name_matches(p, name) for p in config.pass_env) and not name.startswith(CARRIER)
     }
     return Axes(
         device,

@@ -223,6 +223,11 @@ class Config(Strict):
     define: Definitions
 
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
+    _files: Sequence[Path] = PrivateAttr(default=())
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return self._files
 
     def refuse(self, key: str, problem: object) -> UsageError:
         return UsageError(f"{self._origins.get(key.split('.')[0], 'config')}: {key}: {problem}")
@@ -290,5 +295,5 @@ def load_config(given: Mapping[str, Any], files: Sequence[Path] = (), argv: Sequ
     config = validate(
         Config, values, lambda key: origins.get(key, "config"), names=own_names(values["define"])
     )
-    config._origins = origins
+    config._origins, config._files = origins, files
     return config

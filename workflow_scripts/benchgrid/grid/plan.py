@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,9 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
+from benchgrid.core.redaction import command_as_stored
 from benchgrid.core.run import Plan, PlannedCell, Run
+from benchgrid.core.secrets import DIGEST, KNOWN, is_credential
 from benchgrid.core.settings import DeployLimits, Settings
 from benchgrid.core.variables import changes_a_cell, warnings_for
 from benchgrid.grid.axes import Axes, device_named, resolve_axes
@@ -24,6 +27,7 @@ from benchgrid.grid.probe import git
 from benchgrid.grid.pytorch_files import apply_pytorch_files
 from benchgrid.grid.schema import Rule, distinct, selects
 from benchgrid.grid.specs import SpecMaker
+from benchgrid.grid.stored_secrets import conceal_all_in
 from benchgrid.grid.suite import Suite, suite_for
 
 MOST_PROCESSES = 100_000
@@ -227,6 +231,18 @@ def settings_of(config: Config, suite: str, device: str, source: str) -> Setting
     )
 
 
+def expanded(command: str) -> str:
+    """Here, where CI's variables are set. A credential is left for the reader's shell."""
+
+    def value_of(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        return (
+            found[0] if name not in os.environ or is_credential(name, os.environ[name]) else os.environ[name]
+        )
+
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value_of, command)
+
+
 def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> Planning:
     device = device_named(config)
     suite = suite_for(config, device)
@@ -246,11 +262,15 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
         commit=git(Path(), "rev-parse", "--short=12", "--verify", "--quiet", "HEAD").decode().strip(),
         directory=os.getcwd(),
         speedup_over=control_backend(axes),
-        # Expanded here, where CI's variables are set.
-        fetch_command=os.path.expandvars(config.fetch_command),
+        fetch_command=expanded(config.fetch_command),
     )
     check_size(config, suite, axes)
-    plan = Plan(list(expand(config, suite, axes, on_cluster)), settings, config.shard, command)
+    grid = list(expand(config, suite, axes, on_cluster))
+    conceal_all_in(config.model_dump(include={"variables", "define"}))  # also those that no cell gets
+    specs = (planned.spec for planned in grid if planned.spec)
+    if KNOWN and any(DIGEST.search(str([spec.variables, spec.model])) for spec in specs):
+        settings.secrets_from = [os.path.abspath(path) for path in (*config.files, suite.path)]
+    plan = Plan(grid, settings, config.shard, command_as_stored(command))
     # Of all shards, since their verdicts are read together.
     settings.pairs = sum(bool(a.spec and b.spec) for a, b in Plan(plan.grid, settings).pairs)
     # A suite's name is text, not a path.

@@ -42,12 +42,22 @@ def distinct(values: list[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
+def without_value(typed: Any) -> str:
+    """Of a slip such as NAME=value or NAME:value, where YAML wants `NAME: value`."""
+    return re.sub(r"(?s)([=:]).+", r"\1...", str(typed))
+
+
 def as_variables(value: Any) -> Any:
+    if value is None:
+        return {}
+    # No message repeats a value, which may be a secret.
     if not isinstance(value, dict):
-        return {} if value is None else value
+        raise ValueError("expected `NAME: value` pairs.")
     for name, setting in value.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name)) or isinstance(setting, (list, dict)):
-            raise ValueError(f"'{name}' is not a variable with a value. Write NAME: value.")
+            raise ValueError(f"'{without_value(name)}' is not a variable with a value. Write NAME: value.")
+        if "\0" in str(setting):
+            raise ValueError(f"{name} holds the character NUL, which no variable can. Delete it.")
     # Python's "True" counts as false in torch_xla.
     return {name: str(int(v) if isinstance(v, bool) else "" if v is None else v) for name, v in value.items()}
 
@@ -83,7 +93,9 @@ class Strict(BaseModel):
             return {} if data is None else data
         for key in data:
             if key not in cls.model_fields:
-                raise UnknownKeyError(key, f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+                raise UnknownKeyError(
+                    key, f"unknown key '{without_value(key)}'. {suggest(key, cls.model_fields)}"
+                )
         # A key with nothing after it keeps its default.
         return {
             key: value
@@ -164,7 +176,7 @@ def validate(
             if error["type"] == "missing":
                 problem = "this key is missing. Add it."
             elif error["type"] in ("model_type", "dict_type"):
-                problem = f"expected `key: value` pairs, not {error['input']!r}."
+                problem = f"expected `key: value` pairs, not {without_value(repr(error['input']))}."
             if where and isinstance(where[-1], int) and not isinstance(error["input"], dict):
                 where = where[:-1]
             path = within + "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in where)

@@ -1,6 +1,7 @@
 """A cell's spec, with the fingerprint under which its record is reused."""
 
 import os
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, samples_in
 from benchgrid.core.quality import is_function
-from benchgrid.core.spec import METHOD_VERSION, Spec
+from benchgrid.core.secrets import arguments_as_stored, as_stored
+from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.axes import Axes
 from benchgrid.grid.checkout import code_in
 from benchgrid.grid.config import Config
 from benchgrid.grid.entry import LIBRARIES
+from benchgrid.grid.method import method_version
 from benchgrid.grid.schema import selects
 from benchgrid.grid.source import Source, read_source
 from benchgrid.grid.suite import Suite
@@ -26,12 +29,12 @@ FLAG_LISTS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 
 
 def merge_variables(*layers: dict[str, str]) -> dict[str, str]:
-    """Later layers win, except that lists of flags add up."""
+    """Later layers win, except that lists of flags add up. A secret is replaced by its digest."""
     merged: dict[str, str] = {}
     for layer in layers:
         for name, value in layer.items():
             merged[name] = f"{merged[name]} {value}" if name in FLAG_LISTS and name in merged else value
-    return merged
+    return as_stored(merged)
 
 
 def saved_model(name: str, folder: Path, where: str) -> Path | None:
@@ -71,6 +74,7 @@ class SpecMaker:
 
     def entry_of(self, cell: Cell, precision: str) -> dict[str, Any]:
         model = self.suite.models[cell.model].for_cell(cell.device, cell.mode, precision)
+        model["args"] = arguments_as_stored(model["args"])
         if least := self.suite.least_tolerances.get((cell.model, cell.mode, precision)):
             model["tolerance"] = max(
                 least, model["tolerance"] or self.axes.precision_rows[precision].tolerance
@@ -143,11 +147,12 @@ class SpecMaker:
         rules = [(when, values) for when, values in self.variable_rules if selects(when, cell, precision)]
         own = self.suite.models[cell.model].env
         variables = merge_variables(axes.passed_variables, own, *(values for _, values in rules), variant.env)
+        variant = replace(variant, env=as_stored(variant.env))
         # The reference serves all of a model's cells, so it gets only what all of them get.
         shared = [values for when, values in rules if not {"backend", "precision", "variant"} & set(when)]
         reference_variables = merge_variables(axes.passed_variables, own, *shared)
         reference_device = "cpu" if axes.device_row.reference_on_cpu else cell.device
-        common = [METHOD_VERSION, identity, cell.mode, cell.batch_size, config.seed]
+        common = [method_version(), identity, cell.mode, cell.batch_size, config.seed]
         common += [config.check_steps] * (cell.mode == "train")
         shares = [variant.devices] * bool(variant.parallel and not backend.xla)  # see SharesInTurn
         reference = digest([common, reference_device, reference_variables, env.versions_of(modules), *shares])

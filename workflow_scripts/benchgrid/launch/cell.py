@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from benchgrid.core.files import write_json
 from benchgrid.core.host import cpu_name
-from benchgrid.core.record import TRANSIENT_FAULT, Record
+from benchgrid.core.record import TRANSIENT_FAULT, Record, times_count
 from benchgrid.core.record_parts import ProcessLimits
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
@@ -82,12 +82,18 @@ def measure_with_retries(
     shares_gpu: bool = False,
     may_fork: bool = False,
 ) -> Record:
-    def attempt() -> Record:
-        record, had_company = measure_once(
-            CellProcess(slot, settings, turns, unit, shares_gpu, may_fork=may_fork)
-        )
+    def measure(watched: bool) -> tuple[Record, bool]:
+        cell = CellProcess(slot, settings, turns, unit, shares_gpu, may_fork=may_fork, watched=watched)
+        record, had_company = measure_once(cell)
         if had_company and record.status == "oom" and "memory_limit_mb" not in record.reason:
-            record, _ = measure_once(CellProcess(slot, settings, turns, unit, shares_gpu), NO_MEMORY)
+            cell = CellProcess(slot, settings, turns, unit, shares_gpu, watched=watched)
+            record, _ = measure_once(cell, NO_MEMORY)
+        return record, cell.met_the_watcher
+
+    def attempt() -> Record:
+        record, met_the_watcher = measure(watched=True)
+        if met_the_watcher and times_count(record):
+            return replace(measure(watched=False)[0], dependencies=record.dependencies)
         return record
 
     return with_retries(attempt)

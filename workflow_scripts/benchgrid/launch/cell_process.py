@@ -1,13 +1,13 @@
 """A cell's process, from its start to the record of what it and its launcher saw."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
+from benchgrid.core.checksums import rewriting
 from benchgrid.core.dependencies import EDITED_MEANWHILE
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.gpus import query_gpus
@@ -56,6 +56,7 @@ class CellProcess:
         control_of: "CellProcess | None" = None,
         log: Log | None = None,
         may_fork: bool = False,
+        watched: bool = True,
     ) -> None:
         self.slot, self.settings, self.unit, self.may_fork = slot, settings, unit, may_fork
         self.shares_gpu, self.is_control = shares_gpu, control_of is not None
@@ -71,7 +72,9 @@ class CellProcess:
         kind = (
             WorkerKind.of(slot.spec, is_control=self.is_control) if may_fork and slot.replicate == 1 else None
         )
-        self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb, kind)
+        self.worker = Worker(self.log, turns, settings.timeout, settings.memory_limit_mb, kind, watched)
+        self.met_the_watcher = False
+        """Its timed steps, or its control's, touched a file, which the watcher makes slower."""
         self._is_built = False
 
     def task(self) -> WorkerTask:
@@ -80,13 +83,10 @@ class CellProcess:
     @contextmanager
     def alive(self, check_gpu: bool = True) -> Iterator[None]:
         spec = self.slot.spec
-        if spec.extras:
-            shutil.rmtree(self.slot.dumps, ignore_errors=True)
-            self.slot.dumps.mkdir(parents=True)
         if self.gpu and check_gpu and not self.shares_gpu:
             # Before we start, any use is another's. In a container, process ids would not tell.
             self.conditions["gpu_shared"] = gpu_in_use(self.gpu)
-        with closing(self.log), self.worker:
+        with rewriting(self.slot.dumps) if spec.extras else nullcontext(), closing(self.log), self.worker:
             self.variables = own_variables(spec, self.worker.scratch, self.unit)
             if spec.variant.warms_the_cache:
                 self._fill_the_cache()
@@ -96,7 +96,9 @@ class CellProcess:
     def _fill_the_cache(self) -> None:
         """A first process compiles the model, with the same variables and so into the same folder."""
         spec, settings = replace(self.slot.spec, measure="counts", extras=[]), self.settings
-        with Worker(self.log, self.worker.turns, settings.timeout, settings.memory_limit_mb) as first:
+        with Worker(
+            self.log, self.worker.turns, settings.timeout, settings.memory_limit_mb, watched=False
+        ) as first:
             first.start(
                 spec.python, worker_task(self.slot._replace(spec=spec), first.scratch), self.variables
             )
@@ -171,6 +173,7 @@ class CellProcess:
         self.worker.thaw()
         self.worker.order(stop=True, samples_ms=self.samples_ms)
         result = self.worker.result()
+        self.met_the_watcher |= self.worker.touched.calls_while_timed > 0
         if result.finished and result.samples_ms:
             # In turns, noise is cancelled or shows in the interval.
             samples = [] if self.paired else result.samples_ms

@@ -34,7 +34,13 @@ class Control(ExitStack):
         assert self.spec
         cell, slot = self.cell, self.cell.slot._replace(spec=replace(self.spec, extras=[]))
         self.process = CellProcess(
-            slot, cell.settings, cell.worker.turns, cell.unit, control_of=cell, may_fork=cell.may_fork
+            slot,
+            cell.settings,
+            cell.worker.turns,
+            cell.unit,
+            control_of=cell,
+            may_fork=cell.may_fork,
+            watched=cell.worker.watched,
         )
         self.enter_context(self.process.alive(check_gpu=False))
         return self.process
@@ -90,6 +96,7 @@ class Control(ExitStack):
         if self.obstacle or not self.process:
             return replace(pairing, unpaired=self.obstacle)
         control = self.failure or self.process.finish()
+        self.cell.met_the_watcher |= self.process.met_the_watcher
         if (
             record.dependencies
             and control.dependencies

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from benchgrid.core.devices import ONE_TPU_HOST, usable_cores
+from benchgrid.core.secrets import CARRIER, DIGEST, carriers, real_values
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 
@@ -61,5 +62,17 @@ def inherited_variables() -> dict[str, str]:
     # Snakemake sets the last three from the rule's threads.
     also = ("GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
     return {
-        name: value for name, value in os.environ.items() if not changes_a_cell(name) and name not in also
+        name: value
+        for name, value in os.environ.items()
+        if not (changes_a_cell(name) or name in also or name.startswith(CARRIER))
     }
+
+
+def secrets_of_arguments(spec: Spec) -> list[str]:
+    return DIGEST.findall(str(spec.model.get("args")))
+
+
+def whole_environment(spec: Spec, own: dict[str, str]) -> dict[str, str]:
+    """With the real values. The worker is told which are secrets, so that it cuts none in half."""
+    real = real_values(own)
+    return inherited_variables() | real | carriers([*DIGEST.findall(str(own)), *secrets_of_arguments(spec)])

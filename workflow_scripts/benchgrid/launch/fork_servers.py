@@ -17,7 +17,7 @@ from benchgrid.core.fork_protocol import SWEEP_ALIVE, short_path
 from benchgrid.core.host import memory_mb
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
-from benchgrid.launch.environment import cores_for, inherited_variables, own_variables
+from benchgrid.launch.environment import cores_for, own_variables, whole_environment
 from benchgrid.launch.scratch import scratch_folder
 
 # The folder of the servers' sockets.
@@ -72,7 +72,7 @@ class WorkerKind(NamedTuple):
         if not for_reference and (spec.ranks > 1 or spec.variant.warms_the_cache):
             return None
         preload = what_to_preload(spec, for_reference, is_control)
-        variables = {**inherited_variables(), **own_variables(spec, Path(), None, for_reference)}
+        variables = whole_environment(spec, own_variables(spec, Path(), None, for_reference))
         cores = cores_for(spec), usable_cores()
         key = digest([spec.python, os.getcwd(), variables, cores, spec.measure, for_reference, preload])
         return cls(Path(os.environ[FOLDER]), key, preload)

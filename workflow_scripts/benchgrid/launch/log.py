@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from benchgrid.core.secrets import redacted
+from benchgrid.core.redaction import redacted, secret_texts
 
 HEAD_BYTES, TAIL_BYTES = 4 * 2**20, 2**20
 
@@ -12,15 +12,14 @@ class Log:
     def __init__(self, path: Path, append: bool = False) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = open(path, "ab" if append else "wb", buffering=0)  # noqa: SIM115
-        self.secrets: dict[str, str] = {}
         self._path, self._held, self._size = path, b"", 0
         self._tail = bytearray()
 
     def write(self, data: bytes) -> None:
-        if self.secrets:
-            text = redacted(os.fsdecode(self._held + data), self.secrets)
+        if secrets := secret_texts():
+            text = redacted(os.fsdecode(self._held + data))
             # The rest of a secret may come with the next write.
-            starts = (value[:size] for value in self.secrets.values() for size in range(1, len(value)))
+            starts = (value[:size] for value in secrets for size in range(1, len(value)))
             end = len(text) - max(map(len, filter(text.endswith, starts)), default=0)
             data, self._held = os.fsencode(text[:end]), os.fsencode(text[end:])
         try:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core import stats
+from benchgrid.core.dependencies import Dependencies
 from benchgrid.core.pair import LOOKS, MOST_SESSIONS, Costs, Pair, Session, threshold_of
 from benchgrid.core.record import Record, times_count
 from benchgrid.core.run import Slot
@@ -90,6 +91,8 @@ class Comparison:
         # A TPU chip serves one process at a time.
         self.in_rounds = settings.alternate == "rounds" and not pair.a.device_row.is_tpu
         self.threaded = has_cpu_threads(pair.a)
+        self.read_when_watched: list[Dependencies | None] = []
+        """Of each side, once a step has touched a file. Later processes are not watched."""
 
     def processes(self) -> tuple[list[CellProcess], list[CellProcess]]:
         """As A and B, and in the order in which they start, which alternates."""
@@ -97,7 +100,10 @@ class Comparison:
         if self.launched >= self.settings.replicates:  # no row reads these processes' speed-ups
             specs = (replace(self.pair.a, control=None), replace(self.pair.b, control=None))
         slots = (Slot(self.root, spec, self.launched + 1) for spec in specs)
-        sides = [CellProcess(slot, self.settings, self.turns, self.unit) for slot in slots]
+        sides = [
+            CellProcess(slot, self.settings, self.turns, self.unit, watched=not self.read_when_watched)
+            for slot in slots
+        ]
         return sides, sides[:: -1 if self.launched % 2 else 1]
 
     def prepare(self, first: CellProcess, second: CellProcess, stack: ExitStack) -> list[CellProcess]:
@@ -122,6 +128,7 @@ class Comparison:
     def both_alive(self) -> tuple[list[Record], TurnPairs]:
         (a, b), in_order = self.processes()
         rounds: TurnPairs = []
+        budget_s = self.budget_s
         with ExitStack() as stack:
             ready = self.prepare(in_order[0], in_order[1], stack)
             if len(ready) == 2:
@@ -138,6 +145,12 @@ class Comparison:
                     if side in ready:
                         control.time_the_cell()
                     records.append(control.add_to(side.finish()))
+        if self.read_when_watched:
+            for record, read in zip(records, self.read_when_watched, strict=True):
+                record.dependencies = read
+        elif (a.met_the_watcher or b.met_the_watcher) and all(map(times_count, records)):
+            self.read_when_watched, self.budget_s = [record.dependencies for record in records], budget_s
+            return self.both_alive()
         return records, rounds
 
     def one_after_the_other(self) -> list[Record]:

@@ -16,17 +16,20 @@ from typing import Any, Self
 
 import psutil
 
+from benchgrid.core import seccomp
 from benchgrid.core.devices import OPENING_A_TPU
+from benchgrid.core.file_watcher import WATCHER, FileWatcher, Touched
 from benchgrid.core.fork_protocol import SERVER_PID
 from benchgrid.core.host import adopt_orphans, read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
-from benchgrid.core.secrets import redacted, secrets_in
+from benchgrid.core.redaction import with_text_redacted
+from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
 from benchgrid.launch.cleanup import run_on_exit
-from benchgrid.launch.environment import inherited_variables
+from benchgrid.launch.environment import whole_environment
 from benchgrid.launch.fork_servers import ForkedProcess, WorkerKind
 from benchgrid.launch.log import Log
 from benchgrid.launch.parent import check_parent
@@ -46,6 +49,12 @@ def is_short_of_memory() -> bool:
     return bool(memory.available < LEAST_FREE * memory.total)
 
 
+def can_be_watched(spec: Spec) -> bool:
+    """Under the filter no program gains privileges, as the one must that sets a GPU up for its first use."""
+    has_driver, is_set_up = map(os.path.exists, ("/proc/driver/nvidia", "/dev/nvidia-uvm"))
+    return seccomp.is_available() and (is_set_up or not has_driver or spec.cell.device != "cuda")
+
+
 class Worker:
     """With a `kind` it is forked from an idle server of that kind, or else leaves one behind."""
 
@@ -56,9 +65,12 @@ class Worker:
         timeout_s: float,
         memory_limit_mb: int | None,
         kind: WorkerKind | None = None,
+        watched: bool = True,
     ) -> None:
-        self.log, self.turns = log, turns
-        self._kind = None if memory_limit_mb else kind  # a server would count as the worker's child
+        self.log, self.turns, self.watched = log, turns, watched
+        self._watcher: FileWatcher | None = None
+        self.touched = Touched()
+        self._kind = kind if watched and not memory_limit_mb else None  # a server would count as its child
         self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
         self.phase = "starting"
         self.paused_s = 0.0
@@ -90,10 +102,9 @@ class Worker:
             task = replace(task, fork_server=kind.address(self.scratch), preload=kind.preload)
         (self.scratch / JOB).write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
-        self._task, self._own_variables, self._started_ns = task, variables, time.time_ns()
+        self._task, self._own_variables = task, variables
         self._has_ranks = task.spec.ranks > 1 and not (task.parts or task.explains)
-        self._secrets = self.log.secrets = secrets_in(variables)
-        variables = {**variables, **self._secrets}
+        variables = whole_environment(task.spec, variables)
         self._line, theirs = socket.socketpair()
         self._oom_kills = oom_kills()
         adopt_orphans()
@@ -114,15 +125,22 @@ class Worker:
                 forked = ForkedProcess(address, output, channel)
                 self.log.say("forked from an earlier process with these variables, after its imports")
                 return forked
-        return subprocess.Popen(
+        descriptors = {"BENCHGRID_CHANNEL": channel}
+        if self.watched and can_be_watched(self._task.spec):
+            self._watcher = FileWatcher(self.scratch)
+            descriptors[WATCHER] = self._watcher.workers_end.fileno()
+        process = subprocess.Popen(
             [python, "-u", str(WORKER), str(self.scratch / JOB)],
-            env={**inherited_variables(), **variables, "BENCHGRID_CHANNEL": str(channel)},
+            env={**variables, **{name: str(descriptor) for name, descriptor in descriptors.items()}},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=[channel],
+            pass_fds=list(descriptors.values()),
             start_new_session=True,  # no terminal to ask for input on, and one group to signal
         )
+        if self._watcher:
+            self._watcher.start()
+        return process
 
     def _descendants(self) -> list[psutil.Process]:
         """The worker's descendants, and orphans of it that its parent adopted. A server is not among them."""
@@ -146,6 +164,8 @@ class Worker:
                 member.kill()
         self._signal_group(signal.SIGKILL)
         self.process.wait()
+        if self._watcher:
+            self._watcher.stop()
 
     def _stop(self, status: str, reason: str, cause: str = "") -> None:
         self._stopped_for = Record(status, f"{reason} while {self.phase}" + f"; {cause}" * bool(cause))
@@ -246,25 +266,21 @@ class Worker:
             return sum(sum(each.cpu_times()[:4]) for each in (worker, *ranks))
         return None
 
-    def redacted(self, text: str) -> str:
-        return redacted(text, self._secrets)
-
     def result(self) -> Record:
         """Waits for the end."""
         while self.next_event():
             self.order(stop=True)
         record, task = self._outcome(), self._task
-        reason = self.redacted(record.reason)
+        reason = record.reason
         if (
             not record.finished
             and not DISK_FULL.search(reason)
             and shutil.disk_usage(self.scratch).free < 2**20
         ):
             reason += f" (No space left in {self.scratch.parent})"
-        for site in record.graph_breaks or []:
-            site.reason = self.redacted(site.reason)
         run = task.reference.parents[2]
-        read = dependencies_of(task.spec, self.scratch, run, self._started_ns, self._own_variables)
+        self.touched = Touched.read(self.scratch)
+        read = dependencies_of(task.spec, self.scratch, run, self._own_variables, self.touched)
         return replace(record, reason=reason, dependencies=read)
 
     def _outcome(self) -> Record:
@@ -275,5 +291,7 @@ class Worker:
             cause = cause_of_death(fault.exit_code, self.phase, self.log.tail(), killed)
             return replace(cause, reason=f"rank {fault.rank}: {cause.reason}")
         with contextlib.suppress(FileNotFoundError):
-            return Record.from_json(json.loads((self.scratch / "result.json").read_bytes()))
+            return Record.from_json(
+                with_text_redacted(json.loads((self.scratch / "result.json").read_bytes()))
+            )
         return cause_of_death(self.process.wait(), self.phase, self.log.tail(), killed)

@@ -11,12 +11,13 @@ from pathlib import Path
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_json
 from benchgrid.core.run import PlannedCell, Run, Slot
-from benchgrid.core.secrets import is_secret
+from benchgrid.core.secrets import CARRIER, KNOWN, is_digest, stand_in_for
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell
 from benchgrid.core.worker_task import JOB
+from benchgrid.grid import stored_secrets
 from benchgrid.launch.cell_process import worker_task
-from benchgrid.launch.environment import own_variables
+from benchgrid.launch.environment import own_variables, secrets_of_arguments
 from benchgrid.launch.process import WORKER
 
 
@@ -57,7 +58,24 @@ def runnable(spec: Spec) -> Spec:
     return spec if Path(spec.python).exists() else replace(spec, python=sys.executable)
 
 
+def from_its_file(stand_in: str, run: Run) -> str:
+    words = [sys.executable, stored_secrets.__file__, stand_in, *run.plan.settings.secrets_from]
+    return f'"$({shlex.join(words)})"'
+
+
+def assignment(name: str, value: str, run: Run) -> str:
+    """The shell that runs the command looks a secret up: in its own variables, or in the user's files."""
+    if not (is_digest(value) and name.isidentifier()):
+        return shlex.quote(f"{name}={value}")
+    if name in os.environ and stand_in_for(os.environ[name]) == value:
+        return f'{name}="${name}"'
+    if value in KNOWN and run.plan.settings.secrets_from:
+        return f"{name}={from_its_file(value, run)}"
+    return f'{name}="${{{name}:?is a secret: export it first}}"'
+
+
 def repro_script(run: Run, text: str) -> str:
+    stored_secrets.recall_secrets(run.plan.settings.secrets_from)
     spec = runnable(spec_of(run, text))
     scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
     task = replace(worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch)
@@ -66,10 +84,10 @@ def repro_script(run: Run, text: str) -> str:
     variables = own_variables(spec, scratch, (",".join(list_units()) or None) if list_units else None)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
     words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]
-    words += [
-        f'{name}="${name}"' if is_secret(value) and name.isidentifier() else shlex.quote(f"{name}={value}")
-        for name, value in variables.items()
-    ]
+    words += [assignment(name, value, run) for name, value in variables.items()]
+    for stand_in in filter(KNOWN.__contains__, secrets_of_arguments(spec)):
+        carrier, name = CARRIER + stand_in.partition(":")[2], KNOWN[stand_in].name
+        words.append(f"{carrier}={shlex.quote(name)}={from_its_file(stand_in, run)}")
     words.append(shlex.join([spec.python, str(WORKER), str(scratch / JOB)]))
     return "\n".join(
         [

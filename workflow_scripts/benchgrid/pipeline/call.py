@@ -10,31 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.expectations import Expectations, checked_expectations
-from benchgrid.analysis.history import damaged_points, keep_earlier, settle_previous
+from benchgrid.analysis.history import damaged_points, keep_earlier
+from benchgrid.analysis.previous import settle_previous
+from benchgrid.analysis.result import Result
 from benchgrid.baselines import locate
 from benchgrid.cluster.profile import Site
+from benchgrid.core.checksums import altered, refuse_edited
+from benchgrid.core.dependencies import ALL_VARIABLES, variable_state
 from benchgrid.core.errors import UsageError
 from benchgrid.core.host import memory_mb
 from benchgrid.core.record import COSTS, WORK
+from benchgrid.core.secrets import KNOWN, carriers
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan
-from benchgrid.launch.reads import PLANNED_AT
+from benchgrid.launch.reads import PLANNED_AT, PLANNED_WITH
 from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline import run_folder
 from benchgrid.pipeline.jobs import Jobs
+from benchgrid.pipeline.outputs import (
+    PLOTTED,
+    VERDICT,
+    derived_files_of,
+    refuse_own_baseline,
+    refuse_the_users_files_in_a_sweep,
+)
 from benchgrid.pipeline.priorities import prioritise
 from benchgrid.pipeline.slurm_plugin import mend_slurm_plugin
 from benchgrid.pipeline.snakemake_internals import Invocation
+from benchgrid.pipeline.staleness import Staleness
 from benchgrid.pipeline.submissions import Submissions
 from benchgrid.pipeline.task import WRITE_RECORDS
-from benchgrid.pipeline.verdict import VERDICT, Verdict
-from benchgrid.report.redraw import lacks_a_drawn_plot
-
-# What the rules after measuring write. Snakemake ignores those that this call's rules do not declare.
-DERIVED = (
-    *("results.csv", "summary.csv", "losses.csv", "diff.csv", "diff.md", "junit.xml", "compare.csv"),
-    *("plots", "report.html", "deploy.csv"),
-)
+from benchgrid.pipeline.verdict import Verdict
 
 
 def typed_command() -> list[str]:
@@ -82,8 +88,10 @@ class Call:
         if not self.side_by_side:
             self.config.cells_per_device = 1
         os.environ[PLANNED_AT] = str(time.time_ns())
+        os.environ.setdefault(PLANNED_WITH, variable_state(ALL_VARIABLES))
         command = [] if in_module else continuing(typed_command(), self.config.fresh)
         self.planning = make_plan(self.config, command, site.is_cluster)
+        os.environ.update(carriers(KNOWN))  # for the jobs
         self.run, self.notices = self.planning.run, self.planning.notices
         self.declared = run_folder.declared_name(self.run.root)
         """The run's folder as the rules name it."""
@@ -115,17 +123,26 @@ class Call:
             or self.path(output) in self.invocation.forced_files
         )
 
-    def _expectations(self) -> Expectations | None:
+    def _expectations(self, staleness: Staleness) -> Expectations | None:
         config, settings = self.config, self.run.plan.settings
         anew = self._is_forced(
             "compare_pair" if config.compare and config.measure == "time" else "measure_cell"
         )
-        self.notices += settle_previous(self.run, anew and self.measures, self.site.is_cluster)
+
+        def is_kept(result: Result) -> bool:
+            spec = result.planned.spec
+            if not (spec and self.measures):
+                return True
+            is_forced = any(
+                self._is_forced("measure_cell", slot.relative(".json")) for slot in self.run.slots(spec)
+            )
+            return not (anew or is_forced or staleness.of_cell(self.run.slots(spec)))
+
+        self.notices += settle_previous(self.run, is_kept, not self.site.is_cluster)
         self.notices += damaged_points(config.history)
-        is_new = self.updates and not locate.to_write(settings).exists() and config.baseline
+        updates_a_file = self.updates and not settings.follows_history
+        is_new = updates_a_file and not locate.to_write(settings).exists() and config.baseline
         location = None if is_new else locate.to_read(settings)
-        if location and location.path.resolve() == self.run.root.resolve():
-            raise config.refuse("baseline", "a run cannot be its own baseline. Rename this one: run=NAME.")
         found = checked_expectations(location, self.run.plan)
         if config.is_given("gate") and set(config.gate) & {*COSTS, *WORK} and not (found and found.run):
             self.notices.append("Time, memory and work are gated only against a run: set baseline=FOLDER.")
@@ -140,6 +157,7 @@ class Call:
         remove_abandoned_folders()
         self.submissions.close()
         run_folder.restore_records(self.run.root)
+        self.invocation.drop_backup(self.path("plots"))
 
     @cached_property
     def jobs(self) -> Jobs:
@@ -148,27 +166,34 @@ class Call:
         if invocation.submits and not self.site.is_cluster:
             fix = "Add `benchgrid_device: cuda` (or tpu, or cpu) to its default-resources."
             raise UsageError(f"the profile names no device, and the login node cannot tell. {fix}")
+        refuse_own_baseline(run)
+        refuse_the_users_files_in_a_sweep(run, self.updates)
         run_folder.link(Path(self.folder), run.root)
         if begun := invocation.executes and run.root.exists():
             self._take_over()
-        self.expectations = found = self._expectations()  # bad input is refused before a folder is made
+        staleness = Staleness(self.planning.axes.envs, self.site.is_cluster)
+        # Bad input is refused before a folder is made.
+        self.expectations = found = self._expectations(staleness)
         plan_differs = run_folder.stored_plan_differs(run)
         if invocation.executes:
             if not begun:
                 self._take_over()
             self._start(plan_differs)
         expected = found.baseline if found and config.retry != "failed" else None
-        jobs = Jobs(self.planning, expected, self._is_forced, self.site.is_cluster)
+        jobs = Jobs(self.planning, expected, self._is_forced, staleness)
         if self.measures:
             jobs.expand(found.run if found else None, config.cells_per_job)
         pending = [job for job in jobs.by_output.values() if job.pending]
+        for slot in (slot for job in pending for slot in job.slots if slot.spec.extras):
+            refuse_edited(slot.dumps)
         if invocation.executes:
             prioritise(pending, config.replicates, self.side_by_side)
         outdated = [job.output for job in pending if jobs.exists(job.output)]
         # Snakemake does not make a missing input of tables that exist.
         outdated += ["results.csv"] * bool(pending or plan_differs or not self.measures)
-        outdated += [name for name in DERIVED if not jobs.exists(name)]
-        outdated += ["plots"] * lacks_a_drawn_plot(run.root / "plots")
+        outdated += altered(run.root, derived_files_of(run.plan))
+        if altered(run.root / "plots") or not jobs.exists("plots"):
+            outdated.append(PLOTTED)
         outdated += [VERDICT] * (not Verdict.is_current(run)) + ["accepted.txt"]
         prints_summary = invocation.executes and not invocation.in_module
         outdated += ["passed.txt"] * prints_summary

@@ -45,7 +45,7 @@ class Jobs:
         planning: Planning,
         baseline: Baseline | None,
         is_forced: Callable[[str, str], bool],
-        on_cluster: bool = False,
+        staleness: Staleness,
     ) -> None:
         self.run, self.envs = planning.run, planning.axes.envs
         self.baseline, self.is_forced, self._folder = baseline, is_forced, str(planning.run.root)
@@ -54,7 +54,7 @@ class Jobs:
         self.by_cell: dict[Cell, list[Job]] = defaultdict(list)
         self.kept: Counter[str] = Counter()
         self.notices: list[str] = []
-        self.staleness = Staleness(self.envs, on_cluster)
+        self.staleness = staleness
         self.reasons: dict[Cell, str] = {}
         """Why a cell that was measured before runs again."""
         self.too_little_mb: Counter[str] = Counter()

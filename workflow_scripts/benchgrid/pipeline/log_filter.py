@@ -8,7 +8,20 @@ import logging
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from benchgrid.core.redaction import redacted
+from benchgrid.core.secrets import KNOWN
 from benchgrid.pipeline.snakemake_internals import A_JOB_FAILED, NOTHING_TO_DO, Invocation
+
+
+def keep_secrets_out_of_the_log() -> None:
+    """Snakemake logs the command that was typed."""
+
+    def redact(record: logging.LogRecord) -> bool:
+        vars(record).update({name: redacted(v) for name, v in vars(record).items() if isinstance(v, str)})
+        return True
+
+    if KNOWN:
+        logger.addFilter(redact)
 
 
 def quieten_terminal(invocation: Invocation, folder: str) -> None:

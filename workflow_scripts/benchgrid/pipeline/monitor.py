@@ -35,7 +35,7 @@ class Monitor(logging.Handler):
         super().__init__()
         self.call, self.invocation, self.run = call, call.invocation, call.run
         self.has_handlers = False
-        """Without `onerror`, as in a module or with --no-hooks, a failed cell's job must end well."""
+        """Without `onerror`, as in a module, or without --keep-going, a failed cell's job must end well."""
         self.stage_failed, self.interruption = False, Interruption()
         self._running: dict[int, Job] = {}
         self._outputs: dict[int, list[str]] = {}
@@ -84,7 +84,7 @@ class Monitor(logging.Handler):
         if not self.invocation.executes:
             self.setLevel(logging.CRITICAL if hasattr(self, "progress") else logging.NOTSET)
             return
-        if self.invocation.in_module:
+        if self.invocation.keeps_metadata:
             self._drop_metadata(event, record)
         if event == LogEvent.JOB_INFO and (job := self._job_of(record)):
             self._start(job, record)
@@ -112,7 +112,7 @@ class Monitor(logging.Handler):
     def _start(self, job: Job, record: Any) -> None:
         self._running[record.jobid] = job
         self._attempts[job.output] += 1
-        job.fails_with_its_cells = self.has_handlers
+        job.fails_with_its_cells = self.has_handlers and self.invocation.keeps_going
         job.resources = {name: record.resources.get(name) for name in self.call.site.resource_names}
         job.save()
         if job.rule in WRITE_RECORDS:

@@ -8,17 +8,20 @@ import shutil
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from benchgrid.core.checksums import not_ours
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_atomically
-from benchgrid.core.record import DamagedRecordError, read_record
+from benchgrid.core.record import DamagedRecordError
+from benchgrid.core.record_file import read_record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import digest
 from benchgrid.launch.locks import locked_on_all_hosts
-from benchgrid.pipeline.verdict import VERDICT
+from benchgrid.pipeline.outputs import SET_ASIDE, VERDICT
+from benchgrid.report.ownership import remove_if_ours
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
 NOT_PLAIN = re.compile(r"""[{}<>"'`$\\\x00-\x1f]|^\.$""")
-SET_ASIDE = ".lower"
+PARTIAL = f".{'[0-9a-f]' * 32}.partial"
 
 
 def declared_name(folder: Path) -> str:
@@ -36,6 +39,8 @@ def link(name: Path, root: Path) -> None:
 
 def lock_run(root: Path, fix: str = "Wait, or set run=NAME.") -> ExitStack:
     """Held until the returned object is closed, or the process ends."""
+    if (root / ".lock").is_dir() or ((root / ".lock").is_file() and (root / ".lock").stat().st_size):
+        raise not_ours(root / ".lock")
     lock = ExitStack()
     try:
         lock.enter_context(locked_on_all_hosts(root / ".lock", wait=False))
@@ -48,13 +53,13 @@ def lock_run(root: Path, fix: str = "Wait, or set run=NAME.") -> ExitStack:
 def remove_verdicts(root: Path) -> None:
     """Before their run changes. If new ones are never written, the old must not look current."""
     for name in ("passed.txt", VERDICT, "diff.md", "diff.csv", "junit.xml"):
-        (root / name).unlink(missing_ok=True)
+        remove_if_ours(root / name)
 
 
 def remove_partial_files(root: Path) -> None:
     """Of writes that were killed."""
     was_killed = any((root / ".tasks").glob("*.json"))
-    for path in root.rglob(".*.partial") if was_killed else root.glob(".*.partial"):
+    for path in root.rglob(PARTIAL) if was_killed else root.glob(PARTIAL):
         path.unlink(missing_ok=True)
 
 

@@ -94,6 +94,20 @@ class Invocation:
         """As --drop-metadata does for all jobs, which is not ours to set in another workflow."""
         self._workflow.persistence.cleanup_metadata(IOFile(output))
 
+    def drop_backup(self, output: str) -> None:
+        """Of an `update` output. One that a killed call has left would fail the next job."""
+        self._workflow.persistence.cleanup_backup(Path(output))
+
+    @property
+    def keeps_metadata(self) -> bool:
+        """As in another workflow, or without our profile. Only a call that executes has these settings."""
+        settings = self._workflow.execution_settings
+        return self.in_module or bool(settings and settings.keep_metadata)
+
+    @property
+    def keeps_going(self) -> bool:
+        return bool(self._workflow.execution_settings.keep_going)
+
     def limit_memory(self, megabytes: int) -> None:
         """A default for `--resources mem_mb`, which a profile cannot work out."""
         if self._workflow.global_resources.get("mem_mb").value is None:

@@ -7,11 +7,13 @@ from benchgrid.analysis import deploy, summary
 from benchgrid.analysis.compare import compare_all, write_comparisons
 from benchgrid.analysis.diff import Diff, Judge
 from benchgrid.analysis.expectations import Acceptance, accept_results, checked_expectations
+from benchgrid.analysis.previous import accept_into_history
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import collect, digits_for, write_losses, write_results
 from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
+from benchgrid.core.checksums import listed_in, note_written
 from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.output import say
 from benchgrid.core.packaged import WORKFLOW
@@ -19,31 +21,33 @@ from benchgrid.core.record import FAILURES
 from benchgrid.core.run import Run
 from benchgrid.core.text import visible
 from benchgrid.launch.locks import locked_beside
+from benchgrid.pipeline.outputs import PLOTTED, diff_files_of, tables_of
 from benchgrid.pipeline.run_folder import remove_verdicts
 from benchgrid.pipeline.verdict import Verdict
 from benchgrid.report import terminal
 from benchgrid.report.advice import advice_lines
-from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.commands import compare_command
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
-from benchgrid.report.redraw import unless_drawn
-from benchgrid.report.trend_files import TREND_PLOTS, copy_trend_plots, follow_history
+from benchgrid.report.ownership import PLOT_FILES, remove_if_ours
+from benchgrid.report.redraw import MARKER, note_plots, unless_drawn
+from benchgrid.report.trend_files import copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
 
 # In their order, each rule with one of its outputs.
 STAGES = {"aggregate_records": "results.csv", "accept_results": "accepted.txt", "diff_baseline": "diff.csv"}
-STAGES |= {"plot_results": "plots", "write_page": "report.html", "pass_gate": "passed.txt"}
+STAGES |= {"plot_results": PLOTTED, "write_page": "report.html", "pass_gate": "passed.txt"}
 
 
 def aggregate(run: Run, results: list[Result]) -> None:
     remove_verdicts(run.root)
     write_results(run.root / "results.csv", results)
     write_csv(run.root / "summary.csv", summary.COLUMNS, summary.summarize(results), digits_for(results))
-    if any(planned.cell.mode == "train" for planned in run.plan.grid):
+    if "losses.csv" in tables_of(run.plan):
         write_losses(run.root / "losses.csv", results)
     else:
-        (run.root / "losses.csv").unlink(missing_ok=True)
+        remove_if_ours(run.root / "losses.csv")
+    note_written(run.root, tables_of(run.plan))
 
 
 def judge_run(run: Run, results: list[Result], location: locate.Location | None) -> Diff:
@@ -61,11 +65,12 @@ def write_diff(run: Run, diff: Diff, folder: Path | None = None) -> None:
     if sides := run.plan.settings.compare:
         write_comparisons(folder / "compare.csv", diff.compared, sides.axis)
     else:
-        (folder / "compare.csv").unlink(missing_ok=True)
+        remove_if_ours(folder / "compare.csv")
     write_atomically(
         folder / "diff.md", diff_markdown(diff, run.plan, next_steps(diff, run.plan, str(run.root)))
     )
     write_atomically(folder / "junit.xml", junit_xml(diff, run.plan.settings.suite))
+    note_written(folder, diff_files_of(run.plan))
 
 
 def plot(run: Run) -> None:
@@ -77,11 +82,14 @@ def plot(run: Run) -> None:
     if run.plan.settings.plots:
         unless_drawn(run.root / "plots", [run.root / "results.csv", run.root / "diff.csv"], draw)
     else:
-        for path in run.root.glob("plots/*.*g"):
-            if path.stem in CAPTIONS and path.stem not in TREND_PLOTS:
-                path.unlink()
+        for name in PLOT_FILES:
+            remove_if_ours(run.root / name)
+        (run.root / "plots" / MARKER).unlink(missing_ok=True)
     copy_trend_plots(run)
     (run.root / "plots").mkdir(exist_ok=True)
+    if run.plan.settings.plots or listed_in(run.root / "plots"):
+        note_plots(run.root / "plots")
+    (run.root / PLOTTED).touch()
 
 
 def advice_for(run: Run, diff: Diff) -> list[deploy.Advice]:
@@ -101,6 +109,7 @@ def write_page(run: Run, diff: Diff) -> None:
     write_atomically(
         run.root / "report.html", report_html(run, diff, advice, follow_history(run, results, diff.fails))
     )
+    note_written(run.root, ["deploy.csv", "report.html"])
 
 
 def report(run: Run, location: locate.Location | None) -> Diff:
@@ -157,10 +166,27 @@ def verdict_of(run: Run, diff: Diff) -> Verdict:
     )
 
 
+def accept_run(run: Run, lost_too: bool, how_to_insist: str) -> tuple[list[str], bool]:
+    """Into its baseline file or its history. Returns the lines to print, and whether anything was written."""
+    settings, results = run.plan.settings, collect(run)
+    if not settings.follows_history:
+        path = locate.to_write(settings)
+        acceptance = update_baseline(run, results, path, lost_too)
+        return list(terminal.acceptance_lines(acceptance, path, how_to_insist)), True
+    point, declined = accept_into_history(run, results, lost_too)
+    if point:
+        settings.baseline = str(point.folder)
+        return [f"Accepted: {point.folder} is now baseline=previous."], True
+    return [
+        *terminal.declined_lines(declined, how_to_insist),
+        "Not accepted, so baseline=previous is as it was.",
+    ], False
+
+
 def accept(run: Run, accept_lost: bool) -> list[str]:
-    path = locate.to_write(run.plan.settings)
-    acceptance = update_baseline(run, collect(run), path, accept_lost)
-    lines = list(terminal.acceptance_lines(acceptance, path, "accept_lost=true"))
+    lines, is_accepted = accept_run(run, accept_lost, "accept_lost=true")
+    if is_accepted and run.plan.settings.follows_history:
+        run.save()  # the diff is against the point that was accepted
     write_atomically(run.root / "accepted.txt", "\n".join([*lines, ""]))
     return ["", *lines]
 

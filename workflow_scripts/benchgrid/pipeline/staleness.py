@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.core.dependencies import INSTALL_FOLDERS, Dependencies, forget_what_was_seen
-from benchgrid.core.record import DamagedRecordError, Record, read_record
+from benchgrid.core.record import DamagedRecordError, Record
+from benchgrid.core.record_file import read_record
 from benchgrid.core.run import Slot
 from benchgrid.core.spec import Spec, includes
 from benchgrid.grid.envs import Env
 from benchgrid.launch.environment import cores_for
-from benchgrid.launch.reads import anchors_of, read_of_reference
+from benchgrid.launch.reads import OF_A_REFERENCE, anchors_of, read_of_reference
+from benchgrid.pipeline.reuse import lacks_its_turns
 
 MOST_NAMED = 3
 # A spec's fields, by the names under which users set them.
@@ -20,6 +22,7 @@ SETTINGS = {"budget_s": "budget", "own_precision": "define.precisions", "own_dev
 SETTINGS |= {name: name for name in ("seed", "threads", "steps", "uncertainty", "auto_env", "check_steps")}
 SETTINGS |= {"backend": "define.backends", "variant": "define.variants"}
 NOT_OF_THE_MODEL = ("folder", "source", "checkout", "tolerance", "factory", "step", "loss")
+READ_FILES = ("factory", "step", "loss", "quality", "huggingface", "pretrained", "checkout")
 
 
 def named(changes: Iterator[str]) -> str:
@@ -39,8 +42,16 @@ def changed_settings(before: dict[str, Any], spec: Spec) -> Iterator[str]:
                 yield f"{words} {key} has changed"
 
 
+def may_read_any_file(spec: Spec) -> bool:
+    """A library's model with random weights, on a built-in backend, reads only its packages."""
+    own_code = (
+        spec.backend.module or ":" in (spec.backend.compiler or "") or spec.own_precision or spec.own_device
+    )
+    return bool(own_code) or any(map(spec.model.get, READ_FILES))
+
+
 class Staleness:
-    """On a cluster the cores are a node's, and so not ours to know."""
+    """On a cluster the cores and the system are a node's, and so not ours to know."""
 
     def __init__(self, envs: dict[str, Env], on_cluster: bool) -> None:
         self.envs, self.on_cluster = envs, on_cluster
@@ -52,11 +63,17 @@ class Staleness:
         built = Path(env.python).parent.parent.glob(f"lib/*/{INSTALL_FOLDERS[0]}") if env.requirements else ()
         if found and (search_path := tuple(env.path or map(str, built))):
             yield from found.changes(anchors_of(spec), search_path)
+        if found and not self.on_cluster:
+            yield from found.changes_of_the_system()
+        if found and not found.watched and may_read_any_file(spec):
+            yield "not all that it read could be watched"
 
     def of_reference(self, slot: Slot) -> str:
         if (name := slot.spec.reference) not in self._references:
-            self._references[name] = named(
-                self._changed_reads(read_of_reference(slot.root / name), slot.spec)
+            found = read_of_reference(slot.root / name)
+            is_damaged = not found and (slot.root / name / OF_A_REFERENCE).exists()
+            self._references[name] = (
+                "its reference is damaged" if is_damaged else named(self._changed_reads(found, slot.spec))
             )
         return self._references[name]
 
@@ -67,6 +84,17 @@ class Staleness:
 
     def of_record(self, record: Record, spec: Spec) -> str:
         return named(self._changes(record, spec))
+
+    def of_cell(self, slots: list[Slot]) -> bool:
+        """Whether any of its processes runs again, although it has finished."""
+        for slot in slots:
+            record = slot.outcome_or_missing()
+            is_checked = includes(slot.spec.measure, "accuracy")
+            if self.of_record(record, slot.spec) or (is_checked and self.of_reference(slot)):
+                return True
+            if lacks_its_turns(record, slot):
+                return True
+        return False
 
     def of_earlier_record(self, slot: Slot) -> str:
         """For a cell with no record that serves. Empty if it never had one."""

@@ -19,10 +19,11 @@ from benchgrid.core.output import say
 from benchgrid.core.pair import MOST_SESSIONS
 from benchgrid.core.text import count, digest
 from benchgrid.launch.fork_servers import allow_fork_servers
-from benchgrid.pipeline.log_filter import quieten_terminal
+from benchgrid.pipeline.log_filter import keep_secrets_out_of_the_log, quieten_terminal
 from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.task import JOB_ID, OUTPUTS, WRITE_RECORDS, Task, task_file
+from benchgrid.report.ownership import holds_files_of_the_users
 from benchgrid.report.progress import plain_errors
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Sweep:
             collect_rarely()
             with plain_errors():
                 self.call = call = Call(invocation, self.site, config)
+            keep_secrets_out_of_the_log()
             self.monitor, os.environ[inherited] = Monitor(call), call.declared
             self.compares, self.draws = bool(call.config.compare), call.config.plots
             self.trains = "train" in call.config.modes
@@ -160,12 +162,14 @@ class Sweep:
             return {"tmpdir": tempfile.gettempdir()} if is_default else {}
         return {name: per_job(self._resource, rule, name) for name in self.site.resource_names}
 
-    @property
-    def active_env(self) -> str | Callable[[Any], str] | None:
-        """None in a module: where Snakemake keeps metadata, it would ask conda about this env."""
-        if self.in_module:
-            return None
-        return (lambda wildcards: sys.prefix) if "{" in sys.prefix else sys.prefix  # braces are wildcards
+    def active_env(self, wildcards: Any) -> str | None:
+        """None where Snakemake keeps metadata, for which it would ask conda about this env."""
+        return None if self.invocation.keeps_metadata else sys.prefix
+
+    def plots_folder(self) -> list[str]:
+        """Snakemake may delete an output, so a folder that holds a file of the user's is none."""
+        folder = f"{self.folder}/plots"
+        return [] if self.is_main and holds_files_of_the_users(self.call.run.root / "plots") else [folder]
 
     def on_start(self) -> None:
         self.monitor.has_handlers = True

@@ -8,8 +8,7 @@ from benchgrid.baselines import locate
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_json
 from benchgrid.core.run import Run
-
-VERDICT = "verdict.json"
+from benchgrid.pipeline.outputs import VERDICT
 
 
 def basis_of(run: Run, fails: bool) -> list[str]:

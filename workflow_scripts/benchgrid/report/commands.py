@@ -1,9 +1,8 @@
 """Commands that follow from a run, built from the one that was typed."""
 
-import shlex
-
 from benchgrid.analysis.deploy import Advice
 from benchgrid.core.cell import Cell
+from benchgrid.core.redaction import shell_command
 from benchgrid.core.run import Plan
 from benchgrid.grid.config import typed_entries
 
@@ -58,4 +57,4 @@ def compare_command(plan: Plan, advice: Advice) -> str:
     files, profiles = (typed_values(plan.command, flag) for flag in ("--configfile", "--profile"))
     words = [*launcher(plan), "benchgrid", "run", *(["--profile", profiles[0]] if profiles else [])]
     words += ["--configfile", *files] * bool(files)
-    return shlex.join([*words, "--config", *(f"{key}={value}" for key, value in settings.items())])
+    return shell_command([*words, "--config", *(f"{key}={value}" for key, value in settings.items())])

@@ -1,13 +1,13 @@
 """The words for a comparison of two cells."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from benchgrid.analysis.compare import Compared, Reading
 from benchgrid.analysis.context import show
 from benchgrid.core.cell import Cell
+from benchgrid.core.redaction import shell_command
 from benchgrid.core.run import Plan
 from benchgrid.report.commands import launcher, selecting, typed_values
 
@@ -78,4 +78,4 @@ def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
     ]
     command += ["--directory", folder, "--good", good, "--env", cell.env]
     command += ["--metric", metric] * (metric != "step_ms") + ["--configfile", *files] * bool(files)
-    return shlex.join([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])
+    return shell_command([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])

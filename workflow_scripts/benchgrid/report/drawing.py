@@ -24,6 +24,7 @@ from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import unguard, write_atomically
 from benchgrid.core.text import one_line
+from benchgrid.report.ownership import CREATOR, remove_if_ours
 
 # Okabe and Ito's colours, which people with colour blindness tell apart. Shapes say the same without colour.
 COLOURS = ("#777777", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
@@ -163,8 +164,8 @@ def set_margins(figure: Figure, left: float, right: float) -> None:
 def save(figure: Figure, folder: Path, name: str) -> None:
     dpi = 150 if math.prod(figure.get_size_inches()) < 150 else 100
     options: dict[str, Any] = {
-        "png": {"pil_kwargs": {"compress_level": 4}},
-        "svg": {"metadata": {"Date": None}},
+        "png": {"pil_kwargs": {"compress_level": 4}, "metadata": {"Software": CREATOR}},
+        "svg": {"metadata": {"Date": None, "Creator": CREATOR}},
     }
     for kind in options:
         image = io.BytesIO()
@@ -175,7 +176,7 @@ def save(figure: Figure, folder: Path, name: str) -> None:
 
 def remove(folder: Path, name: str) -> None:
     for kind in ("png", "svg"):
-        (folder / f"{name}.{kind}").unlink(missing_ok=True)
+        remove_if_ours(folder / f"{name}.{kind}")
 
 
 def save_all(drawings: dict[str, Drawing], folder: Path) -> None:

@@ -19,6 +19,7 @@ from benchgrid.core.files import as_in_a_table
 from benchgrid.core.findings import Culprit
 from benchgrid.core.json_fields import Json, from_fields, to_fields
 from benchgrid.core.quality import quality_text
+from benchgrid.core.redaction import redacted
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import ESCAPES
 from benchgrid.report.captions import CAPTIONS
@@ -27,6 +28,7 @@ from benchgrid.report.commands import launcher
 from benchgrid.report.findings import place_of
 from benchgrid.report.interval_chart import panels_of
 from benchgrid.report.overview import overview
+from benchgrid.report.ownership import is_ours
 from benchgrid.report.trend_files import history_of
 
 PAGE = Path(__file__).with_name("page")
@@ -55,7 +57,7 @@ def log_end(path: Path) -> str:
             text = file.read().decode(errors="replace")
     except OSError:
         return ""
-    return ESCAPES.sub("", text.partition("\n")[2] if start else text)
+    return redacted(ESCAPES.sub("", text.partition("\n")[2] if start else text))
 
 
 def stored_findings(result: Result, run: Run) -> Json:
@@ -162,7 +164,7 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
     records = [judged.result.record for judged in diff.cells]
     versions = {name: version for record in records for name, version in record.versions.items()}
     order = dict.fromkeys([*SHOWN_FIRST, *CAPTIONS])
-    plots = [path for name in order if (path := run.root / "plots" / f"{name}.svg").exists()]
+    plots = [path for name in order if is_ours(path := run.root / "plots" / f"{name}.svg")]
     facts = [
         max((record.ended for record in records), default="")[:16].replace("T", " "),
         settings.label,

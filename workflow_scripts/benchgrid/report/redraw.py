@@ -4,24 +4,23 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+from benchgrid.core.checksums import altered, note_written
 from benchgrid.core.files import write_atomically
+from benchgrid.report.ownership import PLOT_FILES, is_ours
 
 MARKER = ".drawn"
+
+
+def note_plots(folder: Path) -> None:
+    names = [Path(name).name for name in PLOT_FILES]
+    note_written(folder, [name for name in names if is_ours(folder / name) or not (folder / name).exists()])
 
 
 def unless_drawn(folder: Path, sources: list[Path], draw: Callable[[], None]) -> None:
     code = sorted(Path(__file__).parent.glob("*.py"))
     drawn_from = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, *code) if path.exists()))
-
-    def state() -> str:
-        return " ".join([drawn_from.hexdigest(), *sorted(path.name for path in folder.glob("*.*g"))])
-
     marker = folder / MARKER
-    if not marker.exists() or marker.read_text() != state():
+    if not marker.exists() or marker.read_text() != drawn_from.hexdigest() or altered(folder):
         draw()
-        write_atomically(marker, state())
-
-
-def lacks_a_drawn_plot(folder: Path) -> bool:
-    marker = folder / MARKER
-    return marker.exists() and not all((folder / name).exists() for name in marker.read_text().split()[1:])
+        note_plots(folder)
+        write_atomically(marker, drawn_from.hexdigest())

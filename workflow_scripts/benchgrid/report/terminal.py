@@ -146,6 +146,15 @@ def step_lines(steps: list[list[str]]) -> list[str]:
     return [line for sentence, *commands in steps for line in [sentence, *(f"  {each}" for each in commands)]]
 
 
+def declined_lines(declined: list[Result], how_to_insist: str) -> Iterator[str]:
+    for result in declined:
+        yield f"not accepted  {result.cell.label}: {result.row['status']} ({result.row['reason']})"
+    if any(result.record.found_the_disk_full for result in declined):
+        yield "A full disk is never expected. Make room, and type the same command again."
+    elif declined:
+        yield f"Their rows are as they were. To expect a time-out or a lost job, add {how_to_insist}."
+
+
 def acceptance_lines(acceptance: Acceptance, path: Path, how_to_insist: str) -> Iterator[str]:
     for cell, before, after in acceptance.changes:
         if before is None:
@@ -156,10 +165,5 @@ def acceptance_lines(acceptance: Acceptance, path: Path, how_to_insist: str) -> 
             moved = [name for name, value in after.items() if before.get(name) != value]
             changes = (f"{name} {show(before.get(name)) or 'empty'} -> {show(after[name])}" for name in moved)
             yield f"changed  {cell.label}: {', '.join(changes)}"
-    for result in acceptance.declined:
-        yield f"not accepted  {result.cell.label}: {result.row['status']} ({result.row['reason']})"
-    if any(result.record.found_the_disk_full for result in acceptance.declined):
-        yield "A full disk is never expected. Make room, and type the same command again."
-    elif acceptance.declined:
-        yield f"Their rows are as they were. To expect a time-out or a lost job, add {how_to_insist}."
+    yield from declined_lines(acceptance.declined, how_to_insist)
     yield f"Wrote {path}: {count(len(acceptance.changes), 'cell')} changed."

@@ -7,11 +7,14 @@ from benchgrid.analysis.result import Result, Row
 from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
+from benchgrid.report.ownership import remove_if_ours
 from benchgrid.report.redraw import unless_drawn
 
 # A step shows only once a second point follows it.
 RECENT_POINTS = 3
 TREND_PLOTS = ("trends", "model_trends")
+TREND_PLOT_FILES = [f"plots/{plot}.{kind}" for plot in TREND_PLOTS for kind in ("png", "svg")]
+TREND_FILES = [*(f"{plot}.csv" for plot in TREND_PLOTS), *TREND_PLOT_FILES]
 
 
 def write_trends(history: Path, settings: Settings) -> list[Row]:
@@ -50,8 +53,8 @@ def follow_history(run: Run, results: list[Result], failed: bool = False) -> lis
 
 def copy_trend_plots(run: Run) -> None:
     history = history_of(run)
-    for name in (f"plots/{plot}.{kind}" for plot in TREND_PLOTS for kind in ("png", "svg")):
+    for name in TREND_PLOT_FILES:
         if history and (history / name).exists():
             write_atomically(run.root / name, (history / name).read_bytes())
         else:
-            (run.root / name).unlink(missing_ok=True)
+            remove_if_ours(run.root / name)

@@ -12,6 +12,7 @@ from benchgrid.analysis.result import Row
 from benchgrid.baselines.locate import default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
+from benchgrid.core.redaction import shell_command
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.comparison import check_command
@@ -127,23 +128,39 @@ def typed(plan: Plan, target: str | None = None) -> str:
         for before, word in zip(words[start - 1 :], words[start:], strict=False)
         if word not in TARGETS or before in ("--cores", "-c", "--jobs", "-j", "--quiet", "-q")
     ]
-    return shlex.join([*words[:start], *filter(None, [target]), *rest])
+    return shell_command([*words[:start], *filter(None, [target]), *rest])
+
+
+def fetch_command(plan: Plan, artifact: str) -> str:
+    return plan.settings.fetch_command.replace("{artifact}", artifact).replace("{folder}", ARTIFACT_FOLDER)
+
+
+def how_to_accept_into_history(plan: Plan, root: str) -> list[str]:
+    sentence = (
+        "Later runs fail too, until this is mended. If it is intended, accept it where the history is kept:"
+    )
+    accept, artifact = (
+        [*filter(None, [os.environ.get("BENCHGRID_RUN")]), "benchgrid", "accept"],
+        plan.settings.artifact,
+    )
+    if artifact:
+        return [sentence, fetch_command(plan, artifact), shlex.join([*accept, ARTIFACT_FOLDER])]
+    return [sentence, shlex.join([*accept, root, "--history", plan.settings.history or ""])]
 
 
 def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
     """A sentence, and then its commands."""
     acceptable = [each for each in diff.cells if each.fails and not is_lost(each.result)]
+    if acceptable and plan.settings.follows_history:
+        return how_to_accept_into_history(plan, root)
     if not acceptable or not diff.location or diff.location.path.is_dir() or is_pytorchs(diff.location.path):
         return []
     path = diff.location.path if plan.settings.baseline else default_path(plan.settings)
     inside = path.is_absolute() and path.is_relative_to(os.getcwd())
     accept = f"benchgrid accept {{}} --baseline {shlex.quote(os.path.relpath(path) if inside else str(path))}"
     if artifact := plan.settings.artifact:
-        fetch = plan.settings.fetch_command.replace("{artifact}", artifact).replace(
-            "{folder}", ARTIFACT_FOLDER
-        )
         sentence = f"If this is intended, accept it from the artifact '{artifact}', and commit the baseline:"
-        return [sentence, fetch, accept.replace("{}", ARTIFACT_FOLDER, 1)]
+        return [sentence, fetch_command(plan, artifact), accept.replace("{}", ARTIFACT_FOLDER, 1)]
     launcher = "".join(f"{shlex.quote(word)} " for word in filter(None, [os.environ.get("BENCHGRID_RUN")]))
     command = (
         typed(plan, "update_baseline")

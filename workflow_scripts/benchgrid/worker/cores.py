@@ -5,11 +5,19 @@ from __future__ import annotations
 import contextlib
 import os
 
+from benchgrid.core.host import open_unwatched
+
 CAN_CONFINE = hasattr(os, "sched_setaffinity")
 
 
 def threads() -> list[int]:
-    return [int(name) for name in os.listdir("/proc/self/task")] if CAN_CONFINE else []
+    if not CAN_CONFINE:
+        return []
+    folder = open_unwatched("/proc/self/task")
+    try:
+        return list(map(int, os.listdir(folder)))
+    finally:
+        os.close(folder)
 
 
 def confine_to(cores: list[int]) -> None:

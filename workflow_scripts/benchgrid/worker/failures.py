@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
-from benchgrid.core.secrets import redacted
+from benchgrid.core.redaction import redacted
 from benchgrid.core.text import one_line
-
-# Filled once the task is known. A reason is cut short, and a part of a token could not be found later.
-SECRETS: dict[str, str] = {}
 
 
 def describe_failure(error: BaseException) -> Record:
-    lines = [line for line in redacted(str(error), SECRETS).splitlines() if line.strip()]
+    # Before it is cut short, since a part of a secret could not be found later.
+    lines = [line for line in redacted(str(error)).splitlines() if line.strip()]
     # Compilers put the cause on the line after "backend='inductor' raised:".
     headline = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
     reason = one_line(f"{type(error).__name__}: {headline}".rstrip(": "))

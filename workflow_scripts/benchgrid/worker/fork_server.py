@@ -13,6 +13,7 @@ import select
 import socket
 from pathlib import Path
 
+from benchgrid.core.file_watcher import WATCHER, FileWatcher
 from benchgrid.core.fork_protocol import SERVER_PID, SWEEP_ALIVE, short_path
 from benchgrid.core.host import adopt_orphans, read_system_file
 
@@ -39,8 +40,8 @@ def is_safe() -> bool:
 
 
 class ForkServer:
-    def __init__(self, address: Path, channel: int) -> None:
-        self.address, self._descriptors = address, (1, 2, channel)
+    def __init__(self, address: Path, scratch: Path, channel: int) -> None:
+        self.address, self.scratch, self._descriptors = address, scratch, (1, 2, channel)
         self._sweep = os.open(address.with_name(SWEEP_ALIVE), os.O_RDONLY | os.O_NONBLOCK)
         self._listener = socket.socket(socket.AF_UNIX)
         address.unlink(missing_ok=True)
@@ -66,20 +67,27 @@ class ForkServer:
         nowhere = os.open(os.devnull, os.O_RDWR)
         self._redirect(nowhere, nowhere)
         adopt_orphans()
+        if is_watched := WATCHER in os.environ:
+            os.close(int(os.environ[WATCHER]))  # the first worker's
         while self._is_asked():
             with self._listener.accept()[0] as launcher:
                 output, channel = socket.recv_fds(launcher, 1, 2)[1]
+                watcher = FileWatcher(self.scratch)
                 if (worker := os.fork()) == 0:
+                    if is_watched:
+                        os.environ[WATCHER] = str(watcher.workers_end.detach())
                     os.setsid()
                     launcher.sendall(f"{os.getpid()} {os.getppid()}\n".encode())
                     self._redirect(output, channel)
                     self._listener.close()
                     os.close(self._sweep)
                     return
+                watcher.start()
                 os.close(output)
                 os.close(channel)
                 while (ended := os.wait())[0] != worker:  # an earlier worker's orphan
                     pass
+                watcher.stop()  # and its thread, before the next fork
                 with contextlib.suppress(ConnectionError):
                     launcher.sendall(f"{os.waitstatus_to_exitcode(ended[1])}\n".encode())
         self.address.unlink(missing_ok=True)
@@ -95,7 +103,7 @@ def start_server(address: Path, scratch: Path, channel: int) -> bool:
         # Libraries that can bear a fork have now ended their threads. OpenMP, for one, cannot.
         if len(os.listdir(f"/proc/{os.getppid()}/task")) == 1:
             os.setsid()
-            server = ForkServer(address, channel)
+            server = ForkServer(address, scratch, channel)
             if (pid := os.fork()) == 0:
                 server.serve()
                 return True

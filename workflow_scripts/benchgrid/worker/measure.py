@@ -19,7 +19,7 @@ from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.worker_task import WorkerTask
-from benchgrid.worker import internals
+from benchgrid.worker import internals, reads
 from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
@@ -137,6 +137,9 @@ class Measurement:
         self.backend.attach(self.workload)
         self.metrics["startup_s"] = self.channel.clock() - start + sum(toolchain_seconds)
         self.channel.enter("warming up")
+        if self.spec.measure == "time":
+            # Already now, or Dynamo would guard on the stand-ins. The reference sees what a step reads.
+            reads.READS.stop()
         state = State(self.workload, self.channel.scratch / "state", includes(self.spec.measure, "accuracy"))
         upkeep = self.upkeep = Upkeep(state, self.backend)
         next_batch = self.workload.one_by_one().__next__
@@ -157,7 +160,8 @@ class Measurement:
         self.device.reset_peak_memory()
         timer = Timer(self.upkeep, self.spec, self.task.cores)
         warm_s = min(step.seconds for step in self.warm_up_steps if not step.compiled)
-        samples = self.record.samples_ms = timer.serve(self.channel, 1000 * warm_s)
+        with reads.timed_steps():
+            samples = self.record.samples_ms = timer.serve(self.channel, 1000 * warm_s)
         self.steps_taken = timer.steps_taken
         self.metrics["peak_mem_mb"] = max(group.of_all(self.device.peak_memory_mb()), key=lambda mb: mb or 0)
         self.metrics["compile_s"] = compile_seconds(self.warm_up_steps, samples)

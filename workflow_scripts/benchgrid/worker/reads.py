@@ -1,28 +1,43 @@
-"""Notes each file, folder and variable that this process reads, as it happens, so that a crash loses none.
+"""Notes what the file watcher cannot see: variables, imports, and code that was loaded before it began.
 
-An audit hook would see more, but is also called for every id(), and so would add to compile times.
+Each note is written at once, so that a crash loses none. Nothing here is in force during a timed step.
 """
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
-import importlib.machinery
-import io
 import json
 import os
+import socket
+import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchgrid.core.dependencies import FILE, FOLDER, READ_SINCE, READS, SEARCHED, VARIABLE, WRITTEN
+from benchgrid.core import seccomp
+from benchgrid.core.dependencies import (
+    ABSENT,
+    ALL_VARIABLES,
+    IMPORTED_FROM,
+    LISTED_BY_THE_USER,
+    LOADED,
+    LOADED_SINCE,
+    NOTES,
+    PREFIX,
+    SEARCHED,
+    VARIABLE,
+)
+from benchgrid.core.file_watcher import TIMING_BEGINS, TIMING_ENDS, WATCHER
 from benchgrid.core.host import read_system_file
+from benchgrid.worker.internals.tracing import run_while_tracing
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
+# These may be checkouts, outside any folder of installed packages.
+LIBRARIES = ("benchgrid", "torch", "torch_xla", "triton", "torchvision", "timm", "transformers")
 
 
 def never() -> bool:
@@ -38,36 +53,95 @@ def called_by_a_library() -> bool:
     frame: Any = sys._getframe()
     while frame:
         file = frame.f_code.co_filename
-        if "-packages" in file or file.startswith("<frozen importlib"):
+        is_standard = file.startswith((STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
+        if file.startswith("<frozen importlib"):
             return True
-        if file != __file__ and not file.startswith((STANDARD_LIBRARY, "<frozen")):
-            return file.startswith(os.path.dirname(__file__))
+        if file != __file__ and not is_standard:
+            return "-packages" in file or str(frame.f_globals.get("__name__")).partition(".")[0] in LIBRARIES
         frame = frame.f_back
     return True
 
 
+def submit_to_the_file_watcher() -> None:
+    """From here on, our parent sees each file that this process or a child of it touches."""
+    if descriptor := os.environ.pop(WATCHER, None):
+        with socket.socket(fileno=int(descriptor)) as watcher:
+            if (listener := seccomp.install_filter()) is not None:
+                socket.send_fds(watcher, [b"\n"], [listener])
+                os.close(listener)
+
+
+@contextlib.contextmanager
+def timed_steps() -> Iterator[None]:
+    """The filter cannot be taken off. If a step meets it, the launcher times a process that has none."""
+    os.path.exists(TIMING_BEGINS)
+    try:
+        yield
+    finally:
+        os.path.exists(TIMING_ENDS)
+
+
 class Reads:
-    def __init__(self, scratch: Path) -> None:
-        self._path, self._started_ns = scratch / READS, time.time_ns()
-        self._descriptor = self._open()
-        self._noted: set[tuple[str, str]] = set()
+    def __init__(self) -> None:
+        self._started_ns, self._descriptor = time.time_ns(), -1
+        self._noted: set[tuple[str, Any]] = set()
+        self._patches = contextlib.ExitStack()
+        self._copying: deque[str] = deque()
 
-    def _open(self) -> int:
-        return os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-
-    def start_over(self) -> None:
-        """In a forked worker, whose new list begins with what was read before the fork."""
-        os.close(self._descriptor)
-        self._descriptor = self._open()
-        entries = [*self._noted, (READ_SINCE, self._started_ns)]
-        os.write(self._descriptor, "".join(json.dumps(entry) + "\n" for entry in entries).encode())
+    def write_to(self, scratch: Path) -> None:
+        """A forked worker calls this again, and its list begins with what was noted before the fork."""
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._descriptor = os.open(scratch / NOTES, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.write(self._descriptor, "".join(json.dumps(entry) + "\n" for entry in self._noted).encode())
+        self.note(LOADED_SINCE, self._started_ns)
+        for folder in (sys.prefix, sys.base_prefix):
+            self.note(PREFIX, folder)
+        for folder in sys.path:
+            self.note(SEARCHED, os.path.abspath(folder))
+        for folder in list(sys.path_importer_cache):
+            self.note(IMPORTED_FROM, os.path.abspath(folder))
 
     def note(self, kind: str, name: Any) -> None:
-        with contextlib.suppress(TypeError, ValueError, OSError):  # a descriptor, or no path at all
-            text = name if kind == VARIABLE else os.path.abspath(os.fsdecode(name))
-            if (kind, text) not in self._noted:
-                self._noted.add((kind, text))
-                os.write(self._descriptor, json.dumps([kind, text]).encode() + b"\n")
+        if (kind, name) not in self._noted:
+            self._noted.add((kind, name))
+            with contextlib.suppress(OSError):
+                os.write(self._descriptor, json.dumps([kind, name]).encode() + b"\n")
+
+    def note_loaded_code(self) -> None:
+        specs = (object.__getattribute__(each, "__dict__").get("__spec__") for each in loaded_modules())
+        modules = [spec.origin for spec in specs if getattr(spec, "has_location", False)]
+        mapped = (line.split(maxsplit=5)[-1] for line in read_system_file("/proc/self/maps").splitlines())
+        for path in (*modules, *(path for path in mapped if ".so" in os.path.basename(path))):
+            self.note(LOADED, os.path.abspath(path))
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
+        """As the last of `sys.meta_path`, this is asked only for modules that are not there."""
+        for folder in [None] if path is None else path:
+            self.note(ABSENT, name if folder is None else os.path.join(folder, name.rpartition(".")[2]))
+
+    def _note_import_folder(self, folder: str) -> Any:
+        self.note(IMPORTED_FROM, os.path.abspath(folder))
+        raise ImportError  # so that the next hook is asked
+
+    def _note_variable(self, name: Any) -> None:
+        if self._copying and self._copying[0] == name:
+            self._copying.popleft()
+        elif isinstance(name, str):
+            self.note(VARIABLE, name)
+
+    def _note_all_variables(self, *given: Any, **options: Any) -> None:
+        """Which of them a copy or a child process is asked for, we cannot see."""
+        if not called_by_a_library():
+            self.note(VARIABLE, ALL_VARIABLES)
+
+    def _note_listing(self, path: Any = ".") -> None:
+        if not (isinstance(path, int) or called_by_a_library()):
+            self.note(LISTED_BY_THE_USER, os.path.abspath(os.fsdecode(path or ".")))
+
+    def _replace(self, owner: Any, name: str, stand_in: Any) -> None:
+        self._patches.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, stand_in)
 
     def _before(self, owner: Any, name: str, look: Callable[..., None]) -> None:
         original = getattr(owner, name)
@@ -84,58 +158,51 @@ class Reads:
         )
         if original in os.supports_fd:  # shutil asks that before it dares to use them
             os.supports_fd.add(stand_in)
-        setattr(owner, name, stand_in)
-
-    def watch(self) -> None:
-        def opens(file: Any = None, mode: Any = "r", *rest: Any, **options: Any) -> None:
-            self.note(WRITTEN if set(str(mode)) & set("wax") else FILE, file)
-
-        def lists(path: Any = ".") -> None:
-            if not called_by_a_library():
-                self.note(FOLDER, path)
-
-        def renames(source: Any = None, target: Any = None, **options: Any) -> None:
-            self.note(WRITTEN, target)
-
-        self._before(builtins, "open", opens)
-        io.open = builtins.open
-        self._before(io, "open_code", opens)
-        for name in ("listdir", "scandir"):
-            self._before(os, name, lists)
-        for name in ("rename", "replace"):
-            self._before(os, name, renames)
-        loaders = importlib.machinery
-        self._before(loaders.SourceFileLoader, "get_code", lambda loader, *_: self.note(FILE, loader.path))
-        self._before(
-            loaders.ExtensionFileLoader, "create_module", lambda loader, *_: self.note(FILE, loader.path)
-        )
-        self._watch_variables()
-        for folder in sys.path:
-            self.note(SEARCHED, folder)
+        self._replace(owner, name, stand_in)
 
     def _watch_variables(self) -> None:
         environment = type(os.environ)
-        names_of = environment.__iter__
-        copying: deque[str] = deque()
+        names_of, value_of = environment.__iter__, environment.__getitem__
+        note_variable = run_while_tracing(lambda name: self._note_variable(name))
 
         def iterate(variables: Any) -> Iterator[str]:
-            """A copy of them all, as for a child process, reads none in particular."""
             if not is_being_traced():
-                copying.clear()
-                copying.extend(names_of(variables))
+                self._note_all_variables()
+                self._copying = deque(names_of(variables))
             return names_of(variables)
 
-        def reads(variables: Any, name: Any) -> None:
-            if copying and copying[0] == name:
-                copying.popleft()
-            elif isinstance(name, str):
-                self.note(VARIABLE, name)
+        def get(variables: Any, name: Any) -> Any:
+            note_variable(name)
+            return value_of(variables, name)
 
-        environment.__iter__ = iterate  # type: ignore[method-assign, unused-ignore]
-        self._before(environment, "__getitem__", reads)
+        self._replace(environment, "__iter__", iterate)
+        self._replace(environment, "__getitem__", get)
+        self._before(subprocess.Popen, "__init__", self._note_all_variables)
+        self._before(os, "system", self._note_all_variables)
 
-    def note_mapped_files(self) -> None:
-        """Native libraries, and data that native code has mapped."""
-        for line in read_system_file("/proc/self/maps").splitlines():
-            if (path := line.split(maxsplit=5)[-1]).startswith("/"):
-                self.note(FILE, path)
+    def watch(self) -> None:
+        self._watch_variables()
+        for name in ("listdir", "scandir"):
+            self._before(os, name, self._note_listing)
+        hooks: list[tuple[list[Any], int, Any]] = [
+            (sys.path_hooks, 0, self._note_import_folder),
+            (sys.meta_path, len(sys.meta_path), self),
+        ]
+        for installed, place, hook in hooks:
+            installed.insert(place, hook)
+            self._patches.callback(discard, installed, hook)
+
+    def stop(self) -> None:
+        self._patches.close()
+
+
+def discard(items: list[Any], item: Any) -> None:
+    items[:] = [each for each in items if each is not item]
+
+
+def loaded_modules() -> list[Any]:
+    return [each for each in list(sys.modules.values()) if issubclass(type(each), type(sys))]
+
+
+# Of this process.
+READS = Reads()

@@ -16,13 +16,12 @@ from pathlib import Path
 
 from benchgrid.core.files import write_json
 from benchgrid.core.record import Record
-from benchgrid.core.secrets import secrets_in
 from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.worker import reads
 from benchgrid.worker.bytecode import keep_bytecode_for
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.cores import confine_to
-from benchgrid.worker.failures import SECRETS, describe_failure
+from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.gc_pause import gc_paused
 
 
@@ -38,7 +37,7 @@ def import_torch(task: WorkerTask, channel: Channel) -> None:
     reads.is_being_traced = getattr(torch.compiler, "is_dynamo_compiling", reads.never)
 
 
-def preload_and_fork(task: WorkerTask, channel: Channel, noted: reads.Reads) -> WorkerTask:
+def preload_and_fork(task: WorkerTask, channel: Channel) -> WorkerTask:
     """Returns this task, and again in each forked worker that worker's own."""
     from benchgrid.worker import fork_server, resident_pages
     from benchgrid.worker.internals.preloading import preload
@@ -51,7 +50,7 @@ def preload_and_fork(task: WorkerTask, channel: Channel, noted: reads.Reads) -> 
         return task
     pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []
     if fork_server.start_server(task.fork_server, task.scratch, channel.descriptor):
-        noted.start_over()
+        reads.READS.write_to(task.scratch)
         importlib.invalidate_caches()
         channel.enter("importing")
         task = WorkerTask.from_json(json.loads((task.scratch / JOB).read_bytes()))
@@ -109,16 +108,21 @@ def serve(task: WorkerTask) -> None:
         import_torch(task, channel)
         print(json.dumps(run_task(task, channel).to_json(), indent=1))
         return
-    SECRETS.update(secrets_in(task.spec.variables))
-    noted = reads.Reads(task.scratch)
-    noted.watch()
+    reads.READS.write_to(task.scratch)
+    reads.READS.watch()
     try:
         import_torch(task, channel)
-        result = run_task(preload_and_fork(task, channel, noted) if task.fork_server else task, channel)
+        task = preload_and_fork(task, channel) if task.fork_server else task
+        # Only now, since a fork server must not inherit the filter.
+        reads.READS.note_loaded_code()
+        reads.submit_to_the_file_watcher()
+        if task.explains:
+            reads.READS.stop()
+        result = run_task(task, channel)
     except Exception as error:
         traceback.print_exc()
         result = describe_failure(error)
-    noted.note_mapped_files()
+    reads.READS.note_loaded_code()
     write_json(task.scratch / "result.json", result.to_json())
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

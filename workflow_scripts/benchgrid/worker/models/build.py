@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from benchgrid.core.secrets import real_arguments
 from benchgrid.core.spec import Spec
 from benchgrid.worker.loading import import_source, resolve
 from benchgrid.worker.models.built import Built
@@ -47,7 +49,7 @@ def build_model(spec: Spec) -> Built:
     own = {key: resolve(entry[key], entry["folder"]) for key in ("step", "loss") if entry.get(key)}
     if entry.get("cudnn_benchmark"):
         torch.backends.cudnn.benchmark = True
-    built = from_source(spec)
+    built = from_source(replace(spec, model={**entry, "args": real_arguments(entry["args"])}))
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
     # A model that comes wholly in eval is as a library loads it. Single layers in eval are its author's will.
     by_its_author = entry.get("factory") and built.module.training

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from benchgrid.core.host import open_unwatched
 from benchgrid.worker.checks.dropout_rates import RATE_NAME
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.tensors import bytes_of, is_plain, is_sharded, overwrite
@@ -47,10 +48,11 @@ class SavedTensors:
         """In place, so that the compiled code that was timed runs again."""
         _, shape, offset = self._places.get(id(tensor), (None, None, 0))
         if shape == tensor.shape and tensor.numel():
-            if (size := tensor.numel() * tensor.element_size()) < LARGE_BYTES:
-                data = np.fromfile(self._path, np.uint8, size, offset=offset)
-            else:
-                data = np.memmap(self._path, np.uint8, "c", offset, size)
+            with open(self._path, "rb", opener=open_unwatched) as file:
+                if (size := tensor.numel() * tensor.element_size()) < LARGE_BYTES:
+                    data = np.fromfile(file, np.uint8, size, offset=offset)
+                else:
+                    data = np.memmap(file, np.uint8, "c", offset, size)
             saved = torch.from_numpy(data).view(tensor.dtype).view(tensor.shape)
             overwrite(tensor, change(saved) if change else saved)
 

@@ -1,0 +1,84 @@
+"""`baseline=previous`: the last run of a history that passed or was accepted."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchgrid.analysis.expectations import is_lost
+from benchgrid.analysis.history import Point, add_to_history, identity, is_same_run, read_points
+from benchgrid.analysis.result import Result
+from benchgrid.analysis.results import collect
+from benchgrid.core.cell import Cell
+from benchgrid.core.errors import UsageError
+from benchgrid.core.gpus import of_visible_gpus
+from benchgrid.core.host import cpu_name
+from benchgrid.core.run import Run
+from benchgrid.core.settings import Settings
+
+PREVIOUS = "previous"
+
+
+def names_previous(baseline: str | None) -> bool:
+    return bool(baseline and baseline.casefold() == PREVIOUS and not Path(baseline).exists())
+
+
+def history_for_previous(settings: Settings) -> Path:
+    if not settings.history:
+        raise UsageError("baseline: previous is the last good run of a history. Name the history too.")
+    return Path(settings.history).expanduser()
+
+
+def similarity(point: Point, run: Run, hardware: str | None) -> tuple[int, bool] | None:
+    """How many of the run's cells it has, and whether on this hardware. Other hardware still tells status."""
+    cells = {planned.cell for planned in run.plan.grid}
+    shared = [row for row in point.rows if row["record"] and Cell.of(row) in cells]
+    if not shared or point.source.split()[:1] != run.plan.settings.source.split()[:1]:
+        return None
+    return len(shared), hardware is None or any(row["hardware"] == hardware for row in shared)
+
+
+def local_hardware(device: str) -> str | None:
+    if device == "cpu":
+        return cpu_name()
+    return next(iter(of_visible_gpus("name")), None) if device == "cuda" else None
+
+
+def settle_previous(run: Run, is_kept: Callable[[Result], bool], on_this_host: bool) -> list[str]:
+    """Turns baseline=previous into a folder, and returns notices. `is_kept` says which records stay."""
+    settings = run.plan.settings
+    if not names_previous(settings.baseline):
+        return []
+    points = sorted(read_points(history_for_previous(settings)), key=lambda point: point.standing_since)
+    hardware = local_hardware(settings.device) if on_this_host else None
+    likeness = {point.folder: similarity(point, run, hardware) for point in points}
+    points = [point for point in points if likeness[point.folder]]
+    # The same command again must not judge the run by itself, unless that was accepted.
+    kept = {result.cell: identity(result) if is_kept(result) else None for result in collect(run)}
+    if points and not points[-1].accepted and is_same_run(points[-1], kept):
+        points.pop()
+    settings.follows_history = True
+    good = [point for point in reversed(points) if point.is_good]
+    # Until a run is good, the first still shows what has become worse. Its own failures are not expected.
+    if chosen := max(good or points, key=lambda point: likeness[point.folder] or (), default=None):
+        settings.baseline = str(chosen.folder)
+        return [] if good else [f"No run of {settings.history} has passed, so the baseline is its first."]
+    settings.baseline = "none"
+    return [f"{settings.history} holds no comparable run yet, so this one has no baseline."]
+
+
+def accept_into_history(run: Run, results: list[Result], lost_too: bool) -> tuple[Point | None, list[Result]]:
+    """The point that later runs are judged by, or else the cells that keep it from being that."""
+    history = history_for_previous(run.plan.settings)
+    if run.plan.shard or run.plan.absent_shards:
+        raise UsageError(
+            "a shard is no point of the history. Accept all shards at once: benchgrid accept RUN..."
+        )
+    declined = [
+        result
+        for result in results
+        if result.planned.spec and not result.planned.flaky and is_lost(result)
+        if not lost_too or result.record.found_the_disk_full
+    ]
+    if declined or not any(map(identity, results)):
+        return None, declined
+    return add_to_history(run, results, history, accepted=datetime.now(UTC).isoformat()), []

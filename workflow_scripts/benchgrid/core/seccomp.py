@@ -1,0 +1,140 @@
+"""Has Linux report each system call of a process that names a file, through seccomp's user notification.
+
+The filter passes to threads and child processes, and needs no privilege. It lets every call go through.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import platform
+import re
+import struct
+import sys
+from typing import NamedTuple
+
+from benchgrid.core.host import UNWATCHED_OPEN
+
+
+class Signature(NamedTuple):
+    """A call's numbers on x86-64 and Arm, and the positions of its arguments."""
+
+    numbers: tuple[int | None, int | None]
+    action: str
+    folder: int | None = None
+    path: int = 0
+    flags: int | None = None
+
+
+OPEN, LOOK_UP, EXECUTE, RENAME_TO, HIDDEN = "open", "look up", "execute", "rename to", "hidden"
+SIGNATURES = {
+    "open": Signature((2, None), OPEN, None, 0, 1),
+    "openat": Signature((257, 56), OPEN, 0, 1, 2),
+    "openat2": Signature((437, 437), OPEN, 0, 1),
+    "stat": Signature((4, None), LOOK_UP),
+    "lstat": Signature((6, None), LOOK_UP),
+    "newfstatat": Signature((262, 79), LOOK_UP, 0, 1, 3),
+    "statx": Signature((332, 291), LOOK_UP, 0, 1, 2),
+    "access": Signature((21, None), LOOK_UP),
+    "faccessat": Signature((269, 48), LOOK_UP, 0, 1),
+    "faccessat2": Signature((439, 439), LOOK_UP, 0, 1),
+    "readlink": Signature((89, None), LOOK_UP),
+    "readlinkat": Signature((267, 78), LOOK_UP, 0, 1),
+    "execve": Signature((59, 221), EXECUTE),
+    "execveat": Signature((322, 281), EXECUTE, 0, 1),
+    "rename": Signature((82, None), RENAME_TO, None, 1),
+    "renameat": Signature((264, 38), RENAME_TO, 2, 3),
+    "renameat2": Signature((316, 276), RENAME_TO, 2, 3),
+    "io_uring_setup": Signature((425, 425), HIDDEN),  # a ring opens files with no system call
+}
+# The column above, the kernel's name for the architecture, and the number of seccomp().
+MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
+COLUMN, ARCHITECTURE, SECCOMP = MACHINES.get(platform.machine(), (0, 0, 0))
+BY_NUMBER = {each.numbers[COLUMN]: each for each in SIGNATURES.values() if each.numbers[COLUMN] is not None}
+
+AT_FDCWD, AT_EMPTY_PATH, PATH_MAX = -100, 0x1000, 4096
+PR_SET_NO_NEW_PRIVS, SET_MODE_FILTER = 38, 1
+# The second keeps older kernels from slowing the process down against Spectre. The third needs Linux 5.19.
+NEW_LISTENER, SPEC_ALLOW, WAIT_KILLABLE = 8, 4, 32
+LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
+ALLOW, NOTIFY, CONTINUE = 0x7FFF0000, 0x7FC00000, 1
+RECEIVE, SEND, SET_FLAGS, WAKE_ON_THE_SAME_CORE = 0xC0502100, 0xC0182101, 0x40082104, 1
+NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+
+
+class FileCall(NamedTuple):
+    action: str
+    pid: int
+    path: str = ""
+    """Absolute, with its links as they were named."""
+    is_relative: bool = False
+    flags: int = 0
+
+
+def is_available() -> bool:
+    """A reported call can go on only since Linux 5.5."""
+    release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    return sys.platform == "linux" and sys.maxsize > 2**32 and bool(SECCOMP) and release >= (5, 5)
+
+
+def filter_program() -> list[tuple[int, int, int, int]]:
+    """Classic BPF. Each instruction has its code, how far to jump if true and if false, and a constant."""
+    notify, allow = (RETURN, 0, 0, NOTIFY), (RETURN, 0, 0, ALLOW)
+    program = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, ARCHITECTURE), notify, (LOAD, 0, 0, 0)]
+    for number, signature in BY_NUMBER.items():
+        body = [notify]
+        if signature.flags is not None:
+            passes = UNWATCHED_OPEN if signature.action == OPEN else AT_EMPTY_PATH  # which is an fstat()
+            body = [(LOAD, 0, 0, 16 + 8 * signature.flags), (IF_ANY_BIT, 0, 1, passes), allow, notify]
+        program += [(IF_EQUAL, 0, len(body), number or 0), *body]
+    return [*program, allow]
+
+
+def install_filter() -> int | None:
+    """On this thread, for good. Returns the listener, without whose answer no reported call goes on."""
+    program, libc = filter_program(), ctypes.CDLL(None)
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    described = struct.pack("HP", len(program), ctypes.addressof(code))
+    libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    for flags in (NEW_LISTENER | SPEC_ALLOW | WAIT_KILLABLE, NEW_LISTENER | SPEC_ALLOW):
+        if (listener := libc.syscall(SECCOMP, SET_MODE_FILTER, flags, described)) >= 0:
+            return int(listener)
+    return None
+
+
+def path_at(pid: int, address: int) -> str:
+    """Raises OSError unless we may read that process's memory, which many systems allow only ancestors."""
+    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    try:
+        return os.fsdecode(os.pread(memory, PATH_MAX, address).partition(b"\0")[0]) if address else ""
+    finally:
+        os.close(memory)
+
+
+def decode(pid: int, signature: Signature, arguments: list[int]) -> FileCall:
+    path = path_at(pid, arguments[signature.path])
+    flags = 0 if signature.flags is None or signature.action != OPEN else arguments[signature.flags]
+    if path.startswith("/") or not path:
+        return FileCall(signature.action, pid, path, False, flags)
+    folder = AT_FDCWD if signature.folder is None else ctypes.c_int(arguments[signature.folder]).value
+    start = os.readlink(f"/proc/{pid}/cwd" if folder == AT_FDCWD else f"/proc/{pid}/fd/{folder}")
+    return FileCall(signature.action, pid, os.path.join(start, path), folder == AT_FDCWD, flags)
+
+
+def answer_one_call(listener: int) -> FileCall | None:
+    """Lets the waiting call go on. None if a signal interrupted it, after which it is reported anew."""
+    received = bytearray(NOTIFICATION.size)
+    try:
+        fcntl.ioctl(listener, RECEIVE, received)
+        identity, pid, _, number, architecture, _, *arguments = NOTIFICATION.unpack(received)
+        call = FileCall(HIDDEN, pid)
+        try:
+            if architecture == ARCHITECTURE and BY_NUMBER[number].action != HIDDEN:
+                call = decode(pid, BY_NUMBER[number], arguments)
+        except OSError as error:  # any but a refusal is of a bad argument, for which the call fails too
+            call = call if isinstance(error, PermissionError) else FileCall(LOOK_UP, pid)
+        fcntl.ioctl(listener, SEND, RESPONSE.pack(identity, 0, 0, CONTINUE))
+    except (FileNotFoundError, InterruptedError):
+        return None
+    return call
