@@ -84,6 +84,8 @@ class Record:
 
     # What the worker found. None is what does not apply to the cell, such as graph breaks to eager.
     samples_ms: list[float] = field(default_factory=list)
+    calls_ms: list[float] = field(default_factory=list)
+    """With a list of inputs, a sample is the mean over the list, and these are its single calls."""
     metrics: Json = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     hardware: str = ""
@@ -157,6 +159,7 @@ class Record:
             "host": self.host,
             "limits": self.limits and to_fields(self.limits),
             "samples_ms": self.samples_ms or None,
+            "calls_ms": self.calls_ms or None,
             "metrics": self.metrics or None,
             "notes": self.notes or None,
             "hardware": self.hardware or None,
@@ -212,6 +215,7 @@ class Record:
             limits=from_fields(ProcessLimits, limits) if limits else None,
             spec=take("spec", None),
             samples_ms=take("samples_ms", []),
+            calls_ms=take("calls_ms", []),
             metrics=take("metrics", {}),
             notes=take("notes", []),
             hardware=take("hardware", ""),

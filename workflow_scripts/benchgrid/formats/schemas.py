@@ -77,6 +77,7 @@ def record_schema() -> Schema:
             "measure": {"enum": list(LEVELS)},
             "cell": objects(**{**dict.fromkeys(KEY_COLUMNS, text), "batch_size": {"type": "integer"}}),
             "samples_ms": {"type": "array", "items": number},
+            "calls_ms": {"type": "array", "items": number},
             "warm_up": {"type": "array", "items": objects(seconds=number, compiled={"type": "boolean"})},
             "metrics": {"type": "object", "additionalProperties": SCALAR},
             "accuracy": objects(verdict={"enum": list(ACCURACIES)}, reason=text),
