@@ -25,9 +25,8 @@ COLUMNS = (
     *("lead_low", "lead_high", "paired", "quality"),
 )
 LIMITED = {
-    "latency_ms": ("step_ms_p95", "step_ms_mean", "step_ms"),
-    "memory_mb": ("peak_mem_mb",),
-    **{name: (name,) for name in ("error", "quality", "first_token_ms", "next_token_ms")},
+    "memory_mb": "peak_mem_mb",
+    **{name: name for name in ("error", "quality", "first_token_ms", "next_token_ms")},
 }
 AXES = ("backend", "precision", "variant", "env")
 # For two cells that `compare` timed: the first's lead over the second, and whether that is decided.
@@ -68,18 +67,17 @@ class Advice:
         }
 
 
-def keeps_to(row: Row, name: str, limit: float) -> bool:
+def keeps_to(result: Result, name: str, limit: float) -> bool:
     """What was not measured cannot be shown to be within a limit."""
-    value = next((row[column] for column in LIMITED[name] if row.get(column) is not None), None)
+    row = result.row
+    value = result.latency_ms if name == "latency_ms" else row.get(LIMITED[name])
     if value is None or name != "quality":
         return value is not None and value <= limit
     return merit(row["quality_measure"], value) >= merit(row["quality_measure"], limit)
 
 
 def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
-    return [
-        f"{name}={limit:g}" for name, limit in limits.given.items() if not keeps_to(result.row, name, limit)
-    ]
+    return [f"{name}={limit:g}" for name, limit in limits.given.items() if not keeps_to(result, name, limit)]
 
 
 def steps_to_repay(best: Result, cells: list[Result], speeds: Speeds) -> int | None:
@@ -118,7 +116,7 @@ def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advic
     others = [each for each in ranked if each is not best]
     rivals = [each for each in others if each.row["hardware"] == best.row["hardware"]]
     advice = Advice(best.cell.model, best.cell.mode, best)
-    advice.why = "its cells ran on different hardware" * (len(rivals) < len(others))
+    advice.why = "its cells ran on different hardware" if len(rivals) < len(others) else ""
     if rivals:
         advice.tied = [each for each in rivals if not compared(best, each)[1]]
         advice.runner_up = [*advice.tied, *rivals][0]

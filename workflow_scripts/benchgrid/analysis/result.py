@@ -84,6 +84,17 @@ class Result:
         cost: float = self.row.get("step_ms_mean") or self.row["step_ms"]
         return cost
 
+    @property
+    def calls_ms(self) -> list[float]:
+        """Every timed call of every replicate. There are none if an older record kept only a list's means."""
+        calls = [each.calls_ms if (each.batches or 1) > 1 else each.samples_ms for each in self.replicates]
+        return [ms for own in calls for ms in own] if all(calls) else []
+
+    @property
+    def latency_ms(self) -> float | None:
+        """With too few calls for a percentile, any of them may be the tail, so the slowest counts."""
+        return self.row.get("step_ms_p95") or max(self.calls_ms, default=None)
+
     def values(self, metric: str) -> list[float]:
         return cost_values(self.replicates, metric)
 

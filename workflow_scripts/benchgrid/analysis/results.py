@@ -1,6 +1,5 @@
 """One row for each cell of the plan, whatever became of it."""
 
-import math
 import statistics
 from pathlib import Path
 
@@ -22,6 +21,7 @@ OF_ARTIFACTS, OF_TOKENS = ("artifact_mb", "load_s"), ("first_token_ms", "next_to
 PROFILED = ("cpu_total_s", "cpu_per_step_s", "device_total_s", "device_per_step_s")
 ERRORS = ("error", "eager_error", "error_vs_eager")
 LOSSES = ("loss", "reference_loss", "eager_loss")
+ONLY_MEANS = "its latency is unknown, since only means over its list of inputs were stored: measure it again"
 COLUMNS = (
     *KEY_COLUMNS,
     *("status", "reason", "accuracy", "step_ms", "step_ms_low", "step_ms_high"),
@@ -53,11 +53,10 @@ def add_times(result: Result, timed: list[Record]) -> None:
         result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
     row = result.row
     row["step_ms"], row["step_ms_low"], row["step_ms_high"] = intervals.typical(result.values("step_ms"))
-    samples = sorted(ms for each in result.replicates for ms in each.samples_ms)
-    row["samples"] = len(samples)
-    for name, share in stats.TAILS.items():
-        if len(samples) >= stats.samples_for_tail(share):
-            row[name] = samples[math.ceil(round(len(samples) * share, 6)) - 1]
+    row["samples"] = sum(len(each.samples_ms) for each in result.replicates)
+    row.update(stats.tails(calls := result.calls_ms))
+    if not calls:
+        result.notes.append(ONLY_MEANS)
     if means := result.values("step_ms_mean"):
         row["step_ms_mean"] = statistics.geometric_mean(means)
     if None not in (faults := [each.metrics.get("page_faults_per_step") for each in result.replicates]):

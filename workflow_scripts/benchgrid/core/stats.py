@@ -41,6 +41,16 @@ def samples_for_tail(share: float) -> int:
     return math.ceil(round(2 / (1 - share), 6))
 
 
+def tails(calls_ms: Sequence[float]) -> dict[str, float]:
+    """The percentiles that so many calls can give, by nearest rank."""
+    ordered = sorted(calls_ms)
+    return {
+        name: ordered[math.ceil(round(len(ordered) * share, 6)) - 1]
+        for name, share in TAILS.items()
+        if len(ordered) >= samples_for_tail(share)
+    }
+
+
 def samples_wanted(samples_ms: Sequence[float], steps: int, budget_s: float, replicates: int) -> float:
     """By the furthest percentile that the limits allow."""
     most = USUALLY_AWAITED if steps == USUAL_STEPS else steps

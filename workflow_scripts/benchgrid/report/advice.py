@@ -20,6 +20,9 @@ def setting_of(result: Result) -> str:
 def figures_of(result: Result) -> str:
     row = result.row
     parts = [f"{figure(result.cost_ms)} ms"]
+    if result.record.calls_ms and (latency_ms := result.latency_ms):
+        tail = "p95" if row.get("step_ms_p95") else "slowest call"
+        parts = [f"{figure(result.cost_ms)} ms on average, {tail} {figure(latency_ms)} ms"]
     if row.get("first_token_ms") and row.get("next_token_ms"):
         parts.append(
             f"first token {figure(row['first_token_ms'])} ms, then {figure(row['next_token_ms'])} ms each"
@@ -41,7 +44,7 @@ def artifact_lines(run: Run, result: Result) -> Iterator[str]:
 
 
 def lines_about(run: Run, advice: Advice) -> Iterator[str]:
-    subject = advice.model + f" in {advice.mode}" * (advice.mode != "eval")
+    subject = advice.model if advice.mode == "eval" else f"{advice.model} in {advice.mode}"
     if not advice.best:
         yield f"For {subject}, nothing can be advised: {advice.why}."
         return
@@ -73,6 +76,6 @@ def advice_lines(run: Run, advice: list[Advice]) -> list[str]:
         each for each in advice if each.runner_up or (settings.limits.given and settings.measure == "time")
     ]
     lines = [line for each in choices[:MOST_MODELS] for line in lines_about(run, each)]
-    return lines + [f"... and {len(choices) - MOST_MODELS} more, in deploy.csv"] * (
-        len(choices) > MOST_MODELS
-    )
+    if len(choices) > MOST_MODELS:
+        lines.append(f"... and {len(choices) - MOST_MODELS} more, in deploy.csv")
+    return lines
