@@ -129,6 +129,15 @@ def test_a_cell_opens_by_keyboard_and_users_text_stays_text(project, visit):
     assert "$a_b$" in (run.root / "plots" / "speedup.svg").read_text()
 
 
+def test_a_list_of_inputs_shows_its_latency_and_its_single_calls(project, visit):
+    record = {"samples_ms": [5.0] * 4, "calls_ms": ([1.0] * 9 + [41.0]) * 4, "batches": 10}
+    page = visit(project.suite("linear").made_up_run(lambda cell: record))
+    expect(page.locator("#advice")).to_contain_text("41 ms")
+    page.locator("#advice [data-cell]").click()
+    expect(page.locator("dialog")).to_contain_text("each the mean of 10 calls")
+    expect(page.get_by_role("img", name="40 calls, from 1 ms to 41 ms")).to_be_visible()
+
+
 def test_a_large_run_is_drawn_a_part_at_a_time(project, visit):
     run = project.suite(entries={f"m{n}": "models.py:linear" for n in range(260)}).made_up_run(
         measure="counts"

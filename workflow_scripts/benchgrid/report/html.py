@@ -88,6 +88,8 @@ def details(judged: Judged, run: Run, history: list[Point]) -> dict[str, Any]:
         "notes": result.notes,
         "changes": [list(map(short, each[:5])) for each in judged.changes],
         "samples": base64.b64encode(array("f", samples[:: len(samples) // MOST_SAMPLES + 1])).decode(),
+        "calls": list(map(short, record.calls_ms[-max(MOST_SAMPLES, record.batches or 1) :])),
+        "batches": record.batches,
         "warm_up": [[short(step.seconds * 1000), step.compiled] for step in record.warm_up],
         "proofs": {name: to_fields(proof) for name, proof in record.proofs.items()},
         "breaks": [to_fields(site) for site in record.graph_breaks or []],
@@ -148,6 +150,7 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
                 "runner_up": each.runner_up and index[each.runner_up.cell],
                 "lead": short(each.lead),
                 "unpaired": bool(each.lead) and not each.paired,
+                "latency": each.best and short(each.best.latency_ms),
                 "repaid": each.repaid_after_steps,
                 "quality": quality_of(each.best.row) if each.best else "",
             }

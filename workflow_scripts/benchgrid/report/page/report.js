@@ -163,11 +163,11 @@ function drawAdvice() {
   const wanted = data.advice.filter((each) => each.model.toLowerCase().includes(model.toLowerCase()) && [each.mode, ""].includes(mode));
   const rows = wanted.slice(0, state.advice).map((advice) => {
     const best = cells[advice.best];
-    if (!best) return [advice.model, advice.mode, "nothing", "", "", "", "", advice.why];
+    if (!best) return [advice.model, advice.mode, "nothing", "", "", "", "", "", advice.why];
     const repaid = advice.repaid ? `${advice.repaid.toLocaleString("en")} steps` : best.compile_s ? "not known to" : "no compile";
-    return [advice.model, advice.mode, [linkTo(best), advice.quality && `, ${advice.quality}`], figure(best.samples_per_s, ""), figure(best.step_ms, " ms"), figure(best.peak_mem_mb, " MB"), repaid, leadOf(advice)];
+    return [advice.model, advice.mode, [linkTo(best), advice.quality && `, ${advice.quality}`], figure(best.samples_per_s, ""), figure(best.step_ms, " ms"), figure(advice.latency, " ms"), figure(best.peak_mem_mb, " MB"), repaid, leadOf(advice)];
   });
-  byId("advice").replaceChildren(...table(["model", "mode", "deploy", "samples/s", "step", "memory", "compile repaid after", "lead"], rows));
+  byId("advice").replaceChildren(...table(["model", "mode", "deploy", "samples/s", "step", "latency", "memory", "compile repaid after", "lead"], rows));
   byId("more-advice").hidden = wanted.length <= state.advice;
 }
 
@@ -236,7 +236,8 @@ async function openCell(cell) {
     ...section("Its speed-up over time", found.history, historyChart),
     ...section("Notes", found.notes, list),
     ...section("Against the baseline", found.changes, rows(["metric", "baseline", "now", "verdict", "why"], (row) => row.map((value) => String(value ?? "")))),
-    ...section("Timed steps, in order", found.samples, (samples) => pointsChart(samples, " ms", "steps")),
+    ...section(found.batches > 1 ? `Timed steps, each the mean of ${found.batches} calls` : "Timed steps, in order", found.samples, (samples) => pointsChart(samples, " ms", "steps")),
+    ...section("Its last single calls, in order", found.calls, (calls) => pointsChart(calls, " ms", "calls")),
     ...section("Warm-up", found.warm_up, (steps) => html("p", {}, steps.map(([ms, compiled]) => figure(ms, " ms") + (compiled ? " (compiled)" : "")).join(", "))),
     ...section("Proofs", Object.entries(found.proofs), rows(["proof", "result", "what was seen"], ([name, proof]) => [name, holds(proof), proof.seen])),
     ...section("Graph breaks", found.breaks, rows(["where", "why"], (at) => [[`${at.file}:${at.line}`, at.code ? block(at.code) : ""], at.reason])),
