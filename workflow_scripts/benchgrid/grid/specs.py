@@ -8,14 +8,16 @@ from typing import Any
 from benchgrid.core.backends import RUNTIMES
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import hash_file, samples_in
+from benchgrid.core.files import hash_file
 from benchgrid.core.quality import is_function
+from benchgrid.core.samples import samples_in
 from benchgrid.core.spec import METHOD_VERSION, Spec
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.axes import Axes
 from benchgrid.grid.checkout import code_in
 from benchgrid.grid.config import Config
 from benchgrid.grid.entry import LIBRARIES
+from benchgrid.grid.model_files import known_task
 from benchgrid.grid.schema import selects
 from benchgrid.grid.source import Source, read_source
 from benchgrid.grid.suite import Suite
@@ -100,7 +102,8 @@ class SpecMaker:
             if not (path := self.folder / name).is_file():
                 raise UsageError(f"{where}.{key}: there is no file {path}. Correct the path.")
             if key != "files":
-                samples_in(path)  # refused now, and not by each cell
+                task = known_task(model, saved_model(model["huggingface"], self.folder, where))
+                samples_in(path, task)  # refused now, and not by each cell
             identity.append(hash_file(path))
         identity += ["times each token"] * ("new_tokens" in model)
         if entry.huggingface:
