@@ -1,9 +1,6 @@
 import pytest
 
-from benchgrid.cli.init import write_starter
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import samples_in
-from benchgrid.grid.suite import load_suite
 
 GPT = {"huggingface": "some/gpt", "new_tokens": 4}
 
@@ -64,18 +61,3 @@ def test_a_bad_entry_is_refused_before_any_cell(project, keys, problem):
     (project.folder / "blank.txt").write_text(" \n\n")
     with pytest.raises(UsageError, match=problem):
         project.suite(entries={"gpt": {**GPT, **keys}}).plan()
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
-    (path := tmp_path / "text.txt").write_text(" café, one \n\n#two\n", encoding, newline=newline)
-    assert samples_in(path) == ["café, one", "#two"]
-
-
-def test_init_gives_a_hub_model_real_weights_and_text_and_keeps_the_users_text(tmp_path):
-    (tmp_path / "text.txt").write_text("mine")
-    assert write_starter("some/model", tmp_path) == ["benchgrid.yaml", "suite.yaml"]
-    entry = load_suite(tmp_path / "suite.yaml").models["model"]
-    assert (entry.pretrained, entry.text, entry.quality) == (True, "text.txt", "cosine")
-    assert samples_in(tmp_path / "text.txt") == ["mine"]

@@ -2,8 +2,11 @@ import math
 
 import pytest
 import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy.stats import spearmanr
 
-from benchgrid.worker.checks.quality import Evaluated, cosine, own_measure, perplexity, top1
+from benchgrid.worker.checks.quality import MEASURES, Evaluated, cosine, own_measure, perplexity, rating, top1
 
 MASK = torch.tensor([[1, 1, 0]])
 
@@ -45,3 +48,45 @@ def test_perplexity_scores_each_next_token_but_padding():
 
 def test_a_users_measure_gets_what_it_names():
     assert own_measure(lambda found, labels: (found, labels))(Evaluated(1, 2, 3, 4)) == (1, 4)
+
+
+def rated(name, ours, eagers):
+    """One sample in each batch."""
+    sides = (torch.tensor(each, dtype=torch.float32)[:, None] for each in (ours, eagers))
+    return rating(MEASURES[name], (Evaluated(*each, None, None) for each in zip(*sides, strict=True)))[0]
+
+
+@given(st.lists(st.tuples(st.integers(-4, 4), st.integers(-4, 4)), min_size=2))
+def test_rank_is_spearmans_correlation_over_all_batches(scores):
+    ours, eagers = zip(*scores, strict=True)
+    assume(len(set(eagers)) > 1)
+    wanted = spearmanr(ours, eagers).statistic if len(set(ours)) > 1 else 0
+    assert rated("rank", ours, eagers) == pytest.approx(wanted, abs=1e-12)
+    assert rated("rank", eagers, eagers) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "problem"),
+    [
+        ("cosine", [1, -2], "no cosine"),
+        ("perplexity", [1, -2], "no perplexity"),
+        ("top1", [0.9, 0.1], "one side of 0"),
+        ("rank", [3], "scores differ"),
+        ("rank", [3, 3], "scores differ"),
+        ("rank", [3, math.nan], "not a finite number"),
+        ("rank", [[1, 2], [3, 4]], "one score for each sample"),
+    ],
+)
+def test_a_measure_that_can_say_nothing_gives_no_value(name, scores, problem):
+    with pytest.raises(ValueError, match=problem):
+        rated(name, scores, scores)
+
+
+def test_an_answer_agrees_if_both_its_ends_do_and_padding_is_no_answer():
+    def answers(starts, ends):
+        return {"start_logits": torch.tensor(starts).float(), "end_logits": torch.tensor(ends).float()}
+
+    output = answers([[1, 0, 9], [1, 0, 0]], [[0, 1, 0], [1, 0, 0]])
+    expected = answers([[1, 0, 0], [1, 0, 0]], [[0, 1, 0], [0, 1, 0]])
+    batch = Evaluated(output, expected, {"attention_mask": MASK.repeat(2, 1)}, None)
+    assert top1(batch).tolist() == [True, False]

@@ -18,7 +18,6 @@ from benchgrid.core.errors import UsageError
 
 # A spreadsheet would run these as formulas, and a leading # is a comment in a baseline.
 NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
-MOST_TEXT_MB = 10
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -52,15 +51,6 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
-
-
-def samples_in(path: Path) -> list[str]:
-    """Of a file of text: each line that is not blank."""
-    if path.stat().st_size > MOST_TEXT_MB * 2**20:
-        raise UsageError(f"{path}: a file of text may have {MOST_TEXT_MB} MB. Keep a part of it.")
-    if not (samples := list(filter(None, map(str.strip, re.split(r"[\r\n]", read_text(path)))))):
-        raise UsageError(f"{path}: it has no text. Write one sample on each line.")
-    return samples
 
 
 @functools.cache

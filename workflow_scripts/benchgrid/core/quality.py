@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-MEASURES = ("cosine", "top1", "perplexity")
+MEASURES = ("cosine", "top1", "rank", "perplexity")
 
 
 def is_function(target: str | None) -> bool:

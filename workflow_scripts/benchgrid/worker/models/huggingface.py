@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchgrid.core.errors import suggest
+from benchgrid.core.samples import Sample, samples_in
+from benchgrid.core.tasks import LANGUAGE_MODEL, Task, task_of
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.loading import parameters_of
 from benchgrid.worker.models.built import Built
@@ -78,8 +81,19 @@ def for_its_task(module: Any, entry: Entry, inputs: Inputs, batch_size: int, mod
     return {**inputs, **labels}
 
 
-def batches_of_text(module: Any, entry: Entry, file: str, batch_size: int, mode: str) -> Iterator[Inputs]:
-    text, tokens = Text(entry, file), token_count(module, entry)
+def task_of_module(module: Any) -> Task:
+    return task_of(module.config.to_dict(), type(module).__name__)
+
+
+def samples_for(module: Any, entry: Entry, file: str) -> list[Sample]:
+    task = LANGUAGE_MODEL if module.can_generate() else task_of_module(module)
+    return samples_in(Path(entry["folder"], file), task)
+
+
+def batches_of_text(
+    module: Any, entry: Entry, samples: list[Sample], batch_size: int, mode: str
+) -> Iterator[Inputs]:
+    text, tokens = Text(entry, samples), token_count(module, entry)
     if new_tokens := entry.get("new_tokens"):
         return text.prompts(batch_size, tokens, new_tokens)
     batches = text.batches(batch_size, tokens, parameters_of(module))
@@ -100,7 +114,7 @@ def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
             config.use_cache = False
     step = Decoder() if new_tokens else None
     if entry.get("text") and takes_text(module):
-        batches = batches_of_text(module, entry, entry["text"], batch_size, mode)
+        batches = batches_of_text(module, entry, samples_for(module, entry, entry["text"]), batch_size, mode)
         timed = list(itertools.islice(batches, 1 if new_tokens else MOST_TIMED_BATCHES))
         return Built(module, timed if timed[1:] else timed[0], step=step)
     inputs = main_input(module, entry, batch_size)
