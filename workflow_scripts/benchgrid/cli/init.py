@@ -5,10 +5,15 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
+from benchgrid.cli.sample_texts import sample_text
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_atomically
 from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.quality import MEASURES
+from benchgrid.core.tasks import EMBEDDING, Task, task_of
+from benchgrid.grid.model_files import config_of, model_file
 
 SUMMARY = "write a starter config and suite into this folder"
 LOCAL_CONFIG = "benchgrid.yaml"
@@ -35,24 +40,42 @@ def my_model(batch_size):
     model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 10))
     return model, torch.randn(batch_size, 256)
 '''
-SAMPLE_TEXT = """\
-How do I reset my password?
-The parcel was due on Monday, but it has still not arrived.
-Put your own text in this file, with one sample on each line.
-Heavy rain is expected in the north tonight, and some roads near the river may be closed by morning.
-Thanks, that worked.
-The committee will publish its report once both sides have had a chance to comment on the draft.
-Which trains to the airport run before six?
-Stir the onions over a low heat until they are soft, then add the rice and a little of the stock.
+TEXT_FILE = "text.txt"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
+UNKNOWN_TASK = """\
+The config.json of {model} could not be read, so the entry has no `quality`, and its text may not fit.
+Check the name and the connection, or add one of these yourself: {measures}.\
 """
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
-def real_inputs(name: str, folder: Path) -> dict[str, str]:
-    """The keys of a Hugging Face entry. A saved model may come without its tokenizer."""
-    saved = folder / Path(name).expanduser()
-    has_tokenizer = not saved.is_dir() or any((saved / each).exists() for each in TOKENIZER_FILES)
-    return {"pretrained": "true", **({"text": "text.txt"} if has_tokenizer else {}), "quality": "cosine"}
+def is_pooled(model: str | Path) -> bool:
+    """Sentence Transformers lists a model's parts. Its config may still name the head of its pretraining."""
+    parts = model_file(model, "modules.json", download=True)
+    return isinstance(parts, list) and any(str(part.get("type")).endswith("Pooling") for part in parts)
+
+
+def reads_text(model: str | Path, config: dict[str, Any]) -> bool:
+    """A model of speech has a vocabulary too, and a preprocessor for its sound."""
+    if "text_config" in config:
+        return True
+    return "vocab_size" in config and model_file(model, "preprocessor_config.json", download=True) is None
+
+
+def real_inputs(name: str, folder: Path) -> tuple[dict[str, str], Task | None]:
+    """The keys of a Hugging Face entry, and its task if that can be told."""
+    path = folder / Path(name).expanduser()
+    saved = path if path.is_dir() else None
+    model, keys = saved or name, {"pretrained": "true"}
+    if (config := config_of(model, download=True)) is None:
+        print(UNKNOWN_TASK.format(model=name, measures=", ".join(MEASURES)))
+        return {**keys, "text": TEXT_FILE}, None
+    task = task_of(config)
+    if task is not EMBEDDING and is_pooled(model):
+        task, keys["architecture"] = EMBEDDING, "AutoModel"
+    has_tokenizer = not saved or any((saved / each).exists() for each in TOKENIZER_FILES)
+    if has_tokenizer and reads_text(model, config):
+        keys["text"] = TEXT_FILE
+    return {**keys, "quality": task.quality}, task
 
 
 def source_of(model: str) -> tuple[str, str]:
@@ -82,13 +105,13 @@ def write_starter(model: str | None, folder: Path) -> list[str]:
     key, value = source_of(model or "models.py:my_model")
     name = re.split(r"[:/]", value.rstrip("/"))[-1]
     source = f"{key}: {json.dumps(value, ensure_ascii=False)}"
-    more = real_inputs(value, folder) if key == "huggingface" else {}
+    more, task = real_inputs(value, folder) if key == "huggingface" else ({}, None)
     source += "".join(f", {each}: {setting}" for each, setting in more.items())
     batch_size = 8 if key == "factory" else 1
     suite = SUITE.format(name=json.dumps(name, ensure_ascii=False), source=source, batch_size=batch_size)
     files = {LOCAL_CONFIG: CONFIG, "suite.yaml": suite, **({} if model else {"models.py": MODELS})}
     if "text" in more and not (folder / more["text"]).exists():
-        files[more["text"]] = SAMPLE_TEXT
+        files[more["text"]] = sample_text(task)
     if taken := [name for name in files if (folder / name).exists()]:
         fix = "Move it away, or use another folder."
         if taken == ["models.py"]:
