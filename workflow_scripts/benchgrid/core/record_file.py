@@ -45,7 +45,7 @@ def is_sound(record: Record) -> bool:
         *profile.get("top_kernels", []),
     ]
     return (
-        all(map(is_time, record.samples_ms))
+        all(map(is_time, (*record.samples_ms, *record.calls_ms)))
         and all(
             has_types(record.metrics, **{name: METRIC_TYPES.get(name, NUMBER)}) for name in record.metrics
         )

@@ -28,7 +28,8 @@ def checks_of_fields(cls: Any) -> list[tuple[str, Check]]:
 
 def is_instance_with_typed_fields(cls: Any, value: Any) -> bool:
     """The fields' checks are made only now, since a type may hold itself."""
-    return type(value) is cls and all(check(getattr(value, name)) for name, check in checks_of_fields(cls))
+    checks = checks_of_fields(cls)
+    return type(value) is cls and all(check(getattr(value, name)) for name, check in checks)
 
 
 @functools.cache
