@@ -47,7 +47,7 @@ compare_budget: 60 # seconds of rounds for a pair at most
 alternate: rounds # or processes, where only one side is alive at a time
 
 # What is expected
-baseline: # a baseline file, a run's folder, previous (in history) or none; by default baselines/SUITE-DEVICE.csv if it exists
+baseline: # a baseline file, a run's folder, previous (the history's last good run) or none; by default baselines/SUITE-DEVICE.csv if it exists
 # What fails a run; all from step_ms on need a run's folder as the baseline.
 # Also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step.
 gate: [status, accuracy, graph_breaks, step_ms, compile_s, peak_mem_mb, kernels_per_step, flops_per_step, allocated_bytes_per_step]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from leaks import leaks
 from projects import ROOT, read_csv, wait_for
 
 CONFIG = Path("/etc/slurm/slurm.conf")
@@ -28,6 +29,11 @@ def waits_once(batch_size):
         pathlib.Path("began").write_text(os.environ["SLURM_JOB_ID"])
         while not os.path.exists("go on"):
             time.sleep(0.1)
+    return fine(batch_size)
+
+def needs_tokens(batch_size):
+    print(tokens := os.environ["HF_TOKEN"] + os.environ["TYPED"])
+    assert tokens == pathlib.Path("tokens.txt").read_text()
     return fine(batch_size)
 
 def waits_in_bf16(batch_size):
@@ -332,3 +338,16 @@ def test_the_script_leaves_another_slurm_alone(project):
         done = project.call([str(ROOT / ".ci" / "slurm"), action], BENCHGRID_SLURM_ETC=str(project.folder))
         assert (done.returncode, theirs.read_text()) == (1, "ClusterName=theirs\n")
         assert "Nothing was changed" in done.stdout
+
+
+@needs_slurm
+def test_a_job_gets_its_secrets_and_no_file_holds_them(site):
+    tokens = ["hf_q7Zr2LmXw9TbV4nKc8Ys", "q7Pd3GhJ6sWu1EaN5xRf"]
+    (site.folder / "tokens.txt").write_text("".join(tokens))
+    entry = {"factory": "models.py:needs_tokens", "env": {"HF_TOKEN": tokens[0]}}
+    words = command(site.suite(entries={"needs_tokens": entry}), "cpu")
+    words += ["--slurm-keep-successful-logs", "--config", f"variables=[{{env: {{TYPED: {tokens[1]}}}}}]"]
+    done = site.call(words)
+    assert (done.returncode, site.results()["needs_tokens"]["status"]) == (0, "ok")
+    assert leaks(site.folder, tokens, but=("suite.yaml", "tokens.txt")) == []
+    assert "1 already measured" in site.call(words).stdout

@@ -284,3 +284,14 @@ def test_a_file_that_cannot_be_removed_after_a_failed_job_ends_the_call(project)
     done = project.call(["timeout", "-s", "KILL", "120", *command], PYTHONPATH=str(project.folder))
     assert done.returncode == 1
     assert re.search(r"benchgrid: \S*\.tasks/\S+: Is a directory", done.stdout)
+
+
+def test_without_our_profile_a_failed_cell_holds_nothing_up_and_nothing_is_measured_twice(project):
+    command = project.suite("raises", "linear").command("--workflow-profile", "none", measure="counts")
+    done = project.call(command)
+    assert (done.returncode, "conda" in done.stdout) == (1, False)
+    assert [row["status"] for row in project.results().values()] == ["error", "ok"]
+    before = project.launches()
+    (project.folder / "mended").touch()
+    assert project.call(command).returncode == 0
+    assert project.models_launched_since(before) == ["raises"]

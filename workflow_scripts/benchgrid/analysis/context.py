@@ -89,7 +89,9 @@ def changes(before: Context | None, now: Context, finished: bool = True) -> Iter
     old, new = before.get("variables", {}), now.get("variables", {})
     for name in sorted({*old, *new}):
         was, is_now = old.get(name, "unset"), new.get(name, "unset")
-        if was != is_now:
+        if was != is_now and is_digest(was) and is_digest(is_now):
+            yield f"the secret {name} has another digest"
+        elif was != is_now:
             yield f"{name} {show_variable(was)} -> {show_variable(is_now)}"
 
 

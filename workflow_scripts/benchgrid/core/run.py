@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
@@ -18,8 +18,18 @@ from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_form
 from benchgrid.core.record_file import read_record
 from benchgrid.core.redaction import with_text_redacted, without_secrets
 from benchgrid.core.settings import Settings
-from benchgrid.core.shapes import is_well_typed
+from benchgrid.core.shapes import has_types, is_well_typed
 from benchgrid.core.spec import Spec, includes
+
+# Of the keys that are read after measuring.
+ENTRY_TYPES = {
+    "source": str,
+    "folder": str,
+    "quality": str,
+    "new_tokens": int,
+    "accumulate": int,
+    "tolerance": Optional[float],
+}
 
 
 @dataclass
@@ -61,6 +71,14 @@ class Plan:
     @cached_property
     def measured_cells(self) -> int:
         return sum(planned.spec is not None for planned in self.grid)
+
+    def is_sound(self) -> bool:
+        """Whether each field of a stored plan has its type."""
+        specs = (each.spec for each in self.grid if each.spec)
+        has_a_launcher = not self.command or bool({"snakemake", "benchgrid"} & {*self.command[:2]})
+        return (
+            is_well_typed(self) and has_a_launcher and all(has_types(s.model, **ENTRY_TYPES) for s in specs)
+        )
 
     @property
     def replicates(self) -> range:
@@ -197,7 +215,7 @@ class Run:
             shard = data["shard"] and tuple(data["shard"])
             settings = Settings.from_json(data["settings"])
             plan = Plan(grid, settings, shard, data["command"], data["absent_shards"])
-            if not is_well_typed(plan):
+            if not plan.is_sound():
                 raise TypeError
             return cls(root, plan)
         except OSError:

@@ -14,7 +14,7 @@ Check = Callable[[Any], bool]
 
 
 def is_number(value: Any) -> bool:
-    return type(value) in (int, float)
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
 
 
 def is_time(value: Any) -> bool:

@@ -19,8 +19,8 @@ from benchgrid.grid.axes import Axes
 from benchgrid.grid.checkout import code_in
 from benchgrid.grid.config import Config
 from benchgrid.grid.entry import LIBRARIES
-from benchgrid.core.samples import samples_in
 from benchgrid.grid.method import method_version
+from benchgrid.grid.model_files import known_task
 from benchgrid.grid.schema import selects
 from benchgrid.grid.source import Source, read_source
 from benchgrid.grid.suite import Suite

@@ -76,7 +76,7 @@ class Worker:
         self.paused_s = 0.0
         self.dispensable: Worker | None = None
         """Another that runs unwatched beside this one, and is ended if the host's memory runs low."""
-        self._frozen = False
+        self._frozen = self._has_ended = False
         self.phases_s: dict[str, float] = defaultdict(float)
         self._stopped_for: Record | None = None
         self._events = b""
@@ -164,6 +164,7 @@ class Worker:
                 member.kill()
         self._signal_group(signal.SIGKILL)
         self.process.wait()
+        self._has_ended = True
         if self._watcher:
             self._watcher.stop()
 
@@ -230,7 +231,7 @@ class Worker:
                     return event
                 self.phase = event["name"]
                 self.log.say(self.phase)
-            if self.process.returncode is not None:
+            if self._has_ended:
                 return None
             check_parent()
             if self.turns.someone_else_is_timing():

@@ -88,7 +88,7 @@ class Call:
         if not self.side_by_side:
             self.config.cells_per_device = 1
         os.environ[PLANNED_AT] = str(time.time_ns())
-        os.environ.setdefault(PLANNED_WITH, variable_state(ALL_VARIABLES))
+        os.environ[PLANNED_WITH] = variable_state(ALL_VARIABLES)
         command = [] if in_module else continuing(typed_command(), self.config.fresh)
         self.planning = make_plan(self.config, command, site.is_cluster)
         os.environ.update(carriers(KNOWN))  # for the jobs

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchgrid.core.cell import KEY_COLUMNS
-from benchgrid.core.checksums import CHECKSUMS, not_ours
+from benchgrid.core.checksums import CHECKSUMS, listed_in, not_ours
 from benchgrid.report.captions import CAPTIONS
 
 CREATOR = "benchgrid"
@@ -19,7 +19,7 @@ KEYS = ",".join(KEY_COLUMNS)
 SERIES = "time,label,commit,suite,mode,device,precision,backend,variant,env,source,hardware"
 # How each begins, and a pattern that the rest of its first bytes must hold.
 BEGINNINGS = {
-    "plan.json": ('{"format": ', r'^{"format": \d+, "settings": {"suite": '),
+    "plan.json": ('{"format": ', r'^{"format": \d+, "settings": {"(suite|measure)": '),
     "plan.csv": (f"{KEYS},status,reason\n", ""),
     "results.csv": (f"{KEYS},status,reason,accuracy,", ""),
     "summary.csv": ("suite,mode,device,precision,backend,variant,env,cells,", ""),
@@ -71,7 +71,8 @@ def is_ours(path: Path) -> bool:
     if not path.is_file():
         return False
     if path.suffix in (".png", ".svg"):
-        return is_our_plot(path) or (not path.stat().st_size and is_in_a_run(path.parents[1]))
+        is_whole = path.read_bytes()[-16:].rstrip().endswith((b"</svg>", b"IEND\xaeB`\x82"))
+        return is_our_plot(path) or (not is_whole and path.name in listed_in(path.parent))
     if path.name in ENDINGS:
         text = path.read_text(errors="replace")
         is_cut_short = not text.endswith("\n") and (path.parent / "verdict.json").exists()

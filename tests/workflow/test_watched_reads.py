@@ -1,0 +1,151 @@
+"""Whatever way a model reads a file or a variable, a change to it is seen, and no timed step is watched."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from benchgrid.core import seccomp
+from benchgrid.core.dependencies import LARGE_BYTES
+from benchgrid.core.packaged import PACKAGE
+from benchgrid.grid.method import method_version
+from projects import ROOT, Project
+
+pytestmark = [
+    pytest.mark.skipif(not seccomp.is_available(), reason="needs Linux 5.5"),
+    pytest.mark.xdist_group("watched_reads"),
+]
+# The run's folder is the project's.
+CONFIG = {"results": ".", "run": ".", "measure": "counts"}
+REASONS = {
+    "with_safetensors": "w.safetensors has changed",
+    "with_torchscript": "scripted.pt has changed",
+    "from_the_users_cache": "width.txt has changed",
+    "through_a_child": "of_a_child.txt has changed",
+    "optional_file": "width.txt has changed",
+    "optional_module": "the module fast_kernels can now be imported",
+    "own_cache": "cache.pt has changed",
+    "through_a_link": "latest.bin has changed",
+    "from_a_copy_of_the_environment": "a variable that it may read has changed",
+}
+
+
+def with_readers(project):
+    shutil.copy(ROOT / "tests" / "cases" / "readers.py", project.folder / "models.py")
+    return project
+
+
+def large_file(path, first_byte):
+    np.full(LARGE_BYTES + 1, first_byte, np.int8).tofile(path)
+    os.utime(path, (10**9, 10**9))
+
+
+def test_a_change_to_anything_that_was_read_is_measured_again(project, tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    project.env["XDG_CACHE_HOME"], project.run = str(cache), project.folder
+    safetensors.torch.save_file({"w": torch.ones(8)}, "w.safetensors")
+    torch.jit.save(torch.jit.script(torch.nn.Linear(2, 8)), "scripted.pt")
+    for path in (cache / "width.txt", Path("of_a_child.txt")):
+        path.write_text("8")
+    large_file("good.bin", 8)
+    large_file("bad.bin", -1)
+    os.symlink("good.bin", "latest.bin")
+    with_readers(project).suite(*REASONS, "writes_its_own_files")
+    assert project.snakemake(**CONFIG).returncode == 0
+    assert "Nothing to be done" in project.snakemake("--dry-run", **CONFIG).stdout
+
+    before = project.launches()
+    for name in (
+        "w.safetensors",
+        "scripted.pt",
+        cache / "width.txt",
+        "of_a_child.txt",
+        "width.txt",
+        "cache.pt",
+    ):
+        Path(name).write_text("x")
+    Path("fast_kernels.py").write_text("WIDTH = 'x'")
+    Path("calls.log").unlink()
+    Path("scratch.txt").write_text("x")
+    os.unlink("latest.bin")
+    os.symlink("bad.bin", "latest.bin")
+    done = project.call(project.command(**CONFIG), COPIED_WIDTH="x")
+    assert project.models_launched_since(before) == sorted(REASONS)
+    assert {name for name, row in project.results().items() if row["status"] == "error"} == set(REASONS)
+    for model, reason in REASONS.items():
+        assert re.search(f"since .*{reason}.*: {model} ", done.stdout), model
+
+
+def test_a_copied_project_follows_an_absolute_path_and_renews_its_reference(project, tmp_path_factory):
+    Path("width.txt").write_text("8")
+    entry = {"factory": "models.py:by_absolute_path", "args": {"path": str(project.folder / "width.txt")}}
+    assert with_readers(project).suite(entries={"reads": entry}).snakemake(measure="accuracy").returncode == 0
+    copy = Project(tmp_path_factory.mktemp("copy"))
+    shutil.copytree(project.folder, copy.folder, dirs_exist_ok=True)
+    assert "1 already measured" in copy.snakemake("--dry-run", measure="accuracy").stdout
+    Path("width.txt").write_text("16")
+    done = copy.snakemake(measure="accuracy")
+    assert f"since {project.folder}/width.txt has changed" in done.stdout
+    assert (done.returncode, copy.results()["reads"]["accuracy"]) == (0, "pass")
+
+
+def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recompile(project, monkeypatch):
+    with_readers(project).suite("while_traced")
+    for measure in ("counts", "time"):
+        config = {"backends": "aot_eager", "measure": measure, "run": measure}
+        assert project.snakemake(**config).returncode == 0
+        row = project.results(run=project.folder / "results" / measure)["while_traced"]
+        assert (row["graphs"], row["graph_breaks"], row["recompiles"]) == ("1", "0", "0")
+        with monkeypatch.context() as patch:
+            patch.setenv("TRACED_SCALE", "2")
+            assert list(project.jobs(**config).reasons.values()) == ["the variable TRACED_SCALE has changed"]
+
+
+@pytest.mark.parametrize("compare", [None, pytest.param("fp32,bf16", marks=pytest.mark.slow)])
+def test_nothing_watches_a_timed_step(project, compare):
+    Path("of_a_step.txt").write_text("8")
+    touching = {"factory": "models.py:says_what_watches", "args": {"touches_a_file": True}}
+    with_readers(project).suite(*[] if compare else ["says_what_watches"], entries={"touching": touching})
+    config = {"compare": compare, "compare_budget": 1, "threshold": 500}
+    assert project.snakemake(**config).returncode == 0
+    own_filters = re.search(r"Seccomp_filters:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    for (model, _), row in project.results("model", "precision").items():
+        seen = set(re.findall(r"^TIMED (.*)$", (project.run / row["log"]).read_text(), re.MULTILINE))
+        assert seen == {f"False {own_filters if model == 'touching' else '-'}"}
+    assert project.jobs(**config).reasons == {}
+    Path("of_a_step.txt").write_text("08")
+    assert set(project.jobs(**config).reasons.values()) == {"of_a_step.txt has changed"}
+
+
+def test_where_files_cannot_be_watched_only_a_librarys_model_is_reused(project):
+    (project.folder / "sitecustomize.py").write_text("import platform\nplatform.release = lambda: '4.18.0'")
+    project.env["PYTHONPATH"] = str(project.folder)
+    built_in = {"torchvision": "squeezenet1_1", "input_shape": [3, 32, 32]}
+    assert project.suite("linear", entries={"built_in": built_in}).snakemake(measure="counts").returncode == 0
+    said = project.snakemake("--dry-run", measure="counts").stdout
+    assert "1 to measure, 1 already measured" in said
+    assert "since not all that it read could be watched: linear" in said
+
+
+def test_an_edit_to_the_measuring_code_measures_anew(project, tmp_path_factory):
+    copy = tmp_path_factory.mktemp("benchgrid")
+    for name in ("workflow_scripts", "rules", "profiles"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("Snakefile", "config.yaml"):
+        shutil.copy(ROOT / name, copy)
+    (copy / "suites").symlink_to(ROOT / "suites")
+    package = copy / PACKAGE.relative_to(ROOT)
+    project.suite("linear").made_up_run()
+    command = [word.replace(str(ROOT), str(copy)) for word in project.command("--dry-run")]
+    with open(package / "report" / "plots.py", "a") as file:
+        file.write("# no number depends on this\n")
+    assert method_version(package) == method_version()
+    assert "1 already measured" in project.call(command).stdout
+    with open(package / "worker" / "timing" / "steps.py", "a") as file:
+        file.write("STRETCH_S = 1\n")
+    assert "1 to measure" in project.call(command).stdout
