@@ -4,6 +4,7 @@ Snakemake's log file keeps everything, and so does the terminal with --verbose.
 """
 
 import logging
+import re
 
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
@@ -14,10 +15,12 @@ from benchgrid.pipeline.snakemake_internals import A_JOB_FAILED, NOTHING_TO_DO, 
 
 
 def keep_secrets_out_of_the_log() -> None:
-    """Snakemake logs the command that was typed."""
+    """Snakemake logs the command that was typed, and in a cluster's job its --config in base64."""
 
     def redact(record: logging.LogRecord) -> bool:
-        vars(record).update({name: redacted(v) for name, v in vars(record).items() if isinstance(v, str)})
+        for name, value in vars(record).items():
+            if isinstance(value, str):
+                setattr(record, name, re.sub(r"base64//\S+", "base64//...", redacted(value)))
         return True
 
     if KNOWN:

@@ -66,13 +66,13 @@ class Sweep:
             collect_rarely()
             with plain_errors():
                 self.call = call = Call(invocation, self.site, config)
-            keep_secrets_out_of_the_log()
             self.monitor, os.environ[inherited] = Monitor(call), call.declared
             self.compares, self.draws = bool(call.config.compare), call.config.plots
             self.trains = "train" in call.config.modes
             self.retries = call.config.retries if self.site.is_cluster else None
             self.accept_lost = call.config.accept_lost
         self.folder = os.environ[inherited]
+        keep_secrets_out_of_the_log()
         if self.is_main and not self.in_module:
             quieten_terminal(invocation, self.folder)
 
