@@ -24,6 +24,7 @@ from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
 from benchgrid.worker.checks.cell_check import CellCheck
+from benchgrid.worker.checks.compiled_share import compiled_percent, with_share
 from benchgrid.worker.checks.dtype_shares import DtypeShares
 from benchgrid.worker.checks.evidence import variant_proof
 from benchgrid.worker.checks.quality import measure_quality
@@ -33,9 +34,10 @@ from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.dumps import dump_graphs, dump_outputs
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.internals.preloading import toolchain_seconds
-from benchgrid.worker.internals.profiler import Event, events_of, most_time
+from benchgrid.worker.internals.profiler import IN_A_GRAPH, Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.checkout_workload import workload_for
+from benchgrid.worker.models.entry_points import find_entry_points
 from benchgrid.worker.models.state import State
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.parallel import group
@@ -81,6 +83,8 @@ class Measurement:
         self.metrics: dict[str, Any] = {}
         self.record = Record("ok", metrics=self.metrics)
         self.events: list[Event] | None = None
+        self.marked_events: list[Event] | None = None
+        """The same, with a mark around each of the backend's graphs."""
         self.result: Any = None
         self.idle: bool | None = None
         self.process_peak_mb = 0.0
@@ -131,6 +135,8 @@ class Measurement:
         return self.final_record(found)
 
     def warm_up(self) -> None:
+        if self.backend.takes_over_calls:
+            find_entry_points(self.workload, self.channel.scratch)
         self.channel.enter("starting the toolchain")
         start = self.channel.clock()
         self.backend.start_toolchain(self.device)
@@ -172,10 +178,12 @@ class Measurement:
             self.idle = self.device.is_idle(self.result)
             return self.result
         in_detail = self.backend.runs_torch_operators
-        with torch.autograd.profiler.profile(record_shapes=in_detail, profile_memory=in_detail) as profile:
+        profile = torch.autograd.profiler.profile(record_shapes=in_detail, profile_memory=in_detail)
+        with self.backend.marking_graphs(), profile:
             self.result = self.workload.step()
             self.idle = self.device.is_idle(self.result)
-        self.events = events_of(profile)
+        self.marked_events = events_of(profile)
+        self.events = self.marked_events and [each for each in self.marked_events if each.name != IN_A_GRAPH]
         # Elsewhere these times are launches.
         if self.spec.cell.device == "cpu" and self.backend.runs_torch_operators:
             self.record.top_operators = most_time(self.events or [])
@@ -195,6 +203,7 @@ class Measurement:
         self.dtypes = self.backend.dtype_shares(self.device, self.events)
         counts = self.backend.step_counts(self.events, self.metrics)
         eager_flops = self.check.reference_flops if self.check else 0
+        self.known_flops = eager_flops or counts.flops_per_step or 0
         self.work_is_hidden = self.backend.hides_its_work(self.dtypes, counts.flops_per_step, eager_flops)
         if self.work_is_hidden:
             self.dtypes, counts = DtypeShares(None), StepCounts()
@@ -263,9 +272,22 @@ class Measurement:
             self.metrics["collectives_per_step"] = None if collectives is None else len(collectives) // steps
         if "outputs" in self.spec.extras:  # before another step can overwrite them
             dump_outputs(self.result, self.task.dumps)
+        if self.backend.takes_over_calls and all(group.of_all(found["backend"].holds)):
+            found["backend"] = with_share(found["backend"], self.compiled_share())
         if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
             found["variant"] = replace(evidence, seen=f"{self.spec.cell.variant}: {evidence.seen}")
         return proofs.of_all_ranks(group.of_all(found))
+
+    def compiled_share(self) -> int | None:
+        self.upkeep.before_step()
+        percent = compiled_percent(
+            self.workload, self.backend, self.marked_events, self.known_flops, self.channel.scratch
+        )
+        if percent is not None and percent < 100:
+            self.record.notes.append(
+                f"partly compiled: its backend ran {percent}% of the model's work, and eager the rest"
+            )
+        return percent
 
     def dump_and_profile(self) -> None:
         folder = self.task.dumps

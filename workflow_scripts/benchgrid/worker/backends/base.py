@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +16,18 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
 from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
 from benchgrid.worker.devices import Device
-from benchgrid.worker.internals.profiler import Event
+from benchgrid.worker.internals.profiler import IN_A_GRAPH, Event
 from benchgrid.worker.loading import import_source
 from benchgrid.worker.models.weight_only import integer_bytes, weights_of_products
 from benchgrid.worker.models.workload import Workload
+
+
+def marked(graph: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*inputs: Any) -> Any:
+        with torch.profiler.record_function(IN_A_GRAPH):
+            return graph(*inputs)
+
+    return run
 
 
 class Backend(ABC):
@@ -30,6 +39,8 @@ class Backend(ABC):
     """Whether the operators in those events do the work, and do not just build a graph."""
     counts_per_step = False
     """Whether it has running totals, for which even a cell that is not timed runs a steady step."""
+    takes_over_calls = False
+    """Whether it is given single functions of the model, so that a part of the work may stay in eager."""
     keeps_eagers_layouts = True
     """Whether the same random numbers then fall on the same elements."""
 
@@ -50,6 +61,14 @@ class Backend(ABC):
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Any function, as the model is run."""
         return function
+
+    def marking_graphs(self) -> contextlib.AbstractContextManager[Any]:
+        """Within it, each graph that has been compiled runs `marked`."""
+        return contextlib.nullcontext()
+
+    def in_eager(self) -> contextlib.AbstractContextManager[Any]:
+        """Within it, what `compiled` gave runs the function as it was."""
+        return contextlib.nullcontext()
 
     def forget_graphs(self) -> None:
         """The next step then compiles as the first did."""

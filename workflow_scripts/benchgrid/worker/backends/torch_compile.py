@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 
 from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.base import marked
 from benchgrid.worker.backends.jit import JitBackend, toy
 from benchgrid.worker.backends.lowered import LoweredGraphs
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
@@ -28,12 +30,15 @@ TRACED_FILE = re.compile(r'File "(.+)", line')
 
 
 class TorchCompile(JitBackend):
+    takes_over_calls = True
+
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self._captured: list[str] = []
         self.traced_files: set[str] = set()
         """From whose lines the graphs' operators come."""
         self._breaks = dynamo.BreakLog()
+        self._installed = dynamo.InstalledGraphs()
         name = spec.backend.compiler or ""
         self._compiler = resolve(name, spec.directory) if ":" in name else name
 
@@ -44,6 +49,7 @@ class TorchCompile(JitBackend):
         super().attach(workload)
         dynamo.clear()
         self._breaks.listen()
+        self._installed.listen()
         dynamo.on_captured_graph(self._keep)
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
@@ -64,6 +70,12 @@ class TorchCompile(JitBackend):
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.compile(function, backend=self._compiler, **self.spec.compile_arguments)
+
+    def marking_graphs(self) -> AbstractContextManager[Any]:
+        return self._installed.wrapped_in(marked)
+
+    def in_eager(self) -> AbstractContextManager[Any]:
+        return torch.compiler.set_stance("force_eager")
 
     def forget_graphs(self) -> None:
         torch.compiler.reset()

@@ -83,6 +83,18 @@ class Work:
         return True
 
 
+def is_product(name: str) -> bool:
+    """Whether an event of this name is one that `dispatched_work` counts as a matmul or a convolution."""
+    operator = name.rpartition("::")[2]
+    is_listed = operator in {*PRODUCTS, *WEIGHTS_TO_A_BYTE, "convolution", "_cudnn_rnn"}
+    is_a_layer = operator.startswith("_convolution_") or ATTENTION.match(operator) or LAYERS.match(operator)
+    return bool(is_listed or is_a_layer or QUANTIZED.match(name))
+
+
+def is_arithmetic(name: str) -> bool:
+    return "::" in name.partition(" ")[0] and not MOVES_DATA.match(name.rpartition("::")[2])
+
+
 @optional
 def dispatched_work(events: list[Event], skip_inductor: bool) -> Work:
     work, counted_until = Work(), 0

@@ -45,6 +45,7 @@ from benchgrid.worker.internals.graphs import operator_name
 from benchgrid.worker.measure import loaded_versions
 from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.checkout_workload import workload_for
+from benchgrid.worker.models.entry_points import find_entry_points
 from benchgrid.worker.models.state import State
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
@@ -98,6 +99,7 @@ class Server:
         dynamo.clear()
         # Eager cannot run weights that are stored for ONNX.
         workload = self._workload(self.eager_device, self.spec.backend.takes_onnx)
+        find_entry_points(workload, self.channel.scratch)
         self.calls = capture(workload, self.folder, self.spec.backend.xla)
         return {
             "operators": [asdict(call.operator) for call in self.calls],
@@ -190,6 +192,8 @@ class Server:
     def prepare_step(self) -> Json:
         """The cell's own step, compiled as in its measurement."""
         workload, backend, record = self._workload(self.device), self.backend, Record("ok")
+        if backend.takes_over_calls:
+            find_entry_points(workload, self.channel.scratch)
         self.start_toolchain()
         backend.attach(workload)
         before = backend.compile_phases()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -112,6 +113,38 @@ def on_captured_graph(keep: Callable[[torch.fx.GraphModule], None]) -> None:
         return original(self, graph, *args, **kwargs)
 
     OutputGraph.call_user_compiler = call_user_compiler
+
+
+class InstalledGraphs:
+    """Dynamo's bytecode calls each compiled graph by a global name, where another function can stand in."""
+
+    def __init__(self) -> None:
+        self._places: list[tuple[dict[str, Any], str]] = []
+
+    @optional
+    def listen(self) -> None:
+        from torch._dynamo.output_graph import OutputGraph
+
+        original = OutputGraph.install_global_unsafe
+
+        def install_global_unsafe(graph: Any, name: str, value: Any) -> None:
+            original(graph, name, value)
+            if name.startswith("__compiled_fn"):
+                self._places.append((graph.global_scope, name))
+
+        OutputGraph.install_global_unsafe = install_global_unsafe
+
+    @contextlib.contextmanager
+    def wrapped_in(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
+        graphs = [(scope, name, scope[name]) for scope, name in self._places if name in scope]
+        for scope, name, graph in graphs:
+            scope[name] = torch.compiler.disable(wrap(graph))
+        try:
+            yield
+        finally:
+            for scope, name, graph in graphs:
+                if name in scope:
+                    scope[name] = graph
 
 
 @optional

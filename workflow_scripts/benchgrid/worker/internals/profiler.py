@@ -10,6 +10,9 @@ from benchgrid.worker.internals import optional
 DTYPES = {"float": "fp32", "double": "fp64", "c10::BFloat16": "bf16", "c10::Half": "fp16"}
 DTYPES |= {"signed char": "int8", "c10::Float8_e4m3fn": "fp8", "c10::Float8_e5m2": "fp8"}
 IN_COMPILED_CODE = "Torch-Compiled Region"
+IN_BACKWARD, IN_UPDATE = "autograd::engine::evaluate_function", "Optimizer.step#"
+# Our own mark. Dynamo's region also covers what runs in eager after a graph break.
+IN_A_GRAPH = "benchgrid graph"
 
 
 class Event(NamedTuple):
@@ -25,6 +28,17 @@ class Event(NamedTuple):
 
 def ran_compiled_code(events: list[Event]) -> bool:
     return any(event.name.startswith(IN_COMPILED_CODE) for event in events)
+
+
+def outside(events: list[Event], regions: tuple[str, ...]) -> list[Event]:
+    """`regions` are the beginnings of the names of events that hold others."""
+    kept, until = [], 0
+    for event in events:
+        if event.name.startswith(regions):
+            until = max(until, event.end)
+        elif event.start >= until:
+            kept.append(event)
+    return kept
 
 
 def most_time(events: list[Event], most: int = 8) -> list[dict[str, Any]]:

@@ -40,6 +40,11 @@ def decode(module: Any, inputs: Inputs) -> Any:
     return module.generate(**prompt, generation_config=settings, logits_processor=[follow]).logits
 
 
+def encoders_of(module: Any) -> list[torch.nn.Module]:
+    """generate() runs an encoder by itself, before its first call of the model."""
+    return [module.get_encoder()] if module.config.is_encoder_decoder else []
+
+
 class TokenTimes(NamedTuple):
     first_token_ms: float
     next_token_ms: float

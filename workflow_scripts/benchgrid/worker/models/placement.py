@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import re
 import types
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -68,12 +69,47 @@ def run_in_fp32(layer: torch.nn.Module, outside: torch.dtype, device_type: str) 
     layer.forward = in_fp32
 
 
+class EntryPoint(NamedTuple):
+    """A method that a step calls, of the model or of one of its layers."""
+
+    layer: torch.nn.Module
+    name: str
+
+
 def compile_in_place(module: torch.nn.Module, compiled: Callable[[Any], Any]) -> None:
     """So that a method such as generate() reaches it. As a bound method, so that a deep copy runs itself."""
     if "forward" in vars(module):
         module.forward = compiled(module.forward)
     else:
         module.forward = types.MethodType(compiled(type(module).forward), module)
+
+
+def renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Dynamo counts recompiles by a function's code, which all layers of a class would share."""
+
+    @functools.wraps(function, assigned=(), updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    call.__name__ = re.sub(r"\W", "_", name)
+    call.__code__ = call.__code__.replace(co_name=call.__name__)  # type: ignore[attr-defined]
+    return call
+
+
+def compile_entry_points(
+    module: torch.nn.Module, entry_points: list[EntryPoint], compiled: Callable[[Any], Any]
+) -> None:
+    """And the module's own forward."""
+    paths = {layer: path for path, layer in module.named_modules(prefix="model")}
+    compile_in_place(module, compiled)
+    for layer, name in entry_points:
+        if (layer, name) != (module, "forward"):
+            is_own = name in vars(layer)
+            function = compiled(
+                renamed(getattr(layer if is_own else type(layer), name), f"{paths[layer]}.{name}")
+            )
+            # Another compiled method may call this one, and Dynamo would then lose a bound method's `self`.
+            setattr(layer, name, function if is_own else functools.partial(function, layer))
 
 
 def cast_module(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -176,6 +177,11 @@ class State:
         self._filled_once |= in_tensors
         return not (changed if self.recurring else in_tensors)
 
+    @property
+    def is_carried(self) -> bool:
+        """Whether the model itself hands something from each step to the next."""
+        return bool(self.recurring - {INPUTS})
+
     def keep_as_settled(self) -> None:
         """After warm-up. What only the first step changed may change again on other inputs."""
         if self._filled_once - self.recurring:
@@ -186,6 +192,11 @@ class State:
             put_back(holder, contents)
         for tensor in self._first[owner].tensors.values():
             self._saved.restore(tensor)
+
+    def restore_all(self) -> None:
+        for owner in self._first:
+            self.restore(owner)
+        self.workload.device.finish_step()
 
     def rewind(self, weights_too: bool = False) -> None:
         """So that the next step does the work of the first."""
@@ -208,3 +219,14 @@ class State:
                 self._saved.restore(tensor, change if tensor.requires_grad else None)
             self.workload.forget_training()
             self.workload.device.finish_step()
+
+
+@contextlib.contextmanager
+def undone(workload: Workload, scratch: Path) -> Iterator[None]:
+    """Afterwards, the inputs and all attributes of the layers but their trained weights are as before."""
+    state = State(workload, scratch / "undone", with_weights=False)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        state.restore_all()

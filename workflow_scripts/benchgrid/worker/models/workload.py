@@ -20,8 +20,9 @@ from benchgrid.worker.models.inputs import place_inputs
 from benchgrid.worker.models.losses import as_loss
 from benchgrid.worker.models.optimizers import forget_steps, make_optimizer
 from benchgrid.worker.models.placement import (
+    EntryPoint,
     cast_module,
-    compile_in_place,
+    compile_entry_points,
     layers_matching,
     move_keeping_ties,
     run_in_fp32,
@@ -68,7 +69,9 @@ class Workload:
         """Before any cast or move."""
         self.batches = self.place(*self.given)
         self.last_loss: torch.Tensor | None = None
-        self._own_step, self.loss = built.step, as_loss(built.loss)
+        self.own_step, self.loss = built.step, as_loss(built.loss)
+        self.entry_points: list[EntryPoint] = []
+        """What an entry's own step calls beside the module's forward."""
         self._micro_batches, self._largest_norm = spec.micro_batches, spec.model.get("clip_grad_norm")
         self._compiles_update = spec.variant.evidence == "whole_step"
         self.around_backward: Callable[[], Any] = contextlib.nullcontext
@@ -126,11 +129,11 @@ class Workload:
 
     def token_times(self) -> list[TokenTimes]:
         """Of each generate() since the last call, if the model decodes."""
-        return self._own_step.take_times() if isinstance(self._own_step, Decoder) else []
+        return self.own_step.take_times() if isinstance(self.own_step, Decoder) else []
 
     def compile(self, compiled: Callable[[Any], Any]) -> None:
-        if self._own_step:
-            compile_in_place(self.module, compiled)
+        if self.own_step:
+            compile_entry_points(self.module, self.entry_points, compiled)
         else:
             self.forward = compiled(self.called)
 
@@ -142,9 +145,14 @@ class Workload:
         return tensors_in([(batch.args, batch.kwargs, batch.labels) for batch in self.batches])
 
     def _output(self, batch: Batch) -> Any:
-        if self._own_step:
-            return self._own_step(self.called, batch.inputs)
+        if self.own_step:
+            return self.own_step(self.called, batch.inputs)
         return self.forward(*batch.args, **batch.kwargs)
+
+    def run_without_training(self) -> None:
+        with self._autocast():
+            for batch in self.batches:
+                self._output(batch)
 
     def loss_on(self, batch: Batch) -> torch.Tensor:
         return self.loss(self._output(batch), batch.inputs, batch.labels)
