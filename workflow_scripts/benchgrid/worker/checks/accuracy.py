@@ -15,7 +15,7 @@ from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, truth_for
 from benchgrid.core.text import count
 from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training
-from benchgrid.worker.checks.answers import LATER, OWN, Answers, Part, group_of, is_written, of_trial
+from benchgrid.worker.checks.answers import CARRIED, LATER, OWN, Answers, Part, group_of, is_written, of_trial
 from benchgrid.worker.checks.ties import beyond_ties
 from benchgrid.worker.checks.weakness import weaknesses
 
@@ -113,7 +113,7 @@ class Judge:
 
     def _sound_answers(self, kind: str) -> tuple[Answers, Answers]:
         eager, truth = of_trial(kind, self.eager.answers), of_trial(kind, self.truth.answers)
-        same_inputs = kind in (OWN, LATER) or self.eager.note.unseen == self.truth.note.unseen
+        same_inputs = kind in (OWN, LATER, CARRIED) or self.eager.note.unseen == self.truth.note.unseen
         if not truth or not same_inputs or why_unsound(eager, truth):
             return {}, {}
         # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.

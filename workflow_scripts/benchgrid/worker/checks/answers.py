@@ -16,8 +16,9 @@ from benchgrid.worker.checks.sketch import Sketch
 
 T = TypeVar("T")
 Answers = dict[str, Sketch]
-# The trials: the model's own inputs; unseen inputs and weights; further train steps; real dropout.
-OWN, UNSEEN, LATER, DROPOUT = "", "unseen", "later", "dropout"
+# The trials: the model's own inputs; unseen inputs and weights; further train steps; real dropout; and the
+# step that follows another, in a model that keeps state.
+OWN, UNSEEN, LATER, DROPOUT, CARRIED = "", "unseen", "later", "dropout", "carried"
 SEPARATOR = "\t"
 LOSS_OF_STEP, ALL_UPDATES = "the loss of step ", "the change of all weights"
 
@@ -37,7 +38,7 @@ def prefixed(trial: str, named: dict[str, T]) -> dict[str, T]:
 
 def of_trial(trial: str, named: dict[str, T]) -> dict[str, T]:
     if not trial:
-        others = tuple(each + SEPARATOR for each in (UNSEEN, LATER, DROPOUT))
+        others = tuple(each + SEPARATOR for each in (UNSEEN, LATER, DROPOUT, CARRIED))
         return {name: value for name, value in named.items() if not name.startswith(others)}
     start = trial + SEPARATOR
     return {name.removeprefix(start): value for name, value in named.items() if name.startswith(start)}

@@ -21,6 +21,7 @@ from benchgrid.worker.backends.base import Backend
 from benchgrid.worker.checks.accuracy import Judge, Trial, WrongAnswerError, has_nan, results_of
 from benchgrid.worker.checks.allowance import distances, norm
 from benchgrid.worker.checks.answers import (
+    CARRIED,
     DROPOUT,
     LATER,
     LOSS_OF_STEP,
@@ -206,6 +207,10 @@ class CellCheck:
         yield from self._in_a_row(
             [UNSEEN, OWN] if unseen else [OWN], f", with {what} that it had not seen", judge
         )
+        if judge.expected(CARRIED)[0]:
+            trials.start_carried()
+            self.steps += 1
+            yield Trial(CARRIED, self._take(), ", from the state that the step before left")
 
     def _in_a_row(self, kinds: list[str], unseen: str, judge: Judge) -> Iterator[Trial]:
         """Each step has other values than the one before, so an answer that is left over shows."""

@@ -13,7 +13,7 @@ from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.reference import FALLBACK_TRUTH, ReferenceNote
 from benchgrid.worker.checks.accuracy import has_nan, results_of
 from benchgrid.worker.checks.allowance import NOISE, distances, norm
-from benchgrid.worker.checks.answers import DROPOUT, LATER, UNSEEN, Answers, prefixed
+from benchgrid.worker.checks.answers import CARRIED, DROPOUT, LATER, UNSEEN, Answers, prefixed
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, DropoutCalls, dropout_at, rates_in
 from benchgrid.worker.checks.step_counts import flops_of
 from benchgrid.worker.checks.ties import with_ties
@@ -88,6 +88,7 @@ class EagerTrials:
         trials, training = self.trials, self.workload.training
         later = trials.train_on(own, self.check_steps) if training else {}
         unseen = self._unseen(own)
+        carried = self._carried() if trials.state.is_carried and not training else {}
         if self.studies_itself:
             self._measure_variation(own)
             self.note.flops = flops_of(self._works[0]) or 0
@@ -105,7 +106,16 @@ class EagerTrials:
         if self.tolerance and not training:
             own = with_ties(own, trials, trials.start_own, self.tolerance)
             unseen = with_ties(unseen, trials, trials.start_unseen, self.tolerance)
-        return {**own, **prefixed(LATER, later), **prefixed(UNSEEN, unseen)}
+            carried = with_ties(carried, trials, trials.start_carried, self.tolerance)
+        return {**own, **prefixed(LATER, later), **prefixed(UNSEEN, unseen), **prefixed(CARRIED, carried)}
+
+    def _carried(self) -> Answers:
+        try:
+            self.trials.start_carried()
+            return self.trials.take()
+        except Exception:  # its cache may have room for only one step
+            traceback.print_exc()
+            return {}
 
     def _unseen(self, own: Answers) -> Answers:
         """With the first change of the inputs that the model takes well. In train the weights move anyway."""

@@ -56,6 +56,14 @@ class Trials:
         self._start = OWN
         seed_everything(self.seed)
 
+    def start_carried(self) -> None:
+        """From the state that one step leaves. A first state of zeros would hide code that never reads it."""
+        self.start_own()
+        self.workload.step()
+        if INPUTS in self.state.recurring:
+            self.state.restore(INPUTS)
+            self.workload.device.finish_step()
+
     def start_unseen(self, in_place: bool = False) -> None:
         """Code that keeps an address misses new tensors, and code that keeps values misses writes."""
         workload = self.workload
