@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchgrid.worker.backends.families import backend_of
-from benchgrid.worker.runtimes.base import in_words
+from benchgrid.worker.runtimes.base import sizes_in_words
 from benchgrid.worker.runtimes.export import ExportError, Flat, filler_of, trace
 from cases import shipped
 
@@ -52,10 +52,51 @@ def test_a_branch_on_a_size_bounds_the_file_and_an_input_may_be_an_output(onnxru
     exported = onnxruntime.compiled(function)
     for length in (8, 10, 32, 16, 17):
         torch.testing.assert_close(exported(x := torch.randn(2, length)), function(x))
-    assert [in_words(each.traced.sizes[0][1]) for each in onnxruntime.artifacts[1:]] == [
-        "any size up to 16",
-        "any size from 17",
+    assert [sizes_in_words(each.guards, ["x"], 0) for each in onnxruntime.artifacts[1:]] == [
+        "any size along axis 1, from 2 to 16",
+        "any size along axis 1, from 17 on",
     ]
+
+
+@pytest.mark.parametrize(
+    ("function", "lengths", "conditions"),
+    [
+        (lambda x: x * 2 if x.shape[0] % 4 == 0 else x, [4, 8], ["(x.shape[0] % 4) == 0"]),
+        (lambda x: x * 2 if x.shape[0] == 1 else x, [2, 3, 4, 5, 6, 7, 8], []),
+        (lambda x: x * 2 if x.shape[0] == 5 else x, [2, 3, 4, 6, 7, 8], ["x.shape[0] != 5"]),
+        (lambda x: sum(x.unbind()), [4], []),
+        (lambda x: x * 2 if x.shape[0] == 4 else x, [4], []),
+    ],
+)
+def test_a_program_takes_only_the_sizes_that_its_guards_allow(function, lengths, conditions):
+    guards = trace(function, ((torch.ones(4),), {}), [[0]], None).sizes.guards()
+    assert [length for length in range(1, 9) if guards.allow(((length,),))] == lengths
+    assert guards.as_python(["x"]) == conditions
+
+
+def test_sizes_that_must_be_equal_are_held_to_that():
+    guards = trace(torch.add, ((torch.ones(4), torch.ones(4)), {}), [[0], [0]], None).sizes.guards()
+    assert [guards.allow(((6,), (other,))) for other in (6, 7, 1)] == [True, False, False]
+    assert sizes_in_words(guards, ["x", "y"], 1) == "along axis 0, the size of x along axis 0"
+
+
+def test_a_size_that_is_returned_as_a_number_is_baked_in(onnxruntime):
+    exported = onnxruntime.compiled(lambda x: (x + 1, x.shape[0]))
+    assert [exported(torch.ones(length))[1] for length in (2, 3, 4)] == [2, 3, 4]
+
+
+def test_buffers_that_a_layer_assigns_are_written_back_without_overwriting_each_other():
+    class Delay(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last, self.older = torch.nn.Buffer(torch.zeros(2)), torch.nn.Buffer(torch.zeros(2))
+
+        def forward(self, x):
+            oldest, self.last, self.older = self.older, x, self.last
+            return oldest
+
+    program = trace(Delay(), ((torch.ones(2),), {}), [], None).program.module()
+    assert [program([torch.full((2,), value)])[0][0] for value in (1.0, 2.0, 3.0, 4.0)] == [0, 0, 1, 2]
 
 
 def test_a_model_output_is_filled_with_other_tensors_and_keeps_its_type():

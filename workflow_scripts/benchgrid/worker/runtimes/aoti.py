@@ -6,10 +6,12 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from benchgrid.core.host import read_system_file
+from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.lowered import LoweredGraphs
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_torchs_work
@@ -17,17 +19,23 @@ from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import inductor
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.runtimes.base import Run, Runtime
+from benchgrid.worker.runtimes.base import Artifact, Run, Runtime
 from benchgrid.worker.runtimes.export import Traced, not_exported
+from benchgrid.worker.runtimes.package_state import PackageState
 
 # The folder that the loader makes for a package's files, whatever TMPDIR says.
 UNPACKED = re.compile(r" (/tmp/\w{6})/model/data/aotinductor/")
+INLINED_STATE = (
+    ": AOTInductor made a constant of a buffer that the model writes, as it does with small ones unless "
+    "its option always_keep_tensor_constants is set"
+)
 
 
 class Aoti(Runtime):
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self.lowered = LoweredGraphs()
+        self.state = PackageState()
 
     def start_toolchain(self, device: Device) -> None:
         inductor.remember_instruction_sets()
@@ -49,6 +57,7 @@ class Aoti(Runtime):
         model = inductor.load_package(path)
         strides = [None if each.is_contiguous() else each.stride() for each in traced.inputs.values()]
         unpacked = set(UNPACKED.findall(read_system_file("/proc/self/maps"))) - before
+        self.state.share_with(model, traced)
 
         def run(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
             # It does not look at its inputs' strides, and reads them as those of the examples.
@@ -59,6 +68,28 @@ class Aoti(Runtime):
 
         return run
 
+    def forget_graphs(self) -> None:
+        super().forget_graphs()
+        self.state = PackageState()
+
+    def cause_of_error(self, tensor: str) -> str:
+        return INLINED_STATE if self.state.is_inlined else ""
+
+    def proof(self, metrics: dict[str, Any], events: list[Event] | None) -> Proof:
+        if self.state.starts_elsewhere:
+            return Proof(
+                False, "the package gives other answers from its own first state than from the model's"
+            )
+        return super().proof(metrics, events)
+
+    def remarks_on(self, artifact: Artifact) -> list[str]:
+        if not (names := self.state.names_in(artifact.traced)):
+            return []
+        remarks = [f"The loaded package keeps state from call to call, in {', '.join(names)}."]
+        if len(self.artifacts) > 1:
+            remarks.append("The packages shared it, through load_constants(..., user_managed=True).")
+        return remarks
+
     def loader(self, file: str) -> list[str]:
         return [
             "import torch",
@@ -68,9 +99,8 @@ class Aoti(Runtime):
 
     def array_of_ones(self, like: torch.Tensor) -> str:
         made = f"torch.ones({list(like.shape)}, dtype={like.dtype}, device={like.device.type!r})"
-        return made + ".to(memory_format=torch.channels_last)" * (
-            not like.is_contiguous() and like.dim() == 4
-        )
+        is_channels_last = not like.is_contiguous() and like.dim() == 4
+        return f"{made}.to(memory_format=torch.channels_last)" if is_channels_last else made
 
     def graphs(self) -> list[str]:
         return self.lowered.texts or super().graphs()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import shutil
 import time
 import traceback
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,38 +19,56 @@ from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count, digest
-from benchgrid.worker.backends.base import Backend
+from benchgrid.worker.backends.base import Backend, marked
 from benchgrid.worker.backends.jit import toy
 from benchgrid.worker.checks.step_counts import StepCounts
 from benchgrid.worker.devices import MB, Device
 from benchgrid.worker.gc_pause import gc_paused
+from benchgrid.worker.internals.guards import ANY_SIZE, Guards, Shapes
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.runtimes.export import ANY_SIZE, Flat, Shapes, Traced, trace
+from benchgrid.worker.runtimes.export import ExportError, Flat, Traced, differing_axes, trace
 
 Run = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
 
 
 class Artifact(NamedTuple):
+    function: str
     traced: Traced
+    guards: Guards
     path: Path
     """Of its main file. Others may lie beside it."""
     run: Run
     load_s: float
 
 
-def in_words(sizes: range) -> str:
-    return "any size" + f" from {sizes[0]}" * (sizes[0] > 1) + f" up to {sizes[-1]}" * (sizes.stop < ANY_SIZE)
+def sizes_in_words(guards: Guards, names: list[str], place: int) -> str:
+    """Of the input at this place among `names`."""
+    free = []
+    for axis, sizes in enumerate(guards.sizes[place]):
+        if twin := guards.twins.get((place, axis)):
+            free.append(f"along axis {axis}, the size of {names[twin[0]]} along axis {twin[1]}")
+        elif len(sizes) > 1:
+            end = f"to {sizes[-1]}" if sizes.stop < ANY_SIZE else "on"
+            span = f"along axis {axis}, from {sizes[0]} {end}"
+            free.append(
+                f"a size {span}, under the conditions below"
+                if guards.are_on(place, axis)
+                else f"any size {span}"
+            )
+    return "; ".join(free) or "only this shape"
 
 
 class Runtime(Backend):
-    profiles_checked_step = runs_torch_operators = keeps_eagers_layouts = False
+    runs_torch_operators = keeps_eagers_layouts = False
+    takes_over_calls = True
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self.folder = spec.model.get("folder") or spec.directory
         self.artifacts: list[Artifact] = []
         self._exports = 0
+        self._is_in_eager = self._is_marking = False
         self._expected: list[Flat] = []
         self._batch_tensors: set[int] = set()
 
@@ -76,13 +96,29 @@ class Runtime(Backend):
         self._batch_tensors = {id(tensor) for each in self._expected for tensor in each.tensors.values()}
         workload.compile(self.compiled)
 
-    def _export(self, function: Callable[..., Any], call: tuple[Any, Any], seen: list[Shapes]) -> Artifact:
+    def _saved(
+        self, function: Callable[..., Any], call: tuple[Any, Any], free_axes: list[list[int]]
+    ) -> tuple[Traced, Path]:
         self._exports += 1
         (folder := self.scratch / f"artifact_{self._exports}").mkdir()
-        path = self.save(traced := trace(function, call, seen, self.folder), folder)
+        with self.in_eager():  # it may call another function that is exported
+            traced = trace(function, call, free_axes, self.folder)
+        return traced, self.save(traced, folder)
+
+    def _export(
+        self, function: Callable[..., Any], call: tuple[Any, Any], free_axes: list[list[int]]
+    ) -> Artifact:
+        try:
+            traced, path = self._saved(function, call, free_axes)
+        except ExportError:
+            if not any(free_axes):
+                raise
+            traceback.print_exc()  # with its sizes baked in, it may yet be exported
+            traced, path = self._saved(function, call, [])
         start = time.perf_counter()
         run = self.load(traced, path)
-        self.artifacts.append(Artifact(traced, path, run, time.perf_counter() - start))
+        load_s, name = time.perf_counter() - start, getattr(function, "__name__", "forward")
+        self.artifacts.append(Artifact(name, traced, traced.sizes.guards(), path, run, load_s))
         return self.artifacts[-1]
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,17 +129,19 @@ class Runtime(Backend):
         def artifact_for(call: tuple[Any, Any], flat: Flat) -> Artifact:
             by_shapes, shapes = known.setdefault(flat.constants, {}), flat.shapes
             if shapes not in by_shapes:
-                fitting = next((each for each in by_shapes.values() if each.traced.takes(shapes)), None)
+                fitting = next((each for each in by_shapes.values() if each.guards.allow(shapes)), None)
                 seen = [
                     *by_shapes,
                     *(each.shapes for each in self._expected if each.constants == flat.constants),
                 ]
-                by_shapes[shapes] = fitting or self._export(function, call, seen)
+                by_shapes[shapes] = fitting or self._export(function, call, differing_axes(shapes, seen))
             return by_shapes[shapes]
 
         # With the same signature, which a model's callers may look at.
         @functools.wraps(function, assigned=(), updated=())
         def exported(*args: Any, **kwargs: Any) -> Any:
+            if self._is_in_eager:
+                return function(*args, **kwargs)
             given = (*map(id, args), *map(id, kwargs.values()))
             if not (found := of_batches.get((given, *kwargs))):
                 flat = Flat.of((args, kwargs))
@@ -111,9 +149,26 @@ class Runtime(Backend):
                 if self._batch_tensors.issuperset(given):
                     of_batches[(given, *kwargs)] = found
             artifact, tensors = found
-            return artifact.traced.fill_output(artifact.run(tensors))
+            run = marked(artifact.run) if self._is_marking else artifact.run
+            return artifact.traced.fill_output(run(tensors))
 
         return exported
+
+    @contextlib.contextmanager
+    def marking_graphs(self) -> Iterator[None]:
+        self._is_marking = True
+        try:
+            yield
+        finally:
+            self._is_marking = False
+
+    @contextlib.contextmanager
+    def in_eager(self) -> Iterator[None]:
+        self._is_in_eager = True
+        try:
+            yield
+        finally:
+            self._is_in_eager = False
 
     def forget_graphs(self) -> None:
         for artifact in self.artifacts:
@@ -132,7 +187,7 @@ class Runtime(Backend):
             peak_mem_mb=None,  # most of this process's is torch, and its copy of the weights
             graphs=len(self.artifacts),
             graph_breaks=0,
-            recompiles=max(len(self.artifacts) - 1, 0),
+            recompiles=len(self.artifacts) - len({each.function for each in self.artifacts}),
             graph_hash=digest(self.graphs()),
             artifact_mb=sum(path.stat().st_size for path in files) / MB,
             load_s=sum(each.load_s for each in self.artifacts),
@@ -150,22 +205,40 @@ class Runtime(Backend):
         return {"fx_exported_{}.txt": self.graphs()} if kind == "fx" else {}
 
     def keep_artifacts(self, folder: Path) -> None:
-        for number, artifact in enumerate(self.artifacts):
-            target = folder / f"other_shapes_{number}" if number else folder
-            shutil.copytree(artifact.path.parent, target, dirs_exist_ok=True)
-            (target / "load.py").write_text(self._script(artifact))
+        folders = self._folders()
+        for artifact, name in zip(self.artifacts, folders):
+            shutil.copytree(artifact.path.parent, folder / name, dirs_exist_ok=True)
+            remarks = self.remarks_on(artifact)
+            if len(folders) > 1:
+                others = ", ".join(
+                    os.path.relpath(folder / each, folder / name) for each in folders if each != name
+                )
+                remarks.append(f"This file holds {artifact.function}, for the inputs below.")
+                remarks.append(f"The step also ran the files in {others}")
+            (folder / name / "load.py").write_text(self._script(artifact, remarks))
 
-    def _script(self, artifact: Artifact) -> str:
-        traced, inputs = artifact.traced, []
-        for (name, example), sizes in zip(traced.inputs.items(), traced.sizes):
-            free = [f"{in_words(each)} along axis {axis}" for axis, each in enumerate(sizes) if each[1:]]
-            remark = ", ".join(free) or "only this shape"
-            inputs.append(f"    {name!r}: {self.array_of_ones(example)},  # {remark}")
+    def _folders(self) -> list[str]:
+        first = self.artifacts[0].function if self.artifacts else ""
+        return [
+            f"{'other_shapes' if each.function == first else each.function}_{number}" if number else "."
+            for number, each in enumerate(self.artifacts)
+        ]
+
+    def remarks_on(self, artifact: Artifact) -> list[str]:
+        """For the head of its script."""
+        return []
+
+    def _script(self, artifact: Artifact, remarks: list[str]) -> str:
+        traced, guards, names = artifact.traced, artifact.guards, list(artifact.traced.inputs)
+        inputs = [
+            f"    {name!r}: {self.array_of_ones(example)},  # {sizes_in_words(guards, names, place)}"
+            for place, (name, example) in enumerate(traced.inputs.items())
+        ]
+        conditions = [f"# It is right only if {each}" for each in guards.as_python(names)]
         imports, *rest = self.loader(f"str(Path(__file__).with_name({artifact.path.name!r}))")
         shown = f"for name, output in zip({traced.outputs!r}, outputs):\n    print(name, output.shape)"
-        return "\n".join(
-            ["from pathlib import Path", "", imports, "", "inputs = {", *inputs, "}", *rest, shown, ""]
-        )
+        head = [*(f"# {remark}" for remark in remarks), "from pathlib import Path", "", imports, ""]
+        return "\n".join([*head, "inputs = {", *inputs, "}", *conditions, *rest, shown, ""])
 
     def array_of_ones(self, like: torch.Tensor) -> str:
         return f"numpy.ones({list(like.shape)}, {str(like.dtype).removeprefix('torch.')!r})"

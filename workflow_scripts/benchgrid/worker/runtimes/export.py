@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 import torch
 
 from benchgrid.worker.failures import describe_failure
+from benchgrid.worker.internals.guards import Shapes, TracedSizes, writes_to
 from benchgrid.worker.models.inputs import map_inputs
 from benchgrid.worker.source_lines import line_of_failed_node, line_that_raised
-from benchgrid.worker.trees import named_leaves
-
-Shapes = tuple[tuple[int, ...], ...]
-ANY_SIZE = 2**31
+from benchgrid.worker.trees import DEEPEST, children_of, named_leaves
 
 
 class ExportError(Exception):
@@ -90,9 +88,39 @@ def filled_model_output(like: Any, places: dict[int, int], tensors: Sequence[tor
     return made
 
 
+def holds_a_free_size(nest: Any, depth: int = 0) -> bool:
+    if isinstance(nest, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return True
+    if isinstance(nest, torch.Tensor) or depth == DEEPEST:
+        return False
+    return any(holds_a_free_size(child, depth + 1) for _, child in children_of(nest))
+
+
+def weights_and_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {
+        **dict(module.named_parameters(remove_duplicate=False)),
+        **dict(module.named_buffers(remove_duplicate=False)),
+    }
+
+
+def write_back(assignments: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    """torch.export does this for `self.buffer = value` only in the outermost module, which is ours."""
+    copies = [(buffer, value.clone()) for buffer, value in assignments if buffer.shape == value.shape]
+    for buffer, value in copies:
+        buffer.copy_(value)
+
+
+class Seen(NamedTuple):
+    """While a call was traced."""
+
+    sizes: TracedSizes
+    output: Any
+    written: list[str]
+
+
 class FlatCall(torch.nn.Module):
     def __init__(
-        self, function: Callable[..., Any], call: tuple[Any, Any], keep: Callable[[Any], None]
+        self, function: Callable[..., Any], call: tuple[Any, Any], keep: Callable[[Seen], None]
     ) -> None:
         super().__init__()
         owners = (function, getattr(function, "__self__", None), *call[0])
@@ -101,13 +129,25 @@ class FlatCall(torch.nn.Module):
         fill = filler_of(call)
 
         def run(tensors: Sequence[torch.Tensor]) -> Any:
-            args, kwargs = fill(tensors)
-            keep(output := function(*args, **kwargs))
-            # ONNX would rename an input that is also an output.
+            sizes, (args, kwargs) = TracedSizes(tensors), fill(tensors)
+            before = {name: (each, writes_to(each)) for name, each in weights_and_buffers(self).items()}
+            output = function(*args, **kwargs)
+            if holds_a_free_size(output):
+                raise ExportError("it returns a size as a number, and a runtime gives only tensors")
+            after = weights_and_buffers(self)
+            assigned = {
+                name: after[name] for name, (each, _) in before.items() if after.get(name, each) is not each
+            }
+            changed = [name for name, (each, writes) in before.items() if writes_to(each) != writes]
+            keep(Seen(sizes, output, [*changed, *assigned]))
+            # ONNX would rename an input that is also an output, and a buffer that is may be overwritten.
             given = set(map(id, tensors))
-            return tuple(
-                each.clone() if id(each) in given else each for each in Flat.of(output).tensors.values()
+            results = tuple(
+                each.clone() if assigned or id(each) in given else each
+                for each in Flat.of(output).tensors.values()
             )
+            write_back([(before[name][0], value) for name, value in assigned.items()])
+            return results
 
         self.run = run
 
@@ -121,53 +161,53 @@ class Traced(NamedTuple):
     inputs: dict[str, torch.Tensor]
     """Examples, by name."""
     outputs: list[str]
-    sizes: list[list[range]]
-    """That each input may have."""
+    sizes: TracedSizes
+    held: dict[str, torch.Tensor]
+    """The model's own weights and buffers, by their names in the program."""
+    written: list[str]
+    """Those of them that a call changes."""
     fill_output: Callable[[Sequence[torch.Tensor]], Any]
 
-    def takes(self, shapes: Shapes) -> bool:
-        return all(
-            len(own) == len(shape) and all(given in sizes for sizes, given in zip(own, shape))
-            for own, shape in zip(self.sizes, shapes)
-        )
 
-
-def allowed_sizes(size: Any, program: Any) -> range:
-    """A branch on a free size bounds it, and no runtime checks that. torch itself assumes at least 2."""
-    if isinstance(size, int):
-        return range(size, size + 1)
-    if (bounds := program.range_constraints.get(size.node.expr)) is None:
-        return range(1, ANY_SIZE)
-    return range(int(bounds.lower) if bounds.lower > 2 else 1, int(min(bounds.upper + 1, ANY_SIZE)))
+def differing_axes(shapes: Shapes, seen: Iterable[Shapes]) -> list[list[int]]:
+    """For each input, those along which another call has another size."""
+    return [
+        [
+            axis
+            for axis, size in enumerate(shape)
+            if any(size != each[axis] for each in others if len(each) == len(shape))
+        ]
+        for shape, *others in zip(shapes, *seen)
+    ]
 
 
 def trace(
-    function: Callable[..., Any], call: tuple[Any, Any], seen: Iterable[Shapes], folder: str | None
+    function: Callable[..., Any], call: tuple[Any, Any], free_axes: list[list[int]], folder: str | None
 ) -> Traced:
-    """Sizes that differ from those `seen` in other calls are left free, where the model allows that."""
-    flat, free, outputs = Flat.of(call), torch.export.ShapesCollection(), list[Any]()
+    """Each input's sizes along its `free_axes` are left free, as far as the model allows that."""
+    flat, free, calls = Flat.of(call), torch.export.ShapesCollection(), list[Seen]()
     examples = [tensor.detach() for tensor in flat.tensors.values()]
-    for tensor, *others in zip(examples, *seen):
-        alike = [shape for shape in others if len(shape) == tensor.dim()]
-        differing = [
-            axis for axis, size in enumerate(tensor.shape) if any(size != each[axis] for each in alike)
-        ]
-        if differing:
-            free[tensor] = dict.fromkeys(differing, torch.export.Dim.AUTO)
+    for tensor, axes in zip(examples, free_axes):
+        if axes:
+            free[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     try:
-        module = FlatCall(function, call, outputs.append)
+        module = FlatCall(function, call, calls.append)
         program = torch.export.export(
             module, (examples,), dynamic_shapes=free if len(free) else None, strict=False
         )
     except Exception as error:
         raise not_exported(error, folder, while_tracing=True) from error
-    given = (node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
-    sizes = [[allowed_sizes(size, program) for size in node.meta["val"].shape] for node in given]
+    sizes = calls[0].sizes.guards().sizes
+    still_free = [[axis for axis in axes if len(own[axis]) > 1] for axes, own in zip(free_axes, sizes)]
+    if still_free != free_axes:  # or the file would declare a size as free that is baked in
+        return trace(function, call, still_free, folder)
     names = flat.names("input")
     return Traced(
         program,
         dict(zip(names, examples)),
-        Flat.of(outputs[-1]).names("output", names),
-        sizes,
-        filler_of(outputs[-1]),
+        Flat.of(calls[-1].output).names("output", names),
+        calls[0].sizes,
+        weights_and_buffers(module),
+        calls[-1].written,
+        filler_of(calls[-1].output),
     )

@@ -63,6 +63,10 @@ class OnnxReader(Runtime):
         super().forget_graphs()
         self.work, self.narrow_weights = Work(), 0
 
+    def cause_of_error(self, tensor: str) -> str:
+        writes_state = any(each.traced.written for each in self.artifacts)
+        return ": the model writes to a buffer, and an ONNX file keeps no state" if writes_state else ""
+
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         return DtypeShares(self.work.shares())
 
