@@ -24,13 +24,14 @@ from benchgrid.worker.measure import Measurement
 from projects import ROOT, needs_xla, read_csv
 
 pytestmark = pytest.mark.xdist_group("checks")
-BUILT_IN = ("eager", "aot_eager", "inductor", "lazy", "openxla")
+BUILT_IN = ("eager", "aot_eager", "inductor", "lazy", "openxla", "onnxruntime")
 
 
 @pytest.fixture(scope="module")
 def cases(shared_project):
     shutil.copy(ROOT / "tests/cases/models.py", shared_project.folder / "case_models.py")
     shutil.copy(ROOT / "tests/cases/compilers.py", shared_project.folder / "case_compilers.py")
+    shutil.copy(ROOT / "tests/cases/whole_models.py", shared_project.folder)
     return shared_project
 
 
@@ -156,6 +157,53 @@ def test_state_is_put_back_between_timed_steps(measure, changing, steady):
     assert results[0].row["flops_per_step"] == results[1].row["flops_per_step"]
     # Left to drift, they are over ten times apart.
     assert 0.2 < statistics.median(results[0].record.samples_ms) / results[1].row["step_ms"] < 5
+
+
+def whole(factory, step=None):
+    """An entry of the other file of models."""
+    named = {"factory": factory, "step": step}
+    return {key: f"whole_models.py:{name}" for key, name in named.items() if name}
+
+
+@pytest.mark.parametrize(
+    ("model", "step", "backend", "mode", "percent"),
+    [
+        ("disabled", None, "aot_eager", "train", 75),
+        ("skipped", None, "aot_eager", "eval", 25),
+        ("quarters", "half_by_hand", "onnxruntime", "eval", 50),
+    ],
+)
+def test_the_share_that_the_backend_ran_is_said(measure, model, step, backend, mode, percent):
+    result = measure(step or model, backend, mode, entry=whole(model, step), measure="counts")
+    assert f"its backend ran {percent}% of the model's work" in "\n".join(result.notes)
+
+
+def test_a_share_that_cannot_be_seen_is_not_proven(measure):
+    result = measure("refuses_eager", "aot_eager", entry=whole("refuses_eager"), measure="counts")
+    assert (result.row["status"], result.row["proven"]) == ("ok", "false")
+    assert "not proven: which share of the model's work" in "\n".join(result.notes)
+
+
+@pytest.mark.parametrize(("step", "graphs"), [("by_methods", 2), ("by_layers", 10)])
+def test_what_an_own_step_calls_is_compiled(measure, step, graphs):
+    result = measure(step, "aot_eager", entry=whole("codec", step), measure="accuracy")
+    assert (*outcome(result), result.row["proven"], result.notes) == ("ok", "pass", "true", [])
+    assert (result.row["graphs"], result.row["graph_breaks"], result.row["recompiles"]) == (graphs, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        ("onnxruntime", "an ONNX file keeps no state"),
+        ("forgets_state", "the state that the step before left"),
+    ],
+)
+def test_a_backend_that_loses_the_models_state_fails(measure, backend, reason):
+    define = {"backends": {"forgets_state": {"compiler": "whole_models.py:forgets_state"}}}
+    result = measure(
+        "smoothed_once", backend, entry=whole("smoothed_once"), define=define, measure="accuracy"
+    )
+    assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
 
 
 def test_work_that_grows_out_of_reach_is_invalid(measure):
