@@ -76,6 +76,12 @@ def while_traced(batch_size):
     return Scaled(8, 2), torch.randn(batch_size, 8)
 
 
+def compiler(graph, inputs):
+    if any("linear" in node.name for node in graph.graph.nodes):
+        os.environ.get("OF_THE_COMPILER")
+    return graph.forward
+
+
 def writes_its_own_files(batch_size):
     with open("calls.log", "a") as log:
         print(os.getpid(), file=log)

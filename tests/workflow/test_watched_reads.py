@@ -97,13 +97,15 @@ def test_a_copied_project_follows_an_absolute_path_and_renews_its_reference(proj
 def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recompile(project, monkeypatch):
     with_readers(project).suite("while_traced")
     for measure in ("counts", "time"):
-        config = {"backends": "aot_eager", "measure": measure, "run": measure}
+        define = {"backends": {"own": {"compiler": "models.py:compiler"}}}
+        config = {"backends": "own", "define": define, "measure": measure, "run": measure}
         assert project.snakemake(**config).returncode == 0
         row = project.results(run=project.folder / "results" / measure)["while_traced"]
         assert (row["graphs"], row["graph_breaks"], row["recompiles"]) == ("1", "0", "0")
-        with monkeypatch.context() as patch:
-            patch.setenv("TRACED_SCALE", "2")
-            assert list(project.jobs(**config).reasons.values()) == ["the variable TRACED_SCALE has changed"]
+        for name in ("TRACED_SCALE", "OF_THE_COMPILER"):
+            with monkeypatch.context() as patch:
+                patch.setenv(name, "2")
+                assert list(project.jobs(**config).reasons.values()) == [f"the variable {name} has changed"]
 
 
 @pytest.mark.parametrize("compare", [None, pytest.param("fp32,bf16", marks=pytest.mark.slow)])

@@ -85,7 +85,7 @@ class Reads:
     def __init__(self) -> None:
         self._started_ns, self._descriptor = time.time_ns(), -1
         self._noted: set[tuple[str, Any]] = set()
-        self._patches = contextlib.ExitStack()
+        self._patches, self._is_watching = contextlib.ExitStack(), False
         self._copying: deque[str] = deque()
 
     def write_to(self, scratch: Path) -> None:
@@ -181,6 +181,7 @@ class Reads:
         self._before(os, "system", self._note_all_variables)
 
     def watch(self) -> None:
+        self._is_watching = True
         self._watch_variables()
         for name in ("listdir", "scandir"):
             self._before(os, name, self._note_listing)
@@ -194,6 +195,19 @@ class Reads:
 
     def stop(self) -> None:
         self._patches.close()
+        self._is_watching = False
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """While a backend compiles a graph, which may be after `stop`. Dynamo guards on nothing in there."""
+        was_stopped = self._descriptor >= 0 and not self._is_watching
+        if was_stopped:
+            self.watch()
+        try:
+            yield
+        finally:
+            if was_stopped:
+                self.stop()
 
 
 def discard(items: list[Any], item: Any) -> None:

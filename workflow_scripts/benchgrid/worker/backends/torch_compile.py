@@ -25,6 +25,7 @@ from benchgrid.worker.internals.profiler import Event, ran_compiled_code
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.checkout import in_the_checkout
 from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.reads import READS
 
 TRACED_FILE = re.compile(r'File "(.+)", line')
 
@@ -50,7 +51,7 @@ class TorchCompile(JitBackend):
         dynamo.clear()
         self._breaks.listen()
         self._installed.listen()
-        dynamo.on_captured_graph(self._keep)
+        dynamo.on_captured_graph(self._keep, around=READS.resumed)
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
         self._has_floats = any(

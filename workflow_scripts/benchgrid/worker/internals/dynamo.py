@@ -103,14 +103,17 @@ class BreakLog(logging.Handler):
 
 
 @optional
-def on_captured_graph(keep: Callable[[torch.fx.GraphModule], None]) -> None:
+def on_captured_graph(
+    keep: Callable[[torch.fx.GraphModule], None], around: Callable[[], Any] = contextlib.nullcontext
+) -> None:
     from torch._dynamo.output_graph import OutputGraph
 
     original = OutputGraph.call_user_compiler
 
     def call_user_compiler(self: Any, graph: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
         keep(graph)
-        return original(self, graph, *args, **kwargs)
+        with around():
+            return original(self, graph, *args, **kwargs)
 
     OutputGraph.call_user_compiler = call_user_compiler
 
