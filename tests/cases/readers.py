@@ -59,6 +59,24 @@ def through_a_link(batch_size):
     return linear(batch_size, np.fromfile("latest.bin", np.int8, 1)[0])
 
 
+def through_a_link_to_a_folder(batch_size):
+    return linear(batch_size, Path("current/width").resolve().read_text())
+
+
+def named_by_a_variable(batch_size):
+    return linear(batch_size, Path(os.environ["CHECKPOINT"]).read_text())
+
+
+def from_a_package(batch_size):
+    return linear(
+        batch_size, Path(importlib.import_module("shipped").__file__).with_name("width").read_text()
+    )
+
+
+def from_a_variable_as_bytes(batch_size):
+    return linear(batch_size, os.getenvb(b"COPIED_WIDTH", 8))
+
+
 def by_absolute_path(batch_size, path):
     return linear(batch_size, Path(path).read_text())
 

@@ -85,8 +85,29 @@ def test_a_history_that_begins_red_expects_no_failure_and_still_shows_a_regressi
     project.suite("linear", "raises")
     broken = {"linear": {}, "raises": {"status": "error"}}
     assert [night(project, broken), night(project, broken)] == [True, True]
-    assert night(project, {"linear": {"breaks": [1]}, "raises": {}})
+    project.suite("linear", "raises", "other_linear")
+    assert [night(project, {"linear": {"breaks": [1]}}) for _ in range(2)] == [True, True]
     assert not night(project, {})
+
+
+@pytest.mark.parametrize("weaker", [{"gate": "status"}, {"baseline": "none"}, {"measure": "counts"}])
+def test_a_weaker_run_that_passes_does_not_make_a_regression_expected(project, weaker):
+    def flops(number):
+        return {"metrics": {"flops_per_step": number}}
+
+    assert [night(project.suite("linear"), flops(number)) for number in (100, 400)] == [False, True]
+    assert not night(project, flops(400), **weaker)
+    assert night(project, flops(400))
+
+
+def test_merged_shards_are_judged_by_the_history_and_can_be_reported_on(project):
+    assert not night(project.suite("linear"), {})
+    project.made_up_run(lambda cell: {"breaks": [1]}, backends="inductor", plots=False)
+    merged = project.benchgrid(
+        "merge", project.run, "--to", "all", "--history", "history", "--baseline", "previous"
+    )
+    for done in (merged, project.benchgrid("report", "all")):
+        assert (done.returncode, "graph_breaks 0 -> 1" in done.stdout) == (1, True)
 
 
 def test_a_time_out_is_not_accepted_into_the_history(project):

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core import redaction, secrets
+from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.formats.exporting import export
 from benchgrid.launch.log import Log
@@ -210,6 +211,9 @@ def test_any_marked_value_is_in_no_file_of_any_stage(mark, shape, name, way):
         "PIN_MEMORY=1",
         "LAYOUT=channels_last",
         "LOG_LEVEL=WARNING",
+        "KV_DTYPE=float32",
+        "ATTENTION=flash_attention_2",
+        "WEIGHTS=data/large_v1.safetensors",
         "TOKENIZERS_PARALLELISM=false",
         "TOKEN_FILE=/etc/token",
         "SIZES=224,224",
@@ -226,7 +230,13 @@ def test_a_setting_stays_readable(setting):
 
 @pytest.mark.parametrize(
     "setting",
-    ["DB_PASSWORD=swordfish", "PIN=4711", "MINE=hunter22", "XLA_FLAGS=--store=s3://me:abcdef@bucket"],
+    [
+        "DB_PASSWORD=swordfish",
+        "PIN=4711",
+        "MINE=Tr0ub4dor",
+        "OPENAI_APIKEYS=/abc",
+        "XLA_FLAGS=--store=s3://me:abcdef@bucket",
+    ],
 )
 def test_a_credential_is_hidden_however_plain_it_looks(setting):
     name, value = setting.split("=", 1)
@@ -238,3 +248,28 @@ def test_a_refusal_does_not_repeat_a_value(project, rules):
     with pytest.raises(UsageError, match="variables") as refusal:
         project.suite("linear").plan(variables=yaml.safe_load(rules.format(MARKS["HF_TOKEN"])))
     assert MARKS["HF_TOKEN"] not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"password": 987654321777},
+        {"auth": {"value": MARKS["api_key"]}},
+        {"run": f"get --token {MARKS['api_key']}"},
+    ],
+)
+def test_a_credential_among_arguments_and_options_is_stored_as_a_digest(project, arguments):
+    project.suite(entries={"linear": {"factory": "models.py:linear", "args": arguments}})
+    own = {"backends": {"own": {"compiler": "eager", "options": arguments}}}
+    fetch = f"curl -H 'PRIVATE-TOKEN: {MARKS['GH_TOKEN']}'"
+    (planned,) = project.made_up_run(backends="own", define=own, fetch_command=fetch).plan.cells
+    assert leaks(project.run, [*MARKS.values(), "987654321777"]) == []
+    for stored in (planned.spec.model["args"], planned.spec.compile_arguments["options"]):
+        assert secrets.real_arguments(stored) == arguments
+
+
+def test_a_dump_loses_only_credentials(tmp_path):
+    secrets.as_stored({"LAYOUT": "RowMajor16", "HF_TOKEN": MARKS["HF_TOKEN"]})
+    with rewriting(tmp_path):
+        (tmp_path / "load.py").write_text(f"RowMajor16 {MARKS['HF_TOKEN']}")
+    assert (tmp_path / "load.py").read_text() == "RowMajor16 $HF_TOKEN"

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
+from benchgrid.analysis.history import add_to_history, keep_earlier
+from benchgrid.analysis.results import collect
 from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.pipeline import stages
@@ -47,6 +49,14 @@ def test_a_sweep_in_the_projects_folder_leaves_what_it_has_no_need_of(project):
     assert are_intact(own)
     assert "plots/memory.svg was not written by benchgrid" in project.snakemake(plots=True, **HERE).stdout
     assert are_intact(own)
+
+
+def test_the_projects_own_tables_and_pairs_go_into_no_history(project):
+    own = write(project.folder, "pairs/data/train.json", "prices.csv")
+    run = project.suite("linear").made_up_run(results=".", run=".")
+    add_to_history(run, collect(run), Path("history"))
+    keep_earlier(run)
+    assert [list(project.folder.rglob(path.name)) for path in own] == [[path] for path in own]
 
 
 def test_a_sweep_refuses_first_and_names_the_file(project):

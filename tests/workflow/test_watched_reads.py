@@ -1,5 +1,6 @@
 """Whatever way a model reads a file or a variable, a change to it is seen, and no timed step is watched."""
 
+import json
 import os
 import re
 import shutil
@@ -31,6 +32,9 @@ REASONS = {
     "optional_module": "the module fast_kernels can now be imported",
     "own_cache": "cache.pt has changed",
     "through_a_link": "latest.bin has changed",
+    "through_a_link_to_a_folder": "current has changed",
+    "from_a_package": "shipped/width has changed",
+    "from_a_variable_as_bytes": "the variable COPIED_WIDTH has changed",
     "from_a_copy_of_the_environment": "a variable that it may read has changed",
 }
 
@@ -50,35 +54,44 @@ def test_a_change_to_anything_that_was_read_is_measured_again(project, tmp_path_
     project.env["XDG_CACHE_HOME"], project.run = str(cache), project.folder
     safetensors.torch.save_file({"w": torch.ones(8)}, "w.safetensors")
     torch.jit.save(torch.jit.script(torch.nn.Linear(2, 8)), "scripted.pt")
-    for path in (cache / "width.txt", Path("of_a_child.txt")):
+    project.env["PYTHONPATH"] = str(cache / "site-packages")
+    changing = [cache / "width.txt", cache / "site-packages/shipped/width", "of_a_child.txt", "SeCond7"]
+    for path in map(Path, [*changing, cache / "site-packages/shipped/__init__.py", "v1/width", "FiRst7"]):
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("8")
+    os.symlink("v1", "current")
+    # Such values may be secrets.
+    named = {
+        name: {"factory": "models.py:named_by_a_variable", "env": {"CHECKPOINT": f"{name}7"}}
+        for name in ("FiRst", "SeCond")
+    }
     large_file("good.bin", 8)
     large_file("bad.bin", -1)
     os.symlink("good.bin", "latest.bin")
-    with_readers(project).suite(*REASONS, "writes_its_own_files")
+    with_readers(project).suite(*REASONS, "writes_its_own_files", entries=named)
     assert project.snakemake(**CONFIG).returncode == 0
     assert "Nothing to be done" in project.snakemake("--dry-run", **CONFIG).stdout
 
     before = project.launches()
-    for name in (
-        "w.safetensors",
-        "scripted.pt",
-        cache / "width.txt",
-        "of_a_child.txt",
-        "width.txt",
-        "cache.pt",
-    ):
+    for name in ("w.safetensors", "scripted.pt", "width.txt", "cache.pt", *changing):
         Path(name).write_text("x")
     Path("fast_kernels.py").write_text("WIDTH = 'x'")
     Path("calls.log").unlink()
     Path("scratch.txt").write_text("x")
     os.unlink("latest.bin")
     os.symlink("bad.bin", "latest.bin")
-    done = project.call(project.command(**CONFIG), COPIED_WIDTH="x")
-    assert project.models_launched_since(before) == sorted(REASONS)
-    assert {name for name, row in project.results().items() if row["status"] == "error"} == set(REASONS)
+    os.unlink("current")
+    os.mkdir("v2")
+    os.symlink("v2", "current")
+    project.call(project.command(**CONFIG), COPIED_WIDTH="x")
+    assert project.models_launched_since(before) == sorted([*REASONS, "SeCond"])
+    assert {name for name, row in project.results().items() if row["status"] == "error"} == {
+        *REASONS,
+        "SeCond",
+    }
     for model, reason in REASONS.items():
-        assert re.search(f"since .*{reason}.*: {model} ", done.stdout), model
+        (note,) = project.run.glob(f"cells/{model}/*/*.failed.json")
+        assert re.search(reason, json.loads(note.read_text())["spec"]["measured_because"]), model
 
 
 def test_a_copied_project_follows_an_absolute_path_and_renews_its_reference(project, tmp_path_factory):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,11 +11,13 @@ from benchgrid.analysis.result import Result, Row
 from benchgrid.analysis.results import write_results
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_json
+from benchgrid.core.pair import stored_pairs
 from benchgrid.core.record import FINISHED, FORMAT, check_format
 from benchgrid.core.redaction import copy_without_secrets
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.shapes import has_types, is_well_typed
+from benchgrid.core.spec import LEVELS
 from benchgrid.core.text import digest, slug
 from benchgrid.launch.locks import locked_on_all_hosts
 
@@ -45,6 +46,10 @@ class Point:
     """Its gate."""
     accepted: str = ""
     """When someone made it the baseline of later runs."""
+    gated: list[str] | None = None
+    """The metrics that it measured and was judged on. None where an earlier version did not say."""
+    followed_history: bool = True
+    """Whether its baseline was `previous`."""
 
     @property
     def is_good(self) -> bool:
@@ -64,7 +69,7 @@ def read_point(folder: Path) -> Point | None:
     try:
         data = json.loads((folder / POINT).read_bytes())
         check_format(data, folder / POINT)
-        given = {"failed": False, "accepted": "", **data}
+        given = {"failed": False, "accepted": "", "gated": None, "followed_history": True, **data}
         point = Point(folder, *(given[name] for name in list(Point.__annotations__)[1:]))
         has_rows = all(
             {*KEPT, "record", "reused"} <= set(row) and has_types(row, **ROW_TYPES) for row in point.rows
@@ -121,8 +126,13 @@ def keep_earlier(run: Run) -> None:
     earlier.mkdir(parents=True)
     for path in filter(Path.is_file, (run.root / name for name in KEPT_WITH_EARLIER_RECORDS)):
         copy_without_secrets(path, earlier / path.name)
-    for folder in [*folders, *["pairs"] * (run.root / "pairs").is_dir()]:
-        os.renames(run.root / folder, earlier / folder)
+    for name in [*folders, *(str(path.relative_to(run.root)) for path in stored_pairs(run.root))]:
+        os.renames(run.root / name, earlier / name)
+
+
+def gated_by(settings: Settings) -> list[str]:
+    """With each level of measuring, since even the counts of work differ between them."""
+    return [*settings.gate, *LEVELS[: LEVELS.index(settings.measure) + 1]]
 
 
 def point_of(folder: Path, results: list[Result], settings: Settings, time: str, seen: set[str]) -> Point:
@@ -137,7 +147,8 @@ def point_of(folder: Path, results: list[Result], settings: Settings, time: str,
         env = "" if result.cell.env == "current" else f" in {result.cell.env}"
         versions |= {name + env: version for name, version in result.record.versions.items()}
     label, commit, source = settings.label or "", settings.commit, settings.source
-    return Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
+    point = Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
+    return replace(point, gated=gated_by(settings), followed_history=settings.follows_history)
 
 
 def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
@@ -148,8 +159,8 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
                 target = folder / path.relative_to(run.root)
                 if path.exists():
                     copy_without_secrets(path, target)
-    if (run.root / "pairs").is_dir():
-        shutil.copytree(run.root / "pairs", folder / "pairs", dirs_exist_ok=True)
+    for path in stored_pairs(run.root):
+        copy_without_secrets(path, folder / path.relative_to(run.root))
     settings = replace(run.plan.settings, history=None, baseline="none", follows_history=False)
     Run(folder, replace(run.plan, settings=settings)).save()
     write_results(folder / "results.csv", results)

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchgrid.analysis.results import result_of
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
+from benchgrid.core.pair import stored_pairs
 from benchgrid.core.record import DEFAULT_GATE
 from benchgrid.core.redaction import TEXT_FILES, copy_without_secrets
 from benchgrid.core.run import Plan, PlannedCell, Run
@@ -121,7 +122,7 @@ def merge(runs: list[tuple[str, Run]], root: Path) -> Run:
                     owner.root / folder, root / folder, dirs_exist_ok=True, copy_function=copy_file
                 )
     for _, run in runs:
-        if (run.root / "pairs").is_dir() and run.root.resolve() != root.resolve():
-            shutil.copytree(run.root / "pairs", root / "pairs", dirs_exist_ok=True)
+        for path in stored_pairs(run.root) if run.root.resolve() != root.resolve() else []:
+            copy_without_secrets(path, root / path.relative_to(run.root))
     merged.save()
     return merged

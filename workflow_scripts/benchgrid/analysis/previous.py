@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchgrid.analysis.expectations import is_lost
-from benchgrid.analysis.history import Point, add_to_history, identity, is_same_run, read_points
+from benchgrid.analysis.history import Point, add_to_history, gated_by, identity, is_same_run, read_points
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import collect
 from benchgrid.core.cell import Cell
@@ -43,6 +43,17 @@ def local_hardware(device: str) -> str | None:
     return next(iter(of_visible_gpus("name")), None) if device == "cuda" else None
 
 
+def good_points(points: list[Point], settings: Settings) -> list[Point]:
+    """A pass counts only if it could have failed as this run can. Where none could, the others serve."""
+    good, is_red = [], False
+    for point in points:
+        if point.accepted or (not point.failed and (point.followed_history or not is_red)):
+            good.append(point)
+        is_red = bool(good) and good[-1] is not point
+    wanted = set(gated_by(settings))
+    return [point for point in good if point.accepted or wanted <= set(point.gated or wanted)] or good
+
+
 def settle_previous(run: Run, is_kept: Callable[[Result], bool], on_this_host: bool) -> list[str]:
     """Turns baseline=previous into a folder, and returns notices. `is_kept` says which records stay."""
     settings = run.plan.settings
@@ -57,11 +68,12 @@ def settle_previous(run: Run, is_kept: Callable[[Result], bool], on_this_host: b
     if points and not points[-1].accepted and is_same_run(points[-1], kept):
         points.pop()
     settings.follows_history = True
-    good = [point for point in reversed(points) if point.is_good]
-    # Until a run is good, the first still shows what has become worse. Its own failures are not expected.
-    if chosen := max(good or points, key=lambda point: likeness[point.folder] or (), default=None):
-        settings.baseline = str(chosen.folder)
-        return [] if good else [f"No run of {settings.history} has passed, so the baseline is its first."]
+    if good := good_points(points, settings):
+        settings.baseline = str(max(reversed(good), key=lambda point: likeness[point.folder] or ()).folder)
+        return []
+    if points:  # it still shows what has become worse, and its own failures are not expected
+        settings.baseline = str(points[0].folder)
+        return [f"No run of {settings.history} has passed, so the baseline is its first."]
     settings.baseline = "none"
     return [f"{settings.history} holds no comparable run yet, so this one has no baseline."]
 

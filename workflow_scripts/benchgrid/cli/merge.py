@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchgrid.analysis.merge import gather, join, merge
 from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
-from benchgrid.cli.report import refuse_what_would_be_lost, report_on
+from benchgrid.cli.report import refuse_what_would_be_lost, report_on, settle_baseline
 from benchgrid.core.run import Run
 from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
 from benchgrid.pipeline.run_folder import lock_run, remove_verdicts
@@ -31,5 +31,6 @@ def execute(options: argparse.Namespace) -> int:
         with lock_run(options.to, "Wait for it, or merge --to another folder."):
             remove_verdicts(options.to)
             merge(runs, options.to)
+            settle_baseline(run)
             run.save()
             return report_on(run)

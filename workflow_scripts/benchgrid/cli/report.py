@@ -32,8 +32,11 @@ def refuse_what_would_be_lost(run: Run, fix: str) -> None:
     refuse_the_users_files(run, fix)
 
 
-def report_on(run: Run) -> int:
+def settle_baseline(run: Run) -> None:
     say(*(f"Note: {notice}" for notice in settle_previous(run, lambda result: True, on_this_host=False)))
+
+
+def report_on(run: Run) -> int:
     given = run.plan.settings.baseline
     absent = given and given.casefold() != "none" and not Path(given).expanduser().exists()
     diff = stages.report(run, None if absent else locate.to_read(run.plan.settings))
@@ -50,4 +53,5 @@ def execute(options: argparse.Namespace) -> int:
     apply_options(run, options)
     refuse_what_would_be_lost(run, "report on a copy of the run")
     with lock_run(run.root, "Wait for it."):
+        settle_baseline(run)
         return report_on(run)

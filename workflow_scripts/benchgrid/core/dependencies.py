@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from benchgrid.core.files import hash_file
 from benchgrid.core.json_fields import Json
-from benchgrid.core.redaction import unredacted
+from benchgrid.core.redaction import real_path
 from benchgrid.core.secrets import digest_of_secret
 from benchgrid.core.text import digest
 from benchgrid.core.variables import changes_a_cell, is_of_the_session
@@ -50,6 +50,8 @@ class Dependencies:
     """The env's folders of modules that are not installed, as from PYTHONPATH."""
     relative: list[str] = field(default_factory=list)
     """Those of `files` that were only named from the working folder, and so surely move with it."""
+    package_data: dict[str, str] = field(default_factory=dict)
+    """The state of each file of an installed package that is not code, by its path among the packages."""
     absent_modules: list[str] = field(default_factory=list)
     """Those that it tried to import."""
     system: dict[str, str] = field(default_factory=dict)
@@ -69,7 +71,8 @@ class Dependencies:
         self.relative = sorted({*self.relative, *relative} - absolute)
         self.absent_modules = sorted({*self.absent_modules, *other.absent_modules})
         self.watched = self.watched and other.watched
-        pairs = (self.files, files), (self.packages, other.packages), (self.variables, other.variables)
+        pairs = [(self.files, files), (self.packages, other.packages), (self.variables, other.variables)]
+        pairs.append((self.package_data, other.package_data))
         for ours, theirs in pairs:
             for name, state in theirs.items():
                 ours[name] = joined(ours.get(name, state), state)
@@ -98,7 +101,7 @@ class Dependencies:
             return [imported]
         is_named_by_the_suite = path.endswith(".py") and os.path.dirname(path) in self.anchors
         is_code_that_moved = path.endswith(".py") and not stat_of(path)
-        is_only_a_folder = self.files[path] == A_FOLDER
+        is_only_a_folder = self.files[path].startswith(A_FOLDER)
         if (
             moved == path
             or is_named_by_the_suite
@@ -115,6 +118,9 @@ class Dependencies:
         for old_path, state in self.files.items():
             places = self._places_of(old_path, paths.get(old_path, old_path), search_path)
             yield from itertools.islice(filter(None, (change_of(path, state) for path in places)), 1)
+        for name, state in self.package_data.items():
+            found = next(filter(stat_of, (os.path.join(folder, name) for folder in search_path)), name)
+            yield from filter(None, [change_of(found, state)])
         present = set().union(*map(modules_in, (*search_path, *anchors)))
         yield from (
             f"the module {name} can now be imported" for name in self.absent_modules if name in present
@@ -174,6 +180,13 @@ def file_state(path: str, known: str = "", hashes_large: bool = True) -> str:
         return ""
 
 
+def folder_state(path: str) -> str | None:
+    """Of one that was only looked up. A model may have followed a link itself, and then named its target."""
+    if not os.path.isdir(path):
+        return None
+    return f"{A_FOLDER} at {digest(os.readlink(path))}" if os.path.islink(path) else A_FOLDER
+
+
 def system_state(path: str) -> str:
     """A package manager gives a file the same size and time on every host."""
     return f"{at.st_size}.{int(at.st_mtime)}" if (at := stat_of(path)) else ""
@@ -191,14 +204,14 @@ def is_same(one: str, other: str) -> bool:
 
 def joined(one: str, other: str) -> str:
     """The state that says more, of two processes that used the same file."""
-    if A_FOLDER in (one, other) and one and other:
-        return other if one == A_FOLDER else one
+    if one and other and one.startswith(A_FOLDER) != other.startswith(A_FOLDER):
+        return other if one.startswith(A_FOLDER) else one
     return max(one, other, key=len) if is_same(one, other) else EDITED_MEANWHILE
 
 
 def change_of(stored_path: str, state: str) -> str | None:
-    path = unredacted(stored_path)
-    if state == A_FOLDER and os.path.isdir(path):
+    path = real_path(stored_path)
+    if state == folder_state(path):
         return None
     if is_same(now := file_state(path, state, hashes_large=bool(state.partition("@")[0])), state):
         return None

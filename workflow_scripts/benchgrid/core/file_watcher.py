@@ -48,9 +48,7 @@ class Touched:
 
 def use_of(call: FileCall) -> str:
     if call.action != seccomp.OPEN:
-        return {seccomp.LOOK_UP: LOOKED_UP, seccomp.EXECUTE: EXECUTED, seccomp.RENAME_TO: REPLACED}[
-            call.action
-        ]
+        return {seccomp.LOOK_UP: LOOKED_UP, seccomp.EXECUTE: EXECUTED, seccomp.CREATE: REPLACED}[call.action]
     if call.flags & (os.O_TRUNC | os.O_EXCL):
         return REPLACED
     if call.flags & os.O_WRONLY:

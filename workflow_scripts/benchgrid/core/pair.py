@@ -60,6 +60,11 @@ def threshold_of(metric: str, settings: Settings) -> float:
     return max(settings.threshold / 100, {"compile_s": 0.10, "peak_mem_mb": 0.05}.get(metric, 0))
 
 
+def stored_pairs(root: Path) -> list[Path]:
+    """A project that is its run's folder may keep other things under that name."""
+    return sorted(root.glob(f"pairs/*/{'[0-9a-f]' * 16}.json"))
+
+
 @dataclass
 class Pair:
     a: Spec

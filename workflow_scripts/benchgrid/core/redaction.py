@@ -16,12 +16,14 @@ from urllib.parse import unquote
 from benchgrid.core.files import write_atomically
 from benchgrid.core.secrets import (
     CARRIER,
+    DIGEST,
     EMBEDDED_CREDENTIAL,
     KNOWN,
     Secret,
     arguments_as_stored,
     as_stored,
     is_credential,
+    stand_in_for,
 )
 
 # A shorter value, such as 1, would be found all over a log.
@@ -52,7 +54,7 @@ def spellings_of(value: str) -> Iterator[str]:
         yield from (part, repr(part)[1:-1], json.dumps(part)[1:-1], part.replace("'", "'\"'\"'"))
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def names_by_spelling(secrets: tuple[Secret, ...]) -> dict[str, str]:
     found = {text: name for name, value in secrets for text in spellings_of(value) if len(text) >= SHORTEST}
     return {text: found[text] for text in sorted(found, key=len, reverse=True)}
@@ -63,16 +65,33 @@ def secret_texts() -> dict[str, str]:
     return names_by_spelling((*inherited_credentials(), *KNOWN.values()))
 
 
-def redacted(text: str) -> str:
-    for secret, name in secret_texts().items():
+def redacted(text: str, only_credentials: bool = False) -> str:
+    """Code must still run afterwards, so there a value that only may be a secret is left."""
+    secrets = (*inherited_credentials(), *KNOWN.values())
+    chosen = tuple(each for each in secrets if is_credential(*each)) if only_credentials else secrets
+    for secret, name in names_by_spelling(chosen).items():
         text = text.replace(secret, f"${name}")
     return text
 
 
-def unredacted(text: str) -> str:
-    for name, value in (*KNOWN.values(), *inherited_credentials()) if "$" in text else ():
-        text = text.replace(f"${name}", value)
-    return text
+def path_as_stored(path: str) -> str:
+    for _, value in (*inherited_credentials(), *KNOWN.values()):
+        if len(value) >= SHORTEST and value in path:
+            path = path.replace(value, stand_in_for(value))
+    return redacted(path)
+
+
+def real_path(stored: str) -> str:
+    for _, value in (*inherited_credentials(), *KNOWN.values()) if DIGEST.search(stored) else ():
+        stored = stored.replace(stand_in_for(value), value)
+    return stored
+
+
+def without_credentials(command: str) -> str:
+    """For a command that is only ever printed."""
+    for found in EMBEDDED_CREDENTIAL.finditer(command):
+        command = command.replace(next(filter(None, found.groups())), "$TOKEN")
+    return command
 
 
 def command_as_stored(words: Iterable[str]) -> list[str]:
@@ -100,7 +119,7 @@ def with_digests(data: Any) -> Any:
         return list(map(with_digests, data)) if data and isinstance(data[0], dict) else data
     if not isinstance(data, dict):
         return data
-    stored = {}
+    stored: dict[str, Any] = {}
     for key, value in data.items():
         if key in HOLD_VARIABLES and isinstance(value, dict):
             stored[key] = as_stored(value)
@@ -109,8 +128,10 @@ def with_digests(data: Any) -> Any:
                 **value,
                 **as_stored({n: value[n] for n in data.get("variables", ()) if n in value}),
             }
-        elif key == "args":
+        elif key in ("args", "options"):
             stored[key] = arguments_as_stored(value)
+        elif key == "fetch_command":
+            stored[key] = without_credentials(value)
         else:
             stored[key] = value if key == "dependencies" else with_digests(value)
     return stored
@@ -139,6 +160,6 @@ def copy_without_secrets(source: Path, target: Path) -> None:
         data = json.loads(content)
         cleared = content if (stored := without_secrets(data)) == data else json.dumps(stored)
     except (ValueError, TypeError):
-        cleared = redacted(content)
+        cleared = redacted(content, only_credentials=source.suffix != ".log")
     if cleared != content or source != target:
         write_atomically(target, os.fsencode(cleared))

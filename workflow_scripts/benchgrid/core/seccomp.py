@@ -27,7 +27,7 @@ class Signature(NamedTuple):
     flags: int | None = None
 
 
-OPEN, LOOK_UP, EXECUTE, RENAME_TO, HIDDEN = "open", "look up", "execute", "rename to", "hidden"
+OPEN, LOOK_UP, EXECUTE, CREATE, HIDDEN = "open", "look up", "execute", "create", "hidden"
 SIGNATURES = {
     "open": Signature((2, None), OPEN, None, 0, 1),
     "openat": Signature((257, 56), OPEN, 0, 1, 2),
@@ -43,9 +43,13 @@ SIGNATURES = {
     "readlinkat": Signature((267, 78), LOOK_UP, 0, 1),
     "execve": Signature((59, 221), EXECUTE),
     "execveat": Signature((322, 281), EXECUTE, 0, 1),
-    "rename": Signature((82, None), RENAME_TO, None, 1),
-    "renameat": Signature((264, 38), RENAME_TO, 2, 3),
-    "renameat2": Signature((316, 276), RENAME_TO, 2, 3),
+    "rename": Signature((82, None), CREATE, None, 1),
+    "renameat": Signature((264, 38), CREATE, 2, 3),
+    "renameat2": Signature((316, 276), CREATE, 2, 3),
+    "symlink": Signature((88, None), CREATE, None, 1),
+    "symlinkat": Signature((266, 36), CREATE, 1, 2),
+    "link": Signature((86, None), CREATE, None, 1),
+    "linkat": Signature((265, 37), CREATE, 2, 3),
     "io_uring_setup": Signature((425, 425), HIDDEN),  # a ring opens files with no system call
 }
 # The column above, the kernel's name for the architecture, and the number of seccomp().

@@ -19,22 +19,28 @@ DIGEST = re.compile(r"digest:[0-9a-f]{16}")
 CARRIER = "BENCHGRID_SECRET_"
 
 CREDENTIAL_WORDS = (
-    r"token|secrets?|pass(?:word|wd|phrase)|credentials?|authorization|cookie|signature|(?:api|access)[_-]?key"
+    r"token|secrets?|pass(?:word|wd|phrase)|credentials?|authorization|cookie|signature|(?:api|access)[_-]?keys?"
     r"|(?<![a-z])(?:key|pass|pwd?|pat|pin|auth|sig)"
 )
 CREDENTIAL_NAME = re.compile(rf"(?:{CREDENTIAL_WORDS})(?![a-z])(?!.*_(?:file|path|dir|sock)$)", re.IGNORECASE)
 # Inside a longer value: a URL's password or lone user, `token=...`, a header, and the shapes of known tokens.
 EMBEDDED_CREDENTIAL = re.compile(
     r"://[^\s/:@]*:(\S+)@|(?:https?)://([^\s/:@]+)@"
-    rf"|(?:{CREDENTIAL_WORDS})=([^\s&;,'\"]{{4,}})|\b(?:bearer|basic) ([\w.+/=-]{{12,}})"
+    rf"|(?:(?:{CREDENTIAL_WORDS})=|--(?:token|password|api-key) |-token: )([^\s&;,'\"$][^\s&;,'\"]{{3,}})"
+    r"|\b(?:bearer|basic) ([\w.+/=-]{12,})"
     r"|\b((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)(?=[\w-]*[a-z0-9]{16})[\w-]+)",
     re.IGNORECASE,
 )
 RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\w[\w+/=.-]{15,}")
 SWITCH = re.compile(r"\d{0,3}|true|false|yes|no|on|off", re.IGNORECASE)
 NUMBERS = r"[-+]?\d{1,10}(?:[.,x: ]\d{1,10})*(?:[eE][-+]?\d+)?"
-SHORT_WORDS = r"(?=.{,16}$)(?:[A-Za-z][a-z]{,7}(?:[_, -][a-z]{1,8})*|[A-Z]{1,8})"
-SETTING = re.compile(rf".{{,5}}|{NUMBERS}|{SHORT_WORDS}|(?:~|\.{{,2}})/[^\n]*|\w+://[\w.-]+(?::\d+)?/?")
+# Such as channels_last, float32, flash_attention_2 and WARNING.
+WORD = r"(?:[a-z]{1,9}\d{,2}|\d{1,2})"
+WORDS = rf"(?=.{{,20}}$)(?:[A-Z]?{WORD}(?:[_, -]{WORD})*|[A-Z]{{1,8}})"
+PATH = rf"(?:~|\.{{,2}})/[\w./ @~-]*|{WORD}(?:[_./-]{WORD})*(?:/{WORD}|\.[a-z]+)"
+SETTING = re.compile(rf".{{,5}}|{NUMBERS}|{WORDS}|{PATH}|\w+://[\w.-]+(?::\d+)?/?")
+# In front of the digest of an argument that was a whole number.
+WHOLE_NUMBER = "int "
 
 
 class Secret(NamedTuple):
@@ -48,7 +54,7 @@ def is_credential(name: str, value: str) -> bool:
         return False
     if EMBEDDED_CREDENTIAL.search(value) or (CREDENTIAL_NAME.search(name) and name != "PWD"):
         return True
-    return bool(RANDOM.fullmatch(value)) and not is_of_the_session(name)
+    return bool(RANDOM.fullmatch(value)) and not (SETTING.fullmatch(value) or is_of_the_session(name))
 
 
 def may_be_secret(name: str, value: str) -> bool:
@@ -117,15 +123,21 @@ def fit_to_share(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def arguments_as_stored(value: Any, name: str = "") -> Any:
-    """Of an entry's `args`, most of which are text of every kind, so only credentials are hidden."""
+    """Of `args` and `options`, which hold text of every kind, so only credentials are hidden."""
+    is_named = bool(CREDENTIAL_NAME.search(name))
     if isinstance(value, dict):
-        return {key: arguments_as_stored(each, str(key)) for key, each in value.items()}
+        return {key: arguments_as_stored(each, name if is_named else str(key)) for key, each in value.items()}
     if isinstance(value, list):
         return [arguments_as_stored(each, name) for each in value]
-    if not isinstance(value, str) or is_digest(value):
+    is_a_password = is_named and "pass" in name.lower() and not SWITCH.fullmatch(str(value))
+    if is_a_password and type(value) is int:
+        return WHOLE_NUMBER + conceal(name, str(value))
+    if not isinstance(value, str) or DIGEST.search(value):
         return value
-    is_named = CREDENTIAL_NAME.search(name) and (not SETTING.fullmatch(value) or "pass" in name.lower())
-    return conceal(name, value) if is_named or EMBEDDED_CREDENTIAL.search(value) else value
+    is_secret = (
+        is_a_password or (is_named and not SETTING.fullmatch(value)) or EMBEDDED_CREDENTIAL.search(value)
+    )
+    return conceal(name, value) if is_secret else value
 
 
 def real_arguments(value: Any, name: str = "") -> Any:
@@ -133,4 +145,7 @@ def real_arguments(value: Any, name: str = "") -> Any:
         return {key: real_arguments(each, str(key)) for key, each in value.items()}
     if isinstance(value, list):
         return [real_arguments(each, name) for each in value]
-    return real_value(name, value) if isinstance(value, str) else value
+    if not (isinstance(value, str) and DIGEST.search(value)):
+        return value
+    real = real_value(name, value)
+    return int(real[len(WHOLE_NUMBER) :]) if value.startswith(WHOLE_NUMBER) else real

@@ -13,7 +13,7 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
-from benchgrid.core.redaction import command_as_stored
+from benchgrid.core.redaction import command_as_stored, without_credentials
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.secrets import DIGEST, KNOWN, is_credential
 from benchgrid.core.settings import DeployLimits, Settings
@@ -240,7 +240,7 @@ def expanded(command: str) -> str:
             found[0] if name not in os.environ or is_credential(name, os.environ[name]) else os.environ[name]
         )
 
-    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value_of, command)
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value_of, without_credentials(command))
 
 
 def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> Planning:
@@ -268,7 +268,9 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
     grid = list(expand(config, suite, axes, on_cluster))
     conceal_all_in(config.model_dump(include={"variables", "define"}))  # also those that no cell gets
     specs = (planned.spec for planned in grid if planned.spec)
-    if KNOWN and any(DIGEST.search(str([spec.variables, spec.model])) for spec in specs):
+    if KNOWN and any(
+        DIGEST.search(str([spec.variables, spec.model, spec.compile_arguments])) for spec in specs
+    ):
         settings.secrets_from = [os.path.abspath(path) for path in (*config.files, suite.path)]
     plan = Plan(grid, settings, config.shard, command_as_stored(command))
     # Of all shards, since their verdicts are read together.

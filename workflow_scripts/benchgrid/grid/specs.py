@@ -150,7 +150,8 @@ class SpecMaker:
         rules = [(when, values) for when, values in self.variable_rules if selects(when, cell, precision)]
         own = self.suite.models[cell.model].env
         variables = merge_variables(axes.passed_variables, own, *(values for _, values in rules), variant.env)
-        variant = replace(variant, env=as_stored(variant.env))
+        variant = replace(variant, env=as_stored(variant.env), compile=arguments_as_stored(variant.compile))
+        backend = replace(backend, options=arguments_as_stored(backend.options))
         # The reference serves all of a model's cells, so it gets only what all of them get.
         shared = [values for when, values in rules if not {"backend", "precision", "variant"} & set(when)]
         reference_variables = merge_variables(axes.passed_variables, own, *shared)

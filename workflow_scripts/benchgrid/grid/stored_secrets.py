@@ -24,7 +24,7 @@ def mappings_in(value: Any) -> Iterator[dict[str, Any]]:
 
 def conceal_all_in(document: Any) -> None:
     for mapping in mappings_in(document):
-        arguments_as_stored(mapping.get("args"))
+        arguments_as_stored([mapping.get("args"), mapping.get("options")])
         if isinstance(mapping.get("env"), dict):
             as_stored(as_variables(mapping["env"]))
 

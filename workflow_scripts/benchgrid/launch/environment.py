@@ -69,7 +69,7 @@ def inherited_variables() -> dict[str, str]:
 
 
 def secrets_of_arguments(spec: Spec) -> list[str]:
-    return DIGEST.findall(str(spec.model.get("args")))
+    return DIGEST.findall(str([spec.model.get("args"), spec.compile_arguments]))
 
 
 def whole_environment(spec: Spec, own: dict[str, str]) -> dict[str, str]:

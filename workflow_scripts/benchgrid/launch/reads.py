@@ -16,12 +16,14 @@ from benchgrid.core import file_watcher as uses
 from benchgrid.core.dependencies import ALL_VARIABLES, EDITED_MEANWHILE, INSTALL_FOLDERS, Dependencies
 from benchgrid.core.file_watcher import Touched
 from benchgrid.core.files import write_json
+from benchgrid.core.host import host_folder
 from benchgrid.core.json_fields import from_fields, to_fields
 from benchgrid.core.packaged import PACKAGE
-from benchgrid.core.redaction import redacted
+from benchgrid.core.redaction import path_as_stored
 from benchgrid.core.shapes import is_well_typed
 from benchgrid.core.spec import Spec
 from benchgrid.core.variables import changes_a_cell, is_of_the_session
+from benchgrid.launch.scratch import PREFIX
 
 # When the sweep was planned, in nanoseconds; and the state of all its variables then, to which a job adds.
 PLANNED_AT, PLANNED_WITH = "BENCHGRID_PLANNED_AT", "BENCHGRID_PLANNED_WITH"
@@ -31,9 +33,12 @@ MOST_FILES = 10_000
 COMPILER_CACHES = ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH"]
 COMPILER_CACHES += ["XLA_PERSISTENT_CACHE_PATH", "CCACHE_DIR"]
 NEVER_AN_INPUT = re.compile(
-    r"^/(proc|sys|dev(?!/shm/[^/]*\.\w+$|/shm/.*/)|run(?!/media/))(/|$)|^/dev/shm/sem\.|/__pycache__(/|$)|/<[^/]*>"
-    r"|/\.(triton|nv|ccache)(/|$)|/\.cache/(benchgrid|torch_extensions|torch/kernels|ccache)(/|$)"
+    r"/__pycache__(/|$)|/<[^/]*>|/\.(triton|nv|ccache)(/|$)"
+    r"|/\.cache/(benchgrid|torch_extensions|torch/kernels|ccache)(/|$)"
 )
+OF_THE_KERNEL = re.compile(r"/(proc|sys|dev(?!/shm/[^/]*\.\w+$|/shm/.*/)|run(?!/media/))(/|$)|/dev/shm/sem\.")
+# Of an installed package: what its version and the digest of its code stand for.
+CODE_OR_METADATA = re.compile(r"\.(pyc?|so[.\d]*|a|h|hpp|cuh|pth)$|/include/|\.(dist|egg)-info/")
 # Of these, only programs and libraries count. Python's own version is in the fingerprint.
 SYSTEM_FOLDERS = r"(lib\w*|s?bin|include|[\w-]+-linux-gnu|share/(locale|zoneinfo|terminfo|ca-certificates))"
 OF_THE_SYSTEM = re.compile(
@@ -64,7 +69,7 @@ def normalised(path: str) -> str:
     return os.path.normpath(os.path.join(os.path.realpath(before + dots), after) if dots else path)
 
 
-class Sorter:
+class DependencyFinder:
     """Decides what each path that a process touched is to its record. `own` are the variables that we set."""
 
     def __init__(self, spec: Spec, scratch: Path, run: Path, own: dict[str, str], touched: Touched) -> None:
@@ -80,7 +85,11 @@ class Sorter:
         ]
         ours += [Path(cache, "torch_extensions") for cache in filter(None, [variables.get("XDG_CACHE_HOME")])]
         self.passed_over = tuple(f"{os.path.realpath(folder)}/" for folder in ours)
-        self.passed_over += (f"{temporary}/benchgrid-", f"{temporary}/torchinductor_")
+        self.passed_over += (
+            f"{temporary}/{PREFIX}",
+            f"{os.path.realpath(host_folder())}/",
+            f"{temporary}/torchinductor_",
+        )
         self.env_folders = tuple(f"{folder}/" for folder in ("/usr/local", *self.noted[states.PREFIX]))
         self.temporary_name = re.compile(rf"{re.escape(temporary)}/tmp\w{{8}}(/|$)")
         searched = ":".join(variables.get(name, "") for name in ("PATH", "LD_LIBRARY_PATH")).split(":")
@@ -92,6 +101,9 @@ class Sorter:
         if (installed := INSTALLED.match(path)) and installed[1] in self.noted[states.SEARCHED]:
             if installed[3] is not None and uses.READ in used:
                 self._add_package(installed[1], installed[2], since_ns)
+                self._add_package_data(installed[1], path)
+            return
+        if OF_THE_KERNEL.match(path) and not self.found.is_the_users(path):
             return
         real = os.path.realpath(path)
         if NEVER_AN_INPUT.search(path) or f"{real}/".startswith(self.passed_over) or OF_PYTHON.search(real):
@@ -121,6 +133,10 @@ class Sorter:
             edited = max(states.edits_in(folder, module).values(), default=0) > since_ns
             self.found.packages[module] = EDITED_MEANWHILE if edited else states.package_state(folder, module)
 
+    def _add_package_data(self, folder: str, path: str) -> None:
+        if not CODE_OR_METADATA.search(path) and os.path.isfile(path) and not path.startswith(f"{PACKAGE}/"):
+            self.found.package_data[os.path.relpath(path, folder)] = states.file_state(path)
+
     def _add_file(self, path: str, used: list[str], at: os.stat_result | None, since_ns: int) -> None:
         if at and stat.S_ISDIR(at.st_mode):
             by_the_model = uses.LISTED_BY_A_PROGRAM in used or path in self.noted[states.LISTED_BY_THE_USER]
@@ -130,7 +146,7 @@ class Sorter:
                     return
                 if path.startswith(self.env_folders) and not self._is_the_users(path):
                     return
-                state = states.A_FOLDER
+                state = states.folder_state(path) or ""
             else:
                 state = states.file_state(path)
         elif at and not stat.S_ISREG(at.st_mode):
@@ -150,9 +166,9 @@ class Sorter:
             self.loads_own_library |= is_read and bool(
                 at and LIBRARY.search(path) and self._is_the_users(path)
             )
-        self.found.files[redacted(path)] = state
+        self.found.files[path_as_stored(path)] = state
         if uses.BY_ABSOLUTE_PATH not in used:
-            self.found.relative.append(redacted(path))
+            self.found.relative.append(path_as_stored(path))
 
     def _own_folders(self) -> tuple[str, ...]:
         return (*self.found.anchors, *self.passed_over, *self.env_folders)
@@ -180,8 +196,8 @@ def dependencies_of(
     spec: Spec, scratch: Path, run: Path, own: dict[str, str], touched: Touched
 ) -> Dependencies:
     states.forget_what_was_seen(packages_too=False)
-    sorter = Sorter(spec, scratch, run, own, touched)
-    found, noted = sorter.found, sorter.noted
+    finder = DependencyFinder(spec, scratch, run, own, touched)
+    found, noted = finder.found, finder.noted
     used: dict[str, list[str]] = defaultdict(list)
     since_ns: dict[str, int] = {}
     for given, ways in touched.uses.items():
@@ -191,15 +207,15 @@ def dependencies_of(
         used[path] += [uses.READ] if path in since_ns else [uses.READ, uses.BY_ABSOLUTE_PATH]
         since_ns.setdefault(path, min(noted[states.LOADED_SINCE]))
     for path, ways in used.items():
-        sorter.add(path, ways, since_ns[path])
+        finder.add(path, ways, since_ns[path])
     found.packages = {module: state for module, state in found.packages.items() if state}
     found.search_path = [
         folder
         for folder in noted[states.SEARCHED]
         if any(path.startswith(f"{folder}/") for path in found.files)
     ]
-    sorter.add_absent_modules()
-    sorter.add_variables(own)
+    finder.add_absent_modules()
+    finder.add_variables(own)
     return found
 
 

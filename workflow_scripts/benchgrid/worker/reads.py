@@ -127,8 +127,8 @@ class Reads:
     def _note_variable(self, name: Any) -> None:
         if self._copying and self._copying[0] == name:
             self._copying.popleft()
-        elif isinstance(name, str):
-            self.note(VARIABLE, name)
+        elif isinstance(name, (str, bytes)):
+            self.note(VARIABLE, os.fsdecode(name))
 
     def _note_all_variables(self, *given: Any, **options: Any) -> None:
         """Which of them a copy or a child process is asked for, we cannot see."""

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from benchgrid.core.record import Record
+from benchgrid.core.secrets import real_arguments
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.base import marked
 from benchgrid.worker.backends.jit import JitBackend, toy
@@ -70,7 +71,7 @@ class TorchCompile(JitBackend):
         self.traced_files.update(*(TRACED_FILE.findall(node.stack_trace or "") for node in calls))
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return torch.compile(function, backend=self._compiler, **self.spec.compile_arguments)
+        return torch.compile(function, backend=self._compiler, **real_arguments(self.spec.compile_arguments))
 
     def marking_graphs(self) -> AbstractContextManager[Any]:
         return self._installed.wrapped_in(marked)

@@ -12,6 +12,7 @@ import torch
 
 from benchgrid.core.host import read_system_file
 from benchgrid.core.record_parts import Proof
+from benchgrid.core.secrets import real_arguments
 from benchgrid.core.spec import Spec
 from benchgrid.worker.backends.lowered import LoweredGraphs
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_torchs_work
@@ -47,7 +48,9 @@ class Aoti(Runtime):
 
     def save(self, traced: Traced, folder: Path) -> Path:
         try:
-            inductor.compile_package(traced.program, folder / "model.pt2", self.spec.backend.options)
+            inductor.compile_package(
+                traced.program, folder / "model.pt2", real_arguments(self.spec.backend.options)
+            )
         except Exception as error:
             raise not_exported(error, self.folder) from error
         return folder / "model.pt2"

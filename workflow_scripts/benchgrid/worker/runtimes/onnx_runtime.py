@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.secrets import real_arguments
 from benchgrid.worker.loading import import_source
 from benchgrid.worker.runtimes.base import Run
 from benchgrid.worker.runtimes.export import Traced, not_exported
@@ -69,7 +70,7 @@ class OnnxRuntime(OnnxReader):
         return run
 
     def _settings(self) -> dict[str, str]:
-        options = self.spec.backend.options.items()
+        options = real_arguments(self.spec.backend.options).items()
         return {name: str(int(value) if isinstance(value, bool) else value) for name, value in options}
 
     def _count(self, events: list[Any]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.secrets import real_arguments
 from benchgrid.worker.loading import import_source
 from benchgrid.worker.runtimes.base import Run
 from benchgrid.worker.runtimes.export import ExportError, Traced, not_exported
@@ -53,7 +54,7 @@ class OpenVino(OnnxReader):
             "NUM_STREAMS": 1,
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
-            **self.spec.backend.options,
+            **real_arguments(self.spec.backend.options),
         }
 
     def save(self, traced: Traced, folder: Path) -> Path:
