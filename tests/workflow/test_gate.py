@@ -59,10 +59,11 @@ def test_an_expected_failure_passes_and_is_not_run_again_until_asked(project):
     assert project.suite("raises").snakemake("update_baseline", **config).returncode == 0
     assert read_csv(project.folder / "expected.csv")[0]["status"] == "error"
     before = project.launches()
-    (project.folder / "mended").touch()
     assert project.snakemake(**config).returncode == 0
     assert project.models_launched_since(before) == []
-    assert project.snakemake(retry="failed", **config).returncode == 1
+    assert "1 to measure" in project.snakemake("--dry-run", retry="failed", **config).stdout
+    (project.folder / "mended").touch()  # which the model looked for
+    assert project.snakemake(**config).returncode == 1
     assert verdicts(project.run)["raises", "status"]["verdict"] == "improved"
 
 
