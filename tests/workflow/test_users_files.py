@@ -12,6 +12,7 @@ from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.pipeline import stages
 from benchgrid.pipeline.outputs import refuse_the_users_files_in_a_sweep
+from benchgrid.pipeline.verdict import write_passed
 from benchgrid.report.ownership import BEGINNINGS, is_ours
 from projects import ROOT
 
@@ -89,7 +90,7 @@ def test_every_file_that_was_written_is_known_again_even_if_cut_short(project):
     config = {"modes": "train", "compare": "fp32,bf16", "history": str(project.run), "baseline": "b.csv"}
     run = project.suite("linear").made_up_run(plots=True, measure="accuracy", **config)
     assert not stages.conclude(run, updates=True, accept_lost=False).fails
-    stages.write_passed(run.root)
+    write_passed(run.root)
     files = [run.root / name for name in (*BEGINNINGS, "passed.txt", "accepted.txt")]
     for path in [*files, *run.root.glob("plots/*g")]:
         content = path.read_bytes()
@@ -98,6 +99,7 @@ def test_every_file_that_was_written_is_known_again_even_if_cut_short(project):
             assert is_ours(path), (path.name, size)
 
 
+@pytest.mark.slow
 def test_a_figure_that_is_saved_among_a_runs_plots_stays(project):
     project.suite("linear").made_up_run()
     assert project.snakemake(plots=True).returncode == 0

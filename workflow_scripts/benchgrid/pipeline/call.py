@@ -29,7 +29,6 @@ from benchgrid.pipeline import run_folder
 from benchgrid.pipeline.jobs import Jobs
 from benchgrid.pipeline.outputs import (
     PLOTTED,
-    VERDICT,
     derived_files_of,
     refuse_own_baseline,
     refuse_the_users_files_in_a_sweep,
@@ -40,7 +39,7 @@ from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.staleness import Staleness
 from benchgrid.pipeline.submissions import Submissions
 from benchgrid.pipeline.task import WRITE_RECORDS
-from benchgrid.pipeline.verdict import Verdict
+from benchgrid.pipeline.verdict import VERDICT, Verdict
 
 
 def typed_command() -> list[str]:

@@ -9,10 +9,11 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Plan, Run
 from benchgrid.core.text import slug
 from benchgrid.pipeline.task import FOLDER
+from benchgrid.pipeline.verdict import VERDICT
 from benchgrid.report.ownership import PLOT_FILES, is_in_a_run, refuse_the_users
 from benchgrid.report.trend_files import TREND_FILES, TREND_PLOT_FILES, history_of
 
-VERDICT, PLOTTED = "verdict.json", ".plotted"
+PLOTTED = ".plotted"
 SET_ASIDE = ".lower"
 # A job of each writes logs/RULE.log.
 LOCAL_RULES = ["plan", "aggregate_records", "accept_results", "diff_baseline", "plot_results", "write_page"]

@@ -16,7 +16,8 @@ from benchgrid.core.record_file import read_record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import digest
 from benchgrid.launch.locks import locked_on_all_hosts
-from benchgrid.pipeline.outputs import SET_ASIDE, VERDICT
+from benchgrid.pipeline.outputs import SET_ASIDE
+from benchgrid.pipeline.verdict import VERDICT
 from benchgrid.report.ownership import remove_if_ours
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.

@@ -19,6 +19,7 @@ from benchgrid.core.run import Run
 from benchgrid.launch import parent
 from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline.task import OUTPUTS, Task
+from benchgrid.pipeline.verdict import Verdict, write_passed
 
 
 def measure(task: Task, output: Path) -> bool:
@@ -73,6 +74,9 @@ def main(rule: str, path: str, *options: str) -> bool:
     if rule in OUTPUTS:
         remove_abandoned_folders()  # on whichever host the job runs
         return run_task(Task.for_output(Path(path)), Path(path))
+    if rule == "pass_gate":  # the only job of a call that has nothing to do, so it imports no other stage
+        say(*Verdict.read(Path(path)).lines, file=sys.stdout)
+        return write_passed(Path(path))
     from benchgrid.pipeline.stages import run_stage
 
     return run_stage(rule, Path(path), accept_lost="True" in options)

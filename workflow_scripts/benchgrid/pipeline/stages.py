@@ -205,22 +205,11 @@ def conclude(run: Run, updates: bool, accept_lost: bool) -> Verdict:
     return verdict._replace(lines=[*accepted, *verdict.lines])
 
 
-def write_passed(root: Path) -> bool:
-    """Only if the gate passes, which it returns."""
-    lines, fails = Verdict.read(root)
-    if not fails:
-        write_atomically(root / "passed.txt", "\n".join([*lines[1:], ""]))
-    return not fails
-
-
 def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
     """The work of one of them. Returns whether its job ends well."""
     if rule == "plan":
         say(*terminal.plan_lines(root), file=sys.stdout)
         return True
-    if rule == "pass_gate":
-        say(*Verdict.read(root).lines, file=sys.stdout)
-        return write_passed(root)
     run = Run.open(root)
     if rule == "aggregate_records":
         aggregate(run, collect(run))

@@ -23,6 +23,7 @@ from benchgrid.pipeline.log_filter import keep_secrets_out_of_the_log, quieten_t
 from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
 from benchgrid.pipeline.task import JOB_ID, OUTPUTS, WRITE_RECORDS, Task, task_file
+from benchgrid.pipeline.verdict import write_passed
 from benchgrid.report.ownership import holds_files_of_the_users
 from benchgrid.report.progress import plain_errors
 
@@ -177,7 +178,7 @@ class Sweep:
 
     def on_error(self) -> None:
         """A failed cell keeps the later rules from running, so this does their work and sets the status."""
-        from benchgrid.pipeline.stages import STAGES, conclude, leave_update_undone, run_stage, write_passed
+        from benchgrid.pipeline.stages import STAGES, conclude, leave_update_undone, run_stage
 
         call, outputs = self.call, self.invocation.unfinished_outputs()
         stages = [rule for rule, output in STAGES.items() if call.path(output) in outputs]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from benchgrid.baselines import locate
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import hash_file, write_json
+from benchgrid.core.files import hash_file, write_atomically, write_json
 from benchgrid.core.run import Run
-from benchgrid.pipeline.outputs import VERDICT
+
+VERDICT = "verdict.json"
 
 
 def basis_of(run: Run, fails: bool) -> list[str]:
@@ -40,3 +41,11 @@ class Verdict(NamedTuple):
             return stored["basis"] == basis_of(run, stored["fails"])
         except (OSError, ValueError, KeyError, TypeError, UsageError):
             return False
+
+
+def write_passed(root: Path) -> bool:
+    """Only if the gate passes, which it returns."""
+    lines, fails = Verdict.read(root)
+    if not fails:
+        write_atomically(root / "passed.txt", "\n".join([*lines[1:], ""]))
+    return not fails
