@@ -56,6 +56,7 @@ def test_what_is_eagers_own_is_marked_as_such(project):
     assert project.results()["fails_in_the_reference"]["accuracy"] == "pass"
 
 
+@pytest.mark.slow
 def test_every_precision_of_a_cpu_is_seen_as_itself(project):
     entry = {"factory": "models.py:varied", "batch_size": 4, "default_precision": {"cpu.eval": "bf16"}}
     done = project.suite(entries={"varied": entry}).snakemake(

@@ -24,6 +24,7 @@ def readings(project):
     return {(row["model"], row["metric"]): row for row in read_csv(project.run / "compare.csv")}
 
 
+@pytest.mark.slow
 def test_a_slower_or_broken_b_regresses_and_fails_the_run_again_when_rerun(project):
     define = {"variants": {"slower": {"env": {"SLEEP_MS": 30, "FAULT": 1}}}}
     project.suite("sleeps", "raises_when_faulty")

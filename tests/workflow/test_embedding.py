@@ -28,6 +28,7 @@ rule keep:
 """
 
 
+@pytest.mark.slow
 def test_another_workflow_uses_ours_as_a_module(project):
     (project.suite("linear", "raises").folder / "Snakefile").write_text(PARENT)
     assert project.call(["snakemake", "--cores", "1", "--config", "its_own=key"]).returncode == 0

@@ -60,6 +60,7 @@ def test_failed_cells_keep_their_rows_and_only_they_run_again(project):
     assert not list(project.run.glob("plots/*.png"))  # with plots=false, none may stay that is out of date
 
 
+@pytest.mark.slow
 def test_a_time_out_ends_the_children_and_says_where_it_hung(project):
     done = project.suite("hangs").snakemake(measure="counts", timeout=15)
     row = project.results()["hangs"]

@@ -100,6 +100,7 @@ def test_a_forked_cells_crash_has_its_signal_and_nothing_outlives_the_sweep(swep
     assert not [name for name in os.listdir(swept.env["TMPDIR"]) if name.startswith("benchgrid-cell")]
 
 
+@pytest.mark.slow
 def test_further_replicates_are_started_anew_and_servers_end_with_a_killed_sweep(project):
     suite_of(project, first={}, hangs={"factory": "models.py:hangs"})
     project.snakemake(measure="counts", replicates=2, models="first")

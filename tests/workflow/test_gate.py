@@ -3,6 +3,8 @@
 import shutil
 from xml.etree import ElementTree
 
+import pytest
+
 from projects import read_csv
 
 GATE = {"backends": "aot_eager", "measure": "counts", "baseline": "expected.csv"}
@@ -24,6 +26,7 @@ def verdicts(run):
     return {(row["model"], row["metric"]): row for row in read_csv(run / "diff.csv")}
 
 
+@pytest.mark.slow
 def test_an_added_and_a_removed_graph_break_each_fail_until_accepted(project):
     net = project.folder / "net.py"
     net.write_text(MODEL.format(line="pass"))

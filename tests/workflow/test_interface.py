@@ -150,6 +150,7 @@ def test_report_rebuilds_tables_and_measures_nothing(project):
     assert project.launches() == {}
 
 
+@pytest.mark.slow
 def test_a_built_in_model_runs_with_no_download_and_meets_the_shipped_baseline(project):
     settings = ["models=resnet18", "backends=eager", "precisions=fp32", "device=cpu", "steps=2"]
     done = project.call(

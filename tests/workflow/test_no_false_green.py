@@ -38,6 +38,7 @@ def net(batch_size):
 """
 
 
+@pytest.mark.slow
 def test_a_break_that_a_data_file_adds_stays_red_until_it_is_accepted(project):
     Path("models.py").write_text(MODEL)
     config = {"backends": "aot_eager", "measure": "counts", **NIGHTLY}

@@ -53,6 +53,7 @@ def test_a_sound_model_with_dropout_ties_and_nested_outputs_is_proven(sound, bac
     assert ("torch_xla" in record["versions"]) == (backend in ("lazy", "openxla"))
 
 
+@pytest.mark.slow
 def test_a_model_that_stays_fp32_under_bf16_is_invalid(project):
     done, rows = sweep(project, ["stays_fp32"], precisions="bf16")
     assert done.returncode == 1
@@ -82,6 +83,7 @@ def test_xla_storing_fp32_as_bf16_is_seen_in_the_hlo(project):
     assert (rows["linear", "lazy"]["status"], rows["linear", "lazy"]["dtype_seen"]) == ("invalid", "bf16")
 
 
+@pytest.mark.slow
 def test_a_disabled_compiler_is_invalid(project):
     variables = [
         {"env": {"TORCHDYNAMO_DISABLE": 1}},
@@ -110,6 +112,7 @@ def test_a_suppressed_compiler_error_is_invalid(project):
     assert "no kernel" in rows["linear", "broken"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_model_that_never_stops_compiling_is_invalid(project):
     _, rows = sweep(
         project, ["never_stops_compiling"], backends=["aot_eager", *COMPILED[1:]], measure="counts"
@@ -122,6 +125,7 @@ def test_a_model_that_never_stops_compiling_is_invalid(project):
 
 
 @needs_xla
+@pytest.mark.slow
 def test_a_compile_inside_the_timed_steps_is_invalid(project):
     _, rows = sweep(project, ["compiles_late"], backends="lazy")
     assert "compiled again during the timed steps" in rows["compiles_late", "lazy"]["reason"]

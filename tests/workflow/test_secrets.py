@@ -142,6 +142,7 @@ def test_one_that_is_typed_is_in_no_file_and_the_command_that_goes_on_asks_for_i
     assert typed in project.call(f"printf '%s\\n' {again}", HF_TOKEN=VALUES["HF_TOKEN"]).stdout
 
 
+@pytest.mark.slow
 def test_what_is_made_from_a_run_of_the_released_commit_shows_none(project, tmp_path_factory):
     released, made = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("made")
     archive = subprocess.run(["git", "-C", ROOT, "archive", "5b1c3a8"], capture_output=True)

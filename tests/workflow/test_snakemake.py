@@ -86,6 +86,7 @@ def test_a_table_is_a_target_and_follows_the_grid(finished):
     assert list(finished.results()) == ["linear"]
 
 
+@pytest.mark.slow
 def test_a_deleted_output_is_made_again_without_measuring(finished):
     launches = finished.launches()
     for name, plots in [
@@ -187,6 +188,7 @@ def test_a_stage_that_fails_shows_its_log(finished):
     assert "this matplotlib is broken" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_run_of_the_released_commit_is_measured_anew_and_keeps_its_records(project, tmp_path_factory):
     released = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)

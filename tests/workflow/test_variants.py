@@ -13,6 +13,7 @@ def evidence(project, row):
 
 
 @needs_xla
+@pytest.mark.slow
 def test_xla_variants_take_effect(project):
     variants = "stablehlo,no_special_scalars,no_functionalization"
     done = project.suite("linear").snakemake(backends="eager,lazy", variants=variants, measure="counts")
@@ -25,6 +26,7 @@ def test_xla_variants_take_effect(project):
 
 
 @needs_xla
+@pytest.mark.slow
 def test_xla_variants_without_their_variables_are_invalid(project):
     names = ("XLA_NO_SPECIAL_SCALARS", "XLA_DISABLE_FUNCTIONALIZATION")
     undo = f"import os\nfor name in {names}: os.environ.pop(name, None)\n"

@@ -94,6 +94,7 @@ def test_a_change_to_anything_that_was_read_is_measured_again(project, tmp_path_
         assert re.search(reason, json.loads(note.read_text())["spec"]["measured_because"]), model
 
 
+@pytest.mark.slow
 def test_a_copied_project_follows_an_absolute_path_and_renews_its_reference(project, tmp_path_factory):
     Path("width.txt").write_text("8")
     entry = {"factory": "models.py:by_absolute_path", "args": {"path": str(project.folder / "width.txt")}}
@@ -107,6 +108,7 @@ def test_a_copied_project_follows_an_absolute_path_and_renews_its_reference(proj
     assert (done.returncode, copy.results()["reads"]["accuracy"]) == (0, "pass")
 
 
+@pytest.mark.slow
 def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recompile(project, monkeypatch):
     with_readers(project).suite("while_traced")
     for measure in ("counts", "time"):
@@ -137,6 +139,7 @@ def test_nothing_watches_a_timed_step(project, compare):
     assert set(project.jobs(**config).reasons.values()) == {"of_a_step.txt has changed"}
 
 
+@pytest.mark.slow
 def test_where_files_cannot_be_watched_only_a_librarys_model_is_reused(project):
     (project.folder / "sitecustomize.py").write_text("import platform\nplatform.release = lambda: '4.18.0'")
     project.env["PYTHONPATH"] = str(project.folder)
