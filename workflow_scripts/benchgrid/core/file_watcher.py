@@ -6,13 +6,13 @@ That is the launcher or a fork server. The list outlives the worker, so a crash 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import select
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -88,26 +88,28 @@ class FileWatcher:
             with contextlib.suppress(OSError):  # without the list, the process counts as unwatched
                 (self.scratch / TOUCHED).write_text(json.dumps(vars(self.touched)))
 
-    def _is_ready(self, descriptor: int) -> bool:
+    def _while_readable(self, descriptor: int) -> Iterator[bool]:
+        """Ends on `stop`, or when the other side has gone."""
         waiting = select.poll()
         for each in (descriptor, self._stopped):
             waiting.register(each, select.POLLIN)
-        events = dict(waiting.poll())
-        return self._stopped not in events and bool(events[descriptor] & select.POLLIN)
+        while self._stopped not in (events := dict(waiting.poll())):
+            if events[descriptor] & select.POLLIN:
+                yield True
+            elif events[descriptor] & select.POLLHUP:  # a signal can give POLLERR, which passes
+                return
 
     def _watch(self) -> None:
-        listeners = socket.recv_fds(self._own_end, 1, 1)[1] if self._is_ready(self._own_end.fileno()) else []
-        for listener in listeners:
-            os.set_inheritable(listener, False)
-            with contextlib.suppress(OSError):  # before Linux 6.6
-                fcntl.ioctl(listener, seccomp.SET_FLAGS, seccomp.WAKE_ON_THE_SAME_CORE)
-            self.touched.is_whole = True
-            try:
-                while self._is_ready(listener):
-                    if call := seccomp.answer_one_call(listener):
+        is_sent = any(self._while_readable(self._own_end.fileno()))
+        for descriptor in socket.recv_fds(self._own_end, 1, 1)[1] if is_sent else []:
+            self.touched.is_whole, seen = True, set[FileCall]()
+            with contextlib.closing(seccomp.Listener(descriptor)) as listener:
+                for _ in self._while_readable(descriptor):
+                    call = listener.answer_one_call()
+                    if call and (self._timing or call not in seen or call.path == TIMING_BEGINS):
                         self._note(call)
-            finally:
-                os.close(listener)
+                        if len(seen) < MOST_PATHS:
+                            seen.add(call)
 
     def _note(self, call: FileCall) -> None:
         touched = self.touched

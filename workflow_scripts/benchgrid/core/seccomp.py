@@ -5,6 +5,7 @@ The filter passes to threads and child processes, and needs no privilege. It let
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -57,7 +58,7 @@ MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 COLUMN, ARCHITECTURE, SECCOMP = MACHINES.get(platform.machine(), (0, 0, 0))
 BY_NUMBER = {each.numbers[COLUMN]: each for each in SIGNATURES.values() if each.numbers[COLUMN] is not None}
 
-AT_FDCWD, AT_EMPTY_PATH, PATH_MAX = -100, 0x1000, 4096
+AT_FDCWD, AT_EMPTY_PATH, USUAL_PATH, PATH_MAX = -100, 0x1000, 256, 4096
 PR_SET_NO_NEW_PRIVS, SET_MODE_FILTER = 38, 1
 # The second keeps older kernels from slowing the process down against Spectre. The third needs Linux 5.19.
 NEW_LISTENER, SPEC_ALLOW, WAIT_KILLABLE = 8, 4, 32
@@ -107,38 +108,58 @@ def install_filter() -> int | None:
     return None
 
 
-def path_at(pid: int, address: int) -> str:
-    """Raises OSError unless we may read that process's memory, which many systems allow only ancestors."""
-    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
-    try:
-        return os.fsdecode(os.pread(memory, PATH_MAX, address).partition(b"\0")[0]) if address else ""
-    finally:
-        os.close(memory)
+class Listener:
+    """Receives the calls. A C++ compiler makes thousands, and waits for each, so this does little for one."""
 
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._caller, self._memory = 0, -1
+        os.set_inheritable(descriptor, False)
+        with contextlib.suppress(OSError):  # before Linux 6.6
+            fcntl.ioctl(descriptor, SET_FLAGS, WAKE_ON_THE_SAME_CORE)
 
-def decode(pid: int, signature: Signature, arguments: list[int]) -> FileCall:
-    path = path_at(pid, arguments[signature.path])
-    flags = 0 if signature.flags is None or signature.action != OPEN else arguments[signature.flags]
-    if path.startswith("/") or not path:
-        return FileCall(signature.action, pid, path, False, flags)
-    folder = AT_FDCWD if signature.folder is None else ctypes.c_int(arguments[signature.folder]).value
-    start = os.readlink(f"/proc/{pid}/cwd" if folder == AT_FDCWD else f"/proc/{pid}/fd/{folder}")
-    return FileCall(signature.action, pid, os.path.join(start, path), folder == AT_FDCWD, flags)
+    def close(self) -> None:
+        self._forget_the_caller()
+        os.close(self.descriptor)
 
+    def _forget_the_caller(self) -> None:
+        if self._caller:
+            os.close(self._memory)
+        self._caller = 0
 
-def answer_one_call(listener: int) -> FileCall | None:
-    """Lets the waiting call go on. None if a signal interrupted it, after which it is reported anew."""
-    received = bytearray(NOTIFICATION.size)
-    try:
-        fcntl.ioctl(listener, RECEIVE, received)
-        identity, pid, _, number, architecture, _, *arguments = NOTIFICATION.unpack(received)
-        call = FileCall(HIDDEN, pid)
+    def _text_at(self, pid: int, address: int) -> str:
+        """Raises PermissionError unless we may read its memory, which many systems allow only ancestors."""
+        if pid != self._caller:
+            self._forget_the_caller()
+            self._memory, self._caller = os.open(f"/proc/{pid}/mem", os.O_RDONLY), pid
+        text, end, _ = os.pread(self._memory, USUAL_PATH, address).partition(b"\0")
+        return os.fsdecode(text if end else os.pread(self._memory, PATH_MAX, address).partition(b"\0")[0])
+
+    def _decode(self, pid: int, signature: Signature, arguments: list[int]) -> FileCall:
+        action, path = signature.action, self._text_at(pid, arguments[signature.path])
+        if action == EXECUTE:  # its memory is then another
+            self._forget_the_caller()
+        flags = arguments[signature.flags] if action == OPEN and signature.flags is not None else 0
+        if not path or path[0] == "/":
+            return FileCall(action, pid, path, False, flags)
+        folder = AT_FDCWD if signature.folder is None else ctypes.c_int(arguments[signature.folder]).value
+        start = os.readlink(f"/proc/{pid}/cwd" if folder == AT_FDCWD else f"/proc/{pid}/fd/{folder}")
+        return FileCall(action, pid, os.path.join(start, path), folder == AT_FDCWD, flags)
+
+    def answer_one_call(self) -> FileCall | None:
+        """Lets the waiting call go on. None if a signal interrupted it, after which it is reported anew."""
+        received = bytearray(NOTIFICATION.size)
         try:
-            if architecture == ARCHITECTURE and BY_NUMBER[number].action != HIDDEN:
-                call = decode(pid, BY_NUMBER[number], arguments)
-        except OSError as error:  # any but a refusal is of a bad argument, for which the call fails too
-            call = call if isinstance(error, PermissionError) else FileCall(LOOK_UP, pid)
-        fcntl.ioctl(listener, SEND, RESPONSE.pack(identity, 0, 0, CONTINUE))
-    except (FileNotFoundError, InterruptedError):
-        return None
-    return call
+            fcntl.ioctl(self.descriptor, RECEIVE, received)
+            identity, pid, _, number, architecture, _, *arguments = NOTIFICATION.unpack(received)
+            try:
+                is_known = architecture == ARCHITECTURE and BY_NUMBER[number].action != HIDDEN
+                call = self._decode(pid, BY_NUMBER[number], arguments) if is_known else FileCall(HIDDEN, pid)
+            except PermissionError:
+                call = FileCall(HIDDEN, pid)
+            except (OSError, OverflowError):  # a bad argument, for which the call fails too
+                call = FileCall(LOOK_UP, pid)
+            fcntl.ioctl(self.descriptor, SEND, RESPONSE.pack(identity, 0, 0, CONTINUE))
+        except (FileNotFoundError, InterruptedError):
+            return None
+        return call
