@@ -29,6 +29,7 @@ def waits_once(batch_size):
         pathlib.Path("began").write_text(os.environ["SLURM_JOB_ID"])
         while not os.path.exists("go on"):
             time.sleep(0.1)
+        os.remove("go on")  # or it would be an input that changed while the cell ran
     return fine(batch_size)
 
 def needs_tokens(batch_size):

@@ -37,7 +37,7 @@ NUMBERS = r"[-+]?\d{1,10}(?:[.,x: ]\d{1,10})*(?:[eE][-+]?\d+)?"
 # Such as channels_last, float32, flash_attention_2 and WARNING.
 WORD = r"(?:[a-z]{1,9}\d{,2}|\d{1,2})"
 WORDS = rf"(?=.{{,20}}$)(?:[A-Z]?{WORD}(?:[_, -]{WORD})*|[A-Z]{{1,8}})"
-PATH = rf"(?:~|\.{{,2}})/[\w./ @~-]*|{WORD}(?:[_./-]{WORD})*(?:/{WORD}|\.[a-z]+)"
+PATH = rf"(?:~|\.{{,2}})/[\w./ :~-]*|{WORD}(?:[_./-]{WORD})*(?:/{WORD}|\.[a-z]+)"
 SETTING = re.compile(rf".{{,5}}|{NUMBERS}|{WORDS}|{PATH}|\w+://[\w.-]+(?::\d+)?/?")
 # In front of the digest of an argument that was a whole number.
 WHOLE_NUMBER = "int "

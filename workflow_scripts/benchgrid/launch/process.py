@@ -29,11 +29,11 @@ from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
 from benchgrid.launch.cleanup import run_on_exit
+from benchgrid.launch.dependency_finder import dependencies_of
 from benchgrid.launch.environment import whole_environment
 from benchgrid.launch.fork_servers import ForkedProcess, WorkerKind
 from benchgrid.launch.log import Log
 from benchgrid.launch.parent import check_parent
-from benchgrid.launch.reads import dependencies_of
 from benchgrid.launch.scratch import scratch_folder
 from benchgrid.launch.turns import Turns
 

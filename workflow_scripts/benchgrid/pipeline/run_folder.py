@@ -18,7 +18,7 @@ from benchgrid.core.text import digest
 from benchgrid.launch.locks import locked_on_all_hosts
 from benchgrid.pipeline.outputs import SET_ASIDE
 from benchgrid.pipeline.verdict import VERDICT
-from benchgrid.report.ownership import remove_if_ours
+from benchgrid.report.ownership import is_in_a_run, remove_if_ours
 
 # Snakemake reads these as wildcards or path variables, and its Slurm plugin hands them to a shell.
 NOT_PLAIN = re.compile(r"""[{}<>"'`$\\\x00-\x1f]|^\.$""")
@@ -40,8 +40,8 @@ def link(name: Path, root: Path) -> None:
 
 def lock_run(root: Path, fix: str = "Wait, or set run=NAME.") -> ExitStack:
     """Held until the returned object is closed, or the process ends."""
-    if (root / ".lock").is_dir() or ((root / ".lock").is_file() and (root / ".lock").stat().st_size):
-        raise not_ours(root / ".lock")
+    if (path := root / ".lock").exists() and path.stat().st_size and not is_in_a_run(root):
+        raise not_ours(path)
     lock = ExitStack()
     try:
         lock.enter_context(locked_on_all_hosts(root / ".lock", wait=False))
