@@ -261,7 +261,7 @@ def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
 
 @needs_xla
 @pytest.mark.slow
-@pytest.mark.slow
+@pytest.mark.long
 def test_xlas_own_faults_are_named_and_its_right_answers_pass(cases):
     wanted = [
         ("graph_object", "lazy", "eval", "fp32"),

@@ -51,6 +51,7 @@ def test_a_slower_or_broken_b_regresses_and_fails_the_run_again_when_rerun(proje
 
 
 @pytest.mark.parametrize("alternate", ["rounds", "processes"])
+@pytest.mark.slow
 def test_equals_are_the_same(project, alternate):
     done = project.suite("sleeps").snakemake(
         compare="base,twin", define=SLOWER, alternate=alternate, steps=20, **PACED

@@ -82,6 +82,7 @@ def twin_of(project, **config):
     return "\n".join(result.notes)
 
 
+@pytest.mark.slow
 def test_on_a_host_that_stays_busy_the_speedup_is_withheld(project):
     spin = f"import os\nos.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin]) as neighbour:

@@ -46,6 +46,7 @@ def test_snakemakes_own_report_has_the_plots_with_captions(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_nightly_job_adds_a_point_only_for_what_it_measured(project):
     nightly = {"history": "history", "baseline": "previous"}
     assert "no comparable run yet" in project.suite("linear").snakemake(label="one", **nightly).stdout

@@ -125,7 +125,13 @@ def test_the_other_side_is_a_backend_a_variant_or_a_run(swept):
         pytest.param(
             "with_graph_breaks", "crashes", "eval", ("aten.silu", "blocks.1.act"), marks=pytest.mark.long
         ),
-        pytest.param("with_selu", "lazy", "train", ("aten.elu_backward", "blocks.1.act"), marks=needs_xla),
+        pytest.param(
+            "with_selu",
+            "lazy",
+            "train",
+            ("aten.elu_backward", "blocks.1.act"),
+            marks=[needs_xla, pytest.mark.long],
+        ),
         pytest.param(
             "with_dropout",
             "openxla",
@@ -151,6 +157,7 @@ def test_rounding_that_adds_up_has_no_culprit(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_slow_operator_is_ranked_first_and_an_equal_side_accuses_nothing(project):
     found = explain(measured(project, "net", "slow_silu", measure="counts"), "slow_silu")
     assert named(found)[0] == ("aten.silu", "blocks.2.act")

@@ -114,6 +114,7 @@ def test_further_replicates_are_started_anew_and_servers_end_with_a_killed_sweep
     wait_for(lambda: not processes_of(project), 20)
 
 
+@pytest.mark.slow
 def test_a_models_own_variable_is_in_force_when_dynamo_is_imported(project):
     suite_of(project, a={"factory": "models.py:sets_a_variable"}, b={"factory": "models.py:sets_a_variable"})
     project.snakemake(measure="counts", backends="inductor")

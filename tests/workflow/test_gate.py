@@ -57,6 +57,7 @@ def test_an_added_and_a_removed_graph_break_each_fail_until_accepted(project):
     assert (project.folder / "expected.csv").read_text() == clean
 
 
+@pytest.mark.slow
 def test_an_expected_failure_passes_and_is_not_run_again_until_asked(project):
     config = {**GATE, "backends": "eager"}
     assert project.suite("raises").snakemake("update_baseline", **config).returncode == 0

@@ -88,6 +88,7 @@ def test_planning_imports_neither_torch_nor_a_model_and_needs_no_device(project,
         assert not (project.folder / "results").exists()
 
 
+@pytest.mark.slow
 def test_odd_names_stay_text_and_a_copied_folder_reuses_its_records(project):
     folder, name = "a {b} $(touch harm) é", "=org/my {model}, $HOME é; touch harm"
     (project.folder / folder).mkdir()

@@ -103,6 +103,7 @@ def test_a_factory_is_told_what_it_asks_for_and_an_entry_has_its_own_loss_and_fp
     assert shares["bf16"] > 0.9 > shares["fp32"] > 0
 
 
+@pytest.mark.slow
 def test_an_own_step_runs_the_compiled_module(own):
     done = own.suite(entries=entries("mlp", step="own.py:twice")).snakemake(backends="aot_eager")
     row = own.results()["mlp"]

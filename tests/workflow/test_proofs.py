@@ -70,6 +70,7 @@ def test_a_model_that_stays_fp32_under_bf16_is_invalid(project):
     assert project.models_launched_since(before) == []
 
 
+@pytest.mark.slow
 def test_a_model_without_matmuls_is_judged_by_what_inductors_kernels_read_and_write(project):
     _, rows = sweep(project, ["no_matmul"], backends="inductor", precisions="bf16", measure="counts")
     assert [(row["status"], row["dtype_seen"]) for row in rows.values()] == [("ok", "bf16")]

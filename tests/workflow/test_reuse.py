@@ -160,6 +160,7 @@ def test_a_value_of_pass_env_is_in_no_file_or_command(measured):
     assert 'MY_TOKEN="$MY_TOKEN"' in measured.benchgrid("repro", measured.run, "reads").stdout
 
 
+@pytest.mark.slow
 def test_a_record_of_a_file_that_was_edited_during_the_sweep_is_not_kept(project):
     with subprocess.Popen(project.suite("linear", "other_linear").command(), env=project.env) as sweep:
         wait_for(lambda: list(project.run.glob("cells/*/*/*.json")))

@@ -189,6 +189,7 @@ def test_a_stage_that_fails_shows_its_log(finished):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_run_of_the_released_commit_is_measured_anew_and_keeps_its_records(project, tmp_path_factory):
     released = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)

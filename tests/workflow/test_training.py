@@ -80,6 +80,7 @@ def test_the_losses_of_two_devices_are_those_of_one(swept):
     assert by_step["3"][0] < by_step["1"][0]
 
 
+@pytest.mark.long
 def test_ranks_are_timed_in_turns_with_one_device(project):
     with_ranks(project).suite(
         entries={"awkward": {"factory": "models.py:awkward", "batch_size": 8, "accumulate": 3}}

@@ -123,7 +123,7 @@ def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recomp
                 assert list(project.jobs(**config).reasons.values()) == [f"the variable {name} has changed"]
 
 
-@pytest.mark.parametrize("compare", [None, pytest.param("fp32,bf16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("compare", [None, pytest.param("fp32,bf16", marks=pytest.mark.long)])
 def test_nothing_watches_a_timed_step(project, compare):
     Path("of_a_step.txt").write_text("8")
     touching = {"factory": "models.py:says_what_watches", "args": {"touches_a_file": True}}
