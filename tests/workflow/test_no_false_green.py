@@ -131,6 +131,7 @@ def test_a_runs_own_table_is_refused_as_its_baseline(project):
     assert table.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_copied_or_mistyped_record_is_measured_again_and_a_short_table_is_written_again(project):
     run = project.suite("linear", "other_linear", "raises").made_up_run(measure="counts")
     sound, mistyped, copied = (run.slots(planned.spec)[0].record for planned in run.plan.cells)

@@ -49,6 +49,7 @@ def large_file(path, first_byte):
     os.utime(path, (10**9, 10**9))
 
 
+@pytest.mark.slow
 def test_a_change_to_anything_that_was_read_is_measured_again(project, tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")
     project.env["XDG_CACHE_HOME"], project.run = str(cache), project.folder
