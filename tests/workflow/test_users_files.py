@@ -60,6 +60,15 @@ def test_the_projects_own_tables_and_pairs_go_into_no_history(project):
     assert [list(project.folder.rglob(path.name)) for path in own] == [[path] for path in own]
 
 
+def test_measuring_anew_keeps_every_table_of_the_earlier_run(project):
+    run = project.suite("linear").made_up_run(modes="train", compare="fp32,bf16", plots=False)
+    stages.report(run, None)
+    tables = {path.name: path.read_bytes() for path in run.root.glob("*.csv")}
+    keep_earlier(run)
+    assert {"losses.csv", "compare.csv"} <= set(tables)
+    assert {path.name: path.read_bytes() for path in run.root.glob("earlier/*/*.csv")} == tables
+
+
 def test_a_sweep_refuses_first_and_names_the_file(project):
     write(project.suite("linear").run, "report.html")
     command = project.command()

@@ -23,7 +23,8 @@ from benchgrid.launch.locks import locked_on_all_hosts
 
 POINT = "point.json"
 KEPT = (*KEY_COLUMNS, "status", "accuracy", "step_ms", "compile_s", "hardware", "threads")
-KEPT_WITH_EARLIER_RECORDS = ("plan.json", "plan.csv", "results.csv", "summary.csv", "diff.csv", "deploy.csv")
+KEPT_WITH_EARLIER_RECORDS = ["plan.json", "plan.csv", "results.csv", "summary.csv", "diff.csv", "deploy.csv"]
+KEPT_WITH_EARLIER_RECORDS += ["losses.csv", "compare.csv"]
 ROW_TYPES = {**get_type_hints(Cell), "status": str, "threads": int | None, "reused": bool}
 ROW_TYPES |= dict.fromkeys(("accuracy", "hardware", "record"), str | None)
 ROW_TYPES |= dict.fromkeys(("step_ms", "compile_s", "paired_speedup"), float | None)
