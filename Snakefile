@@ -79,5 +79,9 @@ onstart:
     sweep.on_start()
 
 
+onsuccess:
+    sweep.on_success()
+
+
 onerror:
     sweep.on_error()

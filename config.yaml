@@ -21,10 +21,10 @@ shard: # K/N runs every Nth model, from the Kth
 
 # How a cell is measured
 measure: time # counts (status and graphs), accuracy (also the answers), time (also the timing)
-replicates: 1 # processes per cell; more narrow the intervals
+replicates: 1 # cold compiles per cell, each timed in two fresh processes; more narrow the intervals
 steps: 1000 # timed steps at most
-budget: 3 # seconds of timed steps at most
-uncertainty: # percent; timing ends once the figure is known this well. By default 2, or never if steps or budget is set
+budget: 10 # seconds of a cell's timed steps at most
+uncertainty: # percent; a cell whose speed-up is known this well takes fewer turns. By default 2, or never if steps or budget is set
 check_steps: 3 # train steps whose losses and updates are checked
 timeout: 1800 # seconds per process
 memory_limit_mb: # a process that grows past this ends as oom

@@ -26,6 +26,11 @@ def slowed_step(workload: Workload) -> Any:
 Workload.step = slowed_step
 
 
+def tiny(batch_size: int) -> tuple[nn.Module, torch.Tensor]:
+    layers = [layer for _ in range(3) for layer in (nn.Linear(32, 32), nn.ReLU())]
+    return nn.Sequential(*layers), torch.randn(batch_size, 32)
+
+
 def mlp(batch_size: int) -> tuple[nn.Module, torch.Tensor]:
     layers = [layer for _ in range(4) for layer in (nn.Linear(512, 512), nn.GELU())]
     return nn.Sequential(*layers), torch.randn(batch_size, 512)
@@ -34,4 +39,4 @@ def mlp(batch_size: int) -> tuple[nn.Module, torch.Tensor]:
 def resnet18(batch_size: int) -> tuple[nn.Module, torch.Tensor]:
     import torchvision
 
-    return torchvision.models.resnet18(), torch.randn(batch_size, 3, 112, 112)
+    return torchvision.models.resnet18(), torch.randn(batch_size, 3, 224, 224)

@@ -14,15 +14,15 @@ import signal
 import statistics
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.stats import Estimate
-from benchgrid.launch import intervals
-from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.environment import inherited_variables
 from benchgrid.launch.turns import Turns
+from benchgrid.timing import intervals
+from benchgrid.timing.participant import Allowance
+from benchgrid.timing.process_set import Entry, TimedProcess
 
 STEPS, UNTIMED = 5, 2
 LOOP = """
@@ -54,10 +54,10 @@ def turn_of(bare: subprocess.Popen[str]) -> float:
 
 def in_turns(run: Run, slot: Slot, rounds: int) -> tuple[float, Estimate]:
     """The bare script's milliseconds, and the cell's over them."""
-    spec = replace(slot.spec, extras=[], control=None)
-    cell, pairs = CellProcess(slot._replace(spec=spec, replicate=99), run.plan.settings, Turns(), None), []
+    entry = Entry("", slot, slot.outcome(), Allowance(STEPS, math.inf), is_new=False)
+    cell, pairs = TimedProcess(entry, run.plan.settings, Turns(), None, 1), []
     with cell.alive():
-        assert cell.prepare(), f"see {cell.slot.log}"
+        assert cell.worker.next_event(), f"see {slot.control_log}"
         with subprocess.Popen(
             [sys.executable, "-c", bare_script(slot.dumps.absolute() / "load.py")],
             env=inherited_variables() | cell.variables,
@@ -68,7 +68,7 @@ def in_turns(run: Run, slot: Slot, rounds: int) -> tuple[float, Estimate]:
         ) as bare:
             try:
                 turn_of(bare)
-                with cell.timed_stretch():
+                with cell.worker.turns.alone():
                     for _ in range(rounds):
                         cell.worker.thaw()
                         answer = cell.time(steps=STEPS, untimed=UNTIMED)
@@ -78,7 +78,9 @@ def in_turns(run: Run, slot: Slot, rounds: int) -> tuple[float, Estimate]:
             finally:
                 bare.kill()
     ratios = [math.log(ours / theirs) for ours, theirs in pairs]
-    return statistics.median(theirs for _, theirs in pairs), intervals.trimmed_ratio(ratios, 0.95)
+    error, freedom = intervals.trimmed_error(ratios)
+    estimate = intervals.around(intervals.trimmed_mean(ratios), intervals.t_critical(0.95, freedom) * error)
+    return statistics.median(theirs for _, theirs in pairs), estimate
 
 
 if __name__ == "__main__":

@@ -16,12 +16,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from benchgrid.core.packaged import PACKAGE, WORKFLOW
+from benchgrid.core.rounds import read_sets
 from benchgrid.core.run import Run
 from benchgrid.pipeline.task import Task
+from benchgrid.timing.timed_model import by_model
 
 MODEL = """
 import torch
@@ -72,13 +75,25 @@ def fill(run: Run, example: Run) -> None:
     assert measured
     (real,) = example.slots(measured)
     record, draw = real.outcome_or_missing().to_json(), random.Random(0)
-    for slot in (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec)):
-        factor = draw.lognormvariate(0, 0.3)
-        samples = [ms * factor for ms in record["samples_ms"]]
-        own = {"cell": slot.spec.cell._asdict(), "spec": slot.spec.to_json(), "samples_ms": samples}
-        slot.record.parent.mkdir(parents=True)
-        slot.record.write_text(json.dumps(record | own, indent=1))
-        shutil.copyfile(real.log, slot.log)
+    sets = list(read_sets(example.root, measured.cell).values())
+    for model in by_model(
+        slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec)
+    ):
+        factors = {slot.spec.fingerprint: draw.lognormvariate(0, 0.3) for (slot,) in model.values()}
+        for (slot,) in model.values():
+            spec, samples = slot.spec, [ms * factors[slot.spec.fingerprint] for ms in record["samples_ms"]]
+            own = {"cell": spec.cell._asdict(), "spec": spec.to_json(), "samples_ms": samples}
+            own |= dict.fromkeys(("fingerprint", "timed_as"), spec.fingerprint)
+            slot.record.parent.mkdir(parents=True)
+            slot.record.write_text(json.dumps(record | own, indent=1))
+            shutil.copyfile(real.log, slot.log)
+        for taken in sets:
+            times = taken.processes[0]
+            processes = [
+                replace(times, side=name, cell=cell._asdict(), fingerprint=name, usual_ms=factor)
+                for cell, (name, factor) in zip(model, factors.items(), strict=True)
+            ]
+            replace(taken, processes=processes).save(run.root)
 
 
 def dry_runs(config: list[str]) -> tuple[float, float]:

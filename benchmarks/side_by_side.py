@@ -18,7 +18,7 @@ from pathlib import Path
 
 import benchgrid
 from benchgrid.core.stats import Estimate
-from benchgrid.launch.intervals import ratio, typical
+from benchgrid.timing.intervals import ratio, typical
 
 MLP = {"factory": f"{Path(__file__).resolve().with_name('paced_models.py')}:mlp"}
 USUAL = ["suite=mlp.yaml", "backends=eager", "precisions=fp32", "batch_sizes=1,32,512", "replicates=3"]

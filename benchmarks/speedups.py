@@ -1,14 +1,13 @@
-"""Whether speed-ups repeat, and hold beside a busy neighbour. docs/speedups.md has the figures.
+"""Whether speed-ups repeat, and equal code reads as equal. docs/speedups.md has the figures.
 
     ./run python benchmarks/speedups.py repeat --against ../older-checkout
-    ./run python benchmarks/speedups.py neighbour
+    ./run python benchmarks/speedups.py equal
 
 Finished runs stay in the folder, so a stopped benchmark goes on where it was.
 """
 
 import argparse
 import csv
-import json
 import math
 import os
 import shutil
@@ -19,12 +18,25 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from verdicts import SETTINGS, neighbour, paired_cell, planned_run
+from trials import BATCH_SIZES, MODELS, Setting, Trial, logged_trials, neighbour, timed_anew
 
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.launch import intervals
+from benchgrid.launch.environment import KEEP_HEAP
 
 Row = dict[str, str]
+# As a user would time a model by hand, for so many seconds.
+PLAIN_LOOP = """
+import os, runpy, statistics, sys, time, torch
+models, name, batch_size, threads = sys.argv[1:]
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-int(threads):])
+module, batch = runpy.run_path(models)[name](int(batch_size))
+torch.set_grad_enabled(False), module.eval()
+times, end = [], time.perf_counter() + 4
+while (start := time.perf_counter()) < end:
+    module(batch)
+    times.append(time.perf_counter() - start)
+print(1000 * statistics.median(times))
+"""
 
 
 def main_job(workflow: Path, folder: Path) -> tuple[float, list[Row]]:
@@ -61,71 +73,110 @@ def agreement(name: str, cells: dict[tuple[str, str, str], list[list[float]]]) -
         covered += [low <= statistics.geometric_mean(values) <= high for _, low, high in estimates]
         widths += [math.sqrt(high / low) - 1 for _, low, high in estimates]
     within = [sum(spread <= limit for spread in spreads) for limit in (0.05, 0.10)]
-    figures = [f"{n} of {len(cells)}" for n in within] + [f"{statistics.median(spreads):.0%}"]
+    figures = [f"{n} of {len(cells)}" for n in within] + [f"{statistics.median(spreads):.1%}"]
     figures += [
-        f"{max(spreads):.0%}",
+        f"{max(spreads):.1%}",
         f"{sum(covered)} of {len(covered)}",
-        f"±{statistics.median(widths):.0%}",
+        f"±{statistics.median(widths):.1%}",
     ]
     return f"| {name} | {' | '.join(figures)} |"
 
 
+def disagreement(rows: list[Row]) -> float:
+    """The most by which a speed-up differs from the ratio of the two times beside it."""
+    step_ms = {label(row): float(row["step_ms"]) for row in rows}
+    return max(
+        abs(step_ms[row["model"], "eager", precision] / step_ms[label(row)] / float(row[column]) - 1)
+        for row in rows
+        for column, precision in (("speedup", row["precision"]), ("speedup_fp32", "fp32"))
+        if row[column]
+    )
+
+
 def repeat(folder: Path, runs: int, against: Path | None) -> None:
-    paired, unpaired, seconds, theirs = defaultdict(list), defaultdict(list), [], None
+    speedups, steps, seconds, apart, theirs = defaultdict(list), defaultdict(list), [], [], None
     for number in range(runs):
         took, rows = main_job(WORKFLOW, folder / f"main-{number}")
         seconds.append(took)
+        apart.append(disagreement(rows))
         if against and number == (runs - 1) // 2:
             theirs, _ = main_job(against.absolute(), folder / "against")
-        step_ms = {label(row): float(row["step_ms"]) for row in rows}
-        for row in (row for row in rows if row["backend"] != "eager" and row["speedup"]):
-            paired[label(row)].append([float(row[f"speedup{end}"]) for end in ("", "_low", "_high")])
-            eager_ms = step_ms[row["model"], "eager", row["precision"]]
-            unpaired[label(row)].append(list(intervals.unpaired_ratio([eager_ms], [step_ms[label(row)]])))
-    for cell, estimates in paired.items():
+        for row in rows:
+            for column, found in (("speedup", speedups), ("step_ms", steps)):
+                if row[f"{column}_low"] != row[f"{column}_high"]:
+                    found[label(row)].append([float(row[f"{column}{end}"]) for end in ("", "_low", "_high")])
+    for cell, estimates in speedups.items():
         print(*cell, *("{:.3f} ({:.2f} to {:.2f})".format(*each) for each in estimates), file=sys.stderr)
-    print("| speed-ups | within 5% | within 10% | median spread | largest | covered | median width |")
+    print("| figure | within 5% | within 10% | median spread | largest | covered | median width |")
     print("|---|---|---|---|---|---|---|")
-    print(agreement("in turns", paired))
+    print(agreement("speed-ups", speedups))
     for backends in (["inductor"], ["lazy", "openxla"]):
-        print(agreement(f"… {' and '.join(backends)}", {k: v for k, v in paired.items() if k[1] in backends}))
-    print(agreement("the same runs' `step_ms`, divided", unpaired))
+        print(
+            agreement(f"… {' and '.join(backends)}", {k: v for k, v in speedups.items() if k[1] in backends})
+        )
+    print(agreement("`step_ms`", steps))
+    print(f"A speed-up and the ratio of its two times differ by {max(apart):.2%} at most.")
     print(f"The runs took {', '.join(f'{each:.0f}' for each in seconds)} s.")
     if theirs:
         print(f"{against} took {theirs:.0f} s: ours is {statistics.fmean(seconds) / theirs:.2f} times that.")
 
 
-def beside_a_neighbour(folder: Path, cells: int) -> None:
-    print(
-        "| setting | withheld | furthest from 1 | leads claimed | turns taken again |\n|---|---|---|---|---|"
-    )
+def plain_loop_ms(setting: Setting) -> float:
+    words = [MODELS, setting.model, BATCH_SIZES[setting.model], setting.threads]
+    variables = {**os.environ, **KEEP_HEAP, "OMP_NUM_THREADS": str(setting.threads)}
+    return float(subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, *map(str, words)], env=variables))
+
+
+def equal_code(folder: Path, setting: Setting, percent: int) -> Trial:
     # torch.compile's backend `eager` would not do: its guards and graph really change the time.
-    twin = {"variants": "twin,base", "define": {"variants": {"twin": {"env": {"SLOWDOWN_PERCENT": 0}}}}}
-    for setting in (each for each in SETTINGS if each.backend == "eager" and not each.busy):
-        run = planned_run(folder, setting, **twin)
-        with neighbour(True):
-            pairings = [paired_cell(run, number).pairing for number in range(cells)]
-        with open(folder / "neighbour.jsonl", "a") as log:
-            print(json.dumps([setting.name, [each and vars(each) for each in pairings]]), file=log)
-        speedups = [each.speedup for each in pairings if each and each.speedup]
-        furthest = max((abs(value - 1) for value, _, _ in speedups), default=0)
-        leads = sum(not low <= 1 <= high for _, low, high in speedups)
-        retaken = statistics.median(each.retaken for each in pairings if each)
-        print(
-            f"| {setting.name} | {cells - len(speedups)}/{cells} | {furthest:.1%} | {leads} | {retaken:.0f} |"
+    define = {"variants": {"twin": {"env": {"SLOWDOWN_PERCENT": percent}}}}
+    base, twin = (
+        each.result.row
+        for each in timed_anew(folder, setting, "equal", variants="base,twin", define=define).cells
+    )
+    speedup = [twin.get(f"speedup_fp32{end}") for end in ("", "_low", "_high")]
+    return {"speedup": speedup, "step_ms": base["step_ms"], "plain_ms": plain_loop_ms(setting)}
+
+
+def equal(folder: Path, runs: int, busy: bool) -> None:
+    """The host may change between a run and its plain loop, so only the median of their ratios tells."""
+    settings = [Setting(model, threads) for model in BATCH_SIZES for threads in (1, 2)]
+    wanted = [(setting, 0, number) for number in range(runs) for setting in settings]
+    with neighbour(busy):
+        trials = logged_trials(
+            folder / ("equal-neighbour.jsonl" if busy else "equal.jsonl"), equal_code, wanted
         )
+    print(
+        "| setting | step | within 3% of 1 | furthest | leads claimed | withheld | step over a plain loop's |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for setting in settings:
+        own = [each for each in trials if each["trial"][0] == setting.name]
+        speedups = [each["speedup"] for each in own if each["speedup"][0]]
+        offsets = [abs(value - 1) for value, _, _ in speedups]
+        figures = [
+            f"{statistics.median(each['step_ms'] for each in own):.3g} ms",
+            f"{sum(each <= 0.03 for each in offsets)} of {len(offsets)}",
+            f"{max(offsets, default=0):.1%}",
+            sum(not low <= 1 <= high for _, low, high in speedups),
+            len(own) - len(speedups),
+            f"{statistics.median(each['step_ms'] / each['plain_ms'] for each in own):.2f}",
+        ]
+        print(f"| {setting.name} | {' | '.join(map(str, figures))} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=["repeat", "neighbour"])
+    parser.add_argument("kind", choices=["repeat", "equal"])
     parser.add_argument("--folder", type=Path, default=Path("results/speedups"))
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--against", type=Path, help="a checkout whose main job is timed between ours")
-    parser.add_argument("--cells", type=int, default=8, help="for each setting, beside the neighbour")
+    parser.add_argument(
+        "--neighbour", action="store_true", help="beside a process that is busy half the time"
+    )
     options = parser.parse_args()
     os.environ.pop("PYTHONPATH", None)  # each checkout must run its own code
     if options.kind == "repeat":
         repeat(options.folder.absolute(), options.runs, options.against)
     else:
-        beside_a_neighbour(options.folder, options.cells)
+        equal(options.folder.absolute(), options.runs, options.neighbour)

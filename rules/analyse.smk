@@ -1,4 +1,4 @@
-# When a failed cell keeps these and the report's rules from running, `onerror` calls the same functions.
+# When a lost job keeps these and the report's rules from running, `onerror` calls the same functions.
 
 
 rule aggregate_records:

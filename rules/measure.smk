@@ -14,7 +14,7 @@ rule build_env:
     conda:
         sweep.active_env
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" build_env {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" build_env {output:q} >&2 2> {log:q}'
 
 
 # Eager's and fp64's answers for a model's cells. Each precision has a note, which may be of a failure.
@@ -35,7 +35,7 @@ rule compute_reference:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" compute_reference {output:q} 2>> {log:q}'
 
 
-# One process. If the cell fails so does the job, and a note with the cause lies where the record would.
+# One process, which compiles from empty caches, proves and checks. If the cell fails, a note has the cause.
 rule measure_cell:
     input:
         sweep.inputs("measure_cell"),
@@ -73,25 +73,26 @@ rule measure_bundle:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" measure_bundle {output:q} 2> {log:q}'
 
 
-# Two cells of `compare`, timed in turns on one device. The output holds the rounds.
-rule compare_pair:
+# A model's cells are started again, and take turns. The output lists the sets of rounds.
+rule time_model:
     input:
-        sweep.inputs("compare_pair"),
+        sweep.inputs("time_model"),
     output:
-        f"{RUN}/pairs/{{pair}}.json",
+        f"{RUN}/rounds/{{model}}.sets.json",
     log:
-        f"{RUN}/logs/pairs/{{pair}}.log",
-    priority: sweep.priority("compare_pair")
+        f"{RUN}/logs/rounds/{{model}}.log",
+    priority: sweep.priority("time_model")
     retries: sweep.retries
     conda:
         sweep.active_env
+    threads: sweep.timing_threads
     resources:
-        **sweep.resources("compare_pair"),
+        **sweep.resources("time_model"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" compare_pair {output:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" time_model {output:q} >&2 2> {log:q}'
 
 
-# Measure a cell again if it looks worse than in the stored run, and list the new records.
+# Compile a cell again if that looks slower than in the stored run, and list the new records.
 rule recheck_cell:
     input:
         sweep.inputs("recheck_cell"),

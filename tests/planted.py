@@ -151,7 +151,7 @@ def takes_more_threads(batch_size):
 def compiles_late(batch_size):
     def change(self, y):
         self.calls += 1
-        return y.sin() if self.calls > 6 else y.cos()
+        return y.sin() if self.calls > 100 else y.cos()
 
     return then(change)(batch_size)
 
@@ -214,7 +214,14 @@ def raises_when_faulty(batch_size):
     return linear(batch_size)
 
 
-sleeps = then(lambda self, y: time.sleep(float(os.environ.get("SLEEP_MS", 20)) / 1000) or y)
+def sleeps(batch_size):
+    ms = float(os.environ.get("SLEEP_MS", 20))
+    if unlucky := os.environ.get("SLOW_IN_PROCESS"):
+        folder = Path("processes")
+        folder.mkdir(exist_ok=True)
+        (folder / str(os.getpid())).touch()
+        ms *= 1.5 if len(os.listdir(folder)) == int(unlucky) else 1
+    return then(lambda self, y: time.sleep(ms / 1000) or y)(batch_size)
 
 
 def uses_kernels(batch_size):

@@ -3,8 +3,10 @@
 import csv
 import importlib.util
 import json
+import math
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -16,15 +18,20 @@ from unittest import mock
 import pytest
 import yaml
 
-from benchgrid.core.record import Record
-from benchgrid.core.record_parts import Accuracy, GraphBreak, Pairing
-from benchgrid.core.run import Slot
+from benchgrid.analysis.results import collect
+from benchgrid.core.record import Record, times_count
+from benchgrid.core.record_parts import Accuracy, GraphBreak
+from benchgrid.core.rounds import ProcessTimes, RoundSet
 from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan, settings_of
 from benchgrid.launch.cell import publish
+from benchgrid.pipeline import time_model
 from benchgrid.pipeline.jobs import Jobs
+from benchgrid.pipeline.run_job import run_task
 from benchgrid.pipeline.staleness import Staleness
+from benchgrid.timing.intervals import t_critical
+from benchgrid.timing.timed_model import by_model
 
 ROOT = Path(__file__).resolve().parent.parent
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
@@ -110,6 +117,10 @@ class Project:
     def record(self, row):
         return json.loads((self.run / row["log"]).with_suffix(".json").read_text())
 
+    def sets(self):
+        """Of rounds."""
+        return [json.loads(path.read_text()) for path in self.run.glob("rounds/*/*-*.json")]
+
     def launches(self):
         """When each cell's process last wrote its log."""
         return {path: path.stat().st_mtime_ns for path in self.run.glob("cells/*/*/*.log")}
@@ -131,26 +142,71 @@ class Project:
         jobs.expand(None, cells_per_job)
         return jobs
 
+    def measured_here(self, **config):
+        """The jobs of a sweep, in this process. Returns the results."""
+        jobs = self.jobs(**config)
+        with mock.patch.object(time_model, "allow_fork_servers"):  # which would outlive the test
+            for job in (job for job in jobs.by_output.values() if job.pending):
+                run_task(job, job.root / job.output)
+        return collect(jobs.run)
+
     def made_up_run(self, outcome=lambda cell: {}, **config):
-        """`outcome` gives what differs from a sound record (a list for replicates), or None for no record."""
+        """`outcome` gives what differs from a sound record (a list for replicates), or None for no record.
+
+        Beside a record's fields, `turns` is the speed-up over its control, or "busy" if it has none.
+        """
         run = self.planning(**config).run
         run.save()
-        for planned in run.plan.cells:
-            given = outcome(planned.cell) if planned.spec else None
-            for replicate in run.plan.replicates if given is not None else ():
-                fields = given[replicate - 1] if isinstance(given, list) else given
-                record = made_up(planned.cell, **{k: v for k, v in fields.items() if k != "turns"})
-                record.pairing = made_up_pairing(planned.spec.control, fields.get("turns"))
-                publish(Slot(run.root, planned.spec, replicate), record, run.plan.settings)
+        slots = (slot for each in run.plan.cells if each.spec for slot in run.slots(each.spec))
+        for model in by_model(slots):
+            timed = {}
+            for cell, own in model.items():
+                given = outcome(cell)
+                for slot in own if given is not None else ():
+                    fields = dict(given[slot.replicate - 1] if isinstance(given, list) else given)
+                    turns, record = fields.pop("turns", None), made_up(cell, **fields)
+                    if slot.spec.measure == "time" and times_count(record):
+                        record.code, record.timed_as = {"traced": [], "lowered": []}, cell.label
+                        timed.setdefault(cell, []).append((slot.spec, record, turns))
+                    publish(slot, record, run.plan.settings)
+            for taken in made_up_sets(timed, set(model)):
+                taken.save(run.root)
         return run
 
 
-def made_up_pairing(control, turns):
-    """`turns` is the speed-up, which is known to within 2%, or else the fields."""
-    if not (control and turns):
-        return None
-    fields = turns if isinstance(turns, dict) else {"speedup": [turns, turns / 1.02, turns * 1.02]}
-    return Pairing(control.cell._asdict(), control.fingerprint, **fields)
+def made_up_sets(timed, grid, width=0.02):
+    """Two for each replicate, in which every ratio is known to within `width`."""
+    controls = {
+        spec.control.cell: (spec.control, record, None)
+        for (spec, record, _), *_ in timed.values()
+        if spec.control and spec.control.cell not in grid
+    }
+    sets = 2 * min(map(len, timed.values()), default=0)
+    blocks = 2 * (len(timed) + len(controls))
+    for number in range(sets):
+        sides = {**{cell: own[number // 2] for cell, own in timed.items()}, **controls}
+
+        def step_ms(cell, sides=sides):
+            spec, record, turns = sides[cell]
+            is_relative = turns not in (None, "busy") and spec.control and spec.control.cell in sides
+            return step_ms(spec.control.cell) / turns if is_relative else statistics.median(record.samples_ms)
+
+        error = math.log(1 + width) / t_critical(0.95, sets * (blocks - 1))
+        pull = error * math.sqrt(sets * (blocks - 1) / blocks) / 2
+        processes = []
+        for place, (cell, (spec, record, turns)) in enumerate(sides.items()):
+            pulls = [0.0] * 2 * place + [pull, -pull] + [0.0] * (blocks - 2 * place - 2)
+            times = ProcessTimes(
+                cell.label, cell._asdict(), spec.fingerprint, withheld="a neighbour", busy=True
+            )
+            if turns != "busy":
+                usual = statistics.median(record.samples_ms)
+                excess = math.log(record.metrics.get("step_ms_mean", usual) / usual)
+                times = replace(times, withheld="", busy=False, usual_ms=step_ms(cell), excess=excess)
+                times = replace(times, blocks=pulls, mean_blocks=pulls, by_load=[[None] * blocks] * 2)
+                times.peak_mem_mb, times.seconds = record.metrics.get("peak_mem_mb"), 1
+            processes.append(replace(times, threads=record.threads, checksum=record.checksum))
+        yield RoundSet("a job", processes, host_blocks=[0.0] * blocks, number=number + 1)
 
 
 def made_up(cell, status="ok", reason="", ms=10.0, accuracy="pass", breaks=(), metrics=None, **fields):

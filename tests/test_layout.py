@@ -18,6 +18,7 @@ LAYERS = [
     "baselines",
     "grid",
     "launch",
+    "timing",
     "cluster",
     "analysis",
     "explain",

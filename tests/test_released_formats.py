@@ -8,7 +8,6 @@ import pytest
 from benchgrid.analysis.history import identity, read_points
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
-from benchgrid.core.pair import Pair
 from benchgrid.core.record_file import read_record
 from benchgrid.core.reference import ReferenceNote
 from benchgrid.core.run import Run
@@ -95,11 +94,31 @@ def test_a_references_note_is_written_back_with_all_that_it_held():
     assert [ReferenceNote.from_json(note).to_json() for note in notes] == notes
 
 
-def test_a_plan_and_a_pair_are_written_back_with_all_that_they_held(copy):
+def test_a_plan_is_written_back_with_all_that_it_held(copy):
     run = Run.open(copy / "comparison")
-    ((a, b),) = run.plan.pairs
-    pair, settings = Pair(a.spec, b.spec), run.plan.settings
     run.save()
-    pair.write(run.root, settings, pair.read(run.root, settings))
-    for path in (run.root / "plan.json", pair.path(run.root, settings)):
-        assert stored(path).items() >= stored(RELEASED / path.relative_to(copy)).items()
+    assert stored(run.root / "plan.json").items() >= stored(RELEASED / "comparison/plan.json").items()
+
+
+@pytest.mark.parametrize("folder", ["run", "comparison"])
+def test_cells_that_had_controls_of_their_own_keep_all_their_figures(tmp_path, folder):
+    released = RELEASED.with_name("format-1-controls") / folder
+    shutil.copytree(released, tmp_path / folder, ignore=shutil.ignore_patterns("*.csv"))
+    stages.report(Run.open(tmp_path / folder), None)
+    for table in released.glob("*.csv"):
+        for before, row in zip(read_csv(table), read_csv(tmp_path / folder / table.name), strict=True):
+            assert {name: row[name] for name in before if name != "log"}.items() <= before.items()
+    assert len(list(released.glob("*.csv"))) >= 3
+
+
+def test_such_times_give_no_verdict_on_those_of_today(project):
+    location = locate.Location(RELEASED.with_name("format-1-controls") / "run")
+    record = collect(Run.open(location.path))[0].record
+    slower = {"ms": 1000, "hardware": record.hardware, "threads": record.threads}
+    run = project.suite("linear").made_up_run(lambda cell: slower, backends="aot_eager")
+    (step,) = (
+        each
+        for each in stages.judge_run(run, collect(run), location).cells[0].differences
+        if each.metric == "step_ms"
+    )
+    assert (step.verdict, "earlier method" in step.why) == ("incomparable", True)

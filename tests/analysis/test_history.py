@@ -109,7 +109,7 @@ def test_the_advice_is_the_fastest_accurate_cell_within_the_limits(project):
     cells = {
         ("eager", 4): {"ms": 10},
         ("eager", 32): {"ms": 60},
-        ("inductor", 4): {"ms": 8.5},
+        ("inductor", 4): {"ms": 9.9},
         ("inductor", 32): {"ms": 20},
         ("aot_eager", 4): {"ms": 1, "accuracy": "fail"},
     }

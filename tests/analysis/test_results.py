@@ -22,7 +22,7 @@ def test_a_geomean_covers_only_the_models_that_all_columns_have(project):
     ]
 
 
-@pytest.mark.parametrize("difference", [{"hardware": "another CPU"}, {"threads": 8}, {"checksum": "1"}])
+@pytest.mark.parametrize("difference", [{"threads": 8}, {"checksum": "1"}])
 def test_unequal_terms_give_no_speedup(project, difference):
     run = project.suite("linear").made_up_run(
         lambda cell: difference if cell.backend == "eager" else {}, backends="eager,inductor"
@@ -48,7 +48,7 @@ def test_replicates_give_an_interval_and_the_worst_decides_the_status(project):
         project.suite(*outcomes).made_up_run(lambda cell: outcomes[cell.model], replicates=3)
     )
     assert [steady.row[f"step_ms{end}"] for end in ("_low", "", "_high")] == pytest.approx(
-        [7.77, 9.97, 12.79], abs=0.01
+        [8.29, 9.97, 12.0], abs=0.01
     )
     assert (crashing.row["status"], crashing.row.get("step_ms")) == ("crash", None)
 

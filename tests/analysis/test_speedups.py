@@ -1,5 +1,6 @@
 """Speed-ups, ties, the gate and trends, from made-up records of cells that took turns."""
 
+import statistics
 from types import SimpleNamespace
 
 import pytest
@@ -53,7 +54,7 @@ def test_a_control_need_not_be_in_the_grid_and_has_the_variant_where_it_can(proj
     assert controls(skipped) == {"inductor fp32 b4": None}
 
 
-def test_ratios_come_from_turns_and_not_from_the_times(project):
+def test_times_speedups_throughput_and_advice_divide(project):
     turns = {("eager", "bf16"): 0.5, ("inductor", "fp32"): 1.5, ("inductor", "bf16"): 4}
     run = project.suite("linear").made_up_run(
         lambda cell: {"ms": 7, "turns": turns.get((cell.backend, cell.precision))},
@@ -63,6 +64,8 @@ def test_ratios_come_from_turns_and_not_from_the_times(project):
     rows = [result.row for result in collect(run)]
     assert [row["speedup"] for row in rows] == pytest.approx([1, 1, 1.5, 4])
     assert [row["speedup_fp32"] for row in rows] == pytest.approx([1, 0.5, 1.5, 2])
+    assert [7 / row["step_ms"] for row in rows] == pytest.approx([1, 0.5, 1.5, 2])
+    assert [row["samples_per_s"] * 7 / 4000 for row in rows] == pytest.approx([1, 0.5, 1.5, 2])
     assert [row.get("paired") for row in rows] == [None, "true", "true", "true"]
     assert [row["speedup_high"] / row["speedup"] for row in rows] == pytest.approx([1, 1, 1.02, 1.02])
     (advice,) = advise(collect(run), [], DeployLimits())
@@ -70,7 +73,7 @@ def test_ratios_come_from_turns_and_not_from_the_times(project):
     assert advice.lead == pytest.approx(2 / 1.5)
 
 
-@pytest.mark.parametrize(("second", "tie"), [(1.46, True), (1.4, False)])
+@pytest.mark.parametrize(("second", "tie"), [(1.48, True), (1.4, False)])
 def test_a_lead_inside_the_intervals_is_a_tie_everywhere(project, second, tie):
     turns = {"inductor": 1.5, "aot_eager": second}
     run = project.suite("linear").made_up_run(
@@ -88,21 +91,35 @@ def test_a_geomean_has_an_interval(project):
         lambda cell: {"turns": 2}, backends="eager,inductor"
     )
     row = summarize(collect(run))[1]
-    assert [row["geomean_low"], row["geomean_high"]] == pytest.approx([2 / 1.0198, 2 * 1.0198], rel=1e-4)
+    assert [row["geomean_low"], row["geomean_high"]] == pytest.approx([2 / 1.02, 2 * 1.02], rel=1e-4)
 
 
-def test_an_unpaired_ratio_says_so_and_names_no_near_winner(project):
+def test_the_cells_that_stall_are_named_though_they_are_the_most(project):
+    stalling = {"metrics": {"step_ms_mean": 20.0}}
     run = project.suite("linear").made_up_run(
-        lambda cell: {"ms": 13 if cell.backend == "eager" else 10}, backends="eager,inductor"
+        lambda cell: {} if cell.backend == "inductor" else stalling, backends=BACKENDS
     )
-    row = collect(run)[1].row
-    assert (row["paired"], row["speedup"]) == ("false", pytest.approx(1.3))
-    assert row["speedup_low"] < 1
-    assert next(advise(collect(run), [], DeployLimits())).within_noise
+    results = collect(run)
+    assert [each.notes[0].partition(" now")[0] for each in results] == [
+        "it stalls",
+        "its control stalls",
+        "it stalls",
+    ]
+    assert [each.row["speedup"] for each in results] == pytest.approx([1, 2, 1])
 
 
-def test_a_withheld_speedup_is_not_made_up_from_the_times_and_is_measured_again(project):
-    busy = {"ms": 1, "turns": {"withheld": "a neighbour", "busy": True}}
+def test_a_variant_with_fewer_threads_keeps_its_speedup_over_its_own_control(project):
+    run = project.suite("linear").made_up_run(
+        lambda cell: {"turns": 2, "threads": 2 if cell.variant == "base" else 1},
+        backends="eager,inductor",
+        variants="base,channels_last",
+    )
+    row = collect(run)[-1].row
+    assert (row["speedup"], row.get("speedup_fp32")) == (pytest.approx(2), None)
+
+
+def test_a_withheld_speedup_is_not_made_up_from_the_times_and_is_timed_again(project):
+    busy = {"ms": 1, "turns": "busy"}
     run = project.suite("linear").made_up_run(
         lambda cell: busy if cell.backend == "inductor" else {}, backends="eager,inductor", measure="time"
     )
@@ -112,8 +129,9 @@ def test_a_withheld_speedup_is_not_made_up_from_the_times_and_is_measured_again(
     (advice,) = advise(results, [], DeployLimits())
     assert (advice.within_noise, advice.lead) == (True, None)
     assert "withheld" in fastest(results, run.plan).headline
-    jobs = project.jobs(backends="eager,inductor").by_cell
-    assert [any(job.pending for job in own) for own in jobs.values()] == [False, True]
+    jobs = project.jobs(backends="eager,inductor")
+    assert [cell.backend for cell in jobs.timed_again] == ["inductor"]
+    assert "measure_cell" not in [job.rule for job in jobs.by_output.values() if job.pending]
 
 
 def verdicts(project, stored, now):
@@ -136,13 +154,23 @@ def test_a_stored_run_gates_on_the_ratio_whatever_the_host_did(project, ms, spee
 
 
 @pytest.mark.parametrize(
-    ("again", "verdict"), [(None, "inconclusive"), (1 / 1.08, "regressed"), (1, "inconclusive")]
+    ("stored", "now", "verdict"),
+    [
+        ([1, 1], [0.92] * 2, "inconclusive"),
+        ([1, 1], [0.92] * 4, "regressed"),
+        ([1, 1], [0.5] * 2, "regressed"),
+        ([1], [0.5] * 4, "inconclusive"),
+        ([1], [2] * 2, "inconclusive"),
+        ([1.3, 0.9], [0.92] * 4, "inconclusive"),
+        ([1, 1], [0.7, 1, 0.7, 1], "inconclusive"),
+    ],
 )
-def test_a_slowdown_that_a_second_process_confirms_need_only_exclude_no_change(again, verdict):
-    def link(speedup):
-        return speedup and Link(CONTROL, Estimate(speedup, speedup / 1.06, speedup * 1.06))
+def test_a_verdict_against_a_stored_run_needs_several_processes_that_agree(stored, now, verdict):
+    def link(by_process):
+        speedup = statistics.geometric_mean(by_process)
+        return Link(CONTROL, Estimate(speedup, speedup / 1.05, speedup * 1.05), by_process)
 
-    assert judge_ratio(link(1), link(1 / 1.08), link(again), 0.02, 1)[0] == verdict
+    assert judge_ratio(link(stored), link(now), len(now) > 2, 0.02, 1)[0] == verdict
 
 
 def test_a_stored_run_gates_on_the_work_of_a_step(project):
@@ -179,10 +207,10 @@ def trend_of(project, outcomes, overs=None):
 
 def test_a_withheld_speedup_leaves_the_other_points_of_a_trend_whole(project):
     def withholding(model):
-        return lambda cell: {"turns": {"withheld": "busy"} if cell.model == model else 2}
+        return lambda cell: {"turns": "busy" if cell.model == model else 2}
 
     outcomes = list(map(withholding, [None, "linear", "varied", None]))
-    assert trend_of(project.suite("linear", "varied"), outcomes) == [2, None, None, 2]
+    assert trend_of(project.suite("linear", "varied"), outcomes) == pytest.approx([2, None, None, 2])
 
 
 def test_a_trend_holds_no_speedups_over_another_control(project):
@@ -217,6 +245,8 @@ def test_what_compare_measured_decides_the_advice(project):
     assert (advice.best, advice.within_noise, advice.lead_low) == (b, False, pytest.approx(1 / 0.92))
 
 
-def test_a_cell_waits_for_the_reference_of_a_compiled_control(project):
-    jobs = project.suite("linear").jobs(backends="inductor", speedup_over="inductor", batch_sizes="1,8")
-    assert [len(own[0].after) for own in jobs.by_cell.values()] == [1, 2]
+def test_timing_waits_for_every_cell_and_reference_of_its_model(project):
+    (job,) = (
+        project.suite("linear").jobs(backends="inductor", speedup_over="aot_eager", batch_sizes="1,8").timing
+    )
+    assert sorted(each.rule for each in job.after) == ["compute_reference"] * 2 + ["measure_cell"] * 2

@@ -1,69 +1,20 @@
-import math
-import random
+import shutil
 
 import pytest
 
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import judge_cost
 from benchgrid.baselines.locate import Location
-from benchgrid.core import stats
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import hash_file, write_json
-from benchgrid.core.pair import Pair, Session
+from benchgrid.core.files import hash_file
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
-from benchgrid.launch import intervals
-from benchgrid.launch.intervals import round_ratio, step_ratio
-from benchgrid.launch.pair import usable
-from benchgrid.launch.rounds import Turn
 from benchgrid.pipeline import stages
-
-
-def rounds(ratio, noise=0.01, count=40, seed=0):
-    generator = random.Random(seed)
-    return [math.log(ratio) + generator.gauss(0, noise) for _ in range(count)]
-
-
-@pytest.mark.parametrize(
-    ("ratio", "noise", "verdict"),
-    [
-        (1, 0.01, "same"),
-        (1.05, 0.01, "regressed"),
-        (0.9, 0.01, "improved"),
-        (1, 0.2, "inconclusive"),
-        (1.02, 0.01, "inconclusive"),
-    ],
-)
-def test_a_verdict_needs_the_whole_interval(ratio, noise, verdict):
-    assert stats.decide(round_ratio(rounds(ratio, noise), 1), 0.02) == verdict
-
-
-def test_a_few_disturbed_rounds_change_nothing():
-    assert stats.decide(round_ratio([*rounds(1), 2, 3, 1.5], 1), 0.02) == "same"
-
-
-def test_the_trimmed_interval_covers_the_truth():
-    estimates = [intervals.trimmed_ratio(rounds(1, count=14, seed=seed), 0.95) for seed in range(1500)]
-    assert sum(low <= 1 <= high for _, low, high in estimates) / 1500 == pytest.approx(0.95, abs=0.02)
-
-
-def test_more_cells_widen_each_interval():
-    assert round_ratio(rounds(1), 100).high > round_ratio(rounds(1), 1).high
-
-
-def test_a_short_session_does_not_erase_a_verdict():
-    assert (
-        stats.decide(step_ratio([Session(rounds(1.5)), Session(rounds(1.5, count=2))], 1), 0.02)
-        == "regressed"
-    )
-
-
-def test_a_noisy_session_counts_for_less():
-    good, noisy = (Session(rounds(1, noise, count)) for noise, count in ((0.01, 40), (0.2, 6)))
-    assert stats.decide(step_ratio([good, noisy], 1), 0.02) == "same"
 
 
 def test_a_pair_that_was_never_timed_in_turns_fails_the_run(project):
     run = project.suite("linear").made_up_run(compare="eager,inductor")
+    assert not stages.judge_run(run, collect(run), None).fails
+    shutil.rmtree(run.root / "rounds")
     assert stages.judge_run(run, collect(run), None).fails
 
 
@@ -80,32 +31,21 @@ def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
 
 
 @pytest.mark.parametrize(
-    ("ratios", "verdict"),
-    [
-        ([1, 1.14, 1, 1], "same"),
-        ([1.05, 0.92, 1.05, 1.05, 1.2, 1.05], "regressed"),
-        ([1, 1.14, 1], "inconclusive"),
-        ([1, 1.14, 1, 0.87, 1, 1.14], "inconclusive"),
-    ],
+    ("ms", "budget", "replicates", "wanted"),
+    [(10.2, 60, 1, True), (13, 60, 1, False), (10.2, 0.1, 1, True), (10.2, 0.1, 2, False)],
 )
-def test_two_thirds_of_the_sets_outvote_an_unlucky_process(ratios, verdict):
-    assert stats.decide(step_ratio([Session(rounds(ratio)) for ratio in ratios], 1), 0.02) == verdict
-
-
-def test_a_lucky_pair_of_processes_is_outvoted_by_a_fresh_one():
-    lucky, fresh = (Session(rounds(ratio, 0.002)) for ratio in (1.06, 1.0))
-    assert stats.decide(step_ratio([lucky, fresh], 1), 0.02) == "inconclusive"
+def test_an_undecided_pair_gets_fresh_processes_within_its_budget(project, ms, budget, replicates, wanted):
+    config = {"compare": "fp32,bf16", "compare_budget": budget, "replicates": replicates}
+    project.suite("linear").made_up_run(lambda cell: {"ms": ms if cell.precision == "bf16" else 10}, **config)
+    assert [job.pending for job in project.jobs(**config).timing] == [wanted]
 
 
 @pytest.mark.parametrize(
     ("sides", "fails"), [("base,channels_last", True), ("eager,inductor", False), ("fp32,BFloat16", False)]
 )
 def test_slower_fails_a_run_except_between_backends_or_precisions(project, sides, fails):
-    run = project.suite("linear").made_up_run(compare=sides)
-    ((a, b),) = run.plan.pairs
-    costs = {"compile_s": None, "peak_mem_mb": 500}
-    stored = {"format": 1, "sessions": [{"rounds": rounds(1.3), "a": costs, "b": costs}]}
-    write_json(Pair(a.spec, b.spec).path(run.root, run.plan.settings), stored)
+    ((_, b),) = project.suite("linear").plan(compare=sides).pairs
+    run = project.made_up_run(lambda cell: {"ms": 13 if cell == b.cell else 10}, compare=sides)
     diff = stages.judge_run(run, collect(run), None)
     verdicts = {name: reading.verdict for name, reading in diff.compared[0].readings.items()}
     assert (verdicts["step_ms"], verdicts["peak_mem_mb"], diff.fails) == ("regressed", "same", fails)
@@ -174,11 +114,3 @@ def test_a_compile_beside_other_work_is_no_regression(project, load, verdict):
     run = project.made_up_run(lambda cell: slow, replicates=3, backends="inductor")
     diff = stages.judge_run(run, collect(run), Location(stored.root))
     assert [each.verdict for each in diff.cells[0].differences if each.metric == "compile_s"] == [verdict]
-
-
-@pytest.mark.parametrize(
-    ("calm", "both", "kept"), [(20, True, {0.05}), (5, True, {0.05, 0.4}), (20, False, {0.05, 0.4})]
-)
-def test_rounds_that_a_neighbour_disturbed_are_set_aside_while_enough_remain(calm, both, kept):
-    rounds = [(Turn(0, False), Turn(0.05, False))] * calm + [(Turn(0, both), Turn(0.4, True))] * 80
-    assert {b.log_ms for _, b in usable(rounds)} == kept

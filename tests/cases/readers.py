@@ -108,15 +108,13 @@ def writes_its_own_files(batch_size):
 
 
 class SaysWhatWatches(nn.Linear):
-    touches_a_file = False
-
     def forward(self, batch):
         functions = (builtins.open, io.open_code, os.listdir, os.scandir, os.system)
         methods = (type(os.environ).__getitem__, type(os.environ).__iter__, subprocess.Popen.__init__)
         is_patched = any(type(each) is not type(len) for each in functions)
         is_patched |= any("benchgrid" in each.__code__.co_filename for each in methods)
         is_patched |= "benchgrid" in str([*sys.meta_path, *sys.path_hooks])
-        status = Path("/proc/self/status").read_text() if self.touches_a_file else "Seccomp_filters: -"
+        status = Path("/proc/self/status").read_text()
         filters = status.partition("Seccomp_filters:")[2].split()[0]
         if any("time_steps" in frame.f_code.co_name for frame in frames()):
             print("TIMED", is_patched, filters)
@@ -129,7 +127,6 @@ def frames():
         yield frame
 
 
-def says_what_watches(batch_size, touches_a_file=False):
+def says_what_watches(batch_size):
     module = SaysWhatWatches(int(Path("of_a_step.txt").read_text()), 2)
-    module.touches_a_file = touches_a_file
     return module, torch.randn(batch_size, 8)

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from benchgrid.analysis.results import collect
 from benchgrid.cluster import slurm
 from benchgrid.cluster.profile import Needs, Site
 from benchgrid.grid.config import load_config
@@ -27,6 +28,16 @@ def test_a_cell_that_uses_up_a_shared_jobs_time_costs_the_others_nothing(project
     submissions.close()
     notes = [slot.outcome() for slot in bundle.slots]
     assert [(note.status, note.transient) for note in notes] == [("timeout", False), ("missing", True)]
+
+
+def test_a_lost_timing_job_leaves_its_cause_in_the_rows_and_the_cells_their_records(project, monkeypatch):
+    run = project.suite("linear").made_up_run()
+    shutil.rmtree(run.root / "rounds")
+    submitted(project.jobs(), monkeypatch, "TIMEOUT")[1].close()
+    (result,) = collect(run)
+    assert (result.row["status"], result.record.lost) == ("timeout", True)
+    assert result.row["reason"] == "Slurm job 7, which was to time it, reached its time limit"
+    assert "measure_cell" not in [job.rule for job in project.jobs().by_output.values() if job.pending]
 
 
 def test_a_silent_controller_does_not_mean_that_jobs_have_ended(project, monkeypatch):
@@ -57,4 +68,4 @@ def test_a_cell_keeps_slurms_cause_and_only_transient_faults_are_retried(
     jobs = project.jobs(measure="counts")
     (again,) = jobs.by_output.values()
     assert again.pending
-    assert SITE.request(Needs(jobs.memory_mb(again), 1), load_config({}))["mem_mb"] == next_mb
+    assert SITE.request(Needs(jobs.memory_mb(again, 8000), 1), load_config({}))["mem_mb"] == next_mb

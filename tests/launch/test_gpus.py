@@ -121,5 +121,5 @@ def test_throttling_is_seen_though_the_gpu_is_idle_again_at_the_end(project, mon
     now = SimpleNamespace(mask=0x1, clock=345, gpu=0)
     state = monitor.read()["gpu"]
     assert (state["throttle_mask"], state["clock_mhz"]) == ("0x21", "900")
-    said = conditions.advice({"gpu": state}, [], project.suite("linear").plan().cells[0].spec)
+    said = conditions.advice({"gpu": state}, project.suite("linear").plan().cells[0].spec)
     assert list(said) == ["the GPU was slowed by heat: set lock_clocks=true"]

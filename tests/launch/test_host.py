@@ -69,10 +69,10 @@ def test_cells_share_gpus_evenly_and_never_with_one_that_wants_its_own():
 
 
 def test_a_cell_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
-    def on_the_gpu(slot, settings, turns, unit, shares_gpu, may_fork):
-        return made_up(slot.spec.cell, status="oom" if shares_gpu else "ok")
+    def on_the_gpu(slot, settings, concurrency):
+        return made_up(slot.spec.cell, status="oom" if concurrency > 1 else "ok")
 
-    monkeypatch.setattr(cell, "measure_with_retries", on_the_gpu)
+    monkeypatch.setattr(cell, "measure_on_a_unit", on_the_gpu)
     run = project.suite("linear").planning(device="cuda", cells_per_device=3).run
     (slot,) = run.slots(run.plan.cells[0].spec)
     assert cell.measure_cell(slot, run.plan.settings).status == "ok"
@@ -95,23 +95,13 @@ def test_a_host_folder_that_others_can_write_to_is_refused():
 def test_unsafe_conditions_come_with_advice(project):
     spec = project.suite("linear").plan().cells[0].spec
     state = {"other_load": 0.5, "governor": "powersave", "gpu": {"throttle_mask": "0x21"}}
-    said = list(conditions.advice(state, [1.0] * 5, spec))
+    said = list(conditions.advice(state, spec))
     assert [line.split(":")[0] for line in said] == [
-        "other work used the cell's cores while it was timed",
         "the CPU governor is powersave, so clocks vary",
         "the GPU was slowed by heat",
     ]
     idle = {"other_load": 0.0, "governor": "performance", "gpu": {"throttle_mask": "0x1"}}
-    assert list(conditions.advice(idle, [1.0] * 5, spec)) == []
-
-
-@pytest.mark.parametrize(("busy_looks", "looks"), [(0, 1), (3, 4), (1000, 20)])
-def test_timing_waits_for_a_starting_job_but_not_for_lasting_load(monkeypatch, busy_looks, looks):
-    waits = []
-    monkeypatch.setattr(conditions.time, "sleep", waits.append)
-    monkeypatch.setattr(conditions, "busy_seconds", lambda cores: sum(waits[:busy_looks]))
-    conditions.wait_for_quiet([0, 1])
-    assert len(waits) == looks
+    assert list(conditions.advice(idle, spec)) == []
 
 
 def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):

@@ -83,7 +83,16 @@ def test_a_train_step_with_rounded_products_is_right_at_native(fake_torch_tpu):
     record = measure_cell(slot, settings)
     assert (record.status, record.accuracy.reason, record.accuracy.verdict) == ("ok", "", "pass")
     assert record.accuracy.error > 0.01  # which no tolerance alone would let through
-    assert "peak_mem_mb leaves out the compiled program's scratch memory" in record.notes
+
+
+@pytest.mark.slow
+def test_on_a_chip_whole_processes_alternate(fake_torch_tpu):
+    _, compiled = fake_torch_tpu.measured_here(
+        **{**ON_THE_FAKE, "backends": "eager,tpu"}, precisions="native"
+    )
+    assert (compiled.row["paired"], compiled.row["speedup_low"] < compiled.row["speedup"]) == ("false", True)
+    assert [each["paired"] for each in fake_torch_tpu.sets()] == [False] * 4
+    assert "peak_mem_mb leaves out the compiled program's scratch memory" in compiled.notes
 
 
 def test_a_chip_that_waits_for_other_hosts_fails_early(fake_torch_tpu, monkeypatch):

@@ -7,7 +7,7 @@ from benchgrid.report import progress
 def in_order(jobs, replicates=1):
     listed = list(jobs.by_output.values())
     prioritise(listed, replicates, side_by_side=True)
-    return sorted(listed, key=lambda job: -job.priority)
+    return sorted((job for job in listed if job.rule != "time_model"), key=lambda job: -job.priority)
 
 
 def test_long_cells_start_first_each_after_its_reference(project):
@@ -46,8 +46,8 @@ def test_the_time_left_allows_for_the_long_cell_having_gone_first(project, monke
     run = project.suite("linear", "varied").made_up_run()
     long, short = (run.slots(planned.spec) for planned in run.plan.cells)
     monkeypatch.setattr(progress.time, "monotonic", iter([0, 600]).__next__)
-    shown = progress.Progress(run, [(long, False), (short, False)], effort=32)
+    shown = progress.Progress(run, long + short, effort=32)
     shown.spent = 30
-    shown.show(long, together=False)
+    shown.show(long)
     monkeypatch.undo()
     assert "(about 40 s left)" in capsys.readouterr().err

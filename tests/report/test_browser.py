@@ -68,7 +68,7 @@ def test_the_first_screen_answers_and_the_grid_sorts_and_filters(project, visit)
     page = visit(run, before)
     for answer, text in zip(
         page.locator("#answers section").all(),
-        ["regressed", "6 of 22", "inductor 1.58×", "4 unpaired, with wide intervals"],
+        ["regressed", "6 of 22", "inductor 1.58×", "4 timed in turns"],
         strict=True,
     ):
         expect(answer).to_contain_text(text)
@@ -77,8 +77,8 @@ def test_the_first_screen_answers_and_the_grid_sorts_and_filters(project, visit)
     page.get_by_label("Mode", exact=True).select_option("train")
     texts = [text.partition(" ·")[0] for text in page.locator("#grid td:last-child").all_inner_texts()]
     assert texts == [
-        "▲ 5.00×, unpaired",
-        "▼ 0.50×, unpaired",
+        "▲ 5.00×",
+        "▼ 0.50×",
         "✗ inaccurate",
         "✗ crash",
         "? invalid",

@@ -1,23 +1,18 @@
 """compare, stored runs and the search for a commit, on real processes."""
 
-import json
 import shutil
 import subprocess
 import sys
 import sysconfig
 import zipfile
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
-from benchgrid.core.pair import Pair
-from benchgrid.launch.pair import compare_pair
 from projects import needs_xla, read_csv
 
 # A step that sleeps is as long on a busy machine as on an idle one, so no verdict here depends on speed.
 SLOWER = {"variants": {"slower": {"env": {"SLEEP_MS": 30}}, "twin": {}}}
-PACED = {"compare_budget": 30, "threshold": 10, "threads": 1}
+PACED = {"compare_budget": 15, "threshold": 10, "threads": 1}
 
 
 def readings(project):
@@ -34,7 +29,8 @@ def test_a_slower_or_broken_b_regresses_and_fails_the_run_again_when_rerun(proje
     assert done.returncode == 1
     assert "variant" not in step
     assert step["verdict"] == "regressed"
-    assert float(step["ratio_low"]) <= float(step["ratio"]) <= float(step["ratio_high"])
+    assert 1.1 < float(step["ratio_low"]) < float(step["ratio_high"])
+    assert float(step["b"]) / float(step["a"]) == pytest.approx(float(step["ratio"]), rel=0.02)
     assert "SLEEP_MS unset -> 30" in step["why"]
     assert rows["sleeps", "accuracy"]["verdict"] == "same"
     assert rows["raises_when_faulty", "status"]["verdict"] == "regressed"
@@ -50,18 +46,14 @@ def test_a_slower_or_broken_b_regresses_and_fails_the_run_again_when_rerun(proje
     assert project.models_launched_since(before) == []
 
 
-@pytest.mark.parametrize("alternate", ["rounds", "processes"])
 @pytest.mark.slow
-def test_equals_are_the_same(project, alternate):
-    done = project.suite("sleeps").snakemake(
-        compare="base,twin", define=SLOWER, alternate=alternate, steps=20, **PACED
-    )
-    assert done.returncode == 0
+def test_one_unlucky_process_gives_no_verdict_and_fresh_ones_outvote_it(project):
+    define = {"variants": {"twin": {"env": {"SLOW_IN_PROCESS": 2}}}}
+    assert project.suite("sleeps").snakemake(compare="base,twin", define=define, **PACED).returncode == 0
     assert readings(project)["sleeps", "step_ms"]["verdict"] == "same"
-    (pair,) = project.run.glob("pairs/*/*.json")
-    sessions = json.loads(pair.read_text())["sessions"]
-    assert bool(sessions[0]["rounds"]) == (alternate == "rounds")
-    assert len(sessions) >= (1 if alternate == "rounds" else 3)
+    sets = sorted(project.sets(), key=lambda each: each["number"])
+    ratios = [b["usual_ms"] / a["usual_ms"] for a, b in (each["processes"] for each in sets)]
+    assert ratios[0] > 1.3 and len(ratios) > 4
 
 
 @needs_xla
@@ -84,18 +76,17 @@ def test_why_names_a_scalar_transfer_for_each_parameter(project):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
-def test_a_suspect_cell_is_measured_again_before_it_is_called_regressed(project):
-    project.suite("sleeps")
-    assert project.snakemake(replicates=3, baseline="none").returncode == 0
+def test_a_suspect_cell_is_timed_again_before_it_is_called_regressed(project):
+    config = {"variants": "base,slower", "define": SLOWER, "steps": 16}
+    assert project.suite("sleeps").snakemake(baseline="none", **config).returncode == 0
     real = project.record(project.results()["sleeps"])
     terms = {name: real[name] for name in ("hardware", "threads")}
-    project.made_up_run(lambda cell: {"ms": 1.0, **terms}, run="stored", replicates=3)
-    done = project.snakemake(replicates=3, baseline="results/stored", gate="step_ms")
-    (step,) = (row for row in read_csv(project.run / "diff.csv") if row["metric"] == "step_ms")
-    assert done.returncode == 1
-    assert len(project.launches()) == 6
-    assert step["verdict"] == "regressed"
+    project.made_up_run(lambda cell: {"turns": 1, **terms}, run="stored", **config)
+    before = project.launches()
+    done = project.snakemake(baseline="results/stored", gate="step_ms", **config)
+    _, step = (row for row in read_csv(project.run / "diff.csv") if row["metric"] == "step_ms")
+    assert (done.returncode, step["verdict"]) == (1, "regressed")
+    assert (len(project.sets()), project.models_launched_since(before)) == (4, [])
     assert "and again when measured anew" in step["why"]
     assert "benchgrid check --directory" in done.stdout
 
@@ -160,15 +151,6 @@ def test_bisect_names_the_first_bad_env_of_a_list(project):
     done = project.suite("uses_kernels").benchgrid("bisect", *envs, "--config", *settings)
     assert done.returncode == 0
     assert "env2" in done.stdout.splitlines()[-1]
-
-
-@pytest.mark.long
-def test_with_too_little_memory_for_both_whole_processes_alternate(project, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
-    run = project.suite("sleeps").planning(compare="base,slower", define=SLOWER, compare_budget=0.1).run
-    pair = Pair(*(side.spec for side in run.plan.pairs[0]))
-    assert [record.status for record in compare_pair(run.root, pair, run.plan.settings)] == ["ok", "ok"]
-    assert [session.rounds for session in pair.read(run.root, run.plan.settings)] == [[]] * 3
 
 
 def test_check_refuses_with_the_status_that_skips(project):

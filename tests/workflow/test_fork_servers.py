@@ -62,7 +62,7 @@ def processes_of(project):
 def swept(shared_project):
     crashes = {"factory": "models.py:crashes"}
     project = suite_of(shared_project, first={}, crashes=crashes, later={}, other={"env": {"OWN": "1"}})
-    project.snakemake(threads=1)
+    project.snakemake(threads=1, measure="accuracy")
     project.rows = project.results()
     project.logs = {name: (project.run / row["log"]).read_text() for name, row in project.rows.items()}
     return project
@@ -76,6 +76,7 @@ def test_only_a_cell_with_the_same_variables_is_forked_and_it_had_them_from_the_
     assert [name for name, log in swept.logs.items() if FORKED in log] == ["crashes", "later"]
     for name in ("first", "later", "other"):
         seen, given = saw(swept.logs[name]), swept.record(swept.rows[name])["environment"]
+        assert given.pop("TORCHINDUCTOR_CACHE_DIR") == seen["cache"]
         assert {f"{variable}={value}" for variable, value in given.items()} <= set(seen["at_start"])
         assert ("OWN=1" in seen["at_start"]) == (name == "other")
 
@@ -83,7 +84,7 @@ def test_only_a_cell_with_the_same_variables_is_forked_and_it_had_them_from_the_
 def test_a_forked_cell_is_a_process_of_its_own_with_an_empty_cache(swept):
     first, later = saw(swept.logs["first"]), saw(swept.logs["later"])
     assert first["pid"] != later["pid"]
-    assert first["cache"] == later["cache"]
+    assert first["cache"] != later["cache"]
     assert not later["leftovers"]
     assert (swept.rows["later"]["status"], swept.rows["later"]["accuracy"]) == ("ok", "pass")
 
@@ -134,7 +135,7 @@ from benchgrid.worker import resident_pages
 data = bytearray(b"x") * 2**26
 pages, rss = resident_pages.of_this_process(), psutil.Process().memory_info().rss
 if os.fork() == 0:
-    resident_pages.restore(pages)
+    resident_pages.restore(pages, written_too=True)
     share, faults = psutil.Process().memory_info().rss / rss, resource.getrusage(0).ru_minflt
     numpy.frombuffer(data, "u1")[:] = 1
     print(share, resource.getrusage(0).ru_minflt - faults)

@@ -105,7 +105,9 @@ def test_a_factory_is_told_what_it_asks_for_and_an_entry_has_its_own_loss_and_fp
 
 @pytest.mark.slow
 def test_an_own_step_runs_the_compiled_module(own):
-    done = own.suite(entries=entries("mlp", step="own.py:twice")).snakemake(backends="aot_eager")
+    done = own.suite(entries=entries("mlp", step="own.py:twice")).snakemake(
+        backends="aot_eager", measure="accuracy"
+    )
     row = own.results()["mlp"]
     assert (done.returncode, row["graphs"]) == (0, "1")
     assert "own step" in log_of(own, row)

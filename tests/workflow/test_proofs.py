@@ -16,7 +16,7 @@ def sweep(project, models, **config):
 
 @pytest.fixture(scope="module")
 def sound(shared_project):
-    config = {"modes": "train", "precisions": "amp", "variants": "base,mended_dropout"}
+    config = {"modes": "train", "precisions": "amp", "variants": "base,mended_dropout", "measure": "accuracy"}
     config["skip"] = [{"backend": "openxla", "variant": "base", "reason": "its dropout is wrong"}]
     done = shared_project.suite("varied").snakemake(backends=BACKENDS, **config)
     rows = shared_project.results("model", "backend", "status")
@@ -36,21 +36,24 @@ def test_a_sound_model_with_dropout_ties_and_nested_outputs_is_proven(sound, bac
         "fp64",
     )
     assert 0 < float(row["error"]) < 0.1
-    if (
-        backend != "eager" and "kept disturbing" not in row["notes"]
-    ):  # as the tests that run beside this one may
-        assert float(row["speedup_low"]) <= float(row["speedup"]) <= float(row["speedup_high"])
-        assert row["paired"] == "true"
-    assert (row["compile_s"] == "") == (backend == "eager")
     record = project.record(row)
-    assert len(record["samples_ms"]) in (4, 5)  # the last round may stay disturbed
     assert record["checksum"] == project.record(rows["varied", "eager"])["checksum"]
     assert {proof["holds"] for proof in record["proofs"].values()} == {True}
     assert not [note for note in record["notes"] if "lacks" in note]
-    if backend != "eager" and not record["pairing"]["busy"]:
-        assert record["pairing"]["proofs"]["backend"] == "no compiled code ran"
+    if backend != "eager":
         assert record["proofs"]["backend"]["seen"].endswith(("graph ran", "graphs ran"))
     assert ("torch_xla" in record["versions"]) == (backend in ("lazy", "openxla"))
+
+
+@pytest.mark.slow
+def test_every_backend_is_timed_on_the_code_that_was_checked(project):
+    done, rows = sweep(project, ["linear"], variables=[], modes="train", threads=1)
+    assert done.returncode == 0
+    for (_, backend), row in rows.items():
+        record = project.record(row)
+        assert (row["proven"], row["compile_s"] == "") == ("true", backend == "eager")
+        assert "had the checked one's graphs" in record["proofs"]["timed_code"]["seen"]
+        assert bool(record["code"]["lowered"]) == (backend != "eager")
 
 
 @pytest.mark.slow
@@ -128,7 +131,7 @@ def test_a_model_that_never_stops_compiling_is_invalid(project):
 @needs_xla
 @pytest.mark.slow
 def test_a_compile_inside_the_timed_steps_is_invalid(project):
-    _, rows = sweep(project, ["compiles_late"], backends="lazy")
+    _, rows = sweep(project, ["compiles_late"], backends="lazy", steps=200)
     assert "compiled again during the timed steps" in rows["compiles_late", "lazy"]["reason"]
     assert rows["compiles_late", "lazy"]["step_ms"] == ""
 

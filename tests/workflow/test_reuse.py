@@ -161,16 +161,16 @@ def test_a_value_of_pass_env_is_in_no_file_or_command(measured):
 
 
 @pytest.mark.slow
-def test_a_record_of_a_file_that_was_edited_during_the_sweep_is_not_kept(project):
-    with subprocess.Popen(project.suite("linear", "other_linear").command(), env=project.env) as sweep:
+def test_a_record_of_a_file_that_was_edited_between_its_check_and_its_timing_is_not_kept(project):
+    with subprocess.Popen(project.suite("linear").command(), env=project.env) as sweep:
         wait_for(lambda: list(project.run.glob("cells/*/*/*.json")))
         (project.folder / "models.py").write_text(
             (original := (project.folder / "models.py").read_text()) + "#"
         )
     assert sweep.returncode == 1
-    assert "models.py was edited during the sweep" in project.results()["other_linear"]["reason"]
+    assert "models.py was edited during the sweep" in project.results()["linear"]["reason"]
     (project.folder / "models.py").write_text(original)
-    assert [cell.model for cell in project.jobs().reasons] == ["other_linear"]
+    assert [cell.model for cell in project.jobs().reasons] == ["linear"]
 
 
 def test_ctrl_c_writes_no_baseline_and_its_hint_keeps_what_was_measured(project):

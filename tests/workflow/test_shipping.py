@@ -48,7 +48,7 @@ def test_each_runtime_is_right_proven_and_timed_in_turns(swept):
         if backend != "eager":
             assert row["graphs"] == "1", "one file serves all three lengths"
             assert min(float(row[name]) for name in ("compile_s", "artifact_mb", "load_s")) > 0
-            assert swept.record(row)["pairing"]["cell"]["backend"] == "eager"
+            assert "had the checked one's graphs" in swept.record(row)["proofs"]["timed_code"]["seen"]
 
 
 def test_accuracy_is_the_backends_and_quality_the_precisions(swept):

@@ -129,15 +129,15 @@ def test_a_cancelled_job_keeps_its_row_and_is_alone_submitted_again(site):
 
 
 @needs_slurm
-@pytest.mark.long
-def test_a_compared_pair_is_one_job_on_one_tpu_and_its_reference_needs_none(site):
-    settings = {"compare": "base,other", "define": {"variants": {"other": {}}}, "measure": "time"}
-    done = site.call(command(site.suite("fine"), "tpu", "tpu", compare_budget=1, threshold=50, **settings))
-    assert done.returncode == 0
-    assert float(read_csv(site.run / "compare.csv")[0]["ratio"]) > 0
-    reference, pair = submitted(site)
-    assert (reference["Partition"], reference.get("TresPerNode")) == ("cpu", None)
-    assert (pair["Partition"], pair["TresPerNode"], pair["OverSubscribe"]) == ("tpu", "gres:tpu:1", "NO")
+def test_a_models_cells_are_timed_in_one_job_on_one_device_though_a_cells_job_was_cancelled(site):
+    config = {"precisions": "bf16,fp32", "variables": [IN_BF16], "measure": "time"}
+    sweep, job = start(site, command(site.suite("waits_in_bf16"), "gpu", "cuda", **config))
+    slurm("scancel", job)
+    assert sweep.wait() == 1
+    rows = site.results("precision")
+    assert (rows["bf16"]["reason"], rows["fp32"]["samples"]) == (f"Slurm job {job} was cancelled", "5")
+    *_, timing = submitted(site)
+    assert ("time_model" in timing["Comment"], timing["TresPerJob"]) == (True, "gres:gpu:1")
 
 
 @needs_slurm

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from benchgrid.core.pair import Costs, Pair, Session
 from projects import ROOT, read_csv
 
 pytestmark = pytest.mark.xdist_group("snakemake")
@@ -56,9 +55,8 @@ def test_the_graphs_of_a_finished_run_show_its_measuring(measured):
         graph = measured.snakemake(flag).stdout
         rules = dict(re.findall(r'(\d+)\[label = "(\w+)', graph))
         edges = {(rules[start], rules[end]) for start, end in re.findall(r"(\d+) -> (\d+)", graph)}
-        flow = (
-            "compute_reference measure_cell aggregate_records diff_baseline plot_results write_page pass_gate"
-        )
+        flow = "compute_reference measure_cell time_model aggregate_records diff_baseline plot_results"
+        flow += " write_page pass_gate"
         assert set(zip(flow.split(), flow.split()[1:], strict=False)) <= edges
     assert times(measured) == before
 
@@ -111,9 +109,8 @@ def test_forcerun_measures_again_and_until_stops_there(finished):
     assert times(finished, "references/**/*.*") == references
     assert [path.name for path, at in times(finished, "*.csv").items() if at != before[path]] == ["plan.csv"]
 
-    launches, step_ms = finished.launches(), finished.results()["linear"]["step_ms"]
-    assert finished.snakemake().returncode == 0
-    assert finished.models_launched_since(launches) == []
+    step_ms, done = finished.results()["linear"]["step_ms"], finished.snakemake()
+    assert (done.returncode, "1 already measured" in done.stdout) == (0, True)
     assert finished.results()["linear"]["step_ms"] != step_ms
 
 
@@ -131,13 +128,11 @@ def test_a_table_that_is_asked_for_beside_the_plan_is_measured(finished):
     assert re.search(r"^measure_cell +1$", done.stdout, re.MULTILINE)
 
 
-def test_forcing_measure_cell_forces_pairs_too(project):
-    run = project.suite("linear").made_up_run(lambda cell: {"turns": 1}, compare="fp32,bf16")
-    session = Session([0.0] * 4, Costs(), Costs())
-    Pair(*(side.spec for side in run.plan.pairs[0])).write(run.root, run.plan.settings, [session])
-    for words in ([], ["--forcerun", "measure_cell"]):
-        done = project.snakemake("--dry-run", *words, compare="fp32,bf16")
-        assert (done.returncode, "rule compare_pair" in done.stdout) == (0, bool(words))
+def test_forcing_time_model_compiles_nothing_and_forcing_measure_cell_times_too(project):
+    project.suite("linear").made_up_run()
+    for forced, rules in [("time_model", ["time_model"]), ("measure_cell", ["measure_cell", "time_model"])]:
+        done = project.snakemake("--dry-run", "--forcerun", forced)
+        assert re.findall(r"rule (measure_cell|time_model):", done.stdout) == rules
 
 
 def test_a_failure_at_a_higher_level_costs_no_record_of_a_lower_one(project):
@@ -162,6 +157,13 @@ def test_a_forced_job_that_dies_is_not_answered_by_the_old_record(finished):
     kill_jobs_of(finished, "measure_cell")
     assert finished.snakemake("--forcerun", "measure_cell").returncode == 1
     assert finished.results()["linear"]["status"] == "missing"
+
+
+def test_a_call_whose_timing_dies_does_not_pass_on_the_earlier_times(finished):
+    kill_jobs_of(finished, "time_model")
+    done = finished.snakemake("--forcerun", "time_model")
+    assert (done.returncode, (finished.run / "passed.txt").exists()) == (1, False)
+    assert "the timing did not end" in done.stdout.splitlines()[-1]
 
 
 def test_forceall_fails_when_its_cells_are_never_reached(finished):

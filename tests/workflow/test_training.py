@@ -89,7 +89,6 @@ def test_ranks_are_timed_in_turns_with_one_device(project):
     alone, row = project.results("variant").values()
     assert [row[name] for name in ("status", "accuracy", "reason", "proven")] == ["ok", "pass", "", "true"]
     assert float(row["samples_per_s"]) == pytest.approx(3 * 8 * 1000 / float(row["step_ms_mean"]), 1e-4)
-    assert project.record(row)["pairing"]["cell"]["variant"] == "base"
     assert (alone["devices"], alone["scaling_efficiency"]) == ("1", "")
     assert (project.run / "plots/scaling.png").exists()
 

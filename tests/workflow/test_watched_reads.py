@@ -124,20 +124,15 @@ def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recomp
                 assert list(project.jobs(**config).reasons.values()) == [f"the variable {name} has changed"]
 
 
-@pytest.mark.parametrize("compare", [None, pytest.param("fp32,bf16", marks=pytest.mark.long)])
-def test_nothing_watches_a_timed_step(project, compare):
+def test_nothing_watches_a_timed_step(project):
     Path("of_a_step.txt").write_text("8")
-    touching = {"factory": "models.py:says_what_watches", "args": {"touches_a_file": True}}
-    with_readers(project).suite(*[] if compare else ["says_what_watches"], entries={"touching": touching})
-    config = {"compare": compare, "compare_budget": 1, "threshold": 500}
-    assert project.snakemake(**config).returncode == 0
+    assert with_readers(project).suite("says_what_watches").snakemake().returncode == 0
     own_filters = re.search(r"Seccomp_filters:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    for (model, _), row in project.results("model", "precision").items():
-        seen = set(re.findall(r"^TIMED (.*)$", (project.run / row["log"]).read_text(), re.MULTILINE))
-        assert seen == {f"False {own_filters if model == 'touching' else '-'}"}
-    assert project.jobs(**config).reasons == {}
+    log = (project.run / project.results()["says_what_watches"]["log"]).read_text()
+    assert set(re.findall(r"^TIMED (.*)$", log, re.MULTILINE)) == {f"False {own_filters}"}
+    assert project.jobs().reasons == {}
     Path("of_a_step.txt").write_text("08")
-    assert set(project.jobs(**config).reasons.values()) == {"of_a_step.txt has changed"}
+    assert set(project.jobs().reasons.values()) == {"of_a_step.txt has changed"}
 
 
 @pytest.mark.slow

@@ -1,6 +1,23 @@
-from benchgrid.worker.timing.timer import TimedStep, steps_behind
+import os
+from types import SimpleNamespace
+
+from benchgrid.core.record import Record
+from benchgrid.worker.timing.timer import Timer
 
 
-def test_a_retaken_step_leaves_with_its_calls_and_equal_samples_keep_their_own():
-    first, retaken, last = (TimedStep(sum(calls) / 2, calls, None) for calls in ((1, 3), (9, 9), (2, 2)))
-    assert steps_behind([2, 2], [first, retaken, last]) == [first, last]
+def test_only_the_turns_that_the_launcher_names_count_each_with_its_calls():
+    workload = SimpleNamespace(batches=[1, 2], one_by_one=lambda: iter(range(99)), token_times=list)
+    upkeep = SimpleNamespace(
+        state=SimpleNamespace(workload=workload), before_step=list, has_just_diverged=bool, diverges=False
+    )
+    orders = iter([*({"steps": steps, "untimed": 1} for steps in (1, 2, 3)), {"stop": True, "turns": [0, 2]}])
+    answers = []
+
+    def ask(event, **details):
+        answers.append(details.get("samples_ms"))
+        return next(orders)
+
+    timer, record = Timer(upkeep, None, sorted(os.sched_getaffinity(0))), Record("ok")
+    timer.serve(SimpleNamespace(ask=ask), 1)
+    timer.describe(record)
+    assert (record.samples_ms, len(record.calls_ms), timer.steps_taken) == (answers[1] + answers[3], 8, 9)

@@ -13,4 +13,4 @@ def test_warm_up_outlasts_a_second_compile_and_charges_only_the_excess():
 
     steps = warm_up(step, lambda: compiles[0], lambda: now[0])
     assert [each.compiled for each in steps] == [True, False, True, False, False, False]
-    assert compile_seconds(steps, [100.0]) == pytest.approx(7.8)
+    assert compile_seconds(steps) == pytest.approx(7.8)

@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.analysis.context import changes, context_of
+from benchgrid.analysis.released import pairs as released
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.verdicts import badness, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
-from benchgrid.core.pair import Pair, Session, threshold_of
 from benchgrid.core.record import COSTS, FINISHED
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
-from benchgrid.launch.intervals import process_ratio, step_ratio
+from benchgrid.timing import intervals
+from benchgrid.timing.timed_model import TimedModel
 
 COUNTED = ("graph_breaks", "fallbacks", "transfers_per_step", "executions_per_step")
 METRICS = ("step_ms", "status", "accuracy", "compile_s", "peak_mem_mb", *COUNTED)
+# A pair's interval is looked at after each set, and that many looks need a level this many times as strict.
+REPEATED_LOOKS = 5
 
 
 class Reading(NamedTuple):
@@ -47,31 +50,76 @@ class Compared:
         return "missing" in verdicts or (self.gates and "regressed" in verdicts)
 
 
-def read_cost(
-    metric: str, a: Result, b: Result, sessions: list[Session] | None, settings: Settings
-) -> Reading:
+class Evidence(NamedTuple):
+    """On one cost of a pair."""
+
+    estimate: stats.Estimate | None
+    by_process: list[float]
+    """B's over A's, for each pair of processes."""
+    key: str
+    spent: float
+    """These two are the setting that buys more of it, and its value."""
+
+
+def step_ratio(model: TimedModel, a: Cell, b: Cell, settings: Settings) -> stats.Estimate | None:
+    """B's over A's."""
+    if not (model.has_times(a) and model.has_times(b)):
+        return None
+    confidence = stats.confidence_for(REPEATED_LOOKS * settings.pairs)
+    return model.times.ratio_for_verdict(model.sides[b], model.sides[a], confidence)
+
+
+def evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence | None:
+    """None if the two were not timed in turns."""
+    settings, model = run.plan.settings, b.model
+    if not model:
+        return stored_evidence_on(metric, a, b, run)
+    if not (step := step_ratio(model, a.cell, b.cell, settings)):
+        return None
+    if metric == "step_ms":
+        return Evidence(step, [], "compare_budget", settings.compare_budget)
+    if metric == "peak_mem_mb":
+        costs = [(one.peak_mem_mb, other.peak_mem_mb) for one, other in model.shared_sets(a.cell, b.cell)]
+    else:
+        costs = list(zip(a.values(metric), b.values(metric), strict=False))
+    ratios = [after / before for before, after in costs if before and after]
+    estimate = intervals.typical(ratios, stats.confidence_for(settings.pairs)) if ratios else None
+    return Evidence(estimate, ratios, "replicates", settings.replicates)
+
+
+def stored_evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence | None:
+    settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
+    assert specs[0] and specs[1]
+    if not (sessions := released.read_sessions(released.path_of(run.root, specs[0], specs[1], settings))):
+        return None
+    ratios = list(filter(None, (session.ratio(metric) for session in sessions)))
+    if metric == "step_ms" and sessions[0].rounds:
+        return Evidence(
+            released.step_ratio(sessions, settings.pairs), ratios, "compare_budget", settings.compare_budget
+        )
+    return Evidence(
+        released.process_ratio(sessions, metric, settings.pairs), ratios, "replicates", len(sessions)
+    )
+
+
+def read_cost(metric: str, a: Result, b: Result, run: Run) -> Reading:
     values = (metric, a.row.get(metric), b.row.get(metric))
     for side, result in (("A", a), ("B", b)):
         if not result.replicates:
             return Reading(*values, "incomparable", f"{side} has no time that counts: {result.outcome}")
-    if not sessions:
+    if not (evidence := evidence_on(metric, a, b, run)):
+        if withheld := a.withheld or b.withheld:
+            return Reading(*values, "inconclusive", withheld)
         return Reading(*values, "missing", "the two were not timed in turns: type the run's command again")
-    cells = settings.pairs
-    estimate = step_ratio(sessions, cells) if metric == "step_ms" else process_ratio(sessions, metric, cells)
+    estimate, threshold = evidence.estimate, run.plan.settings.threshold_of(metric)
     if estimate is None:
         return Reading(*values, "same" if values[1] == values[2] else "incomparable")
-    threshold = threshold_of(metric, settings)
     verdict, why = stats.decide(estimate, threshold), ""
-    if metric == "peak_mem_mb" and verdict == "inconclusive":
-        singly = filter(None, (session.ratio(metric) for session in sessions))
-        # Memory is no timing: equal peaks need no interval.
-        verdict = "same" if all(abs(ratio - 1) <= threshold for ratio in singly) else verdict
+    # Memory is no timing: equal peaks need no interval.
+    if metric == "peak_mem_mb" and all(abs(ratio - 1) <= threshold for ratio in evidence.by_process):
+        verdict = "same"
     if verdict == "inconclusive":
-        in_rounds = metric == "step_ms" and sessions[0].rounds
-        key, spent = (
-            ("compare_budget", settings.compare_budget) if in_rounds else ("replicates", len(sessions))
-        )
-        why = what_would_settle(estimate, threshold, key, spent)
+        why = what_would_settle(estimate, threshold, evidence.key, evidence.spent)
     verdict, why = unless_under_load(metric, verdict, why, [*a.replicates, *b.replicates])
     return Reading(*values, verdict, why, *estimate)
 
@@ -96,7 +144,6 @@ def read_outcome(metric: str, a: Result, b: Result) -> Reading:
 
 def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
     settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
-    sessions = Pair(specs[0], specs[1]).read(run.root, settings) if specs[0] and specs[1] else None
     both_ran = {a.row["status"], b.row["status"]} <= set(FINISHED)
     differences = list(changes(context_of(a), context_of(b), both_ran)) if specs[0] and specs[1] else []
     if both_ran and a.record.checksum != b.record.checksum:
@@ -105,14 +152,12 @@ def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
     for metric in METRICS:
         if metric in COSTS and settings.measure != "time":
             continue
-        reading = (
-            read_cost(metric, a, b, sessions, settings) if metric in COSTS else read_outcome(metric, a, b)
-        )
+        reading = read_cost(metric, a, b, run) if metric in COSTS else read_outcome(metric, a, b)
         if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading
     gates = settings.compare is not None and settings.compare.gates and not flaky
-    return Compared(a, b, readings, threshold_of("step_ms", settings), gates)
+    return Compared(a, b, readings, settings.threshold_of("step_ms"), gates)
 
 
 def compare_all(run: Run, results: list[Result], flaky: Container[Cell] = ()) -> list[Compared]:

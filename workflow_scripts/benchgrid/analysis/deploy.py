@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.result import Result, Row
-from benchgrid.analysis.speedups import Ratio, Speeds
+from benchgrid.analysis.speedups import Speeds
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.quality import merit
 from benchgrid.core.settings import DeployLimits
 from benchgrid.core.stats import Estimate
+from benchgrid.timing.model_times import Ratio
 
 COLUMNS = (
     *KEY_COLUMNS,
@@ -105,7 +106,7 @@ def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advic
     """The runner-up is the fastest cell that ties with the best, or else simply the next."""
 
     def compared(one: Result, other: Result) -> tuple[Ratio | None, bool]:
-        """The lead, and whether it is sure. What `compare` measured goes before the chain of controls."""
+        """The lead, and whether it is sure. What `compare` measured goes before the table's interval."""
         if found := direct.get((one.cell, other.cell)):
             return found
         lead = lead_of(one, other, speeds)

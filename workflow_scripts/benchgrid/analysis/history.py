@@ -11,9 +11,9 @@ from benchgrid.analysis.result import Result, Row
 from benchgrid.analysis.results import write_results
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_json
-from benchgrid.core.pair import stored_pairs
 from benchgrid.core.record import FINISHED, FORMAT, check_format
 from benchgrid.core.redaction import copy_without_secrets
+from benchgrid.core.rounds import stored_rounds
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.shapes import has_types, is_well_typed
@@ -51,6 +51,8 @@ class Point:
     """The metrics that it measured and was judged on. None where an earlier version did not say."""
     followed_history: bool = True
     """Whether its baseline was `previous`."""
+    in_sets: bool = False
+    """Whether it was timed in sets of rounds. Released versions gave each cell a control of its own."""
 
     @property
     def is_good(self) -> bool:
@@ -70,7 +72,14 @@ def read_point(folder: Path) -> Point | None:
     try:
         data = json.loads((folder / POINT).read_bytes())
         check_format(data, folder / POINT)
-        given = {"failed": False, "accepted": "", "gated": None, "followed_history": True, **data}
+        given = {
+            "failed": False,
+            "accepted": "",
+            "gated": None,
+            "followed_history": True,
+            "in_sets": False,
+            **data,
+        }
         point = Point(folder, *(given[name] for name in list(Point.__annotations__)[1:]))
         has_rows = all(
             {*KEPT, "record", "reused"} <= set(row) and has_types(row, **ROW_TYPES) for row in point.rows
@@ -127,7 +136,9 @@ def keep_earlier(run: Run) -> None:
     earlier.mkdir(parents=True)
     for path in filter(Path.is_file, (run.root / name for name in KEPT_WITH_EARLIER_RECORDS)):
         copy_without_secrets(path, earlier / path.name)
-    for name in [*folders, *(str(path.relative_to(run.root)) for path in stored_pairs(run.root))]:
+    for path in stored_rounds(run.root):  # cells that this call leaves out still need them
+        copy_without_secrets(path, earlier / path.relative_to(run.root))
+    for name in folders:
         os.renames(run.root / name, earlier / name)
 
 
@@ -149,7 +160,10 @@ def point_of(folder: Path, results: list[Result], settings: Settings, time: str,
         versions |= {name + env: version for name, version in result.record.versions.items()}
     label, commit, source = settings.label or "", settings.commit, settings.source
     point = Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
-    return replace(point, gated=gated_by(settings), followed_history=settings.follows_history)
+    in_sets = any(result.model for result in results)
+    return replace(
+        point, gated=gated_by(settings), followed_history=settings.follows_history, in_sets=in_sets
+    )
 
 
 def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
@@ -160,7 +174,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
                 target = folder / path.relative_to(run.root)
                 if path.exists():
                     copy_without_secrets(path, target)
-    for path in stored_pairs(run.root):
+    for path in stored_rounds(run.root):
         copy_without_secrets(path, folder / path.relative_to(run.root))
     settings = replace(run.plan.settings, history=None, baseline="none", follows_history=False)
     Run(folder, replace(run.plan, settings=settings)).save()

@@ -9,10 +9,11 @@ from pathlib import Path
 from benchgrid.analysis.results import result_of
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
-from benchgrid.core.pair import stored_pairs
 from benchgrid.core.record import DEFAULT_GATE
 from benchgrid.core.redaction import TEXT_FILES, copy_without_secrets
+from benchgrid.core.rounds import stored_rounds
 from benchgrid.core.run import Plan, PlannedCell, Run
+from benchgrid.timing.timed_model import TimedModel
 
 
 def runs_in(source: Path, scratch: Path, but: Path | None) -> Iterator[Run]:
@@ -46,7 +47,9 @@ def gather(sources: list[Path], scratch: Path, but: Path | None = None) -> list[
 
 
 def gated(run: Run, planned: PlannedCell) -> dict[str, object]:
-    row = result_of(planned, run.slots(planned.spec) if planned.spec else []).row
+    row = result_of(
+        planned, TimedModel({planned.cell: run.slots(planned.spec)}) if planned.spec else None
+    ).row
     return {name: row.get(name) for name in DEFAULT_GATE}
 
 
@@ -122,7 +125,7 @@ def merge(runs: list[tuple[str, Run]], root: Path) -> Run:
                     owner.root / folder, root / folder, dirs_exist_ok=True, copy_function=copy_file
                 )
     for _, run in runs:
-        for path in stored_pairs(run.root) if run.root.resolve() != root.resolve() else []:
+        for path in stored_rounds(run.root) if run.root.resolve() != root.resolve() else []:
             copy_without_secrets(path, root / path.relative_to(run.root))
     merged.save()
     return merged

@@ -1,22 +1,25 @@
 """One cell's row, with the records that it was made from."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import Record, outcome_word, times_count
+from benchgrid.core.record import Record, may_be_timed, outcome_word
 from benchgrid.core.run import PlannedCell, Slot
 from benchgrid.core.stats import Estimate
-from benchgrid.launch import intervals
+from benchgrid.timing.load import UnderLoad, sets_under_load
+from benchgrid.timing.side import PROCESSES
+from benchgrid.timing.timed_model import TimedModel
 
 TERMS = {
     "hardware": "the hardware differs",
     "threads": "thread counts differ",
     "checksum": "weights or inputs differ",
 }
+OF_TIMED_PROCESSES = ("step_ms", "peak_mem_mb")
 Row = dict[str, Any]
 
 
@@ -25,6 +28,14 @@ class Link(NamedTuple):
 
     control: Cell
     speedup: Estimate
+    by_process: list[float]
+    """What each pair of their processes gave."""
+    under_load: Sequence[UnderLoad] = ()
+
+    @classmethod
+    def of(cls, fields: Sequence[Any]) -> "Link":
+        control, speedup, by_process, under_load = fields
+        return cls(Cell(*control), Estimate(*speedup), by_process, [UnderLoad(*each) for each in under_load])
 
 
 @dataclass
@@ -37,7 +48,11 @@ class Result:
     """Those whose times count."""
     notes: list[str] = field(default_factory=list)
     recheck_slots: list[Slot] = field(default_factory=list)
+    model: TimedModel | None = None
+    """With the rounds behind its times. None for a record of a released version, or of another tool."""
     link: Link | None = None
+    withheld: str = ""
+    """Why its turns gave no speed-up."""
     speedup_is_paired: bool = False
     standing: Estimate | None = None
     """Its speed-up over a cell that all variants and envs of its precision share."""
@@ -69,12 +84,6 @@ class Result:
         return {**self.row, "notes": " | ".join(self.notes) or None}
 
     @property
-    def withheld(self) -> str:
-        """Why its turns gave no speed-up."""
-        reasons = (each.pairing.withheld for each in self.replicates if each.pairing and not self.link)
-        return next(filter(None, reasons), "")
-
-    @property
     def costs_ms(self) -> list[float]:
         """Each process's step in a long run. An older or imported record has only its usual step."""
         return self.values("step_ms_mean") or self.values("step_ms")
@@ -96,7 +105,35 @@ class Result:
         return self.row.get("step_ms_p95") or max(self.calls_ms, default=None)
 
     def values(self, metric: str) -> list[float]:
+        """One for each replicate."""
+        if self.model and metric in OF_TIMED_PROCESSES:
+            return timed_values(self.model, self.cell, metric)[: len(self.replicates)]
         return cost_values(self.replicates, metric)
+
+    def values_anew(self, metric: str) -> list[float]:
+        """From the processes that were started because it looked worse than in a stored run."""
+        if self.model and metric in OF_TIMED_PROCESSES:
+            return timed_values(self.model, self.cell, metric)[len(self.replicates) :]
+        return cost_values(self.rechecks, metric)
+
+
+def timed_values(model: TimedModel, cell: Cell, metric: str) -> list[float]:
+    """One for as many timed processes as a replicate has."""
+    processes = model.times.processes(model.sides.get(cell, ""))
+    values = list(
+        filter(None, (each.usual_ms if metric == "step_ms" else each.peak_mem_mb for each in processes))
+    )
+    return [statistics.geometric_mean(values[at : at + PROCESSES]) for at in range(0, len(values), PROCESSES)]
+
+
+def link_in(model: TimedModel, cell: Cell) -> Link | None:
+    control = model.specs[cell].control
+    if not (control and (ratio := model.ratio(control.cell, cell)) and ratio.paired):
+        return None
+    sides = model.sides[control.cell], model.sides[cell]
+    return Link(
+        control.cell, ratio.estimate, model.times.by_process(*sides), sets_under_load(model.times, *sides)
+    )
 
 
 def cost_values(records: list[Record], metric: str) -> list[float]:
@@ -110,21 +147,10 @@ def cost_values(records: list[Record], metric: str) -> list[float]:
 def measured_since(slots: list[Slot], records: list[Record]) -> list[Record]:
     latest = max((record.ended for record in records), default="")
     return [
-        each for each in map(Slot.outcome_or_missing, slots) if times_count(each) and each.ended >= latest
+        each for each in map(Slot.outcome_or_missing, slots) if may_be_timed(each) and each.ended >= latest
     ]
 
 
 def unequal_terms(one: Record, other: Record, terms: Iterable[str] = TERMS) -> str | None:
     name = next((name for name in terms if getattr(one, name) != getattr(other, name)), None)
     return name and f"{TERMS[name]} ({getattr(one, name)} and {getattr(other, name)})"
-
-
-def link_of(records: list[Record]) -> Link | None:
-    """From those of a cell's processes that took turns with the same control."""
-    pairings = [each.pairing for each in records if each.pairing and each.pairing.speedup]
-    alike = [
-        Estimate(*each.speedup)
-        for each in pairings
-        if each.fingerprint == pairings[0].fingerprint and each.speedup
-    ]
-    return Link(Cell.of(pairings[0].cell), intervals.pooled(alike)) if alike else None

@@ -1,19 +1,25 @@
 """One row for each cell of the plan, whatever became of it."""
 
 import statistics
+from contextlib import suppress
 from pathlib import Path
 
-from benchgrid.analysis.result import Result, Row, link_of, unequal_terms
+from benchgrid.analysis.released.chains import link_of
+from benchgrid.analysis.result import Result, Row, cost_values, link_in, unequal_terms
 from benchgrid.analysis.speedups import add_speedups
 from benchgrid.core import stats
-from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
 from benchgrid.core.margins import rests_on_the_tolerance
-from benchgrid.core.record import ACCURACIES, COUNTS, WORK, Record, times_count
+from benchgrid.core.record import ACCURACIES, COUNTS, WORK, DamagedRecordError, Record, times_count
+from benchgrid.core.record_file import read_record
+from benchgrid.core.rounds import failure_note
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import includes
 from benchgrid.core.text import count
-from benchgrid.launch import intervals
+from benchgrid.timing import intervals
+from benchgrid.timing.process_set import BUSY
+from benchgrid.timing.timed_model import TimedModel, by_model
 
 MEASURED = ("compile_s", "peak_mem_mb", "startup_s", "xla_compile_s", "xla_execute_ms")
 # Those of exported runtimes, and of decoding.
@@ -46,22 +52,60 @@ def severity(record: Record) -> tuple[int, int, int]:
     return status, accuracy, record.metrics.get("graph_breaks") or 0
 
 
-def add_times(result: Result, timed: list[Record]) -> None:
+def unlike_its_control(model: TimedModel, cell: Cell) -> str:
+    control = model.specs[cell].control
+    ours, theirs = model.process_of(cell), control and model.process_of(control.cell)
+    if not (control and ours and theirs and model.has_times(control.cell)):
+        return ""
+    if ours.threads != theirs.threads:
+        return f"thread counts differ ({ours.threads} and {theirs.threads})"
+    is_twin = control.cell.backend != cell.backend
+    return (
+        "weights or inputs differ from its control's" if is_twin and ours.checksum != theirs.checksum else ""
+    )
+
+
+def add_times_from_rounds(result: Result, model: TimedModel) -> None:
+    cell, row, result.model = result.cell, result.row, model
+    if not model.has_times(cell):
+        samples = [ms for each in result.replicates for ms in each.samples_ms]
+        row.update(step_ms=statistics.median(samples), step_ms_mean=stats.long_run_mean(samples))
+        result.withheld = times.withheld if (times := model.process_of(cell)) and times.withheld else BUSY
+        return
+    row["step_ms"], row["step_ms_low"], row["step_ms_high"] = model.times.step(model.sides[cell])
+    row["step_ms_mean"] = model.times.mean_ms(model.sides[cell])
+    result.withheld = unlike_its_control(model, cell)
+    result.link = None if result.withheld else link_in(model, cell)
+
+
+def add_times_from_records(result: Result, timed: list[Record]) -> None:
+    """Of a released version, or of another tool."""
     result.replicates = [each for each in timed if not unequal_terms(each, timed[0])]
     if len(result.replicates) < len(timed):
         left_out = count(len(timed) - len(result.replicates), "replicate")
         result.notes.append(f"{left_out} left out: other hardware, thread count or weights than the first")
     row = result.row
     row["step_ms"], row["step_ms_low"], row["step_ms_high"] = intervals.typical(result.values("step_ms"))
+    if means := result.values("step_ms_mean"):
+        row["step_ms_mean"] = statistics.geometric_mean(means)
+    result.link = link_of(result.replicates)
+    reasons = (each.pairing.withheld for each in result.replicates if each.pairing and not result.link)
+    result.withheld = next(filter(None, reasons), "")
+
+
+def add_times(result: Result, timed: list[Record], model: TimedModel | None) -> None:
+    if model:
+        result.replicates = timed
+        add_times_from_rounds(result, model)
+    else:
+        add_times_from_records(result, timed)
+    row = result.row
     row["samples"] = sum(len(each.samples_ms) for each in result.replicates)
     row.update(stats.tails(calls := result.calls_ms))
     if not calls:
         result.notes.append(ONLY_MEANS)
-    if means := result.values("step_ms_mean"):
-        row["step_ms_mean"] = statistics.geometric_mean(means)
     if None not in (faults := [each.metrics.get("page_faults_per_step") for each in result.replicates]):
         row["page_faults_per_step"] = statistics.median(fault or 0 for fault in faults)
-    result.link = link_of(result.replicates)
     micro_batches = result.planned.spec.micro_batches if result.planned.spec else 1
     row["samples_per_s"] = 1000 * micro_batches * result.cell.batch_size / result.cost_ms or None
     if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):
@@ -71,18 +115,30 @@ def add_times(result: Result, timed: list[Record]) -> None:
         {
             name: statistics.median(values)
             for name in (*MEASURED, "recompile_s", *OF_TOKENS, *OF_ARTIFACTS)
-            if (values := result.values(name))
+            if (values := cost_values(result.replicates, name))
         }
     )
 
 
-def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> Result:
+def left_untimed(slot: Slot, why: str) -> Record:
+    """What stands in its row for a cell that was checked, and then got no time."""
+    with suppress(DamagedRecordError):
+        if note := read_record(failure_note(slot.root, slot.spec.cell)):
+            return note
+    return Record("missing", f"{why}: type the run's command again")
+
+
+def result_of(planned: PlannedCell, model: TimedModel | None, absent: bool = False) -> Result:
     row: Row = {**planned.cell._asdict(), "status": "skipped", "reason": planned.reason}
     row["batch_size"] = planned.cell.batch_size or None
-    if not planned.spec:
+    if not (planned.spec and model):
         return Result(planned, row, Record("skipped", planned.reason))
-    records = [slot.outcome_or_missing() for slot in slots]
+    cell = planned.cell
+    slots, records = model.slots[cell], model.records[cell]
     slot, record = max(zip(slots, records, strict=True), key=lambda pair: severity(pair[1]))
+    is_timed_in_rounds = planned.spec.measure == "time" and cell in model.sound and record.code is not None
+    if is_timed_in_rounds and cell not in model.sides:
+        record = left_untimed(slot, model.why_untimed(cell))
     row.update(status=record.status, reason=record.reason)
     row["log"] = slot.relative(".log") if slot.log.exists() else None
     row["source"] = planned.spec.model.get("source")
@@ -113,17 +169,18 @@ def result_of(planned: PlannedCell, slots: list[Slot], absent: bool = False) -> 
     if accuracy and accuracy.otherwise:  # an earlier record was not judged so
         result.notes += filter(None, [rests_on_the_tolerance(accuracy)])
     if level == "time" and all(map(times_count, records)):
-        add_times(result, records)
+        add_times(result, records, model if is_timed_in_rounds else None)
     return result
 
 
+def models_of(run: Run) -> dict[Cell, TimedModel]:
+    slots = (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec))
+    return {cell: model for model in map(TimedModel, by_model(slots)) for cell in model.slots}
+
+
 def collect(run: Run) -> list[Result]:
-    results = [
-        result_of(
-            planned, run.slots(planned.spec) if planned.spec else [], planned.shard in run.plan.absent_shards
-        )
-        for planned in run.plan.cells
-    ]
+    models, absent = models_of(run), run.plan.absent_shards
+    results = [result_of(each, models.get(each.cell), each.shard in absent) for each in run.plan.cells]
     for result in results:
         if result.planned.spec:
             result.recheck_slots = run.recheck_slots(result.planned.spec)

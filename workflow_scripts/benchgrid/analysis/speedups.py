@@ -1,68 +1,42 @@
-"""How much faster one cell is than another: by their turns with controls, or else by their times."""
+"""How much faster one cell is than another."""
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
+from benchgrid.analysis.released.chains import ChainedSpeeds, unpaired_ratio
 from benchgrid.analysis.result import TERMS, Result, unequal_terms
 from benchgrid.core.cell import BASE_VARIANT, Cell
 from benchgrid.core.stats import Estimate, half_width
-from benchgrid.launch import intervals
+from benchgrid.timing.load import sure_shift
+from benchgrid.timing.model_times import Ratio
 
-
-class Ratio(NamedTuple):
-    estimate: Estimate
-    paired: bool
-
-
-class Position(NamedTuple):
-    """A cell's speed over that of a cell further along its chain of controls."""
-
-    log_speedup: float
-    width: float
-    """The sum of the links' half-widths, so that a lead inside any two intervals is a tie."""
+ONE_AT_A_TIME = "only one process could live at a time, so whole processes alternated"
 
 
 class Speeds:
     def __init__(self, results: Iterable[Result]) -> None:
         self.results = {result.cell: result for result in results}
-        self._chains = {cell: self._chain(cell) for cell, result in self.results.items() if result.replicates}
-        # Every cell of a chain has a say in what the chain's end costs.
-        votes = defaultdict(list)
-        for cell, chain in self._chains.items():
-            end, position = list(chain.items())[-1]
-            votes[end].append(self.results[cell].cost_ms * math.exp(position.log_speedup))
-        self._end_ms = {end: statistics.median(costs) for end, costs in votes.items()}
-
-    def _chain(self, cell: Cell) -> dict[Cell, Position]:
-        chain = {cell: (last := Position(0, 0))}
-        while (result := self.results.get(cell)) and (link := result.link) and link.control not in chain:
-            cell, speedup = link
-            last = Position(last.log_speedup + math.log(speedup.value), last.width + half_width(speedup))
-            chain[cell] = last
-        return chain
+        self._released = ChainedSpeeds(each for each in self.results.values() if not each.model)
 
     def cost_ms(self, result: Result) -> float:
-        """Of a step in a long run, on a scale that all cells of a chain share."""
-        end, position = list(self._chains[result.cell].items())[-1]
-        return self._end_ms[end] / math.exp(position.log_speedup)
+        """Of a step in a long run, on a scale that all cells of a model share."""
+        return result.cost_ms if result.model else self._released.cost_ms(result)
 
     def speedup(self, result: Result, over: Cell, terms: Iterable[str] = TERMS) -> Ratio | None:
         """None if either has no time that counts, or the only evidence is unlike or withheld."""
-        other, ours = self.results.get(over), self._chains[result.cell]
-        if other and not other.replicates:
-            return None
-        theirs = self._chains.get(over, {over: Position(0, 0)})
-        if shared := next((cell for cell in ours if cell in theirs), None):
-            a, b = ours[shared], theirs[shared]
-            return Ratio(intervals.around(a.log_speedup - b.log_speedup, a.width + b.width), True)
-        if not other or unequal_terms(result.replicates[0], other.replicates[0], terms):
-            return None
-        if any(self.results[cell].withheld for cell in (*ours, *theirs) if cell in self.results):
-            return None
-        return Ratio(intervals.unpaired_ratio(other.costs_ms, result.costs_ms), False)
+        if not result.model:
+            return self._released.speedup(result, over, terms)
+        if over == result.cell:
+            return Ratio(Estimate(1.0, 1.0, 1.0), True)
+        if result.link and result.link.control == over:
+            return Ratio(result.link.speedup, True)
+        other, ours, theirs = self.results.get(over), *map(result.model.process_of, (result.cell, over))
+        is_unlike = "threads" in terms and ours and theirs and ours.threads != theirs.threads
+        return (
+            None
+            if result.withheld or is_unlike or (other and other.withheld)
+            else result.model.ratio(over, result.cell)
+        )
 
 
 def base_of(result: Result, over: str, planned: set[Cell]) -> Cell:
@@ -83,6 +57,31 @@ def why_unpaired(result: Result, base: Result | None, ratio: Ratio | None) -> st
     return f"not timed in turns: {reason}" if reason and not result.link else None
 
 
+def notes_on_rounds(result: Result, base: Cell, ratio: Ratio | None) -> Iterator[str]:
+    model, cell = result.model, result.cell
+    if not model or result.withheld:
+        return
+    if model.times.stalls(model.sides[cell]):
+        yield "it stalls now and then: its speed-ups and throughput follow step_ms_mean, which counts that"
+    elif ratio and model.times.stalls(model.sides[base]):
+        yield "its control stalls now and then: its speed-up follows step_ms_mean, which counts that"
+    if failure := model.failure_of_control(base):
+        yield f"no speed-up: its control {failure}"
+    elif base in model.slots and base not in model.sound:
+        yield "no speed-up: its control has no time that counts"
+    elif not ratio and (theirs := model.process_of(base)) and theirs.busy:
+        yield f"no speed-up: {theirs.withheld}"
+    elif not ratio and model.has_times(base):
+        yield "no speed-up: it was not timed with its control, as in a merge of two sweeps of one model"
+    elif ratio and not ratio.paired:
+        yield f"not timed in turns: {ONE_AT_A_TIME}"
+    elif ratio and result.link and result.link.control == base:
+        if abs(shift := sure_shift(result.link.under_load)) <= half_width(ratio.estimate):
+            return
+        calm, busy = (ratio.estimate.value * math.exp(share * shift) for share in (-0.5, 0.5))
+        yield f"its speed-up depends on the host's load: {calm:.2f}x in calm rounds, {busy:.2f}x in busy ones"
+
+
 def add_speedups(results: list[Result], over: str) -> None:
     planned = {result.cell: result for result in results if result.planned.spec}
     speeds, cells = Speeds(planned.values()), set(planned)
@@ -93,7 +92,7 @@ def add_speedups(results: list[Result], over: str) -> None:
         first = first_bases.setdefault((cell.mode, cell.precision), base) if result.planned.spec else base
         common = base._replace(variant=first.variant, env=first.env)
         if row.get("speedup"):  # another tool's figure, without the time of its base
-            theirs = intervals.unpaired_ratio([row["speedup"]], [1])
+            theirs = unpaired_ratio([row["speedup"]], [1])
             put(result, "speedup", Ratio(theirs, False))
             result.standing = theirs if common == base else None
             row["speedup"], row["paired"] = result.record.speedup, "false"
@@ -119,6 +118,7 @@ def add_speedups(results: list[Result], over: str) -> None:
             row["paired"] = str(all(ratio.paired for ratio in measured)).lower()
         result.speedup_is_paired = bool(speedup and speedup.paired and base != cell)
         result.notes += filter(None, [why_unpaired(result, planned.get(base), speedup)])
+        result.notes += notes_on_rounds(result, base, speedup)
 
 
 def put(result: Result, column: str, ratio: Ratio | None) -> None:

@@ -4,19 +4,29 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from benchgrid.analysis.result import Link, Result, cost_values, link_of, measured_since, unequal_terms
+from benchgrid.analysis.result import (
+    OF_TIMED_PROCESSES,
+    Link,
+    Result,
+    cost_values,
+    measured_since,
+    unequal_terms,
+)
 from benchgrid.analysis.verdicts import Difference, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
-from benchgrid.core.pair import threshold_of
-from benchgrid.core.record import COSTS, WORK, StoredCosts, times_count
+from benchgrid.core.record import COSTS, WORK, Record, StoredCosts, may_be_timed
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
-from benchgrid.launch import intervals
+from benchgrid.timing import intervals
+from benchgrid.timing.load import at_equal_load
+from benchgrid.timing.model_times import FEWEST_SETS
+from benchgrid.timing.side import PROCESSES
 
 FEWEST_REPLICATES = 3
 TERMS = ("hardware", "threads")
+OTHER_METHOD = "one run was timed by an earlier method or another tool: measure it again"
 
 
 def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estimate:
@@ -35,27 +45,39 @@ def same_control(cell: Cell, control: Cell, stored: Result) -> bool:
     return stored.link is not None and apart(cell, control) == apart(stored.cell, stored.link.control)
 
 
-def looks_slower(before: stats.Estimate, now: stats.Estimate, threshold: float) -> bool:
-    """By its speed-ups. Also where one process cannot decide that, and two may."""
-    slowdown = intervals.change(before, now, cells=1)
+def on_equal_terms(before: Link, now: Link) -> tuple[Link, Link]:
+    """Where the speed-up depends on the host's load, both as they would be at the same load."""
+    if not (found := at_equal_load(before.under_load, now.under_load)):
+        return before, now
+    return Link(before.control, *found[0]), Link(now.control, *found[1])
+
+
+def looks_slower(before: Link, now: Link, threshold: float) -> bool:
+    """By its speed-ups. Also where these processes cannot decide that, and more may."""
+    before, now = on_equal_terms(before, now)
+    slowdown = intervals.change(before.speedup, now.speedup, cells=1)
     return math.log(slowdown.value) > max(math.log(1 + threshold), 0.7 * stats.half_width(slowdown))
 
 
-def needs_recheck(run: Run, spec: Spec, before: StoredCosts) -> bool:
-    """Whether a cell looks worse than a stored run's values and terms, and has not been measured again."""
-    records, settings = [slot.outcome_or_missing() for slot in run.slots(spec)], run.plan.settings
-    if not all(map(times_count, records)) or any(getattr(before, t) != getattr(records[0], t) for t in TERMS):
+def looks_worse(metric: str, now: list[float], before: StoredCosts, settings: Settings, cells: int) -> bool:
+    """By the values of separate processes."""
+    if not (now and (values := before.values.get(metric))):
         return False
-    link, cells = link_of(records), run.plan.measured_cells
-    suspect = {
-        metric: stats.decide(cost_ratio(now, values, cells), threshold_of(metric, settings)) == "regressed"
-        for metric, values in before.values.items()
-        if values and (now := cost_values(records, metric))
-    }
-    if link and before.speedup:
-        threshold = threshold_of("step_ms", settings)
-        suspect["step_ms"] = looks_slower(stats.Estimate(*before.speedup), link.speedup, threshold)
-    return any(suspect.values()) and len(measured_since(run.recheck_slots(spec), records)) < len(records)
+    return stats.decide(cost_ratio(now, values, cells), settings.threshold_of(metric)) == "regressed"
+
+
+def has_the_terms(record: Record, before: StoredCosts) -> bool:
+    return all(getattr(before, term) == getattr(record, term) for term in TERMS)
+
+
+def needs_recompiling(run: Run, spec: Spec, before: StoredCosts) -> bool:
+    """Whether a cell's compile looks slower than a stored run's, and has not been measured again."""
+    records = [slot.outcome_or_missing() for slot in run.slots(spec)]
+    if not (all(map(may_be_timed, records)) and has_the_terms(records[0], before)):
+        return False
+    now, plan = cost_values(records, "compile_s"), run.plan
+    is_suspect = looks_worse("compile_s", now, before, plan.settings, plan.measured_cells)
+    return is_suspect and len(measured_since(run.recheck_slots(spec), records)) < len(records)
 
 
 class StoredRun:
@@ -75,31 +97,33 @@ class StoredRun:
 
     def difference(self, metric: str, result: Result, settings: Settings, cells: int) -> Difference | None:
         stored = self.counterpart(result.cell)
-        before, now = stored.values(metric) if stored else [], result.values(metric)
-        if not before and not now:
+        shown = (metric, stored.row.get(metric) if stored else None, result.row.get(metric))
+        if not any(shown[1:]):
             return None
-        shown = (metric, stored and stored.row.get(metric), result.row.get(metric))
-        if not (stored and before and now):
+        if not (stored and all(shown)):
             return Difference(
-                *shown, "incomparable", f"{'this' if before else 'the stored'} run has no such figure"
+                *shown, "incomparable", f"{'this' if shown[1] else 'the stored'} run has no such figure"
             )
         if stored.cell.batch_size != result.cell.batch_size:
             sizes = f"{stored.cell.batch_size} and {result.cell.batch_size}"
             return Difference(*shown, "incomparable", f"batch sizes differ ({sizes})")
         if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
             return Difference(*shown, "incomparable", terms)
-        again, threshold = cost_values(result.rechecks, metric), threshold_of(metric, settings)
-        if metric == "step_ms" and stored.link and result.withheld:
-            return Difference(*shown, "inconclusive", result.withheld)
+        if metric in OF_TIMED_PROCESSES and bool(stored.model) != bool(result.model):
+            return Difference(*shown, "incomparable", OTHER_METHOD)
+        again, threshold = result.values_anew(metric), settings.threshold_of(metric)
+        if metric == "step_ms" and (withheld := result.withheld or stored.withheld):
+            return Difference(*shown, "inconclusive", withheld)
         if (
             metric == "step_ms"
             and stored.link
             and result.link
             and same_control(result.cell, result.link.control, stored)
         ):
-            return Difference(
-                *shown, *judge_ratio(stored.link, result.link, link_of(result.rechecks), threshold, cells)
-            )
+            is_rechecked = len(result.link.by_process) > PROCESSES * settings.replicates
+            return Difference(*shown, *judge_ratio(stored.link, result.link, is_rechecked, threshold, cells))
+        if not ((before := stored.values(metric)) and (now := result.values(metric))):
+            return Difference(*shown, "inconclusive", result.withheld or stored.withheld)
         verdict, why = judge_cost(now, before, again, threshold, cells)
         return Difference(
             *shown, *unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates])
@@ -132,27 +156,49 @@ def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, Sto
         spec, before = planned.spec, stored and stored.counterpart(planned.cell)
         if not (spec and before and before.replicates and before.cell.batch_size == spec.cell.batch_size):
             continue
-        paired = "step_ms" in gated and spec.control and same_control(spec.cell, spec.control.cell, before)
-        speedup = before.link.speedup if paired and before.link else None
-        if speedup or settings.replicates >= FEWEST_REPLICATES:
-            values = {metric: before.values(metric) for metric in gated}
-            yield spec, StoredCosts(values, before.row["hardware"], before.row["threads"], speedup)
+        paired = (
+            "step_ms" in gated
+            and before.model
+            and spec.control
+            and same_control(spec.cell, spec.control.cell, before)
+        )
+        link = before.link if paired else None
+        if link or settings.replicates >= FEWEST_REPLICATES:
+            values = {
+                metric: before.values(metric)
+                for metric in gated
+                if before.model or metric not in OF_TIMED_PROCESSES
+            }
+            yield spec, StoredCosts(values, before.row["hardware"], before.row["threads"], link)
 
 
-def judge_ratio(before: Link, now: Link, again: Link | None, threshold: float, cells: int) -> tuple[str, str]:
+def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, cells: int) -> tuple[str, str]:
     """The host's drift between the runs is in neither ratio. Nor is a change that slows the control alike."""
-    measured = [link.speedup for link in (now, again) if link]
-    speedup = intervals.pooled(measured)
-    estimate = intervals.change(before.speedup, speedup, cells)
+    load = " at equal load" if at_equal_load(before.under_load, now.under_load) else ""
+    before, now = on_equal_terms(before, now)
+    estimate = intervals.change(before.speedup, now.speedup, cells)
     verdict = stats.decide(estimate, threshold)
-    # What a second process confirms need only be surely slower, and by its estimate beyond the threshold.
-    if again and estimate.value > 1 + threshold and stats.decide(estimate, 0) == "regressed":
+    # What further processes confirm need only be surely slower, and by its estimate beyond the threshold.
+    if is_rechecked and estimate.value > 1 + threshold and stats.decide(estimate, 0) == "regressed":
         verdict = "regressed"
     why = f"{estimate.value:.3f} times the stored run ({estimate.low:.3f} to {estimate.high:.3f})"
-    why += f", by its speed over {now.control.label}: {before.speedup.value:.3f} -> {speedup.value:.3f}"
+    why += f", by its speed over {now.control.label}{load}"
+    why += f": {before.speedup.value:.3f} -> {now.speedup.value:.3f}"
+    if verdict in ("regressed", "improved"):
+        slower, faster = (now, before) if verdict == "regressed" else (before, now)
+        if min(len(each.by_process) for each in (before, now)) < FEWEST_SETS:
+            return "inconclusive", f"{why}, but on one process; more replicates in both runs would settle it"
+        if max(without_extremes(slower.by_process)) >= min(without_extremes(faster.by_process)):
+            return "inconclusive", f"{why}, but not in every process; compare would settle it"
     if verdict == "inconclusive":
         return verdict, f"{why}; more replicates in both runs would narrow it, and compare needs less"
-    return verdict, why + ", and again when measured anew" * (verdict == "regressed" and again is not None)
+    return verdict, f"{why}, and again when measured anew" if verdict == "regressed" and is_rechecked else why
+
+
+def without_extremes(values: list[float]) -> list[float]:
+    """Among many processes, an unlucky one must not overrule the rest."""
+    cut = intervals.number_trimmed(len(values))
+    return sorted(values)[cut : len(values) - cut]
 
 
 def judge_cost(

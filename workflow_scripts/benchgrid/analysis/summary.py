@@ -1,12 +1,14 @@
 """A row for each backend, precision and mode."""
 
+import math
 import statistics
 from collections import defaultdict
 
+from benchgrid.analysis.released.chains import SHARED_WIDTH
 from benchgrid.analysis.result import Result, Row
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV
 from benchgrid.core.stats import Estimate
-from benchgrid.launch import intervals
+from benchgrid.timing import intervals
 
 GROUP = ("suite", "mode", "device", "precision", "backend", "variant", "env")
 COLUMNS = (
@@ -30,11 +32,12 @@ def geomean_of(results: list[Result]) -> Row:
     if not results:
         return dict.fromkeys(GEOMEAN)
     ends = ("speedup", "speedup_low", "speedup_high")
-    estimate = intervals.geomean([Estimate(*map(each.row.__getitem__, ends)) for each in results])
+    shared = math.inf if any(each.model for each in results) else SHARED_WIDTH
+    estimate = intervals.geomean([Estimate(*map(each.row.__getitem__, ends)) for each in results], shared)
     measured = [each for each in results if each.row["speedup_low"] != each.row["speedup_high"]]
     paired = str(all(each.speedup_is_paired for each in measured)).lower() if measured else None
     standings = [each.standing for each in results if each.standing]
-    standing = intervals.geomean(standings) if len(standings) == len(results) else None
+    standing = intervals.geomean(standings, shared) if len(standings) == len(results) else None
     return {**dict(zip(GEOMEAN, estimate, strict=True)), "paired": paired, "standing": standing}
 
 

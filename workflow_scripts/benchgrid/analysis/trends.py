@@ -85,10 +85,12 @@ def what_changed(before: Point, after: Point) -> str:
 
 
 def mark_steps(rows: list[Row], points: list[Point], column: str, threshold: float) -> None:
-    """Paired and unpaired figures differ by their method, which is no change of speed."""
-    for paired in ("true", "false"):
-        both = zip(rows, points, strict=True)
-        line = [(row, point) for row, point in both if row.get(column) and row["paired"] == paired]
+    """Figures from two methods of timing may differ with no change of speed."""
+    lines = defaultdict(list)
+    for row, point in zip(rows, points, strict=True):
+        if row.get(column):
+            lines[row["paired"], point.in_sets].append((row, point))
+    for line in lines.values():
         for index, ratio in step_changes([row[column] for row, _ in line], threshold).items():
             cause = what_changed(line[index - 1][1], line[index][1])
             line[index][0].update(step_change=ratio, what_changed=cause)

@@ -18,26 +18,27 @@ def note_of(ending: Ending, reason: str, asked_mb: int, status: str | None = Non
     )
 
 
-def notes_for(
-    slots: list[Slot], together: bool, job: str, ending: Ending, asked_mb: int
-) -> Iterator[tuple[Slot, Record]]:
-    """The cells ran `together`, as a pair, or else in their order. One that failed by itself gets no note."""
+def may_pass_next_time(failure: Record) -> bool:
+    return "the kernel killed" in failure.reason or bool(TRANSIENT_FAULT.search(failure.reason))
+
+
+def notes_for(slots: list[Slot], job: str, ending: Ending, asked_mb: int) -> Iterator[tuple[Slot, Record]]:
+    """The cells ran in their order. One that failed by itself gets no note."""
     by_slurm, cut_short = ending in ENDINGS.values(), False
     if ending == ENDINGS["CANCELLED"] and not any(slot.log.exists() for slot in slots):
         ending = Ending("missing", "was cancelled before it began")
     reason = f"Slurm job {job} {ending.words}"
     for slot in slots:
         outcome = slot.outcome_or_missing()
-        finished = outcome.finished
-        if finished and not (together and by_slurm):  # a pair's records are nothing without its rounds
+        if outcome.finished:
             continue
-        if cut_short and not together:
+        if cut_short:
             waited = Ending("missing", "", ending.transient or ending.status == "timeout")
             yield slot, note_of(waited, f"{reason} before its turn", asked_mb)
-        elif finished or outcome.status == "missing" or (by_slurm and KILLED.search(outcome.reason)):
+        elif outcome.status == "missing" or (by_slurm and KILLED.search(outcome.reason)):
             yield slot, note_of(ending, reason + f" at {asked_mb} MB" * (ending.status == "oom"), asked_mb)
             cut_short = ending.status != "missing"
-        elif "the kernel killed" in outcome.reason or TRANSIENT_FAULT.search(outcome.reason):
+        elif may_pass_next_time(outcome):
             yield (
                 slot,
                 replace(

@@ -68,16 +68,18 @@ class Site:
             )
         config.device, config.threads = device, config.threads or self.number("cpus_per_task")
 
+    def usual_memory_mb(self, config: Config) -> int:
+        """What a job asks for unless its model needs more."""
+        per_cpu = (config.threads or 1) * (self.number(PER_CPU) or 0)
+        return max(self.number("mem_mb") or self.number("mem") or 0, per_cpu) or USUAL_MEMORY_MB
+
     def request(self, job: Needs, config: Config) -> dict[str, int | str | None]:
         """None takes back what the profile asks for by default."""
         if not self.is_cluster:
             return {"mem_mb": job.memory_mb}
         limit = config.memory_limit_mb and config.memory_limit_mb + 1000
         cpus, per_cpu = config.threads or 1, self.number(PER_CPU)
-        usual = (
-            max(self.number("mem_mb") or self.number("mem") or 0, cpus * (per_cpu or 0)) or USUAL_MEMORY_MB
-        )
-        memory_mb = max(job.memory_mb, limit or usual)
+        memory_mb = max(job.memory_mb, limit or self.usual_memory_mb(config))
         minutes = math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES
         asked: dict[str, int | str | None] = {
             "mem_mb": memory_mb,

@@ -26,11 +26,6 @@ class Backend:
     def takes_onnx(self) -> bool:
         return bool(self.runtime and "onnx" in RUNTIMES[self.runtime].packages)
 
-    @property
-    def thread_pool(self) -> str:
-        """Whose threads do the work on a CPU."""
-        return "xla" if self.xla else str(self.runtime) if self.takes_onnx else "torch"
-
     def to_json(self) -> dict[str, Any]:
         """Fingerprints hold this, so a field that came later is left out unless it is set."""
         return {name: value for name, value in vars(self).items() if value or name != "runtime"}

@@ -1,6 +1,6 @@
 """Lists the files that a worker and its child processes touch. It runs in the worker's parent.
 
-That is the launcher or a fork server. The list outlives the worker, so a crash loses none of it.
+That is the launcher, or a fork server's supervisor. The list outlives the worker, so a crash loses none.
 """
 
 from __future__ import annotations
@@ -23,8 +23,6 @@ from benchgrid.core.seccomp import FileCall
 TOUCHED = "touched.json"
 # The variable with the descriptor through which a worker sends its filter's listener.
 WATCHER = "BENCHGRID_WATCHER"
-# A worker looks these paths up, to say where its timed steps begin and end.
-TIMING_BEGINS, TIMING_ENDS = "/proc/benchgrid/timing begins", "/proc/benchgrid/timing ends"
 MOST_PATHS = 200_000
 # The ways in which a path is used.
 READ, LOOKED_UP, LISTED, EXECUTED = "read", "looked up", "listed", "executed"
@@ -37,7 +35,6 @@ class Touched:
     """For each path, in the order in which they first happened."""
     first_ns: dict[str, int] = field(default_factory=dict)
     is_whole: bool = False
-    calls_while_timed: int = 0
 
     @classmethod
     def read(cls, scratch: Path) -> Touched:
@@ -67,7 +64,7 @@ class FileWatcher:
     """Give the worker `workers_end`, call `start`, and `stop` once the worker has ended."""
 
     def __init__(self, scratch: Path) -> None:
-        self.scratch, self.touched, self._timing = scratch, Touched(), 0
+        self.scratch, self.touched = scratch, Touched()
         self._own_end, self.workers_end = socket.socketpair()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -106,18 +103,13 @@ class FileWatcher:
             with contextlib.closing(seccomp.Listener(descriptor)) as listener:
                 for _ in self._while_readable(descriptor):
                     call = listener.answer_one_call()
-                    if call and (self._timing or call not in seen or call.path == TIMING_BEGINS):
+                    if call and call not in seen:
                         self._note(call)
                         if len(seen) < MOST_PATHS:
                             seen.add(call)
 
     def _note(self, call: FileCall) -> None:
         touched = self.touched
-        if call.path in (TIMING_BEGINS, TIMING_ENDS):
-            self._timing += 1 if call.path == TIMING_BEGINS else -1
-            return
-        if self._timing:
-            touched.calls_while_timed += 1
         if call.action == seccomp.HIDDEN or len(touched.uses) >= MOST_PATHS:
             touched.is_whole = False
         elif call.path:

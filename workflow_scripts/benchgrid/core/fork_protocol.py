@@ -1,7 +1,8 @@
 """What a fork server and its launchers agree on.
 
-A launcher connects, and sends the descriptors of the worker's output and channel. It gets a line with the
-process ids of the worker and the server, and later one with the worker's exit code.
+A launcher connects, and sends a request with the descriptors of the worker's output and channel. It gets a
+line with the process ids of the worker and its supervisor, and later one with the worker's exit code. The
+supervisor stays until the launcher hangs up.
 """
 
 from __future__ import annotations
@@ -10,11 +11,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 # A pipe beside the servers' sockets. The sweep holds it open, and they end when it closes.
 SWEEP_ALIVE = "sweep"
 # In the scratch folder of the worker that left a server behind.
 SERVER_PID = "server.pid"
+
+
+class ForkRequest(NamedTuple):
+    """It is sent as JSON."""
+
+    scratch: str
+    watched: bool
 
 
 @contextmanager

@@ -15,19 +15,12 @@ from benchgrid.core.errors import UsageError
 
 GOVERNOR = "/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"
 PR_SET_CHILD_SUBREAPER = 36
-# open() ignores this flag, and the file watcher's filter passes over a call that has it.
-UNWATCHED_OPEN = os.O_ASYNC
-
-
-def open_unwatched(path: str | Path, flags: int = os.O_RDONLY) -> int:
-    """For our own reads between timed steps, which must not wake the watcher."""
-    return os.open(path, flags | UNWATCHED_OPEN)
 
 
 def read_system_file(path: str | Path) -> str:
     """Empty where this system has no such file."""
     try:
-        with open(path, opener=open_unwatched) as file:
+        with open(path) as file:
             return file.read().strip()
     except OSError:
         return ""
@@ -75,6 +68,11 @@ def host_folder() -> Path:
     if found.st_uid != os.getuid() or found.st_mode & 0o022:  # cells load a kernel from it
         raise UsageError(f"{folder} is not yours alone. Remove it, or set TMPDIR to a folder of your own.")
     return folder
+
+
+def cache_folder() -> Path:
+    """Shared by all of this user's runs, and by a cluster's nodes."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "benchgrid"
 
 
 def adopt_orphans() -> None:

@@ -52,8 +52,8 @@ class StoredCosts(NamedTuple):
     values: dict[str, list[float]]
     hardware: str
     threads: int | None
-    speedup: Sequence[Any] | None = None
-    """Over the same control as the cell has now, with its interval."""
+    link: Sequence[Any] | None = None
+    """Its speed-up over the same control as the cell has now: a `Link` of analysis/result.py, or its JSON."""
 
 
 class DamagedRecordError(Exception):
@@ -101,6 +101,8 @@ class Record:
     batches: int | None = None
     process_peak_mb: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    code: dict[str, list[str]] | None = None
+    """A digest of each graph that was `traced`, and of each that was `lowered` and not found in a cache."""
 
     # What the launcher saw.
     conditions: Json | None = None
@@ -108,7 +110,10 @@ class Record:
     phases_s: dict[str, float] | None = None
     cores: list[int] | None = None
     environment: dict[str, str] | None = None
+    timed_as: str = ""
+    """Its side's name in the sets of rounds."""
     pairing: Pairing | None = None
+    """Only released versions wrote this, which timed each cell with a control of its own."""
     dependencies: Dependencies | None = None
 
     # What a cluster did.
@@ -175,6 +180,8 @@ class Record:
             "batches": self.batches,
             "process_peak_mb": self.process_peak_mb,
             "versions": self.versions or None,
+            "code": self.code,
+            "timed_as": self.timed_as or None,
             "conditions": self.conditions,
             "wall_s": self.wall_s,
             "phases_s": self.phases_s,
@@ -231,6 +238,8 @@ class Record:
             batches=take("batches", None),
             process_peak_mb=take("process_peak_mb", None),
             versions=take("versions", {}),
+            code=take("code", None),
+            timed_as=take("timed_as", ""),
             conditions=take("conditions", None),
             wall_s=take("wall_s", None),
             phases_s=take("phases_s", None),
@@ -249,10 +258,14 @@ class Record:
         )
 
 
-def times_count(record: Record) -> bool:
+def may_be_timed(record: Record) -> bool:
     accuracy = record.accuracy
     wrong = accuracy is not None and (accuracy.verdict == "fail" or accuracy.nan)
-    return record.status == "ok" and not wrong and bool(record.samples_ms)
+    return record.status == "ok" and not wrong
+
+
+def times_count(record: Record) -> bool:
+    return may_be_timed(record) and bool(record.samples_ms)
 
 
 def outcome_word(status: str, accuracy: str | None) -> str:

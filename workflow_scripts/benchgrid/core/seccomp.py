@@ -15,8 +15,6 @@ import struct
 import sys
 from typing import NamedTuple
 
-from benchgrid.core.host import UNWATCHED_OPEN
-
 
 class Signature(NamedTuple):
     """A call's numbers on x86-64 and Arm, and the positions of its arguments."""
@@ -89,9 +87,8 @@ def filter_program() -> list[tuple[int, int, int, int]]:
     program = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, ARCHITECTURE), notify, (LOAD, 0, 0, 0)]
     for number, signature in BY_NUMBER.items():
         body = [notify]
-        if signature.flags is not None:
-            passes = UNWATCHED_OPEN if signature.action == OPEN else AT_EMPTY_PATH  # which is an fstat()
-            body = [(LOAD, 0, 0, 16 + 8 * signature.flags), (IF_ANY_BIT, 0, 1, passes), allow, notify]
+        if signature.flags is not None and signature.action == LOOK_UP:  # with this flag it is an fstat()
+            body = [(LOAD, 0, 0, 16 + 8 * signature.flags), (IF_ANY_BIT, 0, 1, AT_EMPTY_PATH), allow, notify]
         program += [(IF_EQUAL, 0, len(body), number or 0), *body]
     return [*program, allow]
 

@@ -82,6 +82,10 @@ class Settings:
     """`baseline` was given as `previous`, and is now a run of the history or `none`."""
     unknown: Json = field(default_factory=dict, repr=False)
 
+    def threshold_of(self, metric: str) -> float:
+        """Compile time and memory vary more between equal processes than anyone would want to hear of."""
+        return max(self.threshold / 100, {"compile_s": 0.10, "peak_mem_mb": 0.05}.get(metric, 0))
+
     def to_json(self) -> Json:
         compare = self.compare and to_fields(self.compare)
         data = {**to_fields(self), "compare": compare, "limits": self.limits.to_json()}

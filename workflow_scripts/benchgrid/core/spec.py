@@ -52,7 +52,7 @@ class Spec:
     memory_mb: int | None = None
     """Of the host, by the size of the weights, where the suite gives that."""
     uncertainty: float = 0
-    """Timing ends early once the median is known to within this share. 0 never does."""
+    """A cell whose speed-up is known to within this share takes fewer turns. 0 never does."""
     replicates: int = 1
     """Whose samples are pooled for the percentiles."""
     check_steps: int = 1
@@ -60,7 +60,7 @@ class Spec:
     measured_because: str = ""
     """What had changed since this cell's earlier record. Only a job's spec has it."""
     control: Spec | None = None
-    """The cell that this one takes turns with. It is no part of the fingerprint."""
+    """The cell that this one's speed is judged against. It is no part of the fingerprint."""
 
     @property
     def precision_row(self) -> Precision:
@@ -85,11 +85,6 @@ class Spec:
     def ranks(self) -> int:
         """Its processes. XLA drives all its devices from one."""
         return 1 if self.backend.xla else self.variant.devices
-
-    @property
-    def most_devices(self) -> int:
-        """Of the cell and its control, which take turns on the same ones."""
-        return max(self.variant.devices, self.control.variant.devices if self.control else 1)
 
     @property
     def tolerance(self) -> float | None:

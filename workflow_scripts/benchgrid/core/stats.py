@@ -1,4 +1,4 @@
-"""Statistics that need no distribution. Those that do are in launch/intervals.py."""
+"""Statistics that need no distribution. Those that do are in timing/intervals.py."""
 
 from __future__ import annotations
 
@@ -57,15 +57,6 @@ def samples_wanted(samples_ms: Sequence[float], steps: int, budget_s: float, rep
     within_reach = min(most, 1000 * budget_s / (statistics.fmean(samples_ms) or 1e-6))
     shares = (samples_for_tail(tail) / replicates for tail in TAILS.values())
     return max((needed for needed in shares if needed <= within_reach), default=0)
-
-
-def median_uncertainty(samples: Sequence[float]) -> float:
-    """Half of the median's 95% interval by ranks, over the median. It only says when to stop."""
-    ordered = sorted(samples)
-    outside = math.floor((len(ordered) - 1) / 2 - 0.98 * math.sqrt(len(ordered)))
-    if outside < 0:
-        return math.inf
-    return (ordered[-1 - outside] - ordered[outside]) / 2 / (statistics.median(ordered) or math.nan)
 
 
 def half_width(estimate: Estimate) -> float:

@@ -24,8 +24,11 @@ class WorkerTask:
     """Where a profile and dumps go."""
     parts: list[str] = field(default_factory=list)
     """If there are any, the worker computes these parts of the reference, and measures nothing."""
+    is_timed: bool = False
+    checked: Json | None = None
+    """The record of the process that has checked this cell. Without one, a timed process checks itself."""
     is_control: bool = False
-    """The process is there only to take turns with another cell's."""
+    """It is no cell of the grid, and is there only to take turns with those."""
     explains: bool = False
     """It measures nothing, and answers the questions of `benchgrid explain`."""
     fork_server: Path | None = None
@@ -37,13 +40,12 @@ class WorkerTask:
         folders = {"reference": self.reference, "scratch": self.scratch, "dumps": self.dumps}
         paths = {name: str(folder.absolute()) for name, folder in folders.items()}
         role = {"parts": self.parts, "is_control": self.is_control, "explains": self.explains}
+        role |= {"is_timed": self.is_timed, "checked": self.checked}
         forking = {"fork_server": self.fork_server and str(self.fork_server), "preload": self.preload}
         return {"spec": self.spec.to_json(), "cores": self.cores, **paths, **role, **forking}
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
-        reference, scratch, dumps = (Path(data[name]) for name in ("reference", "scratch", "dumps"))
-        spec = Spec.from_json(data["spec"])
-        role = data["parts"], data["is_control"], data.get("explains", False)
-        server = Path(data["fork_server"]) if data.get("fork_server") else None
-        return cls(spec, data["cores"], reference, scratch, dumps, *role, server, data.get("preload", []))
+        paths = {name: Path(data[name]) for name in ("reference", "scratch", "dumps")}
+        server = Path(data["fork_server"]) if data["fork_server"] else None
+        return cls(**{**data, **paths, "spec": Spec.from_json(data["spec"]), "fork_server": server})

@@ -47,6 +47,8 @@ class Budget:
 
 
 class AnsweringProcess(CellProcess):
+    is_watched = False
+
     def task(self) -> WorkerTask:
         return replace(super().task(), explains=True)
 
@@ -75,7 +77,7 @@ class Side(ExitStack):
         if not self._process:
             log = Log(self.log, append=True)
             self._process = AnsweringProcess(self.slot, self.settings, self.turns, self.unit, log=log)
-            self.enter_context(self._process.alive(check_gpu=False))
+            self.enter_context(self._process.alive())
         return self._process
 
     def stop(self) -> None:

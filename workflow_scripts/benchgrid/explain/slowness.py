@@ -10,18 +10,22 @@ from typing import NamedTuple
 from benchgrid.core.findings import Culprit, Findings, Operator
 from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
+from benchgrid.core.rounds import ProcessTimes, RoundSet
+from benchgrid.core.stats import half_width
 from benchgrid.core.text import count
 from benchgrid.explain.search import split
 from benchgrid.explain.side import NoAnswerError, Side
-from benchgrid.launch import intervals
-from benchgrid.launch.environment import has_cpu_threads
-from benchgrid.launch.pair import take_turns
-from benchgrid.launch.rounds import log_ratios, luck_of, turn_means
+from benchgrid.timing.estimator import estimate
+from benchgrid.timing.host import Host
+from benchgrid.timing.model_times import FEWEST_SETS, ModelTimes
+from benchgrid.timing.participant import Allowance, Participant
+from benchgrid.timing.rounds import take_rounds
 
 # Of the other side's step, and of the gap: a smaller loss is not worth a name.
 LEAST_LOSS, LEAST_OF_THE_GAP = 0.02, 0.1
-# Seconds of turns at most, and the precision at which they end sooner.
-STEP_S, OPERATORS_S, PRECISION = 6, 1.5, 0.02
+# What each side may take in one set of rounds.
+OF_THE_STEP, OF_OPERATORS = Allowance(400, 1.5), Allowance(60, 0.25)
+OURS, THEIRS = "ours", "theirs"
 MOST_LOOKED_INTO, MOST_LISTED = 3, 8
 # A loss is narrowed to some parts if each has this share of it, and all of them that.
 LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
@@ -51,7 +55,7 @@ class Timed(NamedTuple):
     places: list[int]
     loss: Loss
     luck_ms: float
-    """What an unlucky process alone could lose on these operators."""
+    """What these operators could lose by as much as the step differed between processes."""
 
 
 def keys_of(operators: list[Operator]) -> Iterator[tuple[str, str, int]]:
@@ -73,58 +77,75 @@ class SlownessSearch:
         self.timed: list[Timed] = []
         self._loss_per_call: dict[int, float] = {}
 
-    def _in_turns(self, prepared: list[Json], seconds: float) -> tuple[Loss, Loss, float]:
-        """What our side loses, with and without an allowance for a process's luck, and the other's time."""
-        ours, theirs = processes = [side.start() for side in self.sides]
-        for side, process, answer in zip(self.sides, processes, prepared, strict=True):
-            process.warm_step_ms = answer["step_ms"]
+    def _take_set(self, prepared: list[Json], allowance: Allowance) -> RoundSet:
+        processes = [side.start() for side in self.sides]
+        for side, process in zip(self.sides, processes, strict=True):
             process.worker.timeout_s = process.worker.working_s + side.budget.left_s()
             process.worker.freeze()
-            seconds = min(seconds, side.budget.left_s())
-        with ours.timed_stretch(theirs):
-            rounds = take_turns(theirs, ours, seconds, PRECISION, 1)
-        if not rounds:
+        taking = [
+            Participant(each, answer["step_ms"], allowance)
+            for each, answer in zip(processes, prepared, strict=True)
+        ]
+        take_rounds(taking, Host(processes))
+        if any(each.has_ended for each in taking):
             for side in self.sides:
                 side.stop()
             self.sides[0].budget.left_s()
             raise NoAnswerError(Record("error", "a side failed while it was timed"))
-        ratios, stalls = log_ratios(rounds)
-        their_turns = [turn for turn, _ in rounds]
-        their_ms = statistics.fmean(turn_means(their_turns))
-        their_ms = their_ms if stalls else math.exp(statistics.median(turn.log_ms for turn in their_turns))
-        estimates = (
-            intervals.paired_speedup(ratios, stalls, luck_of(ours, theirs)),
-            intervals.trimmed_ratio(ratios, 0.95, stalls),
-        )
-        wide, narrow = (Loss(*(their_ms * ((end or each.value) - 1) for end in each)) for each in estimates)
+        taken = [
+            (ProcessTimes(name, {}, ""), each.turns)
+            for name, each in zip((OURS, THEIRS), taking, strict=True)
+        ]
+        found, host_blocks = estimate(taken)
+        if not all(each.usual_ms for each in found):
+            raise NoAnswerError(Record("error", "other work kept disturbing its turns"))
+        return RoundSet("", found, host_blocks=host_blocks)
+
+    def _loss_in(self, sets: list[RoundSet]) -> tuple[Loss, float, float]:
+        """What our side loses, the other's time, and the interval's half-width as a share of that."""
+        times = ModelTimes(sets)
+        ratio, their_ms = times.ratio(OURS, THEIRS), times.mean_ms(THEIRS)
+        assert ratio
         self.findings.trials += 1
-        return wide, narrow, their_ms
+        loss = Loss(*(their_ms * ((end or ratio.estimate.value) - 1) for end in ratio.estimate))
+        return loss, their_ms, half_width(ratio.estimate)
+
+    def _prepared_anew(self) -> list[Json]:
+        for side in self.sides:
+            side.stop()
+            side.start()
+        prepared = []
+        for side in self.sides:
+            prepared.append(side.ask("prepare_step"))
+            side.start().worker.freeze()
+        return prepared
 
     def time_the_step(self, prepared: list[Json]) -> bool:
-        """Returns whether its operators may be slower."""
-        self.gap, self._sampled_gap, their_ms = self._in_turns(prepared, STEP_S)
+        """In two processes of each side. Returns whether its operators may be slower."""
+        sets = [self._take_set(prepared, OF_THE_STEP), self._take_set(self._prepared_anew(), OF_THE_STEP)]
+        self.gap, their_ms, self._luck = self._loss_in(sets)
         self.least_ms = LEAST_LOSS * their_ms
         self.findings.step_ms, self.findings.gap_ms = [their_ms + self.gap.value, their_ms], list(self.gap)
         self.progress(f"the step: {self.gap.value:+.3g} ms")
-        if self.gap.low > 0 and self.gap.value > self.least_ms:
+        self._may_be_slower = self.gap.low > 0 and self.gap.value > self.least_ms
+        if self._may_be_slower:
             self.findings.matter = "slow"
-        self._may_be_slower = self._sampled_gap.low > 0 and self.gap.value > self.least_ms
         return self.gap.value > -MOST_WON_BACK * their_ms
 
-    def _loss_of(self, places: list[int], name: str, seconds: float = OPERATORS_S, inputs: int = 1) -> Timed:
+    def _loss_of(
+        self, places: list[int], name: str, allowance: Allowance = OF_OPERATORS, inputs: int = 1
+    ) -> Timed:
         """Without what it costs to call a graph and guard its inputs, which is not the operators' doing."""
         theirs = sorted(self._their_place[place] for place in places)
         prepared = [
             side.ask_about_operators("prepare_operators", operators=each, inputs=inputs)
             for side, each in zip(self.sides, (places, theirs), strict=True)
         ]
-        _, loss, their_ms = self._in_turns(prepared, seconds)
+        loss, their_ms, _ = self._loss_in([self._take_set(prepared, allowance) for _ in range(FEWEST_SETS)])
         calls, given = prepared[0]["calls"], prepared[0]["inputs"]
         loss = loss.minus(self._call_loss, calls).minus(self._input_loss, max(given - calls, 0))
         self.progress(f"{name}: {loss.value:+.3g} ms")
-        is_threaded = has_cpu_threads(self.sides[0].spec)
-        luck = intervals.UNLUCKY_THREADED_PROCESS if is_threaded else intervals.UNLUCKY_PROCESS
-        return Timed(places, loss, their_ms * luck)
+        return Timed(places, loss, their_ms * self._luck)
 
     def _timed_groups(self, groups: list[tuple[str, list[int]]]) -> Iterator[Timed]:
         for name, places in groups:
@@ -175,8 +196,8 @@ class SlownessSearch:
         self._call_loss = self._loss_of([], "calling a graph").loss
         if (of_inputs := self._loss_of([], "passing its inputs", inputs=MANY_INPUTS + 1).loss).low > 0:
             self._input_loss = Loss._make(ms / MANY_INPUTS for ms in of_inputs)
-        _, inside, luck_ms = self._loss_of(places, "all graphs", STEP_S)
-        self.findings.between_ms = list(self._sampled_gap.minus(inside))
+        _, inside, luck_ms = self._loss_of(places, "all graphs", OF_THE_STEP)
+        self.findings.between_ms = list(self.gap.minus(inside))
         if inside.high < self.least_ms or not (
             self._may_be_slower or (inside.low > 0 and inside.value > luck_ms)
         ):

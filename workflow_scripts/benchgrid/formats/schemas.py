@@ -84,6 +84,8 @@ def record_schema() -> Schema:
             "graph_breaks": {"type": "array", "items": objects(file=text, line=number, reason=text)},
             "proofs": {"additionalProperties": objects(holds={"type": ["boolean", "null"]}, seen=text)},
             "pairing": objects(cell={"type": "object"}, fingerprint=text, unpaired=text, withheld=text),
+            "code": {"type": "object", "additionalProperties": {"type": "array", "items": text}},
+            "timed_as": text,
             "phases_s": {"type": "object", "additionalProperties": number},
             "versions": {"type": "object", "additionalProperties": text},
         },

@@ -48,8 +48,8 @@ COMMAND_LINE = "--config"
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
 TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
-# Timing ends early by default only at these steps and budget.
-USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (USUAL_STEPS, 3)
+# Well-known cells take fewer turns by default only at these steps and budget.
+USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (USUAL_STEPS, 10)
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from benchgrid.core.cell import CURRENT_ENV
 from benchgrid.core.files import hash_file, read_text
-from benchgrid.core.host import host_folder
+from benchgrid.core.host import cache_folder, host_folder
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.text import digest, one_line
 from benchgrid.grid.config import Config, EnvDefinition
@@ -104,7 +104,7 @@ def requirement_lines(path: Path, depth: int = 0) -> Iterator[str]:
 
 
 def envs_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "benchgrid" / "envs"
+    return cache_folder() / "envs"
 
 
 def from_requirements(path: Path) -> Env:

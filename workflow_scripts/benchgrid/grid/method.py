@@ -7,7 +7,7 @@ from pathlib import Path
 from benchgrid.core.packaged import PACKAGE
 
 # All that runs between a planned cell and its record.
-MEASURING_CODE = ("core", "launch", "worker")
+MEASURING_CODE = ("core", "launch", "timing", "worker")
 
 
 @cache

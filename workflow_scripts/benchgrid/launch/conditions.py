@@ -4,15 +4,12 @@ import os
 import platform
 import re
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchgrid.core.devices import usable_cores
 from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
 from benchgrid.core.ranks import devices_on_this_node
 from benchgrid.core.spec import Spec
-from benchgrid.core.stats import spread
 from benchgrid.core.text import count
 from benchgrid.launch.gpu_monitor import GpuMonitor
 
@@ -20,10 +17,9 @@ CPU = "/sys/devices/system/cpu/cpu{core}/"
 # Idle, application clocks and sync boost are reasons too, but not throttling.
 THROTTLE_BITS = {0x4: "its power cap", 0x8: "a hardware slowdown", 0x60: "heat", 0x80: "a power brake"}
 NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16"}, "fp16": {"avx512_fp16", "amx_fp16"}}
-HIGH_LOAD, WIDE_SPREAD, FEW_SAMPLES = 0.15, 0.15, 3
+HIGH_LOAD = 0.15
 # The kernel counts in hundredths of a second, so a shorter stretch says nothing about load.
 SHORTEST_S = 0.5
-POLL_S, LONGEST_WAIT_S = 0.03, 0.6
 EMULATES = "this CPU emulates"
 Conditions = dict[str, Any]
 
@@ -42,15 +38,6 @@ def busy_seconds(cores: list[int]) -> float | None:
 def throttle_count(cores: list[int]) -> int:
     files = (CPU.format(core=core) + "thermal_throttle/core_throttle_count" for core in cores)
     return sum(int(read_system_file(file) or 0) for file in files)
-
-
-def wait_for_quiet(cores: list[int]) -> None:
-    """Other cells are stopped, but not Snakemake, nor a job that is starting or ending."""
-    for _ in range(round(LONGEST_WAIT_S / POLL_S)):
-        before = busy_seconds(cores) or 0
-        time.sleep(POLL_S)
-        if (busy_seconds(cores) or 0) - before < POLL_S / 2:
-            return
 
 
 class LoadMonitor:
@@ -81,47 +68,11 @@ class LoadMonitor:
         }
 
 
-class RecentLoad:
-    """What others than this launcher and its workers took of some cores in the last half second or turn."""
-
-    def __init__(self, cores: list[int], own_seconds: Callable[[], float | None]) -> None:
-        self.cores, self.own_seconds = cores, own_seconds
-        self._shares_the_cores = len(cores) >= len(usable_cores())  # else this process finds a free one
-        self._readings = deque([self._read()])
-
-    def _read(self) -> tuple[float, float]:
-        """The time, and a running total of the others' seconds. The kernel counts idle time more exactly."""
-        now, rows = time.monotonic(), ticks_of(self.cores)
-        idle = sum(row[3] + row[4] for row in rows) / os.sysconf("SC_CLK_TCK")
-        launcher = time.process_time() * self._shares_the_cores
-        return now, len(rows) * now - idle - (self.own_seconds() or 0) - launcher
-
-    def note(self) -> None:
-        """Call it often."""
-        if time.monotonic() - self._readings[-1][0] > SHORTEST_S / 5:
-            self._readings.append(self._read())
-        while len(self._readings) > 1 and self._readings[1][0] < self._readings[-1][0] - SHORTEST_S:
-            self._readings.popleft()
-
-    def exceeds(self, share: float) -> bool:
-        """Of one core."""
-        self.note()
-        (start, before), (now, total) = self._readings[0], self._read()
-        return total - before > share * max(now - start, SHORTEST_S)
-
-
-def has_neighbours(conditions: Conditions) -> bool:
-    """Whether other work took a good part of one core while the cell prepared."""
-    return (conditions.get("load_while_compiling") or 0) * len(usable_cores()) > 2 * HIGH_LOAD
-
-
 def compiled_under_load(conditions: Conditions) -> bool:
     return (conditions.get("load_while_compiling") or 0) > HIGH_LOAD or bool(conditions.get("shares_gpu"))
 
 
-def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Iterator[str]:
-    if samples_ms and (conditions.get("other_load") or 0) > HIGH_LOAD:
-        yield "other work used the cell's cores while it was timed: stop that work, and measure again"
+def advice(conditions: Conditions, spec: Spec) -> Iterator[str]:
     if conditions.get("governor") not in (None, "performance"):
         yield f"the CPU governor is {conditions['governor']}, so clocks vary: set lock_clocks=true"
     if conditions.get("cpu_throttled"):
@@ -130,12 +81,6 @@ def advice(conditions: Conditions, samples_ms: list[float], spec: Spec) -> Itera
     for bits, cause in THROTTLE_BITS.items():
         if mask.startswith("0x") and int(mask, 16) & bits:
             yield f"the GPU was slowed by {cause}: set lock_clocks=true"
-    if conditions.get("gpu_shared"):
-        yield "another process was using the GPU: give the cell a GPU of its own"
-    if 0 < len(samples_ms) < min(FEW_SAMPLES, spec.steps):
-        yield f"fewer than {FEW_SAMPLES} steps fit in the timing budget: raise budget"
-    if (spread(samples_ms) or 0) > WIDE_SPREAD:
-        yield f"step times spread by over {WIDE_SPREAD:.0%}: use replicates=3, or a quieter host"
     dtype = spec.precision_row.expect or ""
     on_x86 = spec.cell.device == "cpu" and platform.machine() == "x86_64" and cpu_flags()
     if on_x86 and dtype in NATIVE_FLAGS and not NATIVE_FLAGS[dtype] & cpu_flags():

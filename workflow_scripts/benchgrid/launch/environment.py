@@ -22,11 +22,6 @@ def cores_for(spec: Spec) -> list[int]:
     return usable_cores()[-(spec.threads or 0) :]
 
 
-def has_cpu_threads(spec: Spec) -> bool:
-    """Whether the step's own work is spread over several cores, which makes processes differ more."""
-    return spec.cell.device == "cpu" and len(cores_for(spec)) > 1
-
-
 def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bool = False) -> dict[str, str]:
     """What we set for this process, the config's own variables last."""
     device, on_xla = spec.device_row, spec.backend.xla and not for_reference
@@ -43,6 +38,8 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
             variables["TORCH_WARM_POOL"] = "0"  # Triton's workers would import torch again, for nothing
         if on_xla:
             variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}
+    if on_xla and device.is_tpu and spec.measure == "time":  # XLA's CPU device cannot load what it has saved
+        variables["XLA_PERSISTENT_CACHE_PATH"] = str(scratch / "xla")
     is_spmd = on_xla and spec.variant.parallel
     if is_spmd and spec.cell.device == "cpu":
         variables["CPU_NUM_DEVICES"] = str(spec.variant.devices)
@@ -59,8 +56,8 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
 
 
 def inherited_variables() -> dict[str, str]:
-    # Snakemake sets the last three from the rule's threads.
-    also = ("GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    # Snakemake sets these from the rule's threads.
+    also = ("GOTO_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS")
     return {
         name: value
         for name, value in os.environ.items()

@@ -19,7 +19,7 @@ import psutil
 from benchgrid.core import seccomp
 from benchgrid.core.devices import OPENING_A_TPU
 from benchgrid.core.file_watcher import WATCHER, FileWatcher, Touched
-from benchgrid.core.fork_protocol import SERVER_PID
+from benchgrid.core.fork_protocol import SERVER_PID, ForkRequest
 from benchgrid.core.host import adopt_orphans, read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
@@ -38,15 +38,8 @@ from benchgrid.launch.scratch import scratch_folder
 from benchgrid.launch.turns import Turns
 
 WORKER = PACKAGE / "worker" / "start.py"
-# The share of the host's memory below which it starts to thrash.
-LEAST_FREE = 0.04
 RANKS_ANSWER_S, LONGEST_OPENING_S = 2, 120
 Event = dict[str, Any]
-
-
-def is_short_of_memory() -> bool:
-    memory = psutil.virtual_memory()
-    return bool(memory.available < LEAST_FREE * memory.total)
 
 
 def can_be_watched(spec: Spec) -> bool:
@@ -56,7 +49,7 @@ def can_be_watched(spec: Spec) -> bool:
 
 
 class Worker:
-    """With a `kind` it is forked from an idle server of that kind, or else leaves one behind."""
+    """With a `kind` it is forked from a server of that kind, or else leaves one behind."""
 
     def __init__(
         self,
@@ -69,13 +62,11 @@ class Worker:
     ) -> None:
         self.log, self.turns, self.watched = log, turns, watched
         self._watcher: FileWatcher | None = None
-        self.touched = Touched()
-        self._kind = kind if watched and not memory_limit_mb else None  # a server would count as its child
+        self._kind = None if memory_limit_mb else kind  # a server would count as its child
         self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
         self.phase = "starting"
         self.paused_s = 0.0
-        self.dispensable: Worker | None = None
-        """Another that runs unwatched beside this one, and is ended if the host's memory runs low."""
+        self._event: Event | None = None
         self._frozen = self._has_ended = False
         self.phases_s: dict[str, float] = defaultdict(float)
         self._stopped_for: Record | None = None
@@ -87,9 +78,7 @@ class Worker:
         return sum(self.phases_s.values())
 
     def __enter__(self) -> Self:
-        self.scratch = self._cleanup.enter_context(
-            scratch_folder(self._kind.scratch_folders() if self._kind else [])
-        )
+        self.scratch = self._cleanup.enter_context(scratch_folder())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -98,8 +87,8 @@ class Worker:
         self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
     def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
-        if (kind := self._kind) and (kind.address(self.scratch).exists() or kind.has_room_for_a_server()):
-            task = replace(task, fork_server=kind.address(self.scratch), preload=kind.preload)
+        if (kind := self._kind) and (kind.address.exists() or kind.has_room_for_a_server()):
+            task = replace(task, fork_server=kind.address, preload=kind.preload)
         (self.scratch / JOB).write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         self._task, self._own_variables = task, variables
@@ -116,17 +105,22 @@ class Worker:
         for resource in (self._line, self._output, run_on_exit(f"kill -9 -{self.process.pid}")):
             self._cleanup.enter_context(resource)
         self._cleanup.callback(self._kill)
+        self._cleanup.callback(self.turns.workers.remove, self)
+        self.turns.workers.append(self)
+        self._attended_at = time.monotonic()
 
     def _spawn(
         self, python: str, variables: dict[str, str], output: int, channel: int
     ) -> ForkedProcess | subprocess.Popen[bytes]:
+        watched = self.watched and can_be_watched(self._task.spec)
         if address := self._task.fork_server:
             with contextlib.suppress(OSError):
-                forked = ForkedProcess(address, output, channel)
+                forked = ForkedProcess(address, ForkRequest(str(self.scratch), watched), output, channel)
+                self._cleanup.callback(forked.close)
                 self.log.say("forked from an earlier process with these variables, after its imports")
                 return forked
         descriptors = {"BENCHGRID_CHANNEL": channel}
-        if self.watched and can_be_watched(self._task.spec):
+        if watched:
             self._watcher = FileWatcher(self.scratch)
             descriptors[WATCHER] = self._watcher.workers_end.fileno()
         process = subprocess.Popen(
@@ -144,17 +138,20 @@ class Worker:
 
     def _descendants(self) -> list[psutil.Process]:
         """The worker's descendants, and orphans of it that its parent adopted. A server is not among them."""
-        parent = self.process.server_pid if isinstance(self.process, ForkedProcess) else os.getpid()
+        supervisor = self.process.supervisor_pid if isinstance(self.process, ForkedProcess) else None
         server, children, found = read_system_file(self.scratch / SERVER_PID), [], []
         with contextlib.suppress(psutil.Error):
-            children = [each for each in psutil.Process(parent).children() if str(each.pid) != server]
+            children = [each for each in psutil.Process(supervisor).children() if str(each.pid) != server]
         for child in children:
             with contextlib.suppress(psutil.Error):
-                if child.pid == self.process.pid or str(self.scratch) in " ".join(child.environ().values()):
+                is_ours = supervisor or child.pid == self.process.pid
+                if is_ours or str(self.scratch) in " ".join(child.environ().values()):
                     found += [child, *child.children(recursive=True)]
         return found
 
     def _signal_group(self, number: int) -> None:
+        if self._has_ended:  # its id may be another's by now
+            return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
 
@@ -201,11 +198,11 @@ class Worker:
         self._signal_group(signal.SIGSTOP)
 
     def thaw(self) -> None:
-        self._frozen = False
+        self._frozen, self._attended_at = False, time.monotonic()
         self._signal_group(signal.SIGCONT)
 
     def _pause_for_others(self) -> None:
-        running = [each for each in (self, self.dispensable) if each and not each._frozen]
+        running = [each for each in self.turns.workers if not each._frozen]
         for worker in running:
             worker.freeze()
         start = time.perf_counter()
@@ -220,41 +217,47 @@ class Worker:
             return sum(member.memory_info().rss for member in self._descendants()) / 2**20
         return 0
 
-    def next_event(self) -> Event | None:
-        """Waits for the worker to ask something. None means that it has ended."""
-        start = time.monotonic()
-        while True:
-            while b"\n" in self._events:
-                line, _, self._events = self._events.partition(b"\n")
-                event = json.loads(line)
-                if event["event"] != "phase":
-                    return event
+    def _is_waiting_or_ended(self) -> bool:
+        while not self._event and b"\n" in self._events:
+            line, _, self._events = self._events.partition(b"\n")
+            if (event := json.loads(line))["event"] == "phase":
                 self.phase = event["name"]
                 self.log.say(self.phase)
-            if self._has_ended:
-                return None
-            check_parent()
-            if self.turns.someone_else_is_timing():
-                self._pause_for_others()
-                start = time.monotonic()
-            # Every time that we wake during a timed stretch, we take a core from it.
-            self._read((0.5 if self.turns.timing else 0.05) if self._open else 0.005)
-            start, before = time.monotonic(), start
-            self.phases_s[self.phase] += start - before
-            if self.process.poll() is not None:
-                self._kill()
-                while self._read(0):
-                    pass
-            elif self.working_s > self.timeout_s:
-                self._stop("timeout", f"no result after {self.timeout_s:g} s")
-            elif self.phase == OPENING_A_TPU and self.phases_s[self.phase] > LONGEST_OPENING_S:
-                cause = "its host may be one of a slice, and wait for the others: use a TPU of one host"
-                self._stop("error", f"no answer in {LONGEST_OPENING_S} s", cause)
-            elif self.memory_limit_mb and self.memory_mb() > self.memory_limit_mb:
-                self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
-            elif self.dispensable and self.dispensable.process.poll() is None and is_short_of_memory():
-                self.dispensable._stopped_for = Record("oom", "the host ran short of memory")
-                self.dispensable._kill()
+            else:
+                self._event = event
+        return bool(self._event) or self._has_ended
+
+    def attend(self, wait_s: float) -> bool:
+        """Reads its output and holds it to its limits. Returns whether `next_event` would return at once."""
+        if self._is_waiting_or_ended():
+            return True
+        check_parent()
+        if self.turns.someone_else_is_timing():
+            self._pause_for_others()
+        self._read(wait_s if self._open else 0.005)
+        self._attended_at, before = time.monotonic(), self._attended_at
+        self.phases_s[self.phase] += self._attended_at - before
+        if self.process.poll() is not None:
+            self._kill()
+            while self._read(0):
+                pass
+        elif self.working_s > self.timeout_s:
+            self._stop("timeout", f"no result after {self.timeout_s:g} s")
+        elif self.phase == OPENING_A_TPU and self.phases_s[self.phase] > LONGEST_OPENING_S:
+            cause = "its host may be one of a slice, and wait for the others: use a TPU of one host"
+            self._stop("error", f"no answer in {LONGEST_OPENING_S} s", cause)
+        elif self.memory_limit_mb and self.memory_mb() > self.memory_limit_mb:
+            self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
+        return self._is_waiting_or_ended()
+
+    def next_event(self) -> Event | None:
+        """Waits for the worker to ask something. None means that it has ended."""
+        self._attended_at = time.monotonic()
+        # Every time that we wake during a turn, we take a core from it.
+        while not self.attend(0.5 if self.turns.timing else 0.05):
+            pass
+        event, self._event = self._event, None
+        return event
 
     def order(self, **order: Any) -> None:
         with contextlib.suppress(ConnectionError):
@@ -279,9 +282,12 @@ class Worker:
             and shutil.disk_usage(self.scratch).free < 2**20
         ):
             reason += f" (No space left in {self.scratch.parent})"
-        run = task.reference.parents[2]
-        self.touched = Touched.read(self.scratch)
-        read = dependencies_of(task.spec, self.scratch, run, self._own_variables, self.touched)
+        run, touched = task.reference.parents[2], Touched.read(self.scratch)
+        read = (
+            dependencies_of(task.spec, self.scratch, run, self._own_variables, touched)
+            if self.watched
+            else None
+        )
         return replace(record, reason=reason, dependencies=read)
 
     def _outcome(self) -> Record:

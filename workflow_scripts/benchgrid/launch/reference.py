@@ -24,9 +24,10 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
     try:
         with (
             claim(spec.reference_device, concurrency=concurrency_on(spec.reference_device, settings)) as unit,
+            closing(Turns()) as turns,
             Worker(
                 log,
-                Turns(),
+                turns,
                 settings.timeout,
                 settings.memory_limit_mb,
                 WorkerKind.of(spec, for_reference=True),

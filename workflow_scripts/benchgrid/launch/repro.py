@@ -78,11 +78,13 @@ def repro_script(run: Run, text: str) -> str:
     stored_secrets.recall_secrets(run.plan.settings.secrets_from)
     spec = runnable(spec_of(run, text))
     scratch = Path(tempfile.mkdtemp(prefix="benchgrid-repro-"))
-    task = replace(worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch)
+    task = replace(
+        worker_task(Slot(run.root, spec, 1), scratch), dumps=scratch, is_timed=spec.measure == "time"
+    )
     write_json(scratch / JOB, task.to_json())
     list_units = spec.device_row.units
     variables = own_variables(spec, scratch, (",".join(list_units()) or None) if list_units else None)
-    caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo"))
+    caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo", "xla", "artifacts"))
     words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]
     words += [assignment(name, value, run) for name, value in variables.items()]
     for stand_in in filter(KNOWN.__contains__, secrets_of_arguments(spec)):

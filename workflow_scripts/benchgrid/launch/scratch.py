@@ -1,11 +1,13 @@
 """Temporary folders that do not outlive their process for long, however it ends."""
 
+import atexit
+import functools
 import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from benchgrid.launch.cleanup import run_on_exit
@@ -14,25 +16,24 @@ from benchgrid.launch.locks import locked
 PREFIX, LOCK, HELD = "benchgrid-cell-", ".lock", ".held"
 
 
-def make_folder(preferred: Iterable[Path]) -> Path:
-    for folder in preferred:
-        with suppress(FileExistsError):
-            folder.mkdir(0o700)
-            return folder
-    return Path(tempfile.mkdtemp(prefix=PREFIX))
-
-
 @contextmanager
-def scratch_folder(preferred: Iterable[Path] = ()) -> Iterator[Path]:
-    """It is the first of `preferred` that does not exist yet, if there is one."""
-    folder = make_folder(preferred)
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix=PREFIX))
     with run_on_exit(f"sleep 0.01; rm -rf {shlex.quote(str(folder))}"), locked(folder / LOCK, optional=True):
         (folder / HELD).touch()
         try:
             yield folder
         finally:
-            # So that nobody else removes it too, perhaps when its name is in use again.
+            # So that nobody else removes it too.
             (folder / HELD).unlink(missing_ok=True)
+
+
+@functools.cache
+def sweep_folder() -> Path:
+    """For what the jobs of this process share, until it ends."""
+    held = ExitStack()
+    atexit.register(held.close)
+    return held.enter_context(scratch_folder())
 
 
 def remove_abandoned_folders() -> None:

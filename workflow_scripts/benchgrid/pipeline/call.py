@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,8 @@ class Call:
         self.folder = invocation.prefixed(self.declared)
         """The same, behind a module's prefix."""
         self.run.root = Path(invocation.prefixed(str(self.run.root)))
+        self.ends_well: Callable[[str, str, str], bool] = lambda output, slurm_id, log: False
+        """Of a job that has failed on Slurm: whether the jobs after it may run all the same."""
         self.submissions = Submissions(
             self.run.root, lambda output: invocation.cluster_job_id(self.path(output))
         )
@@ -124,9 +126,7 @@ class Call:
 
     def _expectations(self, staleness: Staleness) -> Expectations | None:
         config, settings = self.config, self.run.plan.settings
-        anew = self._is_forced(
-            "compare_pair" if config.compare and config.measure == "time" else "measure_cell"
-        )
+        anew = self._is_forced("measure_cell") or self._is_forced("time_model")
 
         def is_kept(result: Result) -> bool:
             spec = result.planned.spec
@@ -135,7 +135,8 @@ class Call:
             is_forced = any(
                 self._is_forced("measure_cell", slot.relative(".json")) for slot in self.run.slots(spec)
             )
-            return not (anew or is_forced or staleness.of_cell(self.run.slots(spec)))
+            is_timed_again = result.model and result.model.why_untimed(result.cell)
+            return not (anew or is_forced or is_timed_again or staleness.of_cell(self.run.slots(spec)))
 
         self.notices += settle_previous(self.run, is_kept, not self.site.is_cluster)
         self.notices += damaged_points(config.history)
@@ -209,6 +210,6 @@ class Call:
             run_folder.store_plan(self.run, plan_differs)
         self.invocation.drop_default_rate_limit()
         if self.invocation.submits:
-            mend_slurm_plugin()
+            mend_slurm_plugin().ends_well = self.ends_well
         else:
             self.invocation.limit_memory(memory_mb())  # large models then take turns

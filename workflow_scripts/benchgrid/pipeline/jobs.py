@@ -1,24 +1,29 @@
 """Expands the plan into the measuring rules' jobs, each with its output and its inputs."""
 
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from benchgrid.analysis.stored import StoredRun, needs_recheck, stored_costs
+from benchgrid.analysis.further_sets import further_sets
+from benchgrid.analysis.stored import FEWEST_REPLICATES, StoredRun, needs_recompiling, stored_costs
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import Cell
-from benchgrid.core.pair import Pair
-from benchgrid.core.record import DamagedRecordError, times_count
+from benchgrid.core.record import DamagedRecordError, StoredCosts
 from benchgrid.core.reference import parts_to_compute
+from benchgrid.core.rounds import FOLDER as ROUNDS
+from benchgrid.core.rounds import stem_for
 from benchgrid.core.run import Slot
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import digest, slug
 from benchgrid.grid.plan import Planning
 from benchgrid.launch.build_env import is_built
-from benchgrid.pipeline.reuse import is_expected, is_failure, lacks_its_turns
+from benchgrid.pipeline.reuse import is_expected, is_failure
 from benchgrid.pipeline.staleness import Staleness
 from benchgrid.pipeline.task import OUTPUTS, WRITE_RECORDS, Task
+from benchgrid.timing.room import USABLE, need_of
+from benchgrid.timing.timed_model import TimedModel, by_model
 
 # A cell that needs more has a submission to itself.
 LARGE_MB = 12_000
@@ -52,11 +57,14 @@ class Jobs:
         self._is_new = not self.exists("cells")
         self.by_output: dict[str, Job] = {}
         self.by_cell: dict[Cell, list[Job]] = defaultdict(list)
+        self.timing: list[Job] = []
         self.kept: Counter[str] = Counter()
         self.notices: list[str] = []
         self.staleness = staleness
         self.reasons: dict[Cell, str] = {}
         """Why a cell that was measured before runs again."""
+        self.timed_again: dict[Cell, str] = {}
+        """Why a cell that keeps its record is timed."""
         self.too_little_mb: Counter[str] = Counter()
         """By model: the memory with which a cluster's job was killed."""
 
@@ -65,20 +73,22 @@ class Jobs:
 
     def expand(self, stored: StoredRun | None, cells_per_job: int = 1) -> None:
         plan = self.run.plan
-        for a, b in plan.pairs if plan.settings.measure == "time" else []:
-            if a.spec and b.spec:
-                self._add_pair(Pair(a.spec, b.spec))
-        for spec in (each.spec for each in plan.cells if each.spec and each.cell not in self.by_cell):
+        specs = [each.spec for each in plan.cells if each.spec]
+        for spec in specs:
             self._add_cell(spec)
         if cells_per_job > 1:
             self._bundle(cells_per_job)
-        for spec, before in stored_costs(self.run, stored):
-            after, slots = self.by_cell[spec.cell], self.run.slots(spec)
-            name = f"{spec.cell.folder.removeprefix('cells/')}/{spec.fingerprint}"
-            job = self._add("recheck_cell", name, slots[:1], after[:])
-            job.pending |= any(each.pending for each in after) or needs_recheck(self.run, spec, before)
-            job.stored = before
-            after.append(job)
+        costs = {spec.fingerprint: before for spec, before in stored_costs(self.run, stored)}
+        for spec in specs if plan.settings.replicates >= FEWEST_REPLICATES else []:
+            if (before := costs.get(spec.fingerprint)) and before.values.get("compile_s"):
+                self._add_recheck(spec, before)
+        if plan.settings.measure == "time":
+            for slots in by_model(slot for spec in specs for slot in self.run.slots(spec)):
+                self._add_timing(slots, costs)
+        # Building an env cannot be stopped for a turn, as a cell can.
+        building = [job for job in self.by_output.values() if job.rule == "build_env"]
+        for job in (job for job in self.timing if job.pending):
+            job.after += [each for each in building if all(each is not other for other in job.after)]
         for job in [job for job in self.by_output.values() if job.pending]:
             self._require_inputs(job)
 
@@ -93,18 +103,6 @@ class Jobs:
         return self.by_output[output]
 
     def _prerequisites(self, slot: Slot) -> list[Job]:
-        after = self._env_and_reference(slot)
-        if control := slot.spec.control:
-            # An eager control is not checked, and so needs no reference.
-            needs = control if control.backend.compiles else None
-            if needs or control.cell.env != slot.spec.cell.env:
-                theirs = self._env_and_reference(
-                    slot._replace(spec=needs or replace(control, measure="counts"))
-                )
-                after = list({job.output: job for job in (*after, *theirs)}.values())
-        return after
-
-    def _env_and_reference(self, slot: Slot) -> list[Job]:
         spec, env, after = slot.spec, self.envs[slot.spec.cell.env], list[Job]()
         if env.requirements:
             after.append(self._add("build_env", slug(spec.cell.env), [slot], []))
@@ -143,7 +141,7 @@ class Jobs:
             return None
         self.too_little_mb |= Counter({cell.model: record.too_little_mb or 0})
         why = self.staleness.of_record(record, slot.spec)
-        if not (why or is_failure(record, slot) or (why := lacks_its_turns(record, slot))):
+        if not (why or is_failure(record, slot)):
             return REUSED
         if not why and is_expected(record, slot, self.baseline, self.run.plan.settings):
             return EXPECTED
@@ -168,26 +166,45 @@ class Jobs:
             name = slot.relative("").removeprefix("cells/")
             self._settle(self._add("measure_cell", name, [slot], self._prerequisites(slot)), [slot])
 
-    def _add_pair(self, pair: Pair) -> None:
-        """The two are timed together, so if one side must run again, both do."""
-        root, settings = self.run.root, self.run.plan.settings
-        sides = [self.run.slots(pair.a), self.run.slots(pair.b)]
-        slots, name = [*sides[0], *sides[1]], pair.path(root, settings).relative_to(root / "pairs")
-        after = {job.output: job for side in sides for job in self._prerequisites(side[0])}
-        job = self._add("compare_pair", str(name.with_suffix("")), slots, list(after.values()))
-        sessions = pair.read(root, settings)
-        if sessions == []:  # a side was wrong then, and may pass under another tolerance
-            job.pending |= all(times_count(slot.outcome_or_missing()) for slot in slots)
-        if sessions is None:  # which a side that fails as expected cannot leave
-            job.pending |= not any(is_failure(slot.outcome_or_missing(), slot) for slot in slots)
-        self._settle(job, slots)
+    def _add_recheck(self, spec: Spec, before: StoredCosts) -> None:
+        own, name = self.by_cell[spec.cell], f"{spec.cell.folder.removeprefix('cells/')}/{spec.fingerprint}"
+        job = self._add("recheck_cell", name, self.run.slots(spec)[:1], own[:])
+        job.pending |= any(each.pending for each in own) or needs_recompiling(self.run, spec, before)
+        job.stored = {spec.fingerprint: before}
+        own.append(job)
+
+    def _add_timing(self, slots: dict[Cell, list[Slot]], costs: dict[str, StoredCosts]) -> None:
+        plan, specs = self.run.plan, [own[0].spec for own in slots.values()]
+        after = [job for cell in slots for job in self.by_cell[cell] if job.rule in WRITE_RECORDS]
+        needed = [job for own in slots.values() for job in self._prerequisites(own[0])]
+        for control in (spec.control for spec in specs if spec.control and spec.control.cell not in slots):
+            # An eager control is not checked, and so needs no reference.
+            own = control if control.backend.compiles else replace(control, measure="counts")
+            needed += self._prerequisites(Slot(self.run.root, own, 1))
+        job = self._add(
+            "time_model",
+            stem_for(specs[0].cell).removeprefix(f"{ROUNDS}/"),
+            [slot for own in slots.values() for slot in own],
+            list({each.output: each for each in (*needed, *after)}.values()),
+        )
+        job.renew, job.measured_cells = self.is_forced(job.rule, job.output), plan.measured_cells
+        job.stored = {
+            spec.fingerprint: costs[spec.fingerprint] for spec in specs if spec.fingerprint in costs
+        }
+        if not job.pending:
+            model = TimedModel(slots)
+            self.timed_again |= {cell: model.why_untimed(cell) for cell in model.untimed}
+            job.pending = bool(
+                model.untimed or further_sets(model, plan.settings, job.stored, job.measured_cells)
+            )
+        self.timing.append(job)
 
     def _bundle(self, size: int) -> None:
         """A bundle holds one model's cells, which so also get the same hardware."""
         small: dict[tuple[str, int], list[Job]] = defaultdict(list)
         for job in self.by_output.values():
             spec = job.slots[0].spec
-            is_small = (spec.memory_mb or 0) <= LARGE_MB and spec.most_devices == 1
+            is_small = (spec.memory_mb or 0) <= LARGE_MB and spec.variant.devices == 1
             if job.rule == "measure_cell" and job.pending and is_small:
                 small[spec.cell.model, job.slots[0].replicate].append(job)
         for (model, _), jobs in small.items():
@@ -204,21 +221,26 @@ class Jobs:
 
     def results(self) -> Iterator[str]:
         """The files from which the tables are made. An expected failure has only its note."""
-        for job in {job.output: job for jobs in self.by_cell.values() for job in jobs}.values():
+        for job in {
+            job.output: job for jobs in (*self.by_cell.values(), self.timing) for job in jobs
+        }.values():
             if job.pending or self.exists(job.output):
                 yield job.output
             elif job.rule in WRITE_RECORDS:
                 yield from filter(self.exists, (slot.relative(".failed.json") for slot in job.slots))
 
-    def memory_mb(self, job: Job, largest_mb: int | None = None) -> int:
-        """With room for a control, unless no host is so large."""
-        specs = {slot.spec.cell: slot.spec for slot in job.slots}.values()
-        needs = [max(spec.memory_mb or 0, 2 * self.too_little_mb[spec.cell.model]) for spec in specs]
-        if job.rule == "compute_reference":
-            return 2 * needs[0]  # in fp64
-        controls = [
-            spec.control.memory_mb or 0 for spec in specs if spec.control and not spec.device_row.is_tpu
-        ]
-        alone = sum(needs) if job.rule == "compare_pair" else max(needs)
-        paired = alone + max(controls, default=0)
-        return alone if largest_mb and paired > largest_mb else paired
+    def memory_mb(self, job: Job, usual_mb: int) -> int:
+        """A model's cells are timed in groups that fit in `usual_mb`, if any two of them do."""
+        specs = {slot.spec.cell: slot.spec for slot in job.slots}
+        too_little_mb = self.too_little_mb[job.slots[0].spec.cell.model]
+        if job.rule != "time_model":
+            most = max(max(spec.memory_mb or 0, 2 * too_little_mb) for spec in specs.values())
+            return 2 * most if job.rule == "compute_reference" else most  # in fp64
+        # Snakemake asks again when the job is ready, and the records then say what each cell took.
+        firsts = (slot for slot in job.slots if slot.replicate == 1)
+        needs = sorted(need_of(slot.spec, slot.outcome_or_missing()).host_mb / USABLE for slot in firsts)
+        controls = {spec.control.cell for spec in specs.values() if spec.control} - set(specs)
+        needs += needs[-1:] * len(controls)
+        if job.slots[0].spec.device_row.is_tpu:
+            needs = needs[-1:]
+        return math.ceil(max(min(sum(needs), max(usual_mb, sum(needs[-2:]))), 2 * too_little_mb))

@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,10 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from benchgrid.cluster import slurm
 from benchgrid.cluster.notes import note_of
+from benchgrid.core.cell import Cell
 from benchgrid.core.output import say
+from benchgrid.core.record import may_be_timed
+from benchgrid.core.reference import ReferenceNote, parts_to_compute, write_note
 from benchgrid.core.text import count, one_line
 from benchgrid.launch.build_env import is_built
 from benchgrid.launch.cell import publish
@@ -20,7 +23,7 @@ from benchgrid.pipeline.call import Call
 from benchgrid.pipeline.interruption import Interruption
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.priorities import effort_of
-from benchgrid.pipeline.run_folder import clear_outcome, remove_verdicts
+from benchgrid.pipeline.run_folder import clear_outcome, remove_verdicts, stand_in_for_records
 from benchgrid.pipeline.submissions import explain
 from benchgrid.pipeline.task import WRITE_RECORDS
 from benchgrid.report.progress import Progress, again_lines, opening_line, plain_errors
@@ -34,27 +37,29 @@ class Monitor(logging.Handler):
     def __init__(self, call: Call) -> None:
         super().__init__()
         self.call, self.invocation, self.run = call, call.invocation, call.run
-        self.has_handlers = False
-        """Without `onerror`, as in a module, or without --keep-going, a failed cell's job must end well."""
         self.stage_failed, self.interruption = False, Interruption()
         self._running: dict[int, Job] = {}
         self._outputs: dict[int, list[str]] = {}
+        self._sound: dict[str, list[Cell]] = {}
+        """For each job that times a model: the cells that had not failed when it began."""
         self._attempts: Counter[str] = Counter()
         self._refusals: set[str] = set()
+        self._retried: dict[str, bool] = {}
+        """By Slurm's id, for the jobs that have failed."""
 
     def to_run(self) -> list[Job]:
         outputs = self.invocation.unfinished_outputs()
         return [job for job in self.call.jobs.by_output.values() if self.call.path(job.output) in outputs]
 
+    @property
+    def cell_failed(self) -> bool:
+        """In this call."""
+        return hasattr(self, "progress") and bool(self.progress.unfinished)
+
     def _announce(self) -> Progress:
         """Says what the call is going to do."""
         to_run, plan = self.to_run(), self.run.plan
-        work = {
-            "to measure": sum(
-                len(job.slots) for job in to_run if job.rule in ("measure_cell", "measure_bundle")
-            ),
-            "to compare in pairs": 2 * sum(job.rule == "compare_pair" for job in to_run),
-        }
+        work = {"to measure": sum(len(job.slots) for job in to_run if job.rule in WRITE_RECORDS)}
         notices = [*self.call.notices, *self.call.jobs.notices]
         for spec in (job.slots[0].spec for job in to_run if job.rule == "build_env"):
             notices += [f"Building the env {spec.cell.env} takes some minutes, once."] * (
@@ -62,9 +67,10 @@ class Monitor(logging.Handler):
             )
         say(opening_line(plan, work | self.call.jobs.kept), *(f"Note: {notice}" for notice in notices))
         say(*again_lines(self.call.jobs.reasons, "Runs again"))
-        measuring = [job for job in to_run if job.rule in WRITE_RECORDS] * self.invocation.executes
-        steps = [(job.slots, job.rule == "compare_pair") for job in measuring]
-        return Progress(self.run, steps, sum(map(effort_of, to_run * self.invocation.executes)))
+        say(*again_lines(self.call.jobs.timed_again, "Is timed again"))
+        to_run = to_run if self.invocation.executes else []
+        slots = [slot for job in to_run if job.rule in WRITE_RECORDS for slot in job.slots]
+        return Progress(self.run, slots, sum(map(effort_of, to_run)))
 
     def emit(self, record: Any) -> None:
         try:
@@ -112,10 +118,14 @@ class Monitor(logging.Handler):
     def _start(self, job: Job, record: Any) -> None:
         self._running[record.jobid] = job
         self._attempts[job.output] += 1
-        job.fails_with_its_cells = self.has_handlers and self.invocation.keeps_going
+        job.may_be_retried = self.invocation.submits
         job.resources = {name: record.resources.get(name) for name in self.call.site.resource_names}
         job.save()
-        if job.rule in WRITE_RECORDS:
+        if job.rule == "time_model":
+            self._sound[job.output] = [
+                slot.spec.cell for slot in job.slots if may_be_timed(slot.outcome_or_missing())
+            ]
+        if job.rule in (*WRITE_RECORDS, "time_model"):
             remove_verdicts(self.run.root)
         for slot in job.slots if job.rule in WRITE_RECORDS else []:
             clear_outcome(slot)
@@ -124,7 +134,9 @@ class Monitor(logging.Handler):
         job.remove()
         self.progress.spent += effort_of(job)
         if job.rule in WRITE_RECORDS:
-            self.progress.show(job.slots, job.rule == "compare_pair")
+            self.progress.show(job.slots)
+        elif job.rule == "time_model":
+            self.progress.show_times(job.slots, self._sound.pop(job.output))
         elif job.rule == "compute_reference":
             self.progress.show_reference(job.slots[0].spec.cell)
 
@@ -134,6 +146,31 @@ class Monitor(logging.Handler):
         # Ctrl-C in the middle of an import can come out as any error.
         if (lines or even_if_empty) and not self.interruption.happened:
             say(f"benchgrid: {record.rule_name} failed. {log} {'ends:' if lines else 'is empty.'}", *lines)
+
+    def ends_well(self, output: str, slurm_id: str, slurm_log: str) -> bool:
+        """Of a job that has failed on Slurm. Unless it is tried again, its cells must hold up no others."""
+        job = self.call.jobs.by_output.get(output.removeprefix(self.call.path("")))
+        if not (job and (job.rule in WRITE_RECORDS or self._is_one_of_several_references(job))):
+            return False
+        with self.lock or nullcontext(), plain_errors():
+            if self._is_retried(job, slurm_id, slurm_log):
+                return False
+            if job.rule in WRITE_RECORDS:
+                stand_in_for_records(job)
+                return True
+            folder = (job.root / job.output).parent
+            for part in parts_to_compute(folder, job.precisions):
+                write_note(
+                    folder, part, ReferenceNote(failure=f"Slurm job {slurm_id} ended before it was done")
+                )
+        return True
+
+    def _is_one_of_several_references(self, job: Job) -> bool:
+        """Of a model that is to be timed."""
+        references = (
+            [each for each in own.after if each.rule == "compute_reference"] for own in self.call.jobs.timing
+        )
+        return any(len(own) > 1 and any(each is job for each in own) for own in references)
 
     def _fail(self, job: Job, record: Any) -> None:
         if not self.invocation.submits or job.rule == "build_env":
@@ -152,6 +189,11 @@ class Monitor(logging.Handler):
         self._end(job)
 
     def _is_retried(self, job: Job, slurm_id: str, slurm_log: str) -> bool:
+        if slurm_id not in self._retried:
+            self._retried[slurm_id] = self._explain(job, slurm_id, slurm_log)
+        return self._retried[slurm_id]
+
+    def _explain(self, job: Job, slurm_id: str, slurm_log: str) -> bool:
         """Leaves the notes of a job that Slurm ended. Only a transient fault deserves another try."""
         ending = slurm.ending_of(slurm.final_states([slurm_id]).get(slurm_id), slurm_log)
         asked_mb, jobs = int(job.resources["mem_mb"] or 0), self.call.jobs
@@ -159,13 +201,15 @@ class Monitor(logging.Handler):
         slots = job.slots
         if job.rule == "compute_reference":
             waiting = [each for each in self.to_run() if any(job is other for other in each.after)]
-            slots = [slot for each in waiting for slot in each.slots]
+            slots = [slot for each in waiting if each.rule in WRITE_RECORDS for slot in each.slots]
             note = note_of(
                 ending, f"Slurm job {slurm_id}, its reference, {ending.words}", asked_mb, "missing"
             )
             for slot in slots:
                 publish(slot, note, job.settings)
         notes = [(slot, slot.outcome_or_missing()) for slot in slots]
+        if job.rule == "time_model":
+            notes = [(slot, note_of(ending, "", asked_mb)) for slot in slots]
         again = [slot for slot, note in notes if note.transient and not note.finished]
         for slot, note in notes:
             jobs.too_little_mb |= Counter({slot.spec.cell.model: note.too_little_mb or 0})
@@ -173,6 +217,6 @@ class Monitor(logging.Handler):
             return False
         say(f"Submitting {count(len(again), 'cell')} again after a transient fault.")
         if job.rule == "measure_bundle":
-            self.progress.show([slot for slot in slots if slot not in again], together=False)
+            self.progress.show([slot for slot in slots if slot not in again])
             job.slots = again
         return True

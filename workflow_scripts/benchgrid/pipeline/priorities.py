@@ -13,6 +13,8 @@ TOOLCHAIN_EFFORT = 40
 def effort_of(job: Job) -> float:
     """Seconds, roughly: enough to order jobs, and to scale the time left by what has passed."""
     seconds = 0.0
+    if job.rule == "time_model":
+        return sum(min(slot.spec.budget_s, slot.spec.steps / 10) + 5 for slot in job.slots)
     for spec in (slot.spec for slot in job.slots if job.rule in (*WRITE_RECORDS, "compute_reference")):
         size = 1 + max((spec.memory_mb or 0) - LIBRARIES_MB["host"], 0) / 1000
         compiler = spec.backend.compiler or spec.cell.backend if job.rule in WRITE_RECORDS else "eager"
@@ -37,9 +39,10 @@ def opening_jobs(jobs: list[Job]) -> list[Job]:
 
 def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
     """In the plan's order unless there is reason for another, and each job right after what it needs."""
-    measuring = [job for job in jobs if job.rule not in ("build_env", "compute_reference")]
+    measuring = [job for job in jobs if job.rule not in ("build_env", "compute_reference", "time_model")]
+    timing = [job for job in jobs if job.rule == "time_model"]
     if replicates > 1:
-        # Spread through the sweep, a cell's replicates see the host's slow drifts as all others do.
+        # Spread through the sweep, a cell's compiles see the host's slow drifts as all others do.
         random.Random(0).shuffle(measuring)
         measuring.sort(key=lambda job: (job.rule == "recheck_cell", job.slots[-1].replicate))
     elif side_by_side:
@@ -54,3 +57,5 @@ def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
     ordered = {each.output: each for job in measuring for each in (*job.after, job)}
     for priority, job in enumerate(reversed(ordered.values()), 1):
         job.priority = priority
+    for job in timing:  # as soon as it can, so that its rounds are spread between later models' compiles
+        job.priority = len(ordered) + 1

@@ -1,7 +1,7 @@
 """Whether what a process left still serves. Snakemake cannot tell that from a file's name and time."""
 
 from benchgrid.baselines.table import Baseline
-from benchgrid.core.record import Record, times_count
+from benchgrid.core.record import Record
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import includes
@@ -11,16 +11,6 @@ def is_failure(record: Record, slot: Slot) -> bool:
     """A cell whose reference failed was never judged, so it is tried again like one that failed."""
     unjudged = includes(slot.spec.measure, "accuracy") and record.accuracy and record.accuracy.retry
     return not record.finished or bool(unjudged)
-
-
-def lacks_its_turns(record: Record, slot: Slot) -> str:
-    """Says so if a timed cell had another control than it has now, or too busy a host."""
-    control, pairing = slot.spec.control, record.pairing
-    if not (control and times_count(record)):
-        return ""
-    if not pairing or pairing.fingerprint != control.fingerprint:
-        return "its control has changed"
-    return "its speed-up was withheld, for a busy host" * pairing.busy
 
 
 def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: Settings) -> bool:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from benchgrid.core.checksums import not_ours
 from benchgrid.core.errors import UsageError
-from benchgrid.core.files import write_atomically
+from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.record import DamagedRecordError
 from benchgrid.core.record_file import read_record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import digest
 from benchgrid.launch.locks import locked_on_all_hosts
 from benchgrid.pipeline.outputs import SET_ASIDE
+from benchgrid.pipeline.task import Task
 from benchgrid.pipeline.verdict import VERDICT
 from benchgrid.report.ownership import is_in_a_run, remove_if_ours
 
@@ -73,7 +74,22 @@ def clear_outcome(slot: Slot) -> None:
         path.unlink(missing_ok=True)
 
 
+def stand_in_for_records(task: Task) -> None:
+    """A failed cell has only its note. Snakemake goes on only if a copy has the record's name."""
+    if task.rule == "measure_bundle":
+        write_json(task.root / task.output, {"records": [slot.relative(".json") for slot in task.slots]})
+        return
+    for slot in task.slots:
+        if slot.failure.exists() and not slot.record.exists():
+            write_atomically(slot.record, slot.failure.read_bytes())
+
+
 def restore_records(root: Path) -> None:
+    """Takes those copies away again, and puts back the records that were set aside for a job that failed."""
+    for note in root.glob("cells/*/*/*.r*.failed.json"):
+        record = note.with_name(note.name.replace(".failed.json", ".json"))
+        if record.is_file() and record.read_bytes() == note.read_bytes():
+            record.unlink()
     for path in (root / SET_ASIDE).glob("cells/*/*/*.json"):
         if not (record := root / path.relative_to(root / SET_ASIDE)).exists():
             write_atomically(record, path.read_bytes())

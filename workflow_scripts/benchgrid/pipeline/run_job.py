@@ -1,7 +1,6 @@
 """What a rule runs: `python run_job.py RULE OUTPUT` to measure, and `RULE RUN` for a later stage."""
 
 import os
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until there is something to clean up
     sys.path[0] = str(Path(__file__).resolve().parents[2])
 
-from benchgrid.core.errors import USERS_ERRORS, describe
+from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
 from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.output import say
@@ -22,22 +21,16 @@ from benchgrid.pipeline.task import OUTPUTS, Task
 from benchgrid.pipeline.verdict import Verdict, write_passed
 
 
-def measure(task: Task, output: Path) -> bool:
-    from benchgrid.core.pair import Pair
+def measure(task: Task) -> bool:
+    from benchgrid.cluster.notes import may_pass_next_time
     from benchgrid.launch.cell import measure_cell
-    from benchgrid.launch.pair import compare_pair
+    from benchgrid.pipeline.run_folder import stand_in_for_records
 
-    if task.rule == "compare_pair":
-        records = compare_pair(task.root, Pair(task.slots[0].spec, task.slots[-1].spec), task.settings)
-    else:
-        records = [measure_cell(slot, task.settings) for slot in task.slots]
-    if task.rule == "measure_bundle":
-        write_json(output, {"records": [slot.relative(".json") for slot in task.slots]})
-    if all(record.finished for record in records):
-        return True
-    if not task.fails_with_its_cells and not output.exists():
-        shutil.copyfile(next(slot.failure for slot in task.slots if slot.failure.exists()), output)
-    return not task.fails_with_its_cells
+    records = [measure_cell(slot, task.settings) for slot in task.slots]
+    if task.may_be_retried and any(not each.finished and may_pass_next_time(each) for each in records):
+        return False
+    stand_in_for_records(task)
+    return True
 
 
 def run_task(task: Task, output: Path) -> bool:
@@ -47,7 +40,12 @@ def run_task(task: Task, output: Path) -> bool:
     if task.rule == "build_env":
         from benchgrid.launch.build_env import build_env
 
-        write_atomically(output, build_env(spec.python, task.requirements))
+        try:
+            packages = build_env(spec.python, task.requirements)
+        except UsageError as error:  # only its own cells are lost, and the others are still timed
+            say(f"benchgrid: {error}", file=sys.stdout)
+            packages = ""
+        write_atomically(output, packages)
     elif task.rule == "compute_reference":
         from benchgrid.launch.reference import compute_reference
 
@@ -55,18 +53,27 @@ def run_task(task: Task, output: Path) -> bool:
             note.unlink()
         compute_reference(task.root, spec, task.precisions, task.settings)
     elif task.rule == "recheck_cell":
-        from benchgrid.analysis.stored import needs_recheck
+        from benchgrid.analysis.stored import needs_recompiling
         from benchgrid.launch.cell import measure_cell
 
         run = Run.open(task.root)
-        slots = run.recheck_slots(spec) if task.stored and needs_recheck(run, spec, task.stored) else []
+        slots = run.recheck_slots(spec) if needs_recompiling(run, spec, task.stored[spec.fingerprint]) else []
         if slots:
-            say(f"Measuring {spec.cell.label} again: it looks worse than in the stored run.", file=sys.stdout)
+            say(
+                f"Compiling {spec.cell.label} again: it looks slower than in the stored run.", file=sys.stdout
+            )
         for slot in slots:
             measure_cell(slot, task.settings)
         write_json(output, {"records": [slot.relative(".json") for slot in slots]})
+    elif task.rule == "time_model":
+        from benchgrid.pipeline.run_folder import stand_in_for_records
+        from benchgrid.pipeline.time_model import time_model
+
+        sets = time_model(task)
+        stand_in_for_records(task)
+        write_json(output, {"sets": sets})
     else:
-        return measure(task, output)
+        return measure(task)
     return True
 
 

@@ -9,7 +9,7 @@ import functools
 import os
 import re
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ class Mends:
         self._watch, self._cancelled = JobWatch(say), threading.Event()
         self._refusal, self._limits = threading.local(), set[str]()
         self._refused_with_no_job = 0
+        self.ends_well: Callable[[str, str, str], bool] = lambda output, slurm_id, log: False
+        """Is asked about each job that has failed. Snakemake runs no job after one that it sees fail."""
 
     def replaced(self) -> dict[str, Any]:
         return {
@@ -61,6 +63,8 @@ class Mends:
                 executor.report_job_success(each)
                 if not settings.keep_successful_logs:
                     log.unlink(missing_ok=True)
+            elif await asyncio.to_thread(self.ends_well, each.job.output[0], each.external_jobid, str(log)):
+                executor.report_job_success(each)
             else:
                 message = f"Slurm job {each.external_jobid} ended as {state}. "
                 executor.report_job_error(each, msg=message, aux_logs=[str(log)])
@@ -95,8 +99,10 @@ class Mends:
 
 
 @functools.cache
-def mend_slurm_plugin() -> None:
+def mend_slurm_plugin() -> Mends:
     from snakemake_executor_plugin_slurm import Executor
 
-    for name, method in Mends(Executor).replaced().items():
+    mends = Mends(Executor)
+    for name, method in mends.replaced().items():
         setattr(Executor, name, lambda *given, method=method, **named: method(*given, **named))
+    return mends

@@ -105,12 +105,12 @@ class Invocation:
         return self.in_module or bool(settings and settings.keep_metadata)
 
     @property
-    def keeps_going(self) -> bool:
-        return bool(self._workflow.execution_settings.keep_going)
+    def memory_limit_mb(self) -> int | None:
+        return self._workflow.global_resources.get("mem_mb").value
 
     def limit_memory(self, megabytes: int) -> None:
         """A default for `--resources mem_mb`, which a profile cannot work out."""
-        if self._workflow.global_resources.get("mem_mb").value is None:
+        if self.memory_limit_mb is None:
             self._workflow.global_resources["mem_mb"] = megabytes
 
     def drop_default_rate_limit(self) -> None:

@@ -14,7 +14,6 @@ from benchgrid.core.spec import Spec, includes
 from benchgrid.grid.envs import Env
 from benchgrid.launch.environment import cores_for
 from benchgrid.launch.reads import OF_A_REFERENCE, anchors_of, read_of_reference
-from benchgrid.pipeline.reuse import lacks_its_turns
 
 MOST_NAMED = 3
 # A spec's fields, by the names under which users set them.
@@ -91,8 +90,6 @@ class Staleness:
             record = slot.outcome_or_missing()
             is_checked = includes(slot.spec.measure, "accuracy")
             if self.of_record(record, slot.spec) or (is_checked and self.of_reference(slot)):
-                return True
-            if lacks_its_turns(record, slot):
                 return True
         return False
 

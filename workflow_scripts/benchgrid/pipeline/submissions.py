@@ -6,18 +6,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchgrid.cluster import slurm
-from benchgrid.cluster.notes import notes_for
+from benchgrid.cluster.notes import note_of, notes_for
 from benchgrid.cluster.watch import JobWatch
+from benchgrid.core.files import write_json
 from benchgrid.core.output import say
-from benchgrid.launch.cell import publish
+from benchgrid.core.rounds import failure_note
+from benchgrid.launch.cell import identified, publish
 from benchgrid.pipeline.task import FOLDER, JOB_ID, WRITE_RECORDS, Task
 
 POLL_S = 5
 
 
 def explain(task: Task, job: str, ending: slurm.Ending) -> None:
-    slots, together = task.slots * (task.rule in WRITE_RECORDS), task.rule == "compare_pair"
-    for slot, note in notes_for(slots, together, job, ending, int(task.resources.get("mem_mb") or 0)):
+    asked_mb = int(task.resources.get("mem_mb") or 0)
+    if task.rule == "time_model":  # the cells keep their records, and only their timing is done again
+        slot, note = (
+            task.slots[0],
+            note_of(ending, f"Slurm job {job}, which was to time it, {ending.words}", asked_mb),
+        )
+        write_json(failure_note(task.root, slot.spec.cell), identified(slot, note, task.settings).to_json())
+    for slot, note in notes_for(task.slots, job, ending, asked_mb) if task.rule in WRITE_RECORDS else ():
         publish(slot, note, task.settings)
 
 

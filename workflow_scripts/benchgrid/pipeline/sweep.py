@@ -15,10 +15,12 @@ from snakemake.logging import logger
 
 from benchgrid.cluster.profile import Needs, Site
 from benchgrid.core.garbage import collect_rarely
+from benchgrid.core.host import memory_mb
 from benchgrid.core.output import say
-from benchgrid.core.pair import MOST_SESSIONS
 from benchgrid.core.text import count, digest
 from benchgrid.launch.fork_servers import allow_fork_servers
+from benchgrid.launch.scratch import sweep_folder
+from benchgrid.launch.turns import ONE_AT_A_TIME
 from benchgrid.pipeline.log_filter import keep_secrets_out_of_the_log, quieten_terminal
 from benchgrid.pipeline.run_folder import declared_name, restore_records
 from benchgrid.pipeline.snakemake_internals import Invocation
@@ -26,6 +28,8 @@ from benchgrid.pipeline.task import JOB_ID, OUTPUTS, WRITE_RECORDS, Task, task_f
 from benchgrid.pipeline.verdict import write_passed
 from benchgrid.report.ownership import holds_files_of_the_users
 from benchgrid.report.progress import plain_errors
+from benchgrid.timing.model_timer import MOST_SETS
+from benchgrid.timing.side import PROCESSES
 
 if TYPE_CHECKING:
     from benchgrid.pipeline.jobs import Job, Jobs
@@ -68,6 +72,7 @@ class Sweep:
             with plain_errors():
                 self.call = call = Call(invocation, self.site, config)
             self.monitor, os.environ[inherited] = Monitor(call), call.declared
+            call.ends_well = self.monitor.ends_well
             self.compares, self.draws = bool(call.config.compare), call.config.plots
             self.trains = "train" in call.config.modes
             self.retries = call.config.retries if self.site.is_cluster else None
@@ -85,6 +90,8 @@ class Sweep:
         is_local = not (self.site.is_cluster or self.invocation.is_dry_run)
         if is_local and sum(job.pending for job in jobs.by_output.values()) > 1:
             allow_fork_servers()
+            if not self.call.side_by_side:
+                os.environ[ONE_AT_A_TIME] = str(sweep_folder() / "one-at-a-time.lock")
         return jobs
 
     def _existing(self, name: str) -> list[str]:
@@ -124,8 +131,11 @@ class Sweep:
             return []
         if not (job := self.jobs.by_output.get(OUTPUTS[rule].format(wildcards[0]))):
             return [f"{self.folder}/a file that this grid does not make"]
-        if job.pending:
-            return [f"{self.folder}/{each.output}" for each in job.after]
+        if job.pending:  # a cell that fails as expected has no record, and is not timed
+            needed = (each for each in job.after if each.pending or self.jobs.exists(each.output))
+            return [
+                f"{self.folder}/{each.output}" for each in (needed if rule == "time_model" else job.after)
+            ]
         # Making a missing reference would measure all its cells again.
         return [
             ancient(f"{self.folder}/{each.output}") for each in job.after if self.jobs.exists(each.output)
@@ -143,17 +153,21 @@ class Sweep:
     def _resource(self, rule: str, name: str, wildcards: Any) -> int | str | None:
         if not self.is_main:
             return Task.read(self._task_file(rule, wildcards)).resources[name]
-        job, replicates = self._job(rule, wildcards), self.call.config.replicates
-        several = {"compute_reference": 2, "compare_pair": 2 * max(replicates, MOST_SESSIONS)}
-        processes = replicates if rule == "recheck_cell" else several.get(rule, len(job.slots))
+        job, config, site = self._job(rule, wildcards), self.call.config, self.site
+        several = {"compute_reference": 2, "recheck_cell": config.replicates}
+        processes = several.get(rule, len(job.slots))
+        if rule == "time_model":
+            processes *= MOST_SETS if config.compare else 2 * PROCESSES
         on_cpu = rule == "compute_reference" and job.slots[0].spec.reference_device == "cpu"
-        if rule != "compute_reference" and any(slot.spec.control for slot in job.slots):
-            processes *= 2
-        config = self.call.config
-        largest_mb = config.device_memory_mb if self.call.run.plan.settings.device == "cpu" else None
-        needs = Needs(
-            self.jobs.memory_mb(job, largest_mb), processes, on_cpu, job.devices, job.may_span_nodes
-        )
+        memory = self.jobs.memory_mb(job, site.usual_memory_mb(config) if site.is_cluster else memory_mb())
+        if (
+            rule == "time_model"
+        ):  # it can time its cells one at a time, so it never asks for more than there is
+            on_host = self.call.run.plan.settings.device == "cpu" and config.device_memory_mb
+            memory = min(
+                memory, (on_host or memory) if site.is_cluster else self.invocation.memory_limit_mb or memory
+            )
+        needs = Needs(memory, processes, on_cpu, job.devices, job.may_span_nodes)
         return self.site.request(needs, config)[name]
 
     def resources(self, rule: str) -> dict[str, str | Callable[..., int | str | None]]:
@@ -162,6 +176,11 @@ class Sweep:
             is_default = self.site.defaults.get("tmpdir", "system_tmpdir") == "system_tmpdir"
             return {"tmpdir": tempfile.gettempdir()} if is_default else {}
         return {name: per_job(self._resource, rule, name) for name in self.site.resource_names}
+
+    @property
+    def timing_threads(self) -> int:
+        """None of --cores: it takes its rounds between our other jobs, or stops them meanwhile."""
+        return 1 if self.site.is_cluster or self.in_module else 0
 
     def active_env(self, wildcards: Any) -> str | None:
         """None where Snakemake keeps metadata, for which it would ask conda about this env."""
@@ -173,11 +192,17 @@ class Sweep:
         return [] if self.is_main and holds_files_of_the_users(self.call.run.root / "plots") else [folder]
 
     def on_start(self) -> None:
-        self.monitor.has_handlers = True
         self.monitor.interruption.watch()
 
+    def on_success(self) -> None:
+        """A failed cell's job ends well. Only the gate may forgive it, which a call need not reach."""
+        root = self.call.run.root
+        restore_records(root)
+        if self.monitor.cell_failed and not (root / "passed.txt").exists():
+            sys.exit(1)
+
     def on_error(self) -> None:
-        """A failed cell keeps the later rules from running, so this does their work and sets the status."""
+        """A lost job keeps the later rules from running, so this does their work and sets the status."""
         from benchgrid.pipeline.stages import STAGES, conclude, leave_update_undone, run_stage
 
         call, outputs = self.call, self.invocation.unfinished_outputs()
@@ -196,6 +221,12 @@ class Sweep:
             verdict = conclude(call.run, call.updates, self.accept_lost)
         unfinished = (job.slots for job in self.monitor.to_run() if job.rule in WRITE_RECORDS)
         unreached = sum(not any(slot.failure.exists() for slot in slots) for slots in unfinished)
+        if any(job.rule == "time_model" for job in self.monitor.to_run()) and not (
+            unreached or verdict.fails
+        ):
+            sys.exit(
+                "Failed: the timing did not end, so a verdict may be missing. Type the same command again."
+            )
         if unreached and not verdict.fails:
             sys.exit(f"Failed: {count(unreached, 'job')} did not run, so the tables hold earlier records.")
         say(*verdict.lines)

@@ -19,10 +19,10 @@ OUTPUTS = {
     "compute_reference": "references/{}/fp32.json",
     "measure_cell": "cells/{}.json",
     "measure_bundle": "bundles/{}.json",
-    "compare_pair": "pairs/{}.json",
+    "time_model": "rounds/{}.sets.json",
     "recheck_cell": "cells/{}.recheck.json",
 }
-WRITE_RECORDS = ("measure_cell", "measure_bundle", "compare_pair")
+WRITE_RECORDS = ("measure_cell", "measure_bundle")
 
 
 def task_file(root: Path, output: str) -> Path:
@@ -41,11 +41,14 @@ class Task:
     precisions: list[str] = field(default_factory=list)
     """Of a reference."""
     renew: bool = False
-    """Whether a reference computes the parts that it has, too."""
-    stored: StoredCosts | None = None
-    """What a recheck compares with."""
+    """Whether a reference computes the parts that it has too, or a model's timed cells are timed too."""
+    stored: dict[str, StoredCosts] = field(default_factory=dict)
+    """By fingerprint: what a recheck compares with."""
+    measured_cells: int = 1
+    """Of the whole run. Their verdicts share one error rate."""
     resources: dict[str, int | str | None] = field(default_factory=dict)
-    fails_with_its_cells: bool = True
+    may_be_retried: bool = False
+    """Whether it should fail after a transient fault, so that it is submitted again."""
 
     @property
     def root(self) -> Path:
@@ -62,7 +65,7 @@ class Task:
     @property
     def devices(self) -> int:
         measures = self.rule not in ("build_env", "compute_reference")
-        return max(slot.spec.most_devices for slot in self.slots) if measures else 1
+        return max(slot.spec.variant.devices for slot in self.slots) if measures else 1
 
     def save(self) -> None:
         self.remove()
@@ -74,7 +77,7 @@ class Task:
     def read(cls, path: Path) -> Self:
         data = json.loads(path.read_bytes())
         slots = [Slot(path.parents[1], Spec.from_json(spec), replicate) for spec, replicate in data["slots"]]
-        stored = data["stored"] and StoredCosts(*data["stored"])
+        stored = {name: StoredCosts(*costs) for name, costs in data["stored"].items()}
         return cls(
             **{**data, "stored": stored, "slots": slots, "settings": Settings.from_json(data["settings"])}
         )

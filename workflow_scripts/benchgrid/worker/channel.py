@@ -17,7 +17,6 @@ class Channel:
         descriptor = os.environ.pop("BENCHGRID_CHANNEL", None)
         self.connected = descriptor is not None
         self.scratch = scratch
-        self._paused = scratch / "paused_s"
         if descriptor is not None:
             self.descriptor = int(descriptor)
             os.set_inheritable(self.descriptor, False)
@@ -39,7 +38,8 @@ class Channel:
 
     def clock(self) -> float:
         """Seconds that stand still while the launcher has us stopped for another cell's timing."""
+        file = self.scratch / "paused_s"
         while True:
-            paused, now = read_system_file(self._paused), time.perf_counter()
-            if paused == read_system_file(self._paused):
+            paused, now = read_system_file(file), time.perf_counter()
+            if paused == read_system_file(file):
                 return now - float(paused or 0)

@@ -1,26 +1,30 @@
 """Keeps a copy of a worker that has done its imports, from which later workers are forked.
 
-A launcher asks for a fork only if it would have started the same Python with the same variables, down to the
+A launcher asks for a fork only if it would have started the same Python with the same variables, but for the
 scratch folder's name. No model has been built or compiled in the copy.
 """
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import select
+import signal
 import socket
 from pathlib import Path
 
 from benchgrid.core.file_watcher import WATCHER, FileWatcher
-from benchgrid.core.fork_protocol import SERVER_PID, SWEEP_ALIVE, short_path
+from benchgrid.core.fork_protocol import SERVER_PID, SWEEP_ALIVE, ForkRequest, short_path
 from benchgrid.core.host import adopt_orphans, read_system_file
 
 # Where imports come so seldom, they weigh little.
 LONGEST_IDLE_S = 180
 # Of the host's memory. With less to spare, the models need what the copy holds.
 LEAST_AVAILABLE = 0.25
+NAMING_THE_SCRATCH = ("BENCHGRID_SCRATCH", "TORCHINDUCTOR_CACHE_DIR", "XLA_FLAGS")
+LONGEST_REQUEST = 2**16
 HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random", "/dev/pts/", "/dev/shm/")
 
 
@@ -44,9 +48,8 @@ class ForkServer:
         self.address, self.scratch, self._descriptors = address, scratch, (1, 2, channel)
         self._sweep = os.open(address.with_name(SWEEP_ALIVE), os.O_RDONLY | os.O_NONBLOCK)
         self._listener = socket.socket(socket.AF_UNIX)
-        address.unlink(missing_ok=True)
         with short_path(address) as path:
-            self._listener.bind(path)
+            self._listener.bind(path)  # which fails if another of its kind was quicker
         self._listener.listen()
 
     def _redirect(self, output: int, channel: int) -> None:
@@ -62,51 +65,64 @@ class ForkServer:
                 return ready == [self._listener.fileno()]
         return False
 
-    def serve(self) -> None:
-        """Returns in each forked worker, and never in the server. One worker lives at a time."""
+    def _supervise(self, launcher: socket.socket) -> Path:
+        """Returns in the worker, with its scratch folder. Its parent watches it, and adopts its orphans."""
+        message, (output, channel), _, _ = socket.recv_fds(launcher, LONGEST_REQUEST, 2)
+        request = ForkRequest(*json.loads(message))
+        watcher = FileWatcher(Path(request.scratch)) if request.watched else None
+        adopt_orphans()
+        if (worker := os.fork()) == 0:
+            if watcher:
+                os.environ[WATCHER] = str(watcher.workers_end.detach())
+            for name in filter(os.environ.__contains__, NAMING_THE_SCRATCH):
+                os.environ[name] = os.environ[name].replace(str(self.scratch), request.scratch)
+            os.setsid()
+            launcher.sendall(f"{os.getpid()} {os.getppid()}\n".encode())
+            self._redirect(output, channel)
+            return Path(request.scratch)
+        if watcher:
+            watcher.start()
+        os.close(output)
+        os.close(channel)
+        while (ended := os.wait())[0] != worker:  # an orphan
+            pass
+        if watcher:
+            watcher.stop()
+        with contextlib.suppress(ConnectionError):
+            launcher.sendall(f"{os.waitstatus_to_exitcode(ended[1])}\n".encode())
+            launcher.recv(1)
+        os._exit(0)
+
+    def serve(self) -> Path:
+        """Returns in each forked worker, with its scratch folder, and never in the server."""
         nowhere = os.open(os.devnull, os.O_RDWR)
         self._redirect(nowhere, nowhere)
-        adopt_orphans()
-        if is_watched := WATCHER in os.environ:
-            os.close(int(os.environ[WATCHER]))  # the first worker's
+        if descriptor := os.environ.pop(WATCHER, None):
+            os.close(int(descriptor))  # the first worker's
+        on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that no supervisor is left a zombie
         while self._is_asked():
             with self._listener.accept()[0] as launcher:
-                output, channel = socket.recv_fds(launcher, 1, 2)[1]
-                watcher = FileWatcher(self.scratch)
-                if (worker := os.fork()) == 0:
-                    if is_watched:
-                        os.environ[WATCHER] = str(watcher.workers_end.detach())
-                    os.setsid()
-                    launcher.sendall(f"{os.getpid()} {os.getppid()}\n".encode())
-                    self._redirect(output, channel)
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, on_child)
                     self._listener.close()
                     os.close(self._sweep)
-                    return
-                watcher.start()
-                os.close(output)
-                os.close(channel)
-                while (ended := os.wait())[0] != worker:  # an earlier worker's orphan
-                    pass
-                watcher.stop()  # and its thread, before the next fork
-                with contextlib.suppress(ConnectionError):
-                    launcher.sendall(f"{os.waitstatus_to_exitcode(ended[1])}\n".encode())
+                    return self._supervise(launcher)
         self.address.unlink(missing_ok=True)
         os._exit(0)
 
 
-def start_server(address: Path, scratch: Path, channel: int) -> bool:
-    """Returns False in this process, and True in each that the server forks."""
+def start_server(address: Path, scratch: Path, channel: int) -> Path | None:
+    """Returns None in this process, and in each that the server forks that one's scratch folder."""
     if starter := os.fork():
         os.waitpid(starter, 0)
-        return False
+        return None
     try:
         # Libraries that can bear a fork have now ended their threads. OpenMP, for one, cannot.
         if len(os.listdir(f"/proc/{os.getppid()}/task")) == 1:
             os.setsid()
             server = ForkServer(address, scratch, channel)
             if (pid := os.fork()) == 0:
-                server.serve()
-                return True
+                return server.serve()
             (scratch / SERVER_PID).write_text(str(pid))
     except Exception:
         pass  # later workers are then started anew

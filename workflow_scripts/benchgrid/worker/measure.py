@@ -1,8 +1,7 @@
-"""One cell, from building its model to its record."""
+"""One cell, from building its model to the record of its compile, proofs and check."""
 
 from __future__ import annotations
 
-import gc
 import importlib.metadata
 import platform
 import sys
@@ -13,11 +12,12 @@ from typing import Any
 import torch
 
 from benchgrid.core.devices import OPENING_A_TPU
-from benchgrid.core.precisions import PRECISIONS
+from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS
 from benchgrid.core.spec import Spec, includes
+from benchgrid.core.text import digest
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker import internals, reads
 from benchgrid.worker.backends.families import backend_of
@@ -45,7 +45,6 @@ from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sh
 from benchgrid.worker.parallel.spmd import Spmd
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.timing import profiling
-from benchgrid.worker.timing.timer import Timer
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
@@ -88,7 +87,6 @@ class Measurement:
         self.result: Any = None
         self.idle: bool | None = None
         self.process_peak_mb = 0.0
-        self.steps_taken = 0
 
         if spec.device_row.is_tpu:
             channel.enter(OPENING_A_TPU)
@@ -108,38 +106,50 @@ class Measurement:
 
     def run(self) -> Record:
         return_free_memory()
-        self.channel.ask("built")  # a control is built beside its cell, and must be idle while that compiles
         self.warm_up()
-        all_cores = sorted(cores_in_use())
+        self.record.code = {kind: list(map(digest, texts)) for kind, texts in self.backend.code().items()}
+        self.all_cores = sorted(cores_in_use())
         confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
         upkeep = self.upkeep
         compiles, totals = upkeep.compile_count(), upkeep.running_totals()
-        if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
-            self.time()
-        elif self.backend.counts_per_step:
-            upkeep.before_step()
-            self.workload.step()
+        steps = self.batches * (self.take_steady_steps() or 1)
         compiles = upkeep.compile_count() - compiles
-        steps = self.batches * (self.steps_taken or 1)
         per_step = {name: (n - totals.get(name, 0)) / steps for name, n in upkeep.running_totals().items()}
         self.backend.describe(self.record, per_step)
-
         self.channel.enter("checking")
+        return self.final_record(self.examine(compiles))
+
+    def take_steady_steps(self) -> int:
+        """Returns how many."""
+        if self.spec.measure == "time":
+            self.channel.ask("compiled")  # so that the launcher knows the host's load until now
+            # By this the timed processes are fitted into the device, and they replace it with their own.
+            self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
+        if self.backend.counts_per_step:
+            self.upkeep.before_step()
+            self.workload.step()
+        return 1
+
+    def examine(self, compiles: int) -> dict[str, Proof]:
+        """`compiles` is how many there were in the steady steps."""
         self.check_step()
         self.count_work()
         found = self.prove(compiles)
         self.dump_and_profile()
-        confine_to(all_cores)  # or cells that check side by side would share theirs
+        confine_to(self.all_cores)  # or cells that check side by side would share theirs
         if self.check and found["weights"].holds:  # or the answers are to another question
             self.judge(self.check)
-        return self.final_record(found)
+        return found
+
+    def start_toolchain(self) -> None:
+        self.backend.start_toolchain(self.device)
 
     def warm_up(self) -> None:
         if self.backend.takes_over_calls:
             find_entry_points(self.workload, self.channel.scratch)
         self.channel.enter("starting the toolchain")
         start = self.channel.clock()
-        self.backend.start_toolchain(self.device)
+        self.start_toolchain()
         self.backend.attach(self.workload)
         self.metrics["startup_s"] = self.channel.clock() - start + sum(toolchain_seconds)
         self.channel.enter("warming up")
@@ -158,34 +168,22 @@ class Measurement:
             upkeep.after_warm_up_step,
         )
         self.record.warm_up = self.warm_up_steps
+        if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
+            self.metrics["compile_s"] = compile_seconds(self.warm_up_steps)
+            self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:])
 
-    def time(self) -> None:
-        gc.collect()
-        gc.freeze()  # a collection inside a step would walk all that the compiler left behind
-        self.process_peak_mb = resident_peak_mb()
-        self.device.reset_peak_memory()
-        timer = Timer(self.upkeep, self.spec, self.task.cores)
-        warm_s = min(step.seconds for step in self.warm_up_steps if not step.compiled)
-        with reads.timed_steps():
-            samples = self.record.samples_ms = timer.serve(self.channel, 1000 * warm_s)
-        self.steps_taken = timer.steps_taken
-        self.metrics["peak_mem_mb"] = max(group.of_all(self.device.peak_memory_mb()), key=lambda mb: mb or 0)
-        self.metrics["compile_s"] = compile_seconds(self.warm_up_steps, samples)
-        self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:], samples)
-        timer.describe(self.record)
-        if self.spec.device_row.is_tpu and self.metrics["peak_mem_mb"]:
-            self.record.notes.append("peak_mem_mb leaves out the compiled program's scratch memory")
+    def plain_step(self) -> Any:
+        self.result = self.workload.step()
+        self.idle = self.device.is_idle(self.result)
+        return self.result
 
     def observed_step(self) -> Any:
         if not self.backend.profiles_checked_step:
-            self.result = self.workload.step()
-            self.idle = self.device.is_idle(self.result)
-            return self.result
+            return self.plain_step()
         in_detail = self.backend.runs_torch_operators
         profile = torch.autograd.profiler.profile(record_shapes=in_detail, profile_memory=in_detail)
         with self.backend.marking_graphs(), profile:
-            self.result = self.workload.step()
-            self.idle = self.device.is_idle(self.result)
+            self.plain_step()
         self.marked_events = events_of(profile)
         self.events = self.marked_events and [each for each in self.marked_events if each.name != IN_A_GRAPH]
         # Elsewhere these times are launches.
@@ -194,7 +192,7 @@ class Measurement:
         return self.result
 
     def check_step(self) -> None:
-        """One more step of the code that was timed, from the initial state, with every proof watching."""
+        """One more step, from the initial state, with every proof watching."""
         if self.checks_accuracy:
             state, clock = self.upkeep.state, self.channel.clock
             self.check = CellCheck(self.spec, self.task.reference, state, self.backend, clock)
@@ -216,25 +214,29 @@ class Measurement:
             {name: n // self.batches for name, n in counts._asdict().items() if n is not None}
         )
         if self.dtypes.unraised:
+            self.metrics["unraised_share"] = self.dtypes.unraised
             self.record.notes.append(
                 f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
                 "(einsum, transposed convolution, convolution backward): they round to bf16, and the "
                 "accuracy check allows for that"
             )
 
-    def judge(self, check: CellCheck) -> None:
-        self.channel.enter("checking")
+    def rules(self, check: CellCheck, metrics: dict[str, Any]) -> tuple[Precision, Precision]:
+        """What its answers are allowed: without a quality, and with one to say what a transform costs."""
         rule = self.precision
         if self.spec.precision == "native":  # allowed what the arithmetic that it chose for itself is allowed
-            rule = PRECISIONS.get(self.dtypes.dtype_seen or "native", rule)
+            rule = PRECISIONS.get(metrics.get("dtype_seen") or "native", rule)
         # A TPU rounds every product's inputs at `native`, whatever their share of the work.
-        if self.dtypes.unraised or (self.spec.precision == "native" and self.spec.device_row.is_tpu):
+        if metrics.get("unraised_share") or (self.spec.precision == "native" and self.spec.device_row.is_tpu):
             rule = PRECISIONS[ROUNDED_PRODUCTS]
             check.allow_for_rounded_products()
-        # What a transform costs is for the quality to say, where there is one.
-        lenient = replace(
+        return rule, replace(
             rule, eager_multiple=rule.eager_multiple or PRECISIONS[FALLBACK_TRUTH].eager_multiple
         )
+
+    def judge(self, check: CellCheck) -> None:
+        self.channel.enter("checking")
+        rule, lenient = self.rules(check, self.metrics)
         self.record.accuracy = check.verdict(lenient if self.spec.quality else rule)
         if self.spec.quality and not self.task.is_control and not self.rate_quality() and lenient != rule:
             self.record.accuracy = check.verdict(rule)
@@ -264,7 +266,11 @@ class Measurement:
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
             "weights": proofs.weights_proof(self.checksum, reference_checksum),
         }
-        if self.check and self.record.samples_ms and not (eager := self.check.parts[FALLBACK_TRUTH]).failure:
+        if (
+            self.check
+            and self.spec.measure == "time"
+            and not (eager := self.check.parts[FALLBACK_TRUTH]).failure
+        ):
             found["same_work"] = proofs.same_work_proof(eager.note.changing_work)
         if bits := self.spec.weight_bits:
             stored = self.backend.quantised_weights(self.workload.module, bits)

@@ -31,7 +31,7 @@ from benchgrid.core.dependencies import (
     SEARCHED,
     VARIABLE,
 )
-from benchgrid.core.file_watcher import TIMING_BEGINS, TIMING_ENDS, WATCHER
+from benchgrid.core.file_watcher import WATCHER
 from benchgrid.core.host import read_system_file
 from benchgrid.worker.internals.tracing import run_while_tracing
 
@@ -69,16 +69,6 @@ def submit_to_the_file_watcher() -> None:
             if (listener := seccomp.install_filter()) is not None:
                 socket.send_fds(watcher, [b"\n"], [listener])
                 os.close(listener)
-
-
-@contextlib.contextmanager
-def timed_steps() -> Iterator[None]:
-    """The filter cannot be taken off. If a step meets it, the launcher times a process that has none."""
-    os.path.exists(TIMING_BEGINS)
-    try:
-        yield
-    finally:
-        os.path.exists(TIMING_ENDS)
 
 
 class Reads:

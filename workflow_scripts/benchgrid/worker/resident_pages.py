@@ -54,6 +54,8 @@ def of_this_process() -> list[Pages]:
     return found
 
 
-def restore(resident: list[Pages]) -> None:
+def restore(resident: list[Pages], written_too: bool) -> None:
+    """Those that its parent had written matter only to a compile time."""
     for pages in resident:
-        advise(pages)
+        if written_too or pages.advice == MADV_POPULATE_READ:
+            advise(pages)

@@ -43,27 +43,29 @@ def preload_and_fork(task: WorkerTask, channel: Channel) -> WorkerTask:
     from benchgrid.worker.internals.preloading import preload
 
     with gc_paused():
-        importlib.import_module("benchgrid.worker." + ("checks.reference" if task.parts else "measure"))
+        importlib.import_module(
+            "benchgrid.worker." + ("checks.reference" if task.parts else "timed_measurement")
+        )
         for name in task.preload:
             preload(name, channel.clock)
     if not (task.fork_server and resident_pages.can_be_restored() and fork_server.is_safe()):
         return task
     pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []
-    if fork_server.start_server(task.fork_server, task.scratch, channel.descriptor):
-        reads.READS.write_to(task.scratch)
+    if scratch := fork_server.start_server(task.fork_server, task.scratch, channel.descriptor):
+        reads.READS.write_to(scratch)
         importlib.invalidate_caches()
+        channel.scratch = scratch
         channel.enter("importing")
-        task = WorkerTask.from_json(json.loads((task.scratch / JOB).read_bytes()))
+        task = WorkerTask.from_json(json.loads((scratch / JOB).read_bytes()))
         volunteer_for_the_oom_killer(task)
-    if not task.is_control:
-        resident_pages.restore(pages)
+    resident_pages.restore(pages, written_too=not task.is_timed)
     return task
 
 
 def volunteer_for_the_oom_killer(task: WorkerTask) -> None:
-    """The kernel should end a control first, then a cell, and never the sweep."""
+    """The kernel should first end a timed process, which is soon started again, and never the sweep."""
     with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000" if task.is_control else "500")
+        Path("/proc/self/oom_score_adj").write_text("1000" if task.is_timed else "500")
 
 
 def run_task(task: WorkerTask, channel: Channel) -> Record:
@@ -81,12 +83,14 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
 
         return serve_questions(task, channel)
     from benchgrid.worker.measure import Measurement
+    from benchgrid.worker.timed_measurement import TimedMeasurement
 
+    kind = TimedMeasurement if task.is_timed else Measurement
     if spec.ranks > 1:
         from benchgrid.worker.parallel.processes import measure_on_ranks
 
-        return measure_on_ranks(task, channel, lambda own, line: Measurement(own, line).run())
-    return Measurement(task, channel).run()
+        return measure_on_ranks(task, channel, lambda own, line: kind(own, line).run())
+    return kind(task, channel).run()
 
 
 def remove_temporary_folders() -> None:

@@ -50,9 +50,13 @@ class Backend(ABC):
         if spec.backend.module:
             import_source(spec.backend.module, spec.directory)
 
-    def start_toolchain(self, device: Device) -> None:
-        """Pays what every process pays once, so that it is not charged to the model."""
+    def set_up(self, device: Device) -> None:
+        """What must be done before anything is compiled."""
         return None
+
+    def start_toolchain(self, device: Device) -> None:
+        """Sets up, and pays what every process pays once, so that it is not charged to the model."""
+        self.set_up(device)
 
     def attach(self, workload: Workload) -> None:
         """Makes the workload's steps run on this backend."""
@@ -93,6 +97,10 @@ class Backend(ABC):
     def graphs(self) -> list[str]:
         """The model's graphs as text, at the lowest level that this backend shows. Call `describe` first."""
         return []
+
+    def code(self) -> dict[str, list[str]]:
+        """The texts of the graphs that were `traced`, and of those that were `lowered` in this process."""
+        return {"traced": [], "lowered": []}
 
     def running_totals(self) -> dict[str, float]:
         """Their difference across some steps is what those steps did."""

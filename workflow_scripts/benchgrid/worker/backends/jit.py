@@ -25,6 +25,7 @@ class JitBackend(Backend):
 
     def start_toolchain(self, device: Device) -> None:
         with gc_paused():  # a first compile is mostly imports
+            self.set_up(device)
             self._compile_toy(device)
 
     def _compile_toy(self, device: Device) -> None:

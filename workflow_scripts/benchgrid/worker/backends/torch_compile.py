@@ -111,6 +111,9 @@ class TorchCompile(JitBackend):
     def graphs(self) -> list[str]:
         return self._captured
 
+    def code(self) -> dict[str, list[str]]:
+        return {**super().code(), "traced": self._captured}
+
     def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
         if causes := dynamo.abandoned():
             return causes[0]
@@ -134,10 +137,12 @@ class Inductor(TorchCompile):
         self.lowered = LoweredGraphs()
         self._generated_before: set[Path] = set()
 
-    def _compile_toy(self, device: Device) -> None:
+    def set_up(self, device: Device) -> None:
         inductor.remember_instruction_sets()
         if device.handle.type == "cpu":
             inductor.probe_instruction_sets()
+
+    def _compile_toy(self, device: Device) -> None:
         with inductor.kernels_shared_on_this_host():
             super()._compile_toy(device)
         if device.handle.type == "cuda":
@@ -154,6 +159,9 @@ class Inductor(TorchCompile):
 
     def graphs(self) -> list[str]:
         return self.lowered.texts or super().graphs()
+
+    def code(self) -> dict[str, list[str]]:
+        return {**super().code(), "lowered": self.lowered.texts}
 
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         return shares_of_operators(device, events, self.lowered.work if self.lowered.texts else None)

@@ -106,6 +106,10 @@ class Xla(JitBackend):
     def graphs(self) -> list[str]:
         return [hlo.without_names(path.read_text()) for path in self._hlo_files]
 
+    def code(self) -> dict[str, list[str]]:
+        files = (path for path in self._dumped_hlo() if path not in self._hlo_before)
+        return {**super().code(), "lowered": [hlo.without_names(path.read_text()) for path in files]}
+
     def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
         if reason := super()._why_not_compiled(metrics, events):
             return reason
@@ -149,12 +153,11 @@ class OpenXla(Xla, TorchCompile):
 
     profiles_checked_step = True
 
-    def _compile_toy(self, device: Device) -> None:
+    def set_up(self, device: Device) -> None:
         self.mended_calls = 0
         if self.spec.variant.evidence == "mended_dropout":
             # The patch lasts as long as this object is kept.
             self._patch = xla.patch_dropout(self._count_mended_call)
-        super()._compile_toy(device)
 
     def _count_mended_call(self) -> None:
         self.mended_calls += 1

@@ -1,4 +1,4 @@
-"""Runs a cell's trials on the code that was timed, and gives them to the judge."""
+"""Runs a cell's trials, and gives them to the judge."""
 
 from __future__ import annotations
 
@@ -96,10 +96,9 @@ class CellCheck:
         self.trials.start_own()
         self.first = self._take(step)
 
-    def verdict(self, rule: Precision) -> Accuracy:
-        """It may compile again, so all else that is asked of the timed code must be done by now."""
+    def _judge(self, rule: Precision) -> Judge:
         spec = self.spec
-        judge = Judge(
+        return Judge(
             self.parts,
             self._yardstick,
             rule,
@@ -107,8 +106,25 @@ class CellCheck:
             self.backend.cause_of_error,
             bool(spec.weight_bits),
         )
+
+    def brief_verdict(self, rule: Precision) -> Accuracy:
+        """For code that another process has checked: on the first step, and on one with unseen values."""
+        judge = self._judge(rule)
+        if self.eager.note.dropout is not None:
+            fault = self._fault_at_the_real_rate(judge)
+            return replace(judge.accuracy, verdict="fail", reason=fault) if fault else judge.accuracy
+        has_unseen = self.spec.backend.compiles and judge.expected(UNSEEN)[0]
+        return judge.verdict(self.first, self._guarded(self._on_unseen_values()) if has_unseen else ())
+
+    def _on_unseen_values(self) -> Iterator[Trial]:
+        self.trials.start_unseen(in_place=True)
+        yield Trial(UNSEEN, self._take(), ", with values that it had not seen")
+
+    def verdict(self, rule: Precision) -> Accuracy:
+        """It may compile again, so all else that is asked of the compiled code must be done by now."""
+        judge = self._judge(rule)
         if self.eager.note.dropout is None:
-            accuracy = judge.verdict(self.first, self._further(judge, self.first))
+            accuracy = judge.verdict(self.first, self._guarded(self._trials(judge, self.first)))
         else:
             accuracy = self._with_dropout(judge)
         self.notes += judge.notes
@@ -125,7 +141,9 @@ class CellCheck:
             self.backend.forget_graphs()
             self.trials.start_own()
             own = self._take()
-            further = itertools.chain(same_masks * probed.draws_eagers_masks, self._further(judge, own))
+            further = itertools.chain(
+                same_masks * probed.draws_eagers_masks, self._guarded(self._trials(judge, own))
+            )
             return judge.verdict(own, further)
 
     def _probe(self, judge: Judge) -> Probed:
@@ -172,10 +190,11 @@ class CellCheck:
                 return "two steps give the same gradients, so dropout is skipped or its masks never change"
         return ""
 
-    def _further(self, judge: Judge, own: Answers) -> Iterator[Trial]:
+    def _guarded(self, trials: Iterator[Trial]) -> Iterator[Trial]:
+        """A step that raises is a wrong answer."""
         remark = ""
         try:
-            for trial in self._trials(judge, own):
+            for trial in trials:
                 remark = trial.remark
                 yield trial
         except Exception as error:

@@ -83,6 +83,11 @@ def weights_proof(own: str, references: str | None) -> Proof:
     return Proof(False, f"its weights or inputs differ from those of other processes: {advice}")
 
 
+def is_same_code(own: dict[str, list[str]], checked: dict[str, list[str]]) -> bool:
+    """A graph that was traced and not lowered came from the checked process's cache."""
+    return own["traced"] == checked["traced"] and set(own["lowered"]) <= set(checked["lowered"])
+
+
 def of_all_ranks(by_rank: list[dict[str, Proof]]) -> dict[str, Proof]:
     """The first rank's, but where another's is worse."""
     found = dict(by_rank[0])

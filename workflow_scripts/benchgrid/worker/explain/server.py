@@ -50,9 +50,8 @@ from benchgrid.worker.models.state import State
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.source_lines import line_that_raised
-from benchgrid.worker.timing.steps import nothing, time_steps
+from benchgrid.worker.timing.steps import nothing, timed_turn
 from benchgrid.worker.timing.upkeep import Upkeep
-from benchgrid.worker.timing.usage import Usage
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 
 SAVED_INPUTS = "torch.load(__file__[:-2] + 'pt')"
@@ -207,7 +206,7 @@ class Server:
         backend.describe(record, {})
         self._step, self._before_step = workload.step, upkeep.before_step
         phases = {name: seconds - before.get(name, 0) for name, seconds in backend.compile_phases().items()}
-        phases["all"] = compile_seconds(steps, [1000 * min(step.seconds for step in steps)]) or 0
+        phases["all"] = compile_seconds(steps) or 0
         return {**self._warm_step(), "phases": phases, "graphs": backend.graphs()}
 
     def prepare_operators(self, operators: list[int], inputs: int = 1) -> Json:
@@ -235,11 +234,9 @@ class Server:
         self._step()
         return {"step_ms": 1000 * (time.perf_counter() - start)}
 
-    def time(self, steps: int, untimed: int) -> Json:
-        time_steps(self._step, untimed, math.inf, self._before_step)
-        before = Usage.now(self.task.cores)
-        samples = time_steps(self._step, steps, math.inf, self._before_step)
-        return {"samples_ms": samples, "usage": Usage.now(self.task.cores).since(before)._asdict()}
+    def time(self, **order: Any) -> Json:
+        samples, usage = timed_turn(self._step, self._before_step, self.task.cores, **order)
+        return {"samples_ms": samples, "usage": usage._asdict()}
 
 
 def serve_questions(task: WorkerTask, channel: Channel) -> Record:

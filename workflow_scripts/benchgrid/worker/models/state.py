@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from benchgrid.core.host import open_unwatched
 from benchgrid.worker.checks.dropout_rates import RATE_NAME
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.tensors import bytes_of, is_plain, is_sharded, overwrite
@@ -49,7 +48,7 @@ class SavedTensors:
         """In place, so that the compiled code that was timed runs again."""
         _, shape, offset = self._places.get(id(tensor), (None, None, 0))
         if shape == tensor.shape and tensor.numel():
-            with open(self._path, "rb", opener=open_unwatched) as file:
+            with open(self._path, "rb") as file:
                 if (size := tensor.numel() * tensor.element_size()) < LARGE_BYTES:
                     data = np.fromfile(file, np.uint8, size, offset=offset)
                 else:

@@ -74,7 +74,7 @@ class Node:
 
     def _own_task(self, rank: int) -> WorkerTask:
         task, scratch = self.task, self.task.scratch / f"rank{rank}"
-        scratch.mkdir()
+        scratch.mkdir(exist_ok=True)
         cores = share_of_cores(task.cores, self.ranks.index(rank), len(self.ranks))
         return replace(task, scratch=scratch, cores=cores, dumps=scratch if rank else task.dumps)
 

@@ -33,27 +33,25 @@ INLINED_STATE = (
 
 
 class Aoti(Runtime):
+    file_name = "model.pt2"
+
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self.lowered = LoweredGraphs()
         self.state = PackageState()
 
-    def start_toolchain(self, device: Device) -> None:
+    def set_up(self, device: Device) -> None:
         inductor.remember_instruction_sets()
-        super().start_toolchain(device)
 
     def attach(self, workload: Workload) -> None:
         inductor.on_lowered_graph(self.lowered.add)
         super().attach(workload)
 
-    def save(self, traced: Traced, folder: Path) -> Path:
+    def save(self, traced: Traced, path: Path) -> None:
         try:
-            inductor.compile_package(
-                traced.program, folder / "model.pt2", real_arguments(self.spec.backend.options)
-            )
+            inductor.compile_package(traced.program, path, real_arguments(self.spec.backend.options))
         except Exception as error:
             raise not_exported(error, self.folder) from error
-        return folder / "model.pt2"
 
     def load(self, traced: Traced, path: Path) -> Run:
         before = set(UNPACKED.findall(read_system_file("/proc/self/maps")))
@@ -107,6 +105,9 @@ class Aoti(Runtime):
 
     def graphs(self) -> list[str]:
         return self.lowered.texts or super().graphs()
+
+    def code(self) -> dict[str, list[str]]:
+        return {**super().code(), "lowered": self.lowered.texts}
 
     def dtype_shares(self, device: Device, events: list[Event] | None) -> DtypeShares:
         return shares_of_torchs_work(device, self.lowered.work) if self.lowered.texts else DtypeShares(None)

@@ -62,6 +62,8 @@ def sizes_in_words(guards: Guards, names: list[str], place: int) -> str:
 class Runtime(Backend):
     runs_torch_operators = keeps_eagers_layouts = False
     takes_over_calls = True
+    file_name: str
+    """Of an artifact's main file."""
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
@@ -73,8 +75,7 @@ class Runtime(Backend):
         self._batch_tensors: set[int] = set()
 
     @abstractmethod
-    def save(self, traced: Traced, folder: Path) -> Path:
-        """Returns the main file."""
+    def save(self, traced: Traced, path: Path) -> None: ...
 
     @abstractmethod
     def load(self, traced: Traced, path: Path) -> Run: ...
@@ -85,6 +86,7 @@ class Runtime(Backend):
 
     def start_toolchain(self, device: Device) -> None:
         with gc_paused():
+            self.set_up(device)
             try:
                 self.compiled(toy)(torch.ones(3, 40).to(device.handle), torch.ones(40, 24).to(device.handle))
             except Exception:
@@ -100,10 +102,14 @@ class Runtime(Backend):
         self, function: Callable[..., Any], call: tuple[Any, Any], free_axes: list[list[int]]
     ) -> tuple[Traced, Path]:
         self._exports += 1
-        (folder := self.scratch / f"artifact_{self._exports}").mkdir()
         with self.in_eager():  # it may call another function that is exported
             traced = trace(function, call, free_axes, self.folder)
-        return traced, self.save(traced, folder)
+        # A timed process finds here what the checked one saved.
+        folder = self.scratch / "artifacts" / f"{len(self.artifacts)}-{digest(str(traced.program.graph))}"
+        if not (folder / self.file_name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            self.save(traced, folder / self.file_name)
+        return traced, folder / self.file_name
 
     def _export(
         self, function: Callable[..., Any], call: tuple[Any, Any], free_axes: list[list[int]]
@@ -180,6 +186,9 @@ class Runtime(Backend):
 
     def graphs(self) -> list[str]:
         return [str(each.traced.program.graph) for each in self.artifacts]
+
+    def code(self) -> dict[str, list[str]]:
+        return {**super().code(), "traced": [str(each.traced.program.graph) for each in self.artifacts]}
 
     def describe(self, record: Record, per_step: dict[str, float]) -> None:
         files = [path for each in self.artifacts for path in each.path.parent.iterdir()]

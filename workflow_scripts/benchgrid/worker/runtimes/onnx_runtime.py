@@ -41,9 +41,11 @@ def import_onnxruntime() -> Any:
 
 
 class OnnxRuntime(OnnxReader):
-    def save(self, traced: Traced, folder: Path) -> Path:
+    file_name = "model.onnx"
+
+    def save(self, traced: Traced, path: Path) -> None:
         import_onnxruntime()  # before the exporter can
-        return self.save_onnx(traced, folder / "model.onnx")
+        self.save_onnx(traced, path)
 
     def load(self, traced: Traced, path: Path) -> Run:
         onnxruntime = import_onnxruntime()

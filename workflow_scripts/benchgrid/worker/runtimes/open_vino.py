@@ -44,6 +44,8 @@ def known_sizes(port: Any) -> list[int]:
 
 
 class OpenVino(OnnxReader):
+    file_name = "model.xml"
+
     def _properties(self) -> dict[str, Any]:
         row = self.spec.precision_row
         return {
@@ -57,21 +59,18 @@ class OpenVino(OnnxReader):
             **real_arguments(self.spec.backend.options),
         }
 
-    def save(self, traced: Traced, folder: Path) -> Path:
+    def save(self, traced: Traced, path: Path) -> None:
         openvino = import_openvino()
         (between := self.scratch / "onnx").mkdir(exist_ok=True)
         onnx_file = self.save_onnx(traced, between / "model.onnx")
         try:
-            openvino.save_model(
-                openvino.Core().read_model(onnx_file), folder / "model.xml", compress_to_fp16=False
-            )
+            openvino.save_model(openvino.Core().read_model(onnx_file), path, compress_to_fp16=False)
         except Exception as error:
             unknown = UNKNOWN_OPERATORS.search(str(error))
             raise (
                 ExportError(f"OpenVINO has no {unknown[1]}") if unknown else not_exported(error, self.folder)
             ) from error
         shutil.rmtree(between)
-        return folder / "model.xml"
 
     def load(self, traced: Traced, path: Path) -> Run:
         model = import_openvino().Core().compile_model(path, "CPU", self._properties())

@@ -1,22 +1,40 @@
-"""Times steps, and decides when there are enough of them."""
+"""Times steps."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
-from benchgrid.core import stats
-from benchgrid.core.spec import Spec
+from benchgrid.worker.cores import move_to
 from benchgrid.worker.parallel import group
-
-# Between two looks at the samples. The launcher needs this long to tell the host's load.
-STRETCH_S = 0.5
-FEWEST_SAMPLES = 10
+from benchgrid.worker.timing.usage import Usage
 
 
 def nothing() -> None:
     pass
+
+
+def timed_turn(
+    step: Callable[[], Any],
+    before: Callable[[], None],
+    cores: list[int],
+    steps: int,
+    untimed: int,
+    budget_s: float = math.inf,
+    core: int | None = None,
+) -> tuple[list[float], Usage]:
+    """`core` is the one of `cores` on which this thread begins."""
+    if core is not None:
+        move_to(core)
+    # Threads that wake wait for each other, which is no disturbance. Reading the usage cools the caches.
+    time_steps(step, untimed - untimed // 8, math.inf, before)
+    usage = Usage.now(cores)
+    time_steps(step, untimed // 8, math.inf, before)
+    samples = time_steps(step, steps, budget_s, before)
+    share = len(samples) / (len(samples) + untimed // 8)
+    return samples, Usage._make(share * amount for amount in Usage.now(cores).since(usage))
 
 
 def time_steps(
@@ -38,23 +56,3 @@ def time_steps(
         if is_late:
             break
     return samples
-
-
-def is_enough(samples_ms: list[float], spec: Spec) -> bool:
-    """Whether timing can stop: the median is tight, and the tail percentiles have their samples."""
-    fewest = max(FEWEST_SAMPLES, stats.samples_wanted(samples_ms, spec.steps, spec.budget_s, spec.replicates))
-    return len(samples_ms) >= fewest and stats.median_uncertainty(samples_ms) <= spec.uncertainty
-
-
-def time_until_tight(
-    step: Callable[[], Any], spec: Spec, before: Callable[[], None] = nothing
-) -> list[float]:
-    """As `time_steps`, but it also ends once the median is known to within its uncertainty."""
-    samples: list[float] = []
-    deadline = time.perf_counter() + spec.budget_s
-    while True:
-        stretch_s = min(STRETCH_S, deadline - time.perf_counter())
-        samples += time_steps(step, spec.steps - len(samples), stretch_s, before)
-        at_a_limit = len(samples) >= spec.steps or group.of_first(time.perf_counter() >= deadline)
-        if at_a_limit or (spec.uncertainty and is_enough(samples, spec)):
-            return samples

@@ -19,7 +19,7 @@ class Usage(NamedTuple):
     wall_ms: float
     cpu_ms: float
     system_ms: float
-    page_faults: int
+    page_faults: float
     waited_ms: float
     """Ready to run, while something else had the core."""
     stolen_ms: float

@@ -43,10 +43,11 @@ def warm_up(
     return steps
 
 
-def compile_seconds(warm_up_steps: list[WarmUpStep], samples_ms: list[float]) -> float | None:
+def compile_seconds(steps: list[WarmUpStep]) -> float | None:
     """What the compiling steps took beyond a steady step."""
-    compiling = [step.seconds for step in warm_up_steps if step.compiled]
-    if not compiling or not samples_ms:
+    compiling = [step.seconds for step in steps if step.compiled]
+    steady = [step.seconds for step in steps if not step.compiled]
+    if not compiling or not steady:
         return None
-    extra = sum(compiling) - len(compiling) * statistics.median(samples_ms) / 1000
+    extra = sum(compiling) - len(compiling) * statistics.median(steady)
     return extra if extra > 0 else None

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchgrid.launch import intervals
+from benchgrid.timing import intervals
 
 times = st.lists(st.floats(1e-3, 1e6), min_size=2, max_size=12)
 
@@ -42,3 +42,19 @@ def test_intervals_cover_the_truth_as_often_as_they_say():
     draws = [[math.exp(generator.gauss(0, 0.1)) for _ in range(4)] for _ in range(2000)]
     covered = sum(low <= 1 <= high for _, low, high in map(intervals.typical, draws))
     assert covered / len(draws) == pytest.approx(0.95, abs=0.015)
+
+
+def test_the_trimmed_interval_covers_the_truth_and_ignores_a_few_wild_values():
+    generator, covered = random.Random(0), 0
+    for _ in range(1500):
+        values = [generator.gauss(0, 1) for _ in range(14)]
+        error, freedom = intervals.trimmed_error(values)
+        covered += abs(intervals.trimmed_mean(values)) <= intervals.t_critical(0.95, freedom) * error
+    assert covered / 1500 == pytest.approx(0.95, abs=0.02)
+    assert intervals.trimmed_mean([1, 1, 1, 1, 1, 1, 1, 1, 50, 900]) == 1
+
+
+def test_a_geomean_is_no_surer_than_its_surest_model():
+    widths = [[0.1] * 400, [0.01, 0.1, 0.1, 0.1]]
+    means = [intervals.geomean([intervals.around(0, width) for width in each]) for each in widths]
+    assert [math.log(each.high) for each in means] == pytest.approx([0.1, 0.0434], abs=1e-4)

@@ -1,0 +1,1 @@
+"""From live processes that take turns to times and ratios with intervals."""

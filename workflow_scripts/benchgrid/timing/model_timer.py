@@ -1,0 +1,198 @@
+"""Decides which of a model's cells take turns together, in how many sets, and for how long."""
+
+import math
+import os
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from benchgrid.core import stats
+from benchgrid.core.cell import BASE_VARIANT, Cell
+from benchgrid.core.record import DamagedRecordError, Record, may_be_timed
+from benchgrid.core.record_file import read_record
+from benchgrid.core.rounds import RoundSet, read_sets
+from benchgrid.core.run import Slot
+from benchgrid.timing.intervals import t_critical
+from benchgrid.timing.model_times import FEWEST_SETS, log_ms, reading_from
+from benchgrid.timing.participant import Allowance
+from benchgrid.timing.process_set import ProcessSets
+from benchgrid.timing.room import fit_in, free_memory, need_of, serves_one_process
+from benchgrid.timing.side import PROCESSES, Side
+from benchgrid.timing.timed_model import TimedModel
+
+# Whole processes that follow each other cancel less of the host's drift.
+FEWEST_ALTERNATIONS = 4
+# For a pair of `compare`. Each set may take its share of the budget, of which warm steps take about a third.
+MOST_SETS, TIMED_SHARE, MOST_COMPARED_STEPS = 16, 2 / 3, 2500
+# A cell that is known well enough after one set takes this share of its turns in the later ones.
+SETTLED_SHARE = 1 / 3
+
+
+def was_crowded_out(record: Record) -> bool:
+    return record.status == "oom" and "memory_limit_mb" not in record.reason
+
+
+def settled_by(first: RoundSet, sides: Sequence[Side]) -> set[Side]:
+    """Those whose speed-up the first set has told well enough, and that are in no race for the lead."""
+    times = {side: each for side, each in zip(sides, first.processes, strict=True) if each.usual_ms}
+    if not (first.paired and len(times) > 1):
+        return set()
+
+    def width(one: Side, other: Side) -> float:
+        _, variance, blocks = reading_from(0, times[one].blocks, times[other].blocks)
+        return t_critical(0.95, PROCESSES * (blocks - 1)) * math.sqrt(variance) if blocks > 1 else math.inf
+
+    cost = {side: log_ms(each) - math.log(side.cell.batch_size or 1) for side, each in times.items()}
+    leader, *others = sorted(cost, key=cost.__getitem__)
+    rivals = [each for each in others if cost[each] - cost[leader] < width(each, leader)]
+    unsettled = {leader, *rivals} if rivals else set()
+    for side in times:
+        spec, samples = side.spec, side.calm[-1].samples_ms
+        control = next((each for each in times if spec.control and each.cell == spec.control.cell), side)
+        wanted = stats.samples_wanted(samples, spec.steps, spec.budget_s, spec.replicates)
+        has_tails = len(samples) * (1 + SETTLED_SHARE) >= wanted
+        if not (spec.uncertainty and has_tails) or width(side, control) > spec.uncertainty:
+            unsettled |= {side, control}
+    return set(times) - unsettled
+
+
+class TooLittleMemoryError(Exception):
+    pass
+
+
+class ModelTimer:
+    def __init__(self, model: TimedModel, sets: ProcessSets, granted_mb: int | None = None) -> None:
+        self.model, self.sets, self.settings, self.granted_mb = model, sets, sets.settings, granted_mb
+        first = next(iter(model.slots.values()))[0]
+        self.root = first.root
+        self.gpu = sets.unit.split(",")[0] if sets.unit and first.spec.cell.device == "cuda" else None
+        alternates = bool(self.settings.compare) and self.settings.alternate == "processes"
+        self.most_alive = 1 if alternates or serves_one_process(first.spec, self.gpu) else math.inf
+        self.taken = 0
+
+    def _side(self, cell: Cell, is_new: bool = False) -> Side:
+        model = self.model
+        if control := model.controls.get(cell):
+            name = model.sides[cell] if model.has_times(cell) else os.urandom(8).hex()
+            return Side(name, [Slot(self.root, control, 1)], [], is_control=True)
+        name = os.urandom(8).hex() if is_new else model.sides[cell]
+        return Side(name, model.slots[cell], model.records[cell], is_new=is_new)
+
+    def _fit(self, sides: Sequence[Side]) -> int:
+        """How many of them, from the first on, can be alive together."""
+        # A control that has not run yet needs about what a cell of its own does.
+        peers = {each.spec.control.cell: each.checked for each in sides if each.spec.control}
+        needs = [
+            need_of(each.spec, next(iter(each.checked or peers.get(each.cell, [])), None)) for each in sides
+        ]
+        room = free_memory(self.gpu, self.granted_mb)
+        most = int(min(len(sides), self.most_alive))
+        return next((size for size in range(most, 0, -1) if fit_in(needs[:size], room)), 0)
+
+    def _allowance(self, side: Side, number: int, share: float = 1) -> Allowance:
+        spec, settings = side.spec, self.settings
+        if settings.compare:
+            return Allowance(MOST_COMPARED_STEPS, TIMED_SHARE * settings.compare_budget / MOST_SETS / 2)
+        # A replicate's first process takes the odd step.
+        steps = (spec.steps + (number <= settings.replicates)) // PROCESSES
+        return Allowance(
+            max(int(share * steps), 1), share * spec.budget_s / PROCESSES, bool(spec.uncertainty)
+        )
+
+    def _take_set(
+        self, sides: Sequence[Side], number: int, together: bool, settled: Container[Side] = ()
+    ) -> RoundSet:
+        entries = [
+            each.entry(number, self._allowance(each, number, SETTLED_SHARE if each in settled else 1))
+            for each in sides
+        ]
+        taken, records = (self.sets.together if together else self.sets.one_at_a_time)(entries, number)
+        crowded = [each for each in zip(sides, entries, records, strict=True) if was_crowded_out(each[2])]
+        if together and len(sides) > 1 and crowded:
+            side, entry, _ = crowded[0]
+            (alone,) = self.sets.together([entry], number)[1]
+            if may_be_timed(alone):
+                self.most_alive = (len(sides) + 1) // 2
+            else:
+                side.add(alone, is_calm=False)
+            raise TooLittleMemoryError
+        self.taken += 1
+        replace(taken, number=self.taken).save(self.root)
+        for side, times, record in zip(sides, taken.processes, records, strict=True):
+            side.add(record, bool(times.usual_ms))
+        return taken
+
+    def _time_group(self, sides: list[Side], together: bool) -> None:
+        planned = max(
+            PROCESSES * self.settings.replicates, 0 if together or len(sides) == 1 else FEWEST_ALTERNATIONS
+        )
+        settled, before = set[Side](), {each: len(each.calm) for each in sides}
+        for number in range(1, planned + 2):
+            alive = [each for each in sides if not each.failure]
+            # One set more makes up for one that other work has spoilt.
+            is_short = any(len(each.calm) - before[each] == FEWEST_SETS - 1 for each in alive)
+            is_pointless = not alive or (len(alive) < len(sides) and all(each.is_control for each in alive))
+            if is_pointless or (number > planned and not is_short):
+                return
+            taken = self._take_set(alive, number, together, settled)
+            if number == 1:
+                settled = settled_by(taken, alive)
+
+    def _in_order(self, cells: Sequence[Cell]) -> list[Side]:
+        """The control of all first, then the leader, and each other control right before its cells."""
+        model, leader = self.model, self.model.leader
+        control_of = {cell: spec.control.cell for cell, spec in model.specs.items() if spec.control}
+        usable = {*model.sound, *model.controls}
+        controls = [control_of[cell] for cell in cells if control_of.get(cell) in usable]
+        wanted = list(dict.fromkeys([*controls, *cells]))
+
+        def place(cell: Cell) -> tuple[object, ...]:
+            own = cell if cell.backend == self.settings.speedup_over else control_of.get(cell, cell)
+            is_plain = (own.precision, own.variant) == ("fp32", BASE_VARIANT)
+            return own.batch_size, not is_plain, own, own != cell
+
+        ordered = sorted(wanted, key=place)
+        if leader and leader not in cells:
+            ordered = list(dict.fromkeys([ordered[0], leader, *ordered]))
+        return [self._side(cell, is_new=cell in cells) for cell in ordered]
+
+    def time_cells(self, cells: Sequence[Cell]) -> None:
+        """With their controls and the leader: all together, or else in groups that share the first."""
+        sides = self._in_order(cells)
+        waiting = list(sides)
+        while any(each.is_new for each in waiting):
+            shared = [each for each in sides if each not in waiting and not each.failure][:1]
+            size = self._fit(group := [*shared, *waiting])
+            group = group[:size] if size > 1 else group
+            try:
+                self._time_group(group, together=size > 1)
+            except TooLittleMemoryError:
+                group = [each for each in group if each.failure]
+            waiting = [each for each in waiting if each not in group]
+        for each in sides:
+            each.publish(self.settings)
+        self.model = TimedModel(self.model.slots)
+        moved = (each for each in sides if each.timed and not (each.is_new or each.is_control))
+        if any(each.timed[0].hardware != each.checked[0].hardware for each in moved):
+            self.time_cells(self.model.sound)  # the others' times are of other hardware
+
+    def add_set(self, cells: Sequence[Cell], number: int) -> None:
+        """Of fresh processes of cells that have their times, for a verdict."""
+        sides = list(map(self._side, cells))
+        while not any(each.failure for each in sides):
+            with suppress(TooLittleMemoryError):
+                self._take_set(sides, number, together=len(sides) > 1 and self._fit(sides) == len(sides))
+                break
+        for each in sides:
+            each.publish(self.settings)
+        self.model = TimedModel(self.model.slots)
+
+    def remove_unused_sets(self) -> None:
+        """Those that no record names any more, under whichever settings."""
+        cell, named = next(iter(self.model.slots)), set()
+        for path in (self.root / cell.folder).parent.glob("*/*.r*.json"):
+            with suppress(DamagedRecordError):
+                named.add(record.timed_as if (record := read_record(path)) else "")
+        for path, taken in read_sets(self.root, cell).items():
+            if not any(times.side in named for times in taken.processes):
+                path.unlink()

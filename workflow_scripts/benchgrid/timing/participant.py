@@ -1,0 +1,166 @@
+"""A live process that takes turns: how long it warms up in each, and how many steps it has left."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from benchgrid.core import stats
+from benchgrid.launch.cell_process import CellProcess
+from benchgrid.launch.process import Event
+from benchgrid.timing.disturbance import Disturbance
+
+MOST_TURNS, FEWEST_TURNS = 100, 2
+# After a pause, threads must wake and caches refill. That takes a few milliseconds, which a long step hides.
+# A shorter one is warmed for so long, or for longer if probes show that it is not steady by then.
+SHORT_STEP_MS, LONG_STEP_MS, LEAST_WARMING_MS = 1, 100, 10
+PROBE_S, MOST_PROBES, MOST_PROBED_STEPS, PAUSE_S = 0.12, 3, 4096, 0.02
+STEADY_WITHIN = 1.05
+# Of the budget: what warm steps may take beside it.
+WARMING_SHARE = 0.4
+# Disturbed turns may take this many times as long as the calm ones would, and at least so many seconds.
+PATIENCE, LEAST_PATIENCE_S = 3, 3
+# One or two slow steps may be the host's, or a stall that recurs. If they are this share of the time,
+# the budget may be stretched so many times to find out.
+DOUBTFUL_SHARE, STRETCH = 0.08, 3
+
+
+class Allowance(NamedTuple):
+    """Of timed steps, for one process."""
+
+    steps: int
+    seconds: float
+    may_stretch: bool = False
+
+
+class Turn(NamedTuple):
+    round: int
+    samples_ms: list[float]
+    number: int = 0
+    """Among all that the worker has taken."""
+
+
+def unsteady_steps(probes: Sequence[Sequence[float]]) -> int:
+    """How many steps after a pause are slower, in every probe, than those at its end. Rounded up."""
+    start, length = 0, min(map(len, probes))
+    while (end := max(2 * start, 1)) <= length // 2:
+        ratios = (
+            statistics.median(ms[start:end]) / statistics.median(ms[len(ms) * 3 // 4 :]) for ms in probes
+        )
+        if min(ratios) <= STEADY_WITHIN:
+            break
+        start = end
+    return end if start > 1 else start
+
+
+class Participant:
+    """`step_ms` is a first guess. Between its turns it is stopped, or its threads would spin on the cores."""
+
+    def __init__(self, process: CellProcess, step_ms: float, allowance: Allowance) -> None:
+        self.process, self.step_ms, self.allowance = process, step_ms, allowance
+        self.turns: list[Turn] = []
+        self.disturbed: list[Turn] = []
+        self._unsteady_steps = self.steps_timed = 0
+        self.seconds = self.timed_s = self._lost_s = 0.0
+        self.has_ended = self.gave_up = False
+        self._asked = 0
+        self._medians_ms: list[float] = []
+
+    def _ask(self, **order: float) -> Event | None:
+        start = time.monotonic()
+        self.process.worker.thaw()
+        answer = self.process.time(**order)
+        self.process.worker.freeze()
+        self.seconds += time.monotonic() - start
+        self._asked += 1
+        self.has_ended = answer is None
+        return answer
+
+    def calibrate(self) -> None:
+        """Finds its step time and warm steps. Its warm-up ran beside other work, and never paused."""
+        probes: list[list[float]] = []
+        while len(probes) < MOST_PROBES:
+            time.sleep(PAUSE_S)
+            if not (answer := self._ask(steps=MOST_PROBED_STEPS, untimed=0, budget_s=PROBE_S)):
+                return
+            probes.append([ms * answer.get("calls", 1) for ms in answer["samples_ms"]])
+            self.step_ms = min(self.step_ms, statistics.median_low(probes[-1])) or 1e-6
+            self._unsteady_steps = 0
+            if (unsteady := unsteady_steps(probes)) <= self.warm_steps:
+                return
+            self._unsteady_steps = unsteady
+
+    @property
+    def warm_steps(self) -> int:
+        """Untimed, at the start of each turn."""
+        least = math.ceil(LEAST_WARMING_MS / self.step_ms) if self.step_ms < LONG_STEP_MS else 0
+        return max(min(least, MOST_PROBED_STEPS), self._unsteady_steps)
+
+    @property
+    def planned_steps(self) -> int:
+        steps, seconds, _ = self.allowance
+        fewest = FEWEST_TURNS if self.step_ms < 1000 * FEWEST_TURNS * seconds else 1
+        return min(steps, max(int(1000 * seconds / self.step_ms), fewest))
+
+    @property
+    def planned_turns(self) -> int:
+        """The host changes within a second, so short turns are best, while warm steps are affordable."""
+        steps = self.planned_steps
+        spare_steps = (1 + WARMING_SHARE) * 1000 * self.allowance.seconds / self.step_ms - steps
+        affordable = int(spare_steps / self.warm_steps) if self.warm_steps else steps
+        return min(steps, max(affordable, 2 * FEWEST_TURNS), MOST_TURNS)
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.has_ended or self.gave_up)
+
+    @property
+    def has_enough_turns(self) -> bool:
+        return len(self.turns) >= min(self.planned_turns, 2 * FEWEST_TURNS if self.gave_up else 1)
+
+    def steps_due(self, round: int, rounds: int) -> int:
+        """So that both its steps and its seconds last until the last round."""
+        turns = min(self.planned_turns, rounds)
+        if len(self.turns) >= turns * (round + 1) / rounds:
+            return 0
+        if self.timed_s > self.allowance.seconds * (round + 1) / rounds:
+            return int(len(self.turns) < FEWEST_TURNS * (round + 1) / rounds)
+        due = math.ceil(self.planned_steps * (len(self.turns) + 1) / turns) - self.steps_timed
+        return min(max(due, 1), self.allowance.steps - self.steps_timed)
+
+    @property
+    def may_stall(self) -> bool:
+        """Whether more steps should show if its slowest ones recur."""
+        steps, seconds, may_stretch = self.allowance
+        samples = [ms for turn in self.turns for ms in turn.samples_ms]
+        if not (may_stretch and samples and self.steps_timed < steps and self.timed_s < STRETCH * seconds):
+            return False
+        return statistics.fmean(samples) > (1 + DOUBTFUL_SHARE) * stats.long_run_mean(samples)
+
+    def take_turn(self, round: int, steps: int, disturbance: Disturbance, chance: random.Random) -> None:
+        """Again and again while it is disturbed, until it gives up."""
+        planned_s = (self.planned_steps + self.planned_turns * self.warm_steps) * self.step_ms / 1000
+        while self.is_active:
+            before = self.seconds
+            # With a fixed number, a stall that recurs could fall on a warm step every time.
+            untimed = self.warm_steps and self.warm_steps + int(chance.random() * (self.warm_steps / 2 + 0.8))
+            # A short step stays on the core where it began, and a shared host's cores differ for seconds.
+            start = {"core": round} if self.step_ms < SHORT_STEP_MS else {}
+            if not (answer := self._ask(steps=steps, untimed=untimed, **start)):
+                return
+            turn = Turn(round, answer["samples_ms"], self._asked - 1)
+            if not disturbance.spoils(answer["usage"]):
+                self.turns.append(turn)
+                self.steps_timed += steps
+                # A long step's probe is a single step, which may have been a slow one.
+                self._medians_ms.append(statistics.median_low(turn.samples_ms) * answer.get("calls", 1))
+                self.step_ms = statistics.median_low([self.step_ms, *self._medians_ms]) or self.step_ms
+                self.timed_s += sum(turn.samples_ms) * answer.get("calls", 1) / 1000
+                return
+            self.disturbed.append(turn)
+            self._lost_s += self.seconds - before
+            self.gave_up = (
+                self._lost_s > max(PATIENCE * planned_s, LEAST_PATIENCE_S) and len(self.disturbed) > 2
+            )

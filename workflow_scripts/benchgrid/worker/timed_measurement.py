@@ -1,0 +1,80 @@
+"""A cell that is started again, from what its checked process compiled, to take turns."""
+
+from __future__ import annotations
+
+import gc
+
+from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Proof
+from benchgrid.core.worker_task import WorkerTask
+from benchgrid.worker.channel import Channel
+from benchgrid.worker.checks import proofs
+from benchgrid.worker.checks.cell_check import CellCheck
+from benchgrid.worker.cores import confine_to
+from benchgrid.worker.devices import resident_peak_mb
+from benchgrid.worker.measure import Measurement
+from benchgrid.worker.parallel import group
+from benchgrid.worker.timing.timer import Timer
+
+SAME_CODE = "its timed processes had the checked one's graphs, weights and answers"
+CHECKED_ITSELF = "a timed process had other graphs than the checked one, and so was checked in full itself"
+
+
+class TimedMeasurement(Measurement):
+    """Its answers are checked after its turns: briefly if its graphs are the checked ones, else in full."""
+
+    def __init__(self, task: WorkerTask, channel: Channel) -> None:
+        super().__init__(task, channel)
+        self.checked = Record.from_json(task.checked) if task.checked else None
+
+    def start_toolchain(self) -> None:
+        """Its compile time is not asked for, so no toy need be compiled first."""
+        if self.checked:
+            self.backend.set_up(self.device)
+        else:
+            super().start_toolchain()
+
+    def take_steady_steps(self) -> int:
+        if self.warm_up_steps[-1].compiled:
+            return 0
+        gc.collect()
+        gc.freeze()  # a collection inside a step would walk all that the compiler left behind
+        self.process_peak_mb = resident_peak_mb()
+        self.device.reset_peak_memory()
+        timer = Timer(self.upkeep, self.spec, self.task.cores)
+        self.channel.enter("being timed")
+        timer.serve(
+            self.channel, 1000 * min(step.seconds for step in self.warm_up_steps if not step.compiled)
+        )
+        self.metrics["peak_mem_mb"] = max(group.of_all(self.device.peak_memory_mb()), key=lambda mb: mb or 0)
+        timer.describe(self.record)
+        if self.spec.device_row.is_tpu and self.metrics["peak_mem_mb"]:
+            self.record.notes.append("peak_mem_mb leaves out the compiled program's scratch memory")
+        return timer.steps_taken
+
+    def examine(self, compiles: int) -> dict[str, Proof]:
+        checked, code = self.checked, self.record.code
+        if not (checked and checked.code and code):
+            return super().examine(compiles)
+        if not group.of_first(proofs.is_same_code(code, checked.code)):
+            return {**super().examine(compiles), "timed_code": Proof(True, CHECKED_ITSELF)}
+        if self.checks_accuracy:
+            state, clock = self.upkeep.state, self.channel.clock
+            self.check = CellCheck(self.spec, self.task.reference, state, self.backend, clock)
+            self.check.first_step(self.plain_step)
+        else:
+            self.upkeep.before_step()
+            self.plain_step()
+        found = {
+            "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
+            "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
+            "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
+            "weights": proofs.weights_proof(self.checksum, checked.checksum),
+            "timed_code": Proof(True, SAME_CODE),
+        }
+        confine_to(self.all_cores)
+        if self.check and found["weights"].holds:
+            rule, lenient = self.rules(self.check, checked.metrics)
+            is_lenient = self.spec.quality and (self.task.is_control or "quality" in checked.metrics)
+            self.record.accuracy = self.check.brief_verdict(lenient if is_lenient else rule)
+        return proofs.of_all_ranks(group.of_all(found))
