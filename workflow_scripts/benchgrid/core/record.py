@@ -274,6 +274,13 @@ def outcome_word(status: str, accuracy: str | None) -> str:
     return "inaccurate" if accuracy == "fail" else str(accuracy)
 
 
+def outcome_of(record: Record) -> tuple[str, str]:
+    """In a word, and its cause."""
+    accuracy = record.accuracy
+    word = outcome_word(record.status, accuracy.verdict if accuracy else None)
+    return word, record.reason or (accuracy.reason if accuracy else "")
+
+
 def check_format(data: Json, path: Path) -> None:
     if data["format"] > FORMAT:
         raise UsageError(f"{path} has format {data['format']}, newer than this benchgrid. Upgrade benchgrid.")

@@ -282,12 +282,10 @@ class Worker:
             and shutil.disk_usage(self.scratch).free < 2**20
         ):
             reason += f" (No space left in {self.scratch.parent})"
+        if not self.watched:
+            return replace(record, reason=reason)
         run, touched = task.reference.parents[2], Touched.read(self.scratch)
-        read = (
-            dependencies_of(task.spec, self.scratch, run, self._own_variables, touched)
-            if self.watched
-            else None
-        )
+        read = dependencies_of(task.spec, self.scratch, run, self._own_variables, touched)
         return replace(record, reason=reason, dependencies=read)
 
     def _outcome(self) -> Record:

@@ -169,7 +169,7 @@ class Jobs:
     def _add_recheck(self, spec: Spec, before: StoredCosts) -> None:
         own, name = self.by_cell[spec.cell], f"{spec.cell.folder.removeprefix('cells/')}/{spec.fingerprint}"
         job = self._add("recheck_cell", name, self.run.slots(spec)[:1], own[:])
-        job.pending |= any(each.pending for each in own) or needs_recompiling(self.run, spec, before)
+        job.pending = job.pending or needs_recompiling(self.run, spec, before)
         job.stored = {spec.fingerprint: before}
         own.append(job)
 

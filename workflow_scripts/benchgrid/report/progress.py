@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.output import say
-from benchgrid.core.record import Record, may_be_timed, outcome_word
+from benchgrid.core.record import may_be_timed, outcome_of
 from benchgrid.core.run import Plan, Run, Slot
 from benchgrid.core.text import count, one_line, visible
 from benchgrid.timing.timed_model import TimedModel, by_model
@@ -64,13 +64,6 @@ def time_and_speedup(model: TimedModel, cell: Cell) -> str:
     named = " ".join(f"b{value}" if name == "batch_size" else value for name, value in apart.items())
     speedup, low, high = ratio.estimate
     return f"{text}, {speedup:.2f}x ({low:.2f} to {high:.2f}) over {named}"
-
-
-def outcome_of(record: Record) -> tuple[str, str]:
-    """In a word, and its cause."""
-    accuracy = record.accuracy
-    word = outcome_word(record.status, accuracy.verdict if accuracy else None)
-    return word, record.reason or (accuracy.reason if accuracy else "")
 
 
 class Progress:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from benchgrid.core.devices import usable_cores
-from benchgrid.core.record import Record, may_be_timed, outcome_word
+from benchgrid.core.record import Record, may_be_timed, outcome_of
 from benchgrid.core.rounds import ProcessTimes, RoundSet
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
@@ -133,8 +133,7 @@ def times_of(process: TimedProcess, record: Record, gpu_shared: bool) -> Process
         checksum=record.checksum,
     )
     if not may_be_timed(record):
-        word = outcome_word(record.status, record.accuracy.verdict if record.accuracy else None)
-        cause = record.reason or (record.accuracy.reason if record.accuracy else "")
+        word, cause = outcome_of(record)
         return replace(times, withheld=f"ended as {word}: {one_line(cause, 200)}")
     if gpu_shared or not taken.has_enough_turns:
         return replace(times, withheld=GPU_BUSY if gpu_shared else BUSY, busy=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import Record, may_be_timed
+from benchgrid.core.record import may_be_timed
 from benchgrid.core.rounds import ProcessTimes, read_sets
 from benchgrid.core.run import Slot
 from benchgrid.timing.model_times import ModelTimes, Ratio
@@ -22,15 +22,9 @@ def by_model(slots: Iterable[Slot]) -> list[dict[Cell, list[Slot]]]:
 
 
 class TimedModel:
-    """`records` are read unless they are given."""
-
-    def __init__(
-        self, slots: Mapping[Cell, list[Slot]], records: Mapping[Cell, list[Record]] | None = None
-    ) -> None:
+    def __init__(self, slots: Mapping[Cell, list[Slot]]) -> None:
         self.slots, first = slots, next(iter(slots.values()))[0]
-        self.records = records or {
-            cell: list(map(Slot.outcome_or_missing, own)) for cell, own in slots.items()
-        }
+        self.records = {cell: list(map(Slot.outcome_or_missing, own)) for cell, own in slots.items()}
         self.specs = {cell: own[0].spec for cell, own in slots.items()}
         self.sound = [cell for cell in slots if all(map(may_be_timed, self.records[cell]))]
         """Those that may be timed."""

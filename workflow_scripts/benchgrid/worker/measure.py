@@ -6,6 +6,7 @@ import importlib.metadata
 import platform
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -132,7 +133,7 @@ class Measurement:
 
     def examine(self, compiles: int) -> dict[str, Proof]:
         """`compiles` is how many there were in the steady steps."""
-        self.check_step()
+        self.check_step(self.observed_step)
         self.count_work()
         found = self.prove(compiles)
         self.dump_and_profile()
@@ -191,15 +192,15 @@ class Measurement:
             self.record.top_operators = most_time(self.events or [])
         return self.result
 
-    def check_step(self) -> None:
-        """One more step, from the initial state, with every proof watching."""
+    def check_step(self, step: Callable[[], Any]) -> None:
+        """One more step, from the initial state if its answers are checked."""
         if self.checks_accuracy:
             state, clock = self.upkeep.state, self.channel.clock
             self.check = CellCheck(self.spec, self.task.reference, state, self.backend, clock)
-            self.check.first_step(self.observed_step)
+            self.check.first_step(step)
         else:
             self.upkeep.before_step()
-            self.observed_step()
+            step()
 
     def count_work(self) -> None:
         self.dtypes = self.backend.dtype_shares(self.device, self.events)

@@ -9,7 +9,6 @@ from benchgrid.core.record_parts import Proof
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
-from benchgrid.worker.checks.cell_check import CellCheck
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import resident_peak_mb
 from benchgrid.worker.measure import Measurement
@@ -58,13 +57,7 @@ class TimedMeasurement(Measurement):
             return super().examine(compiles)
         if not group.of_first(proofs.is_same_code(code, checked.code)):
             return {**super().examine(compiles), "timed_code": Proof(True, CHECKED_ITSELF)}
-        if self.checks_accuracy:
-            state, clock = self.upkeep.state, self.channel.clock
-            self.check = CellCheck(self.spec, self.task.reference, state, self.backend, clock)
-            self.check.first_step(self.plain_step)
-        else:
-            self.upkeep.before_step()
-            self.plain_step()
+        self.check_step(self.plain_step)
         found = {
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),

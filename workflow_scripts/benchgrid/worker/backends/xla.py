@@ -68,6 +68,9 @@ class Xla(JitBackend):
     def _dumped_hlo(self) -> list[Path]:
         return sorted((self.scratch / "hlo").glob("*before_optimizations.txt"))
 
+    def _hlo_of_the_model(self) -> list[Path]:
+        return [path for path in self._dumped_hlo() if path not in self._hlo_before]
+
     def compile_count(self) -> int:
         return super().compile_count() + (xla.metric("CompileTime") or (0,))[0]
 
@@ -88,7 +91,7 @@ class Xla(JitBackend):
         return totals
 
     def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
-        self._hlo_files = [path for path in self._dumped_hlo() if path not in self._hlo_before]
+        self._hlo_files = self._hlo_of_the_model()
         record.fallbacks = {name: n for name, n in per_step.items() if name.startswith("aten::") and n}
         metrics = record.metrics
         # Whole numbers, so that a gate does not depend on how many steps fit in the budget.
@@ -107,7 +110,7 @@ class Xla(JitBackend):
         return [hlo.without_names(path.read_text()) for path in self._hlo_files]
 
     def code(self) -> dict[str, list[str]]:
-        files = (path for path in self._dumped_hlo() if path not in self._hlo_before)
+        files = self._hlo_of_the_model()
         return {**super().code(), "lowered": [hlo.without_names(path.read_text()) for path in files]}
 
     def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
