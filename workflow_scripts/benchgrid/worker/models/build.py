@@ -16,6 +16,7 @@ from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.checkout import from_checkout
 from benchgrid.worker.models.factory import from_factory
 from benchgrid.worker.models.huggingface import from_huggingface, from_transformers
+from benchgrid.worker.models.initial_values import move_initial_values, noting_loaded_modules
 from benchgrid.worker.models.timm_models import from_timm
 from benchgrid.worker.models.torchvision_models import from_torchvision
 from benchgrid.worker.seeding import seed_everything
@@ -49,7 +50,10 @@ def build_model(spec: Spec) -> Built:
     own = {key: resolve(entry[key], entry["folder"]) for key in ("step", "loss") if entry.get(key)}
     if entry.get("cudnn_benchmark"):
         torch.backends.cudnn.benchmark = True
-    built = from_source(replace(spec, model={**entry, "args": real_arguments(entry["args"])}))
+    with noting_loaded_modules() as loaded:
+        built = from_source(replace(spec, model={**entry, "args": real_arguments(entry["args"])}))
+    if not entry.get("pretrained"):
+        built = built._replace(moved=move_initial_values(built.module, loaded))
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
     # A model that comes wholly in eval is as a library loads it. Single layers in eval are its author's will.
     by_its_author = entry.get("factory") and built.module.training

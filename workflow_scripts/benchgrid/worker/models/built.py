@@ -22,6 +22,8 @@ class Built(NamedTuple):
     needs_grad: bool = False
     only_rounded: bool = False
     """Whether quantised weights stay floats, as in a reference, so that no kernel under test runs."""
+    moved: int = 0
+    """How many of its tensors were moved from a constant initial value."""
 
 
 def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:
