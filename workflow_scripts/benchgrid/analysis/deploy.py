@@ -9,6 +9,7 @@ from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.result import Result, Row
 from benchgrid.analysis.speedups import Speeds
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
+from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.quality import merit
 from benchgrid.core.settings import DeployLimits
 from benchgrid.core.stats import Estimate
@@ -23,7 +24,7 @@ COLUMNS = (
     "compile_s",
     "repaid_after_steps",
     *("runner_up", "lead", "within_noise", "why", "command"),
-    *("lead_low", "lead_high", "paired", "quality"),
+    *("lead_low", "lead_high", "paired", "quality", "proven"),
 )
 LIMITED = {
     "memory_mb": "peak_mem_mb",
@@ -81,6 +82,31 @@ def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
     return [f"{name}={limit:g}" for name, limit in limits.given.items() if not keeps_to(result, name, limit)]
 
 
+def may_be_advised(result: Result) -> bool:
+    """Arithmetic that could not be seen may be of any precision, unless its answers are as good as fp32's."""
+    precision = result.record.proofs.get("precision")
+    if not precision or precision.holds:
+        return True
+    error = result.row.get("error")
+    return result.row.get("accuracy") == "pass" and (error or 0) <= PRECISIONS["fp32"].tolerance
+
+
+def doubts_about(advice: Advice, passed_over: list[Result], speeds: Speeds) -> Iterator[str]:
+    for each in filter(None, [advice.best, *advice.tied]):
+        if each.unproven:
+            yield f"for {each.cell.label} this is not proven: {'; '.join(each.unproven)}"
+    for each in passed_over:
+        if advice.best and cost_per_sample(each, speeds) < cost_per_sample(advice.best, speeds):
+            yield (
+                f"{each.cell.label} read faster, and was passed over: its precision is not proven, "
+                "and its error is beyond fp32's tolerance"
+            )
+
+
+def cost_per_sample(result: Result, speeds: Speeds) -> float:
+    return speeds.cost_ms(result) / (result.cell.batch_size or 1)
+
+
 def steps_to_repay(best: Result, cells: list[Result], speeds: Speeds) -> int | None:
     """Against eager at the same batch size: at the same precision if that is faster, else at fp32."""
     plain = best.cell._replace(backend="eager", variant=BASE_VARIANT)
@@ -112,7 +138,7 @@ def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advic
         lead = lead_of(one, other, speeds)
         return lead, not is_a_tie(lead)
 
-    ranked = sorted(allowed, key=lambda each: speeds.cost_ms(each) / (each.cell.batch_size or 1))
+    ranked = sorted(allowed, key=lambda each: cost_per_sample(each, speeds))
     best = next((each for each in ranked[1:] if compared(each, ranked[0])[1]), ranked[0])
     others = [each for each in ranked if each is not best]
     rivals = [each for each in others if each.row["hardware"] == best.row["hardware"]]
@@ -160,6 +186,9 @@ def advise(results: list[Result], compared: list[Compared], limits: DeployLimits
             yield Advice(model, mode, why=why)
             continue
         speeds = Speeds(cells)
-        advice = advice_among(allowed, speeds, direct)
+        candidates = list(filter(may_be_advised, allowed)) or allowed
+        advice = advice_among(candidates, speeds, direct)
+        passed_over = [each for each in allowed if all(each is not other for other in candidates)]
+        advice.why = "; ".join(filter(None, [advice.why, *doubts_about(advice, passed_over, speeds)]))
         advice.repaid_after_steps = steps_to_repay(advice.best, timed, speeds) if advice.best else None
         yield advice

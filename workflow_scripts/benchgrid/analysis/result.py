@@ -70,6 +70,11 @@ class Result:
         return self.row["status"] == "ok" and self.row.get("accuracy") in (None, "pass")
 
     @property
+    def unproven(self) -> list[str]:
+        """What its proofs could not see."""
+        return [proof.seen for proof in self.record.proofs.values() if proof.holds is None]
+
+    @property
     def outcome(self) -> str:
         """One word for it."""
         return outcome_word(self.row["status"], self.row.get("accuracy"))

@@ -23,6 +23,7 @@ COLUMNS = (
     "geomean_low",
     "geomean_high",
     "paired",
+    "unproven",
 )
 GEOMEAN = ("geomean_speedup", "geomean_low", "geomean_high")
 Workload = tuple[str, int]
@@ -88,6 +89,7 @@ def summarize(results: list[Result]) -> list[Row]:
                 "pass_rate": passed / len(tried) if tried else None,
                 **geomean_of(shared),
                 "models": len({each.cell.model for each in shared}),
+                "unproven": sum(bool(each.sound and each.unproven) for each in tried),
                 "compile_s": statistics.median(compile_times) if compile_times else None,
             }
         )

@@ -73,7 +73,11 @@ def advice_lines(run: Run, advice: list[Advice]) -> list[str]:
     """Nothing where there was no choice to make."""
     settings = run.plan.settings
     choices = [
-        each for each in advice if each.runner_up or (settings.limits.given and settings.measure == "time")
+        each
+        for each in advice
+        if each.runner_up
+        or (each.best and each.why)
+        or (settings.limits.given and settings.measure == "time")
     ]
     lines = [line for each in choices[:MOST_MODELS] for line in lines_about(run, each)]
     if len(choices) > MOST_MODELS:

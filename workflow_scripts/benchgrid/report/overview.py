@@ -35,7 +35,8 @@ def first_few(lines: list[Line]) -> list[Line]:
 def geomean_text(row: Row) -> str:
     unpaired = ", unpaired" * (row["paired"] == "false")
     value, low, high = (row[name] and f"{as_in_a_table(row[name]):.2f}" for name in GEOMEAN)
-    return f"{series_name(row)} {value}×" + f" ({low} to {high}{unpaired})" * bool(row["paired"])
+    unproven = f" with {row['unproven']} not proven" if row["unproven"] else ""
+    return f"{series_name(row)} {value}×" + f" ({low} to {high}{unpaired})" * bool(row["paired"]) + unproven
 
 
 def ranking(rows: list[Row]) -> str:

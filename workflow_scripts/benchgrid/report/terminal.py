@@ -74,6 +74,7 @@ def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
         interval = interval and interval + ", unpaired" * (row["paired"] == "false")
         compile_s = row["compile_s"] and f"{figure(row['compile_s'])} s"
         passed = f"{row['passed']}/{row['cells'] - row['skipped']}"
+        passed += f", {row['unproven']} not proven" if row["unproven"] else ""
         figures = [speedup or "-", interval or "-", compile_s or "-", standings.get(id(row), "")]
         rows.append([*(row[name] for name in names), passed] + figures * timed)
     return aligned(rows) if shown else []
