@@ -174,8 +174,8 @@ def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, Sto
 
 def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, cells: int) -> tuple[str, str]:
     """The host's drift between the runs is in neither ratio. Nor is a change that slows the control alike."""
-    load = " at equal load" if at_equal_load(before.under_load, now.under_load) else ""
-    before, now = on_equal_terms(before, now)
+    given, (before, now) = now, on_equal_terms(before, now)
+    load = "" if now is given else " at equal load"
     estimate = intervals.change(before.speedup, now.speedup, cells)
     verdict = stats.decide(estimate, threshold)
     # What further processes confirm need only be surely slower, and by its estimate beyond the threshold.
