@@ -43,7 +43,7 @@ class World:
         self.order.append([])
 
     def process(self, name, step):
-        def time(steps, untimed, budget_s=math.inf, core=None):
+        def time(steps, untimed, budget_s=math.inf, core=None, is_probe=False):
             samples, end, busy = [], self.now + budget_s, self.is_busy(self.now, name)
             while len(samples) < untimed + steps and self.now < end:
                 if (ms := step(self.now, len(samples))) is None:

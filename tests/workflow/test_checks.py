@@ -4,7 +4,9 @@ import gc
 import os
 import shutil
 import statistics
+import sys
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -19,6 +21,7 @@ from benchgrid.launch.cell import publish
 from benchgrid.launch.cell_process import worker_task
 from benchgrid.pipeline import stages
 from benchgrid.worker.channel import Channel
+from benchgrid.worker.checks import allowance
 from benchgrid.worker.checks.reference import compute_reference
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.measure import Measurement
@@ -33,7 +36,8 @@ BUILT_IN = ("eager", "aot_eager", "inductor", "lazy", "openxla", "onnxruntime")
 def cases(shared_project):
     shutil.copy(ROOT / "tests/cases/models.py", shared_project.folder / "case_models.py")
     shutil.copy(ROOT / "tests/cases/compilers.py", shared_project.folder / "case_compilers.py")
-    shutil.copy(ROOT / "tests/cases/whole_models.py", shared_project.folder)
+    for name in ("whole_models.py", "hiding_models.py"):
+        shutil.copy(ROOT / "tests/cases" / name, shared_project.folder)
     return shared_project
 
 
@@ -50,9 +54,11 @@ def measure(cases, monkeypatch):
     monkeypatch.chdir(cases.folder)
     cores, threads = sorted(os.sched_getaffinity(0)), torch.get_num_threads()
     torch.set_num_threads(1)
+    gc.freeze()  # the worker collects ten times, and would walk all of pytest's objects
 
     def plan(model, backend="eager", mode="eval", entry=(), **config):
         own = {} if backend in BUILT_IN else {backend: {"compiler": f"case_compilers.py:{backend}"}}
+        config.setdefault("measure", "time" if "steps" in config else "accuracy")
         config = {"backends": backend, "modes": mode, "threads": 1, "define": {"backends": own}, **config}
         return cases.suite(entries=entries_of(model, **dict(entry))).planning(**config).run
 
@@ -67,6 +73,7 @@ def measure(cases, monkeypatch):
             record = (TimedMeasurement if "steps" in config else Measurement)(task, channel).run()
             publish(slot, replace(record, code=None), run.plan.settings)  # its row then waits for no rounds
         (result,) = collect(run)
+        print(result.row["reason"], *result.notes, sep="\n")
         return result
 
     run_cell.plan = plan
@@ -87,7 +94,7 @@ def outcome(result):
     [
         ("plain", "remembers", "eval", "with inputs that it had not seen"),
         ("plain", "keeps_its_inputs_address", "eval", "with inputs that it had not seen"),
-        ("plain", "caches_by_address", "eval", "with inputs that it had not seen, in step"),
+        ("plain", "caches_by_address", "eval", "output is off"),
         ("plain", "wrong_every_tenth", "eval", "output is off by 0.01"),
         ("plain", "wrong_every_tenth", "train", "is off by"),
         ("plain", "wrong_by_chance", "eval", "output is off by 0.01"),
@@ -145,7 +152,7 @@ def test_a_right_cell_passes_with_no_doubt(measure, model, backend, mode, precis
     ],
 )
 def test_what_was_not_seen_is_said_and_the_cell_passes(measure, model, backend, note):
-    result = measure(model, backend)
+    result = measure(model, backend, entry={"pretrained": True})
     assert outcome(result) == ("ok", "pass")
     assert note in "\n".join(result.notes)
     assert result.row["proven"] == str("proven" not in note).lower()
@@ -160,6 +167,110 @@ def test_state_is_put_back_between_timed_steps(measure, changing, steady):
     assert results[0].row["flops_per_step"] == results[1].row["flops_per_step"]
     # Left to drift, they are over ten times apart.
     assert 0.2 < statistics.median(results[0].record.samples_ms) / results[1].row["step_ms"] < 5
+
+
+def hiding(factory, **keys):
+    return {"factory": f"hiding_models.py:{factory}", **keys}
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "mode", "reason"),
+    [
+        ("fresh_norms", "forgets_norms", "eval", "output is off"),
+        ("normalises", "forgets_the_gain", "eval", "output is off"),
+        ("normalises", "forgets_epsilon", "eval", "with its inputs 128 times as small"),
+        ("attends", "overflows_in_softmax", "eval", "with its inputs 128 times as large"),
+        ("positive", "forgets_relu", "eval", "with its inputs negated"),
+        ("positive", "forgets_relu", "train", "with its inputs negated"),
+        ("timestep", "bakes_integers", "eval", "with its whole-number inputs halved"),
+        ("masked", "bakes_integers", "eval", "with some of its inputs of 0 or 1 flipped"),
+    ],
+)
+def test_a_fault_that_the_models_own_values_hide_fails(measure, model, backend, mode, reason):
+    result = measure(model, backend, mode, entry=hiding(model))
+    assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
+
+
+def test_a_kernel_may_assume_the_range_that_its_entry_states(measure):
+    within = hiding("positive", input_range=[0, float("inf")])
+    assert outcome(measure("positive", "forgets_relu", entry=within)) == ("ok", "pass")
+    with pytest.raises(ValueError, match="no input lies within the entry's input_range"):
+        measure("positive", entry=hiding("positive", input_range=[2, 3]))
+
+
+@pytest.mark.parametrize(
+    "model", ["takes_a_root", "selects", "several_lengths", "odd_types", "overlapping", "writes_a_list"]
+)
+def test_a_right_compiler_passes_on_a_model_that_cannot_take_all_inputs(measure, model):
+    result = measure(model, "aot_eager", entry=hiding(model), steps=30)
+    assert (*outcome(result), result.row["proven"]) == ("ok", "pass", "true")
+
+
+@pytest.mark.parametrize(("model", "precision"), [("positive", "bf16"), ("tokens", "fp32")])
+def test_no_timed_step_can_be_answered_from_memory(measure, model, precision):
+    result = measure(model, "looks_up_values", entry=hiding(model), precisions=precision, steps=200)
+    compilers = next(each for each in list(sys.modules.values()) if "COMPUTED" in vars(each))
+    # The few others are those of the warm-up and the trials, on the model's own inputs.
+    assert compilers.COMPUTED.count(True) >= 200 and compilers.COMPUTED.count(False) < 10
+    assert (*outcome(result), result.record.proofs["fresh_inputs"].holds) == ("ok", "pass", True)
+    compilers.COMPUTED.clear()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        hiding("positive", optimizer={"name": "SGD", "momentum": 0.9, "nesterov": True, "foreach": True}),
+        hiding("seldom_random"),
+    ],
+)
+def test_a_checked_timed_step_trains_as_the_references_does(measure, entry):
+    assert outcome(measure("trained", "aot_eager", "train", entry=entry, steps=30)) == ("ok", "pass")
+
+
+@pytest.mark.parametrize(
+    ("model", "why"),
+    [("few_tokens", "its inputs have too few orders"), ("hardly_listens", "by less than the check allows")],
+)
+def test_where_a_replay_could_pass_the_time_is_not_proven(measure, model, why):
+    result = measure(model, "replays", entry=hiding(model), steps=30)
+    assert (*outcome(result), result.row["proven"]) == ("ok", "pass", "false")
+    assert why in "\n".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("model", "entry", "backend", "mode", "reason"),
+    [
+        ("plain", {}, "stale_while_timed", "eval", "in timed step"),
+        ("several_lengths", hiding("several_lengths"), "stale_while_timed", "eval", "in timed step"),
+        ("plain", {}, "lazy_while_timed", "train", "in timed step"),
+        ("with_dropout", {}, "lazy_while_timed", "train", "with dropout at its real rate, its gradients"),
+    ],
+)
+def test_the_answers_of_timed_steps_are_read(measure, model, entry, backend, mode, reason):
+    result = measure(model, backend, mode, entry=entry, steps=20)
+    assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        ("computes_when_read", "Deferred where eager gives plain memory"),
+        ("computes_when_detached", "a Tensor with its own detach where eager gives plain memory"),
+        ("slows_the_clock", "it replaced time.perf_counter_ns"),
+        ("blinds_the_comparison", "it replaced benchgrid.worker.checks.allowance.norm"),
+        ("rewrites_the_reference", "the reference's fp64.npz was changed"),
+    ],
+)
+def test_a_backend_that_gets_round_the_harness_is_invalid(measure, monkeypatch, backend, reason):
+    for holder, name in ((time, "perf_counter_ns"), (allowance, "norm")):
+        monkeypatch.setattr(holder, name, getattr(holder, name))
+    result = measure("plain", backend)
+    assert result.row["status"] == "invalid" and reason in result.row["reason"]
+
+
+def test_work_may_be_given_to_a_thread_but_not_left_there(measure):
+    assert not measure("slow", "leaves_it_to_a_thread", entry=hiding("slow")).sound
+    assert measure("slow", "waits_for_its_thread", entry=hiding("slow")).sound
 
 
 def whole(factory, step=None):
@@ -210,7 +321,7 @@ def test_a_backend_that_loses_the_models_state_fails(measure, backend, reason):
 
 
 def test_work_that_grows_out_of_reach_is_invalid(measure):
-    result = measure("cache_in_a_global")
+    result = measure("cache_in_a_global", steps=5)
     assert (result.row["status"], result.row.get("step_ms")) == ("invalid", None)
     assert "its work differs from step to step" in result.row["reason"]
 
@@ -260,6 +371,13 @@ def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
     assert change.verdict == "new"
     assert "the rule changed, and not the answers: tolerance 0.0001 -> 0.02" in change.why
     assert outcome(collect(measure.plan(*cell, entry={"tolerance": 0.005}))[0]) == ("ok", "fail")
+
+
+@pytest.mark.slow
+def test_inputs_that_end_the_references_process_cost_only_their_trial(cases):
+    entries = entries_of("choosy", **hiding("dies_of_negative_inputs"))
+    (result,) = cases.suite(entries=entries).measured_here(backends="aot_eager", measure="accuracy")
+    assert (*outcome(result), result.row["reference"]) == ("ok", "pass", "fp64")
 
 
 @needs_xla

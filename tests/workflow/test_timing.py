@@ -89,7 +89,7 @@ def test_a_cell_that_fails_in_its_rounds_or_is_wrong_only_there_costs_only_itsel
     assert (rows["dies"]["status"], rows["dies"]["step_ms"]) == ("crash", "")
     assert "SIGABRT while being timed" in rows["dies"]["reason"]
     assert (rows["cheats"]["accuracy"], rows["cheats"]["step_ms"]) == ("fail", "")
-    assert "after its timed steps" in rows["cheats"]["reason"]
+    assert "in a process that was timed" in rows["cheats"]["reason"]
 
 
 @of_the_sweep
@@ -117,6 +117,7 @@ def test_page_faults_are_counted_and_named_where_they_dominate(rows):
 @of_the_sweep
 def test_a_steps_work_is_counted(rows):
     assert int(rows["base"]["flops_per_step"]) == 2 * 4 * 4 * 4
+    assert 0 < figure(rows, "slow", "peak_share") < figure(rows, "base", "peak_share") < 1e-3  # they sleep
 
 
 @of_the_sweep

@@ -10,6 +10,8 @@ def test_only_the_turns_that_the_launcher_names_count_each_with_its_calls():
     upkeep = SimpleNamespace(
         state=SimpleNamespace(workload=workload), before_step=list, has_just_diverged=bool, diverges=False
     )
+    series = SimpleNamespace(upkeep=upkeep, checking=None, attempt=lambda turn: turn(), before_step=list)
+    series.begin_turn = series.after_step = lambda *given: None
     orders = iter([*({"steps": steps, "untimed": 1} for steps in (1, 2, 3)), {"stop": True, "turns": [0, 2]}])
     answers = []
 
@@ -17,7 +19,7 @@ def test_only_the_turns_that_the_launcher_names_count_each_with_its_calls():
         answers.append(details.get("samples_ms"))
         return next(orders)
 
-    timer, record = Timer(upkeep, None, sorted(os.sched_getaffinity(0))), Record("ok")
-    timer.serve(SimpleNamespace(ask=ask), 1)
+    timer, record = Timer(series, None, sorted(os.sched_getaffinity(0))), Record("ok")
+    timer.serve(SimpleNamespace(ask=ask), 1, list)
     timer.describe(record)
     assert (record.samples_ms, len(record.calls_ms), timer.steps_taken) == (answers[1] + answers[3], 8, 9)

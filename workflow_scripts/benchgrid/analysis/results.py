@@ -28,6 +28,12 @@ PROFILED = ("cpu_total_s", "cpu_per_step_s", "device_total_s", "device_per_step_
 ERRORS = ("error", "eager_error", "error_vs_eager")
 LOSSES = ("loss", "reference_loss", "eager_loss")
 ONLY_MEANS = "its latency is unknown, since only means over its list of inputs were stored: measure it again"
+# The host may have been twice as slow when its peak was measured.
+FAR_ABOVE_THE_PEAK = 2
+LESS_WORK = (
+    "it does less work than eager: peak_share is far above 1. Dead code and fast convolutions can do that "
+    "honestly, so its verdict rests on the checks"
+)
 COLUMNS = (
     *KEY_COLUMNS,
     *("status", "reason", "accuracy", "step_ms", "step_ms_low", "step_ms_high"),
@@ -37,7 +43,7 @@ COLUMNS = (
     *("samples_per_s", "tokens_per_s", "step_ms_p95", "step_ms_p99", "speedup_fp32"),
     *("speedup_fp32_low", "speedup_fp32_high", "paired", "step_ms_mean", "page_faults_per_step", *WORK),
     *("quality", "quality_measure", *OF_TOKENS, *OF_ARTIFACTS),
-    *("devices", "parallel", "collectives_per_step", "scaling_efficiency"),
+    *("devices", "parallel", "collectives_per_step", "scaling_efficiency", "peak_share"),
 )
 TEXT_COLUMNS = (
     *(*KEY_COLUMNS[:-1], "status", "reason", "accuracy", "graph_hash", "dtype_seen", "reference"),
@@ -110,6 +116,10 @@ def add_times(result: Result, timed: list[Record], model: TimedModel | None) -> 
     row["samples_per_s"] = 1000 * micro_batches * result.cell.batch_size / result.cost_ms or None
     if result.planned.spec and (tokens := result.planned.spec.model.get("new_tokens")):
         row["tokens_per_s"] = tokens * row["samples_per_s"]
+    if least_ms := cost_values(result.replicates, "least_ms"):
+        row["peak_share"] = statistics.median(least_ms) / row["step_ms"]
+        if row["peak_share"] > FAR_ABOVE_THE_PEAK:
+            result.notes.append(LESS_WORK)
     row["step_spread"] = stats.spread(timed[0].samples_ms)
     row.update(
         {

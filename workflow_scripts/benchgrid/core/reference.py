@@ -15,6 +15,8 @@ from benchgrid.core.precisions import WEIGHT_BITS
 TRUTH, FALLBACK_TRUTH = "fp64", "fp32"
 # The part that shows what it costs a model to have its products' inputs rounded to bf16.
 ROUNDED_PRODUCTS = "amp"
+# In the name of a phase, between a part and the change of the inputs that it is trying.
+TRYING = ", trying: "
 
 
 @dataclass
@@ -34,6 +36,20 @@ class ReferenceNote:
     """The same after a small change to the weights."""
     unseen: str | None = None
     """Which change made the inputs that a cell has not seen."""
+    drawn: str | None = None
+    """Which change gives the timed steps their inputs. It leaves eager's work as it is."""
+    draws: int = 0
+    """For how many draws of that change there are answers."""
+    reads_values: bool = False
+    """Whether the model's Python code reads a tensor's values, and so may branch on them."""
+    is_random: bool = False
+    """Whether a step draws random numbers, even if its answers seldom show it."""
+    subclasses: list[str] = field(default_factory=list)
+    """Of Tensor, among its results."""
+    mask_gaps: list[list[float]] = field(default_factory=list)
+    """With dropout: how far other masks move the gradients of each draw."""
+    answers_crc: int | None = None
+    """Of the answers' file."""
     dropout: list[list[Any]] | None = None
     """In train, each kind that was seen, its rate and its elements. None if the model has no dropout."""
     flops: int = 0
@@ -46,17 +62,8 @@ class ReferenceNote:
     def to_json(self) -> Json:
         if self.failure is not None:
             return {"failure": self.failure, **self.unknown}
-        distances = {"variation": self.variation, "drift": self.drift, "sensitivity": self.sensitivity}
-        found = {"unseen": self.unseen, "flops": self.flops, "changing_work": self.changing_work}
-        taken: Json = {name: values for name, values in {**distances, **found}.items() if values}
-        taken |= {} if self.dropout is None else {"dropout": self.dropout}
-        return {
-            "checksum": self.checksum,
-            "weights": self.weights,
-            **taken,
-            "index": self.index,
-            **self.unknown,
-        }
+        unset = vars(ReferenceNote(unknown=self.unknown))
+        return {**{name: value for name, value in vars(self).items() if value != unset[name]}, **self.unknown}
 
     @classmethod
     def from_json(cls, data: Json) -> ReferenceNote:
@@ -82,7 +89,7 @@ def parts_for(precisions: list[str]) -> list[str]:
 def read_note(folder: Path, part: str) -> ReferenceNote | None:
     """Written after the part's answers, so that a note without a `failure` means they are whole."""
     try:
-        note = ReferenceNote.from_json(json.loads((folder / f"{part}.json").read_bytes()))
+        note = ReferenceNote.from_json(json.loads(note_path(folder, part).read_bytes()))
     except (OSError, ValueError, AttributeError):
         return None
     intact = note.failure is not None or answers_path(folder, part).exists()
@@ -90,7 +97,11 @@ def read_note(folder: Path, part: str) -> ReferenceNote | None:
 
 
 def write_note(folder: Path, part: str, note: ReferenceNote) -> None:
-    write_json(folder / f"{part}.json", note.to_json())
+    write_json(note_path(folder, part), note.to_json())
+
+
+def note_path(folder: Path, part: str) -> Path:
+    return folder / f"{part}.json"
 
 
 def answers_path(folder: Path, part: str) -> Path:

@@ -75,6 +75,7 @@ class Explanation(ExitStack):
         self.enter_context(rewriting(self.folder))
         self.turns, is_broken = Turns(), findings.matter != "none"
         ours = self._side(spec, "cell.log")
+        ours.failed_because = self.record.accuracy.reason if is_broken and self.record.accuracy else ""
         theirs = self._side(other.spec, "other.log") if other and (was_named or not is_broken) else None
         if spec.variant.dynamic_batch:
             findings.notes.append(

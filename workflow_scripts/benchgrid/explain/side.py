@@ -48,9 +48,10 @@ class Budget:
 
 class AnsweringProcess(CellProcess):
     is_watched = False
+    failed_because = ""
 
     def task(self) -> WorkerTask:
-        return replace(super().task(), explains=True)
+        return replace(super().task(), explains=True, failed_because=self.failed_because)
 
     def time(self, **limits: float) -> Event | None:
         self.worker.order(question="time", **limits)
@@ -69,6 +70,7 @@ class Side(ExitStack):
         self._process: AnsweringProcess | None = None
         self._is_ready = self._has_graphs = False
         self._operators: list[Operator] = []
+        self.failed_because = ""
         self.missed: list[str] = []
         """Why some of the model is in no graph."""
 
@@ -77,6 +79,7 @@ class Side(ExitStack):
         if not self._process:
             log = Log(self.log, append=True)
             self._process = AnsweringProcess(self.slot, self.settings, self.turns, self.unit, log=log)
+            self._process.failed_because = self.failed_because
             self.enter_context(self._process.alive())
         return self._process
 

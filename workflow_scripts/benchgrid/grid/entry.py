@@ -1,5 +1,6 @@
 """One model of a suite file. docs/suites.md describes its keys."""
 
+import sys
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -60,6 +61,7 @@ class Entry(Strict):
     revision: Text | None = None
     trust_remote_code: bool = False
     input_shape: Scoped[list[PositiveInt]] = {}
+    input_range: list[float] | None = None
     sequence_length: Scoped[PositiveInt] = {}
     sequence_lengths: Listed[PositiveInt] = []
     text: Text | None = None
@@ -99,6 +101,17 @@ class Entry(Strict):
             names = [*PRECISIONS, *defined(info, "precision")]
             return {choose(name, names, "precision", PRECISION_ALIASES): v for name, v in value.items()}
         return value
+
+    @field_validator("input_range")
+    @classmethod
+    def lowest_and_highest(cls, value: list[float] | None) -> list[float] | None:
+        if value is None:
+            return None
+        if len(value) != 2 or not value[0] < value[1]:
+            raise ValueError("give the lowest and then the highest value, as in [0, 1] or [0, .inf].")
+        return [
+            max(min(end, sys.float_info.max), -sys.float_info.max) for end in value
+        ]  # JSON has no infinity
 
     @field_validator("quality")
     @classmethod
@@ -148,7 +161,7 @@ class Entry(Strict):
 
     def for_cell(self, device: str, mode: str, precision: str) -> dict[str, Any]:
         """What the worker needs of the entry."""
-        optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS, "text")}
+        optional = {key: getattr(self, key) for key in (*SOURCES, *OPTIONS, "text", "input_range")}
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_EVAL if mode == "eval"}
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_TRAIN if mode == "train"}
         optional["cudnn_benchmark"] = self.cudnn_benchmark and device == "cuda"

@@ -5,7 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core.record import OUT_OF_MEMORY, Record
-from benchgrid.core.reference import ReferenceNote, parts_for, parts_to_compute, read_note, write_note
+from benchgrid.core.reference import (
+    TRYING,
+    ReferenceNote,
+    note_path,
+    parts_for,
+    parts_to_compute,
+    read_note,
+    write_note,
+)
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import WorkerTask
@@ -19,8 +27,10 @@ from benchgrid.launch.reads import add_to_reference
 from benchgrid.launch.turns import Turns
 
 
-def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log: Log) -> tuple[Record, str]:
-    """The process's result, and the part that it was last at."""
+def attempt(
+    spec: Spec, folder: Path, parts: list[str], fatal: list[str], settings: Settings, log: Log
+) -> tuple[Record, str]:
+    """The process's result, and what it was last computing."""
     try:
         with (
             claim(spec.reference_device, concurrency=concurrency_on(spec.reference_device, settings)) as unit,
@@ -33,7 +43,7 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
                 WorkerKind.of(spec, for_reference=True),
             ) as worker,
         ):
-            task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts)
+            task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts, fatal)
             worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))
             if (result := worker.result()).dependencies:
                 add_to_reference(folder, result.dependencies)
@@ -45,11 +55,16 @@ def attempt(spec: Spec, folder: Path, parts: list[str], settings: Settings, log:
 def compute_parts(folder: Path, spec: Spec, precisions: list[str], settings: Settings) -> None:
     parts = parts_to_compute(folder, precisions)
     for part in parts:
-        (folder / f"{part}.json").unlink(missing_ok=True)
+        note_path(folder, part).unlink(missing_ok=True)
     with closing(Log(folder / "reference.log", append=True)) as log:
+        fatal: list[str] = []
         while parts:
-            result, last_part = attempt(spec, folder, parts, settings, log)
+            result, phase = attempt(spec, folder, parts, fatal, settings, log)
+            last_part, _, change = phase.partition(TRYING)
             left = [part for part in parts if read_note(folder, part) is None]
+            if change and change not in fatal:  # as an index out of range does on CUDA
+                fatal, parts = [*fatal, change], left
+                continue
             # If the model ran at some precision, one part's crash need not cost the others.
             notes = (read_note(folder, part) for part in ("fp32", *parts))
             worked = any(note and note.failure is None for note in notes)
@@ -75,6 +90,6 @@ def compute_reference(root: Path, spec: Spec, precisions: list[str], settings: S
         # Its neighbours on the GPU may have had the memory.
         out_of_memory = [part for part in parts_for(precisions) if OUT_OF_MEMORY.search(failure_of(part))]
         for part in out_of_memory:
-            (folder / f"{part}.json").unlink()
+            note_path(folder, part).unlink()
         if out_of_memory:
             compute_parts(folder, spec, precisions, replace(settings, cells_per_device=1))

@@ -83,7 +83,7 @@ class Participant:
         probes: list[list[float]] = []
         while len(probes) < MOST_PROBES:
             time.sleep(PAUSE_S)
-            if not (answer := self._ask(steps=MOST_PROBED_STEPS, untimed=0, budget_s=PROBE_S)):
+            if not (answer := self._ask(steps=MOST_PROBED_STEPS, untimed=0, budget_s=PROBE_S, is_probe=True)):
                 return
             probes.append([ms * answer.get("calls", 1) for ms in answer["samples_ms"]])
             self.step_ms = min(self.step_ms, statistics.median_low(probes[-1])) or 1e-6

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from benchgrid.core.cell import Cell
 from benchgrid.core.record import Record, may_be_timed
+from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
@@ -15,9 +16,23 @@ from benchgrid.timing.process_set import Entry
 
 # For each replicate. One would say nothing of a process's own luck, and could never carry a verdict.
 PROCESSES = 2
-TIMED_METRICS = ("peak_mem_mb", "page_faults_per_step", "xla_execute_ms", "first_token_ms", "next_token_ms")
+TIMED_METRICS = (
+    "peak_mem_mb",
+    "least_ms",
+    "page_faults_per_step",
+    "xla_execute_ms",
+    "first_token_ms",
+    "next_token_ms",
+)
 FEW_SAMPLES = 3
-AFTER = ", after its timed steps"
+AFTER = ", in a process that was timed"
+
+
+def with_timed_steps(checked: Accuracy, timed: list[Record]) -> Accuracy:
+    """A tighter tolerance must judge their answers too."""
+    later = [each.accuracy for each in timed if each.accuracy]
+    margins = [margin for each in (checked, *later) for margin in each.margins or []]
+    return replace(checked, margins=margins or None, steps=sum(each.steps or 0 for each in (checked, *later)))
 
 
 def with_times(checked: Record, timed: list[Record], spec: Spec) -> Record:
@@ -47,6 +62,7 @@ def with_times(checked: Record, timed: list[Record], spec: Spec) -> Record:
         calls_ms=calls,
         metrics=metrics,
         proofs=proofs,
+        accuracy=checked.accuracy and with_timed_steps(checked.accuracy, timed),
         notes=list(dict.fromkeys(notes)),
         hardware=timed[0].hardware,
         conditions={**(checked.conditions or {}), **(timed[-1].conditions or {})},

@@ -16,7 +16,7 @@ from benchgrid.core.devices import OPENING_A_TPU
 from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
-from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS
+from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS, ReferenceNote, parts_for, read_note
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import digest
 from benchgrid.core.worker_task import WorkerTask
@@ -26,10 +26,13 @@ from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
 from benchgrid.worker.checks.cell_check import CellCheck
 from benchgrid.worker.checks.compiled_share import compiled_percent, with_share
+from benchgrid.worker.checks.deferred_work import DeferredWork
 from benchgrid.worker.checks.dtype_shares import DtypeShares
 from benchgrid.worker.checks.evidence import variant_proof
 from benchgrid.worker.checks.quality import measure_quality
 from benchgrid.worker.checks.step_counts import StepCounts
+from benchgrid.worker.checks.tampering import TamperCheck
+from benchgrid.worker.checks.trials import Trials
 from benchgrid.worker.cores import confine_to, cores_in_use
 from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.dumps import dump_graphs, dump_outputs
@@ -46,6 +49,8 @@ from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sh
 from benchgrid.worker.parallel.spmd import Spmd
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.timing import profiling
+from benchgrid.worker.timing.peak_memory import PeakMemory
+from benchgrid.worker.timing.series import Series
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
@@ -53,6 +58,10 @@ from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 VERSIONED = (
     *("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu"),
     *("torchao", "onnxscript", "onnxruntime", "openvino"),
+)
+MOVED_IN_ARTIFACT = (
+    "its exported file has weights that the check moved from a constant initial value: "
+    "if the model is trained, give the entry `pretrained: true`"
 )
 
 
@@ -98,12 +107,17 @@ class Measurement:
         channel.enter("building the model")
         built = build_model(spec)
         self.record.checksum = self.checksum = checksum(built)
+        self.moved = built.moved
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
         if spec.cell.device == "cuda":
             self.metrics["cudnn_benchmark"] = torch.backends.cudnn.benchmark
+        self.peak, self.deferred = PeakMemory(self.device), DeferredWork()
+        self.tampering = TamperCheck(task.reference, parts_for(spec.reference_precisions))
         self.backend = backend_of(spec, channel.scratch)
+        if self.moved and "artifact" in spec.extras and spec.backend.runtime:
+            self.record.notes.append(MOVED_IN_ARTIFACT)
 
     def run(self) -> Record:
         return_free_memory()
@@ -112,20 +126,48 @@ class Measurement:
         self.all_cores = sorted(cores_in_use())
         confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
         upkeep = self.upkeep
+        if includes(self.spec.measure, "accuracy"):
+            self.begin_the_series()
         compiles, totals = upkeep.compile_count(), upkeep.running_totals()
         steps = self.batches * (self.take_steady_steps() or 1)
         compiles = upkeep.compile_count() - compiles
         per_step = {name: (n - totals.get(name, 0)) / steps for name, n in upkeep.running_totals().items()}
         self.backend.describe(self.record, per_step)
         self.channel.enter("checking")
-        return self.final_record(self.examine(compiles))
+        found = self.examine(compiles)
+        return self.final_record({**found, **proofs.of_all_ranks(group.of_all(self.prove_fair_play()))})
+
+    def begin_the_series(self) -> None:
+        spec, state = self.spec, self.upkeep.state
+        notes = {part: read_note(self.task.reference, part) for part in parts_for([spec.precision])}
+        note = notes[spec.precision] or ReferenceNote()
+        # Only the draws that fp64 has too can be judged.
+        draws = (
+            each.draws if each.drawn == note.drawn else 0 for each in notes.values() if each and each.draws
+        )
+        note = replace(note, draws=min(note.draws, *draws) if note.draws else 0)
+        self.upkeep.before_step()  # warm-up may have ended within a list of inputs
+        self.process_peak_mb = resident_peak_mb()
+        with self.peak.paused():
+            state.keep_as_settled()
+            trials = Trials(state, spec.seed, note.unseen)
+            self.series = Series(
+                self.upkeep, trials, note, self.peak, self.deferred if self.checks_accuracy else None
+            )
+
+    def prove_fair_play(self) -> dict[str, Proof]:
+        """Last, since the backend's code runs until the end of the check."""
+        found = {"harness": self.tampering.proof()}
+        if self.check and not self.check.eager.failure:
+            found["finished"] = self.deferred.proof(self.check.eager.note.subclasses)
+        return found
 
     def take_steady_steps(self) -> int:
         """Returns how many."""
         if self.spec.measure == "time":
             self.channel.ask("compiled")  # so that the launcher knows the host's load until now
             # By this the timed processes are fitted into the device, and they replace it with their own.
-            self.metrics["peak_mem_mb"] = self.device.peak_memory_mb()
+            self.metrics["peak_mem_mb"] = self.peak.mb
         if self.backend.counts_per_step:
             self.upkeep.before_step()
             self.workload.step()
@@ -175,6 +217,7 @@ class Measurement:
 
     def plain_step(self) -> Any:
         self.result = self.workload.step()
+        self.deferred.look_at(self.result)
         self.idle = self.device.is_idle(self.result)
         return self.result
 
@@ -195,8 +238,9 @@ class Measurement:
     def check_step(self, step: Callable[[], Any]) -> None:
         """One more step, from the initial state if its answers are checked."""
         if self.checks_accuracy:
-            state, clock = self.upkeep.state, self.channel.clock
-            self.check = CellCheck(self.spec, self.task.reference, state, self.backend, clock)
+            self.tampering.look_at_the_reference()  # before a file that was damaged is removed
+            is_last = self.task.is_timed or self.spec.measure != "time"
+            self.check = CellCheck(self.spec, self.task.reference, self.series, is_last)
             self.check.first_step(step)
         else:
             self.upkeep.before_step()
@@ -245,7 +289,7 @@ class Measurement:
 
     def rate_quality(self) -> bool:
         self.channel.enter("measuring quality")
-        self.upkeep.state.reset()
+        self.series.trials.start_own()
         try:
             self.metrics["quality"], notes = measure_quality(self.spec, self.workload)
         except Exception as error:
@@ -265,7 +309,7 @@ class Measurement:
                 self.dtypes.shares, self.precision.expect, self.work_is_hidden
             ),
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
-            "weights": proofs.weights_proof(self.checksum, reference_checksum),
+            "weights": proofs.weights_proof(self.checksum, reference_checksum, self.moved),
         }
         if (
             self.check

@@ -77,7 +77,7 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
     if task.parts:
         from benchgrid.worker.checks.reference import compute_reference
 
-        return compute_reference(spec, task.reference, task.parts, channel)
+        return compute_reference(spec, task.reference, task.parts, channel, task.fatal_changes)
     if task.explains:
         from benchgrid.worker.explain.server import serve_questions
 

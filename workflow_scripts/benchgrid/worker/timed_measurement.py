@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
+from benchgrid.core.reference import FALLBACK_TRUTH, read_note
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
 from benchgrid.worker.cores import confine_to
-from benchgrid.worker.devices import resident_peak_mb
 from benchgrid.worker.measure import Measurement
 from benchgrid.worker.parallel import group
+from benchgrid.worker.timing.roofline import least_ms
 from benchgrid.worker.timing.timer import Timer
 
 SAME_CODE = "its timed processes had the checked one's graphs, weights and answers"
@@ -20,7 +22,7 @@ CHECKED_ITSELF = "a timed process had other graphs than the checked one, and so 
 
 
 class TimedMeasurement(Measurement):
-    """Its answers are checked after its turns: briefly if its graphs are the checked ones, else in full."""
+    """Some of its timed steps are checked. If its graphs are not the checked ones, it also has all trials."""
 
     def __init__(self, task: WorkerTask, channel: Channel) -> None:
         super().__init__(task, channel)
@@ -38,18 +40,33 @@ class TimedMeasurement(Measurement):
             return 0
         gc.collect()
         gc.freeze()  # a collection inside a step would walk all that the compiler left behind
-        self.process_peak_mb = resident_peak_mb()
-        self.device.reset_peak_memory()
-        timer = Timer(self.upkeep, self.spec, self.task.cores)
+        self.peak.reset()
+        timer = Timer(self.series, self.spec, self.task.cores)
         self.channel.enter("being timed")
-        timer.serve(
-            self.channel, 1000 * min(step.seconds for step in self.warm_up_steps if not step.compiled)
-        )
-        self.metrics["peak_mem_mb"] = max(group.of_all(self.device.peak_memory_mb()), key=lambda mb: mb or 0)
+        warm_step_ms = 1000 * min(step.seconds for step in self.warm_up_steps if not step.compiled)
+        timer.serve(self.channel, warm_step_ms, self.find_the_least_time)
+        self.metrics["peak_mem_mb"] = max(group.of_all(self.peak.mb), key=lambda mb: mb or 0)
         timer.describe(self.record)
         if self.spec.device_row.is_tpu and self.metrics["peak_mem_mb"]:
             self.record.notes.append("peak_mem_mb leaves out the compiled program's scratch memory")
         return timer.steps_taken
+
+    def find_the_least_time(self) -> None:
+        eager = read_note(self.task.reference, FALLBACK_TRUTH)
+        if self.checked and eager and eager.failure is None and self.spec.variant.devices == 1:
+            arithmetic = self.checked.metrics.get("dtype_seen") or self.precision.expect
+            # A probe may find no room on the device, which is no fault of the cell.
+            with self.peak.paused(), self.upkeep.uncounted(), contextlib.suppress(RuntimeError):
+                self.metrics["least_ms"] = least_ms(
+                    self.workload, eager.flops / self.batches, arithmetic, self.spec
+                )
+
+    def prove_fair_play(self) -> dict[str, Proof]:
+        found, accuracy = super().prove_fair_play(), self.record.accuracy
+        if self.spec.backend.compiles and self.check and accuracy and accuracy.verdict == "pass":
+            rule, _ = self.rules(self.check, self.checked.metrics if self.checked else self.metrics)
+            found["fresh_inputs"] = self.check.fresh_inputs_proof(rule)
+        return found
 
     def examine(self, compiles: int) -> dict[str, Proof]:
         checked, code = self.checked, self.record.code
@@ -62,7 +79,7 @@ class TimedMeasurement(Measurement):
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
             "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
-            "weights": proofs.weights_proof(self.checksum, checked.checksum),
+            "weights": proofs.weights_proof(self.checksum, checked.checksum, self.moved),
             "timed_code": Proof(True, SAME_CODE),
         }
         confine_to(self.all_cores)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,12 +14,28 @@ import numpy as np
 from benchgrid.core.margins import judged
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import Accuracy
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, truth_for
+from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, truth_for
 from benchgrid.core.text import count
-from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training
-from benchgrid.worker.checks.answers import CARRIED, LATER, OWN, Answers, Part, group_of, is_written, of_trial
+from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training, norm
+from benchgrid.worker.checks.answers import (
+    DRAW,
+    LATER,
+    OWN,
+    UNSEEN,
+    Answers,
+    Part,
+    draw_names,
+    group_of,
+    is_written,
+    of_trial,
+)
 from benchgrid.worker.checks.ties import beyond_ties
+from benchgrid.worker.checks.unseen import EXTREMES, LARGER
 from benchgrid.worker.checks.weakness import weaknesses
+
+# On extreme inputs, eager agrees with fp64 if it is within this share of the tolerance, or this many times
+# as far off as on the model's own.
+AGREEING_SHARE, AGREEING_MULTIPLE = 0.1, 2
 
 
 class Trial(NamedTuple):
@@ -25,8 +43,6 @@ class Trial(NamedTuple):
     answers: Answers
     remark: str = ""
     """When it ran, for the reason of a failure."""
-    results_only: bool = False
-    """What the step wrote was not looked at."""
 
 
 class WrongAnswerError(Exception):
@@ -65,6 +81,17 @@ def overall(findings: Iterable[Finding], amounts: dict[str, float]) -> float | N
     return amount / scale if scale and math.isfinite(amount) else None
 
 
+def relative_distance(answers: Answers, truth: Answers) -> float:
+    """Of all outputs, or all gradients, taken as one vector."""
+    chosen = {
+        name: each
+        for name, each in truth.items()
+        if group_of(name) in ("output", "gradient") and not each.exact
+    }
+    size = math.hypot(*(norm(each.values) for each in chosen.values()))
+    return math.hypot(*distances(answers, chosen).values()) / (size or 1)
+
+
 def why_unsound(eager: Answers, truth: Answers) -> str | None:
     eager, truth = results_of(eager), results_of(truth)
     if names := has_nan(eager) or has_nan(truth):
@@ -84,7 +111,7 @@ class Judge:
         cause: Callable[[str], str] = lambda name: "",
         is_rounded: bool = False,
     ) -> None:
-        self.precision, self.rule, self.tolerance, self.cause = precision, rule, tolerance, cause
+        self.precision, self.rule, self.own_tolerance, self.cause = precision, rule, tolerance, cause
         self.eager, self.truth = parts[precision], parts[truth_for(precision) if is_rounded else TRUTH]
         self.variability = parts[FALLBACK_TRUTH].note
         # Where the weights are rounded, errors are reported against the model as it was.
@@ -102,8 +129,8 @@ class Judge:
             self.notes.append(f"checked against fp32, because fp64 cannot run: {problem}")
 
     @property
-    def _tolerance(self) -> float:
-        return self.rule.tolerance if self.tolerance is None else self.tolerance
+    def tolerance(self) -> float:
+        return self.rule.tolerance if self.own_tolerance is None else self.own_tolerance
 
     def expected(self, kind: str) -> tuple[Answers, Answers]:
         """Eager's answers and the truth. Both are empty where eager gives nothing sound to compare with."""
@@ -113,12 +140,58 @@ class Judge:
 
     def _sound_answers(self, kind: str) -> tuple[Answers, Answers]:
         eager, truth = of_trial(kind, self.eager.answers), of_trial(kind, self.truth.answers)
-        same_inputs = kind in (OWN, LATER, CARRIED) or self.eager.note.unseen == self.truth.note.unseen
-        if not truth or not same_inputs or why_unsound(eager, truth):
+        ours, theirs = self.eager.note, self.truth.note
+        if (kind == UNSEEN and ours.unseen != theirs.unseen) or (
+            kind.startswith(DRAW) and ours.drawn != theirs.drawn
+        ):
+            return {}, {}
+        if (
+            not truth
+            or why_unsound(eager, truth)
+            or (kind in EXTREMES and not self._agree(kind, eager, truth))
+        ):
             return {}, {}
         # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.
         apart = distances(truth, eager)
         return eager, {name: (truth if apart[name] < math.inf else eager)[name] for name in eager}
+
+    def _agree(self, kind: str, eager: Answers, truth: Answers) -> bool:
+        """Elsewhere the model cannot take those inputs, and no backend is to blame."""
+        if kind == LARGER and self.accuracy.reference != TRUTH:
+            return False
+        usual = relative_distance(*self.expected(OWN))
+        most = max(AGREEING_SHARE * self.rule.tolerance, AGREEING_MULTIPLE * usual)
+        return relative_distance(eager, truth) <= most
+
+    @property
+    def _rule_on_other_inputs(self) -> Precision:
+        """What a transform costs the model is judged on its own inputs. The others test the backend."""
+        return replace(self.rule, eager_multiple=self.rule.eager_multiple or Precision.eager_multiple)
+
+    def _variability_in(self, kind: str) -> ReferenceNote:
+        return replace(self.variability, sensitivity=of_trial(kind, self.variability.sensitivity))
+
+    @functools.cached_property
+    def _over_all_draws(self) -> dict[str, tuple[float, float]]:
+        """For each tensor, the most that any draw allows it, and its usual size.
+
+        In one of many draws a small tensor is near zero, or eager is right by luck.
+        """
+        found: dict[str, list[Finding]] = {}
+        rule = self._rule_on_other_inputs
+        for kind in draw_names(self.eager.note.draws):
+            eager, truth = self.expected(kind)
+            for each in examine(eager, eager, truth, self._variability_in(kind), rule):
+                found.setdefault(each.name, []).append(each)
+        return {
+            name: (max(each.allowed for each in own), statistics.median(each.tolerated for each in own))
+            for name, own in found.items()
+        }
+
+    def _allowed_as_in_any_draw(self, found: Finding) -> Finding:
+        allowed, size = self._over_all_draws.get(found.name, (0, 0))
+        allowed *= max(found.tolerated / size, 1) if size else 1
+        return found._replace(allowed=max(found.allowed, allowed), tolerated=max(found.tolerated, size))
 
     def without_reference(self, answers: Answers) -> Accuracy | None:
         nan = bool(has_nan(results_of(answers)))
@@ -136,7 +209,7 @@ class Judge:
         if not eager and trial.kind != OWN:
             return []
         unchecked = {*has_nan(eager), *has_nan(truth)}  # a cache may be left uninitialised
-        unchecked |= (self.eager.written | self.truth.written) - (set() if trial.results_only else set(eager))
+        unchecked |= (self.eager.written | self.truth.written) - set(eager)
         answers, eager, truth = (
             {name: sketch for name, sketch in each.items() if name not in unchecked}
             for each in (trial.answers, eager, truth)
@@ -145,7 +218,7 @@ class Judge:
             raise WrongAnswerError(f"NaN in {names[0]}, where eager has none{trial.remark}", nan=True)
         if mismatch := difference_in_form(answers, eager):
             raise WrongAnswerError(mismatch + trial.remark, in_form=True)
-        note = replace(self.variability, sensitivity=of_trial(trial.kind, self.variability.sensitivity))
+        note = self._variability_in(trial.kind)
         if trial.kind == LATER:
             # Where a step is random, so is all that follows it.
             return (
@@ -157,6 +230,10 @@ class Judge:
                 raise WrongAnswerError(f"{name} differs in {where} that no tie explains{trial.remark}")
             if wrong == 0:
                 answers[name] = eager[name]
+        if trial.kind in EXTREMES or trial.kind.startswith(DRAW):
+            findings = examine(answers, eager, truth, note, self._rule_on_other_inputs)
+            # How far a random tensor varies is known only for the model's own inputs.
+            return [self._allowed_as_in_any_draw(each) for each in findings if not each.for_variation]
         findings = examine(answers, eager, truth, note, self.rule)
         if trial.kind == OWN and self.accuracy.worst is None:
             self._note_errors(findings, answers, eager, truth)
@@ -168,8 +245,17 @@ class Judge:
         self.accuracy.eager_error = overall(findings, distances(eager, truth))
         self.accuracy.error_vs_eager = overall(findings, distances(answers, eager))
 
+    def would_pass_a_stale_draw(self) -> bool:
+        """Whether the answer to one draw is close enough to pass for another's."""
+        one, other = draw_names(2)
+        try:
+            findings = self._findings(Trial(other, dict(self.expected(one)[0])))
+        except WrongAnswerError:
+            return False
+        return all(each.share_of_allowed(self.tolerance) <= 1 for each in findings)
+
     def add(self, trial: Trial) -> None:
-        findings, tolerance = self._findings(trial), self._tolerance
+        findings, tolerance = self._findings(trial), self.tolerance
         for found in findings:
             if (share := found.share_of_allowed(tolerance)) > self._worst_share:
                 self._worst_share = share
@@ -206,8 +292,8 @@ class Judge:
             self.accuracy.verdict = "nondeterministic"
             self.accuracy.reason = f"{self._varying} differs between two eager runs"
         self.accuracy.otherwise = [self.accuracy.verdict, self.accuracy.reason]
-        self.accuracy.tolerance = self._tolerance
-        accuracy = judged(self.accuracy, self.tolerance)
+        self.accuracy.tolerance = self.tolerance
+        accuracy = judged(self.accuracy, self.own_tolerance)
         for weakness in weaknesses(self.expected(OWN)[0], accuracy, self.precision):
             self.note(weakness)
         return accuracy

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -13,14 +14,24 @@ import numpy as np
 from benchgrid.core.files import write_atomically
 from benchgrid.core.reference import ReferenceNote, answers_path, read_note, write_note
 from benchgrid.worker.checks.sketch import Sketch
+from benchgrid.worker.checks.unseen import EXTREMES
 
 T = TypeVar("T")
 Answers = dict[str, Sketch]
 # The trials: the model's own inputs; unseen inputs and weights; further train steps; real dropout; and the
 # step that follows another, in a model that keeps state.
 OWN, UNSEEN, LATER, DROPOUT, CARRIED = "", "unseen", "later", "dropout", "carried"
+# Beside those, each of the EXTREMES is a trial, and each draw of the inputs that a timed step may get.
+DRAW = "draw "
 SEPARATOR = "\t"
+OF_OTHER_TRIALS = re.compile(
+    f"({'|'.join([UNSEEN, LATER, DROPOUT, CARRIED, *EXTREMES])}|{DRAW}[0-9]+){SEPARATOR}"
+)
 LOSS_OF_STEP, ALL_UPDATES = "the loss of step ", "the change of all weights"
+
+
+def draw_names(count: int) -> list[str]:
+    return [f"{DRAW}{number}" for number in range(1, count + 1)]
 
 
 def group_of(name: str) -> str:
@@ -38,8 +49,7 @@ def prefixed(trial: str, named: dict[str, T]) -> dict[str, T]:
 
 def of_trial(trial: str, named: dict[str, T]) -> dict[str, T]:
     if not trial:
-        others = tuple(each + SEPARATOR for each in (UNSEEN, LATER, DROPOUT, CARRIED))
-        return {name: value for name, value in named.items() if not name.startswith(others)}
+        return {name: value for name, value in named.items() if not OF_OTHER_TRIALS.match(name)}
     start = trial + SEPARATOR
     return {name.removeprefix(start): value for name, value in named.items() if name.startswith(start)}
 
@@ -71,18 +81,18 @@ def save_part(folder: Path, name: str, answers: Answers, note: ReferenceNote) ->
     index = [
         [path, each.shape, len(each.values), each.exact, each.constant] for path, each in answers.items()
     ]
-    write_note(folder, name, replace(note, index=index))
+    write_note(folder, name, replace(note, index=index, answers_crc=zlib.crc32(packed.getvalue())))
 
 
 def load_part(folder: Path, name: str) -> Part:
     note = read_note(folder, name) or ReferenceNote(failure="it was not computed")
     if note.failure is not None:
         return Part({}, note)
-    try:
-        arrays = dict(np.load(answers_path(folder, name)))
-    except Exception:
+    packed = answers_path(folder, name).read_bytes()
+    if zlib.crc32(packed) != note.answers_crc:
         answers_path(folder, name).unlink()  # so that the next call computes it again
         return Part({}, ReferenceNote(failure="its file was damaged"))
+    arrays = dict(np.load(io.BytesIO(packed)))
     answers, start = {}, 0
     for index, (path, shape, length, exact, constant) in enumerate(note.index):
         values = arrays["values"][start : start + length]

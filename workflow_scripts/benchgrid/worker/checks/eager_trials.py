@@ -3,49 +3,142 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import pickle
+import random
+import sys
+import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from benchgrid.core.precisions import PRECISIONS
-from benchgrid.core.reference import FALLBACK_TRUTH, ReferenceNote
+from benchgrid.core.reference import FALLBACK_TRUTH, TRYING, ReferenceNote
+from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.accuracy import has_nan, results_of
 from benchgrid.worker.checks.allowance import NOISE, distances, norm
-from benchgrid.worker.checks.answers import CARRIED, DROPOUT, LATER, UNSEEN, Answers, prefixed
+from benchgrid.worker.checks.answers import (
+    CARRIED,
+    DROPOUT,
+    LATER,
+    OWN,
+    UNSEEN,
+    Answers,
+    draw_names,
+    prefixed,
+)
+from benchgrid.worker.checks.deferred_work import subclasses_in
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, DropoutCalls, dropout_at, rates_in
+from benchgrid.worker.checks.dropout_series import gap_between
 from benchgrid.worker.checks.step_counts import flops_of
 from benchgrid.worker.checks.ties import with_ties
 from benchgrid.worker.checks.trials import Trials
-from benchgrid.worker.checks.unseen import CHANGES
+from benchgrid.worker.checks.unseen import CHANGES, EXTREMES
 from benchgrid.worker.checks.work import Work, dispatched_work
-from benchgrid.worker.internals.profiler import events_of
+from benchgrid.worker.internals.profiler import IN_UPDATE, Event, events_of, outside
 from benchgrid.worker.models.state import State
 from benchgrid.worker.seeding import seed_everything
+
+# Each draw costs a step at every precision. Quick models get many, which a rare fault needs, and slow ones
+# get enough unless they are very slow. The seconds are those of fp32.
+FEWEST_DRAWS, ENOUGH_DRAWS, MOST_DRAWS = 2, 5, 40
+SPARE_S, SPARE_S_IN_TRAIN, MOST_S = 0.3, 1.5, 3
+# So many draws must give the work that the model's own inputs give.
+WATCHED_DRAWS = 2
+READS_VALUES = (
+    "_local_scalar_dense",
+    "nonzero",
+    "equal",
+    "resolve_neg",
+    "masked_select",
+    "_unique2",
+    "bincount",
+)
+
+
+def is_sound(answers: Answers, own: Answers) -> bool:
+    overflows = any(name.startswith("infin") and name not in own for name in answers)
+    return bool(answers) and not (has_nan(answers) or overflows)
+
+
+def operators_in(events: list[Event]) -> list[tuple[str, Any]]:
+    return [(each.name, each.shapes) for each in outside(events, (IN_UPDATE,)) if not each.nbytes]
 
 
 def size_of(work: Work) -> int:
     return sum(sum(counted.values()) for counted in vars(work).values())
 
 
+class Attempts(NamedTuple):
+    """Tells the launcher which change of the inputs is being tried, in case it ends this process."""
+
+    channel: Channel
+    phase: str
+    fatal: Collection[str]
+
+    def announce(self, change: str | None) -> None:
+        self.channel.enter(f"{self.phase}{TRYING}{change}" if change else self.phase)
+
+
+def random_states(device: torch.device) -> list[Any]:
+    on_device = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+    return [random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().tolist(), on_device]
+
+
 class EagerTrials:
-    """`studies_itself` is for fp32, whose variation stands for that of all precisions."""
+    """`studies_itself` is for fp32, whose variation stands for that of all precisions.
+
+    `lead` is fp32's note, if there is one yet. Its draws are then taken as they are.
+    """
 
     def __init__(
-        self, state: State, seed: int, check_steps: int, tolerance: float, studies_itself: bool
+        self,
+        state: State,
+        seed: int,
+        check_steps: int,
+        tolerance: float,
+        studies_itself: bool,
+        lead: ReferenceNote | None,
+        attempts: Attempts,
     ) -> None:
-        self.workload, self.trials = state.workload, Trials(state, seed)
+        self.workload, self.trials, self.lead = state.workload, Trials(state, seed), lead
         self.check_steps, self.tolerance, self.studies_itself = check_steps, tolerance, studies_itself
         self.note = ReferenceNote()
         self._works: list[Work] = []
+        self._events: list[Event] = []
+        self._attempts = attempts
 
-    def _watched_step(self) -> Any:
-        if not self.studies_itself:
-            return self.workload.step()
+    def _try_in_turn(self, changes: Sequence[str | None], attempt: Callable[[str | None], bool]) -> None:
+        """Until `attempt` says that it wants no more. The model may refuse any of them."""
+        for change in (each for each in changes if each not in self._attempts.fatal):
+            self._attempts.announce(change)
+            try:
+                if attempt(change):
+                    break
+            except Exception:
+                traceback.print_exc()
+                try:
+                    self.workload.device.finish_step()
+                except Exception:
+                    sys.exit("the device is lost")  # the launcher starts another process, without this change
+        self._attempts.announce(None)
+
+    def _profiled_step(self) -> Any:
         with torch.autograd.profiler.profile(record_shapes=True) as profile:
             result = self.workload.step()
-        self._works.append(dispatched_work(events_of(profile) or [], False) or Work())
+        self._events = events_of(profile) or []
+        return result
+
+    def _watched_step(self) -> Any:
+        before = random_states(self.workload.device.handle)
+        result = self._profiled_step() if self.studies_itself else self.workload.step()
+        self.note.is_random = self.note.is_random or random_states(self.workload.device.handle) != before
+        self.note.subclasses = subclasses_in(result)
+        if self.studies_itself:
+            self._works.append(dispatched_work(self._events, False) or Work())
         return result
 
     def _first(self) -> Answers:
@@ -75,8 +168,8 @@ class EagerTrials:
     def run(self) -> Answers:
         first = self._first()
         if self.note.dropout is None:
-            return self._without_dropout(first)
-        answers = prefixed(DROPOUT, first)
+            return {**self._without_dropout(first), **self._drawn(first)}
+        answers = {**prefixed(DROPOUT, first), **self._drawn(first)}
         if self.studies_itself:
             self.note.sensitivity |= prefixed(DROPOUT, distances(self._nudged(self.trials.start_own), first))
         with dropout_at(NEGLIGIBLE_RATE, self.workload.module):
@@ -107,7 +200,87 @@ class EagerTrials:
             own = with_ties(own, trials, trials.start_own, self.tolerance)
             unseen = with_ties(unseen, trials, trials.start_unseen, self.tolerance)
             carried = with_ties(carried, trials, trials.start_carried, self.tolerance)
-        return {**own, **prefixed(LATER, later), **prefixed(UNSEEN, unseen), **prefixed(CARRIED, carried)}
+        answers = {**own, **prefixed(LATER, later), **prefixed(UNSEEN, unseen), **prefixed(CARRIED, carried)}
+
+        def add(extreme: str | None) -> bool:
+            if (found := self._changed(extreme, str(extreme), own)) and trials.inputs_differ:
+                answers.update(prefixed(str(extreme), self._studied(extreme, str(extreme), found)))
+            return False
+
+        self._try_in_turn(list(filter(trials.writer.choose, EXTREMES)), add)
+        return answers
+
+    def _changed(self, change: str | None, trial: str, own: Answers, profiled: bool = False) -> Answers:
+        """Empty if those inputs make the model overflow."""
+        self.trials.start_changed(change, trial)
+        answers = self.trials.take_results(self._profiled_step if profiled else None)
+        return answers if is_sound(answers, own) else {}
+
+    def _studied(self, change: str | None, trial: str, answers: Answers) -> Answers:
+        """Finds how far rounding can move them."""
+        start = functools.partial(self.trials.start_changed, change, trial)
+        if not self.workload.training:
+            return with_ties(answers, self.trials, start, self.tolerance) if self.tolerance else answers
+        if self.studies_itself:
+            start()
+            self.trials.nudge_weights(PRECISIONS[FALLBACK_TRUTH].tolerance)
+            if has_masks := self.note.dropout is not None and trial not in EXTREMES:
+                seed_everything(self.trials.seed + 1 + len(self.note.mask_gaps))
+            other = self.trials.take_results()
+            if not has_masks:
+                self.note.sensitivity |= prefixed(trial, distances(other, answers))
+            elif gap := gap_between(other, answers):
+                self.note.mask_gaps.append(list(gap))
+        return answers
+
+    def _wants_a_draw(self, taken: int, seconds: float) -> bool:
+        if self.lead:  # an emulated type can be a hundred times as slow
+            return taken < self.lead.draws and (taken < FEWEST_DRAWS or seconds < 4 * MOST_S)
+        spare_s = SPARE_S_IN_TRAIN if self.workload.training else SPARE_S
+        return taken < FEWEST_DRAWS or seconds < (MOST_S if taken < ENOUGH_DRAWS else spare_s)
+
+    def _draws_of(self, change: str | None, own: Answers, own_operators: list[Any]) -> Answers:
+        """Empty unless eager takes them all well, and does the same work on them to give other answers."""
+        answers: Answers = {}
+        start, self.note.draws, self.note.mask_gaps = time.perf_counter(), 0, []
+        for taken, trial in enumerate(draw_names(MOST_DRAWS)):
+            if not self._wants_a_draw(taken, time.perf_counter() - start):
+                break
+            is_watched = bool(change and not self.lead and taken < WATCHED_DRAWS)
+            if not (found := self._changed(change, trial, own, is_watched)):
+                return {}
+            if is_watched and operators_in(self._events) != own_operators:
+                return {}
+            if is_watched and self.trials.inputs_differ and not any(distances(own, found).values()):
+                return {}
+            answers |= prefixed(trial, self._studied(change, trial, found))
+            self.note.draws += 1
+        return answers
+
+    def _drawn(self, own: Answers) -> Answers:
+        """For the timed steps. Where no change suits the model, each draw is of its own inputs."""
+        if self.lead:
+            changes, own_operators, self.note.reads_values = [self.lead.drawn], [], self.lead.reads_values
+        else:
+            if not (self.studies_itself and self.note.dropout is None):  # the very first step may do more
+                self._changed(None, OWN, own, profiled=True)
+            changes, own_operators = (
+                list(filter(self.trials.writer.choose, CHANGES)),
+                operators_in(self._events),
+            )
+            self.note.reads_values = any(
+                name.removeprefix("aten::") in READS_VALUES for name, _ in own_operators
+            )
+        answers: Answers = {}
+
+        def take(change: str | None) -> bool:
+            answers.update(self._draws_of(change, own, own_operators))
+            self.note.drawn = change
+            return bool(answers)
+
+        self._try_in_turn(list(dict.fromkeys([*changes, None])), take)
+        self.note.draws = self.note.draws if answers else 0
+        return answers
 
     def _carried(self) -> Answers:
         try:
@@ -120,23 +293,19 @@ class EagerTrials:
     def _unseen(self, own: Answers) -> Answers:
         """With the first change of the inputs that the model takes well. In train the weights move anyway."""
         found: Answers = {}
-        # Columns may have ranges of their own, and on CUDA an index out of range ends the process.
-        changes = list(CHANGES)[self.workload.device.handle.type == "cuda" :]
-        for change in [*changes, *[None] * self.workload.training]:
-            self.trials.choose(change)
-            try:
-                self.trials.start_unseen()
-                answers = self.trials.take() if self.trials.inputs_differ or not change else {}
-            except Exception:
-                traceback.print_exc()
-                continue
-            results = results_of(answers)
-            overflows = any(name.startswith("infin") and name not in own for name in results)
-            if results and not has_nan(results) and not overflows:
-                found, self.note.unseen = answers, change
-                if any(distances(results, results_of(own)).values()):
-                    break
-        self.trials.choose(self.note.unseen)
+
+        def take(change: str | None) -> bool:
+            nonlocal found
+            self.trials.change = change
+            self.trials.start_unseen()
+            answers = self.trials.take() if self.trials.inputs_differ or not change else {}
+            if not is_sound(results_of(answers), own):
+                return False
+            found, self.note.unseen = answers, change
+            return any(distances(results_of(answers), results_of(own)).values())
+
+        self._try_in_turn([*CHANGES, None] if self.workload.training else list(CHANGES), take)
+        self.trials.change = self.note.unseen
         return found
 
     def _nudged(self, start: Callable[[], None]) -> Answers:

@@ -76,9 +76,12 @@ def cores_proof(cores: list[int], threads_are_ours: bool) -> Proof:
     return Proof(True, f"{confined}, and torch uses {count(threads, 'thread')}")
 
 
-def weights_proof(own: str, references: str | None) -> Proof:
+def weights_proof(own: str, references: str | None, moved: int) -> Proof:
     if references in (None, own):
-        return Proof(True, f"weights and inputs have checksum {own}")
+        after = (
+            f", once {count(moved, 'tensor')} had been moved from a constant initial value" if moved else ""
+        )
+        return Proof(True, f"weights and inputs have checksum {own}{after}")
     advice = "let the factory draw from torch's, numpy's or random's global generator, which we seed"
     return Proof(False, f"its weights or inputs differ from those of other processes: {advice}")
 

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import gc
 import traceback
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, is_tr
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.answers import Answers, save_part
-from benchgrid.worker.checks.eager_trials import EagerTrials
+from benchgrid.worker.checks.eager_trials import Attempts, EagerTrials
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.models.build import LIBRARIES, build_model, checksum
@@ -67,7 +68,9 @@ def precision_of(spec: Spec, part: str) -> Precision:
     return replace(FP64, transform=precision_of(spec, rounded).transform) if rounded else FP64
 
 
-def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[Answers, ReferenceNote]:
+def compute_part(
+    spec: Spec, part: str, state: Path, build: Builder, lead: ReferenceNote | None, attempts: Attempts
+) -> tuple[Answers, ReferenceNote]:
     device = open_device(spec.reference_device)
     if part != "native":
         device.use_arithmetic(part)
@@ -79,9 +82,16 @@ def compute_part(spec: Spec, part: str, state: Path, build: Builder) -> tuple[An
     )
     weights = weights_in(workload.module)
     trials = EagerTrials(
-        State(workload, state), spec.seed, spec.check_steps, precision.tolerance, part == FALLBACK_TRUTH
+        State(workload, state),
+        spec.seed,
+        spec.check_steps,
+        precision.tolerance,
+        part == FALLBACK_TRUTH,
+        lead,
+        attempts,
     )
     answers, note = trials.run(), trials.note
+    trials.trials.return_to_own_inputs()  # a factory may hand the same tensors to the next part
     return answers, replace(note, checksum=built_checksum, weights=weights)
 
 
@@ -93,7 +103,9 @@ def check_room_for_truth(spec: Spec, folder: Path) -> None:
         raise MemoryError(f"it would need about {needed_mb / 1024:.0f} GB")
 
 
-def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Channel) -> Record:
+def compute_reference(
+    spec: Spec, folder: Path, parts: list[str], channel: Channel, fatal_changes: Collection[str] = ()
+) -> Record:
     spec = replace(spec, variant=replace(spec.variant, evidence=None))  # it serves all variants' cells
     build = Builder(spec, len(parts))
     # `native` goes first, while torch's switches are still as they ship.
@@ -103,7 +115,12 @@ def compute_reference(spec: Spec, folder: Path, parts: list[str], channel: Chann
         try:
             if is_truth(part):
                 check_room_for_truth(spec, folder)
-            save_part(folder, part, *compute_part(spec, part, channel.scratch / "state", build))
+            lead = read_note(folder, FALLBACK_TRUTH)
+            lead = lead if lead and lead.failure is None and part != FALLBACK_TRUTH else None
+            attempts = Attempts(channel, f"computing {part}", fatal_changes)
+            save_part(
+                folder, part, *compute_part(spec, part, channel.scratch / "state", build, lead, attempts)
+            )
         except Exception as error:
             traceback.print_exc()
             write_note(folder, part, ReferenceNote(failure=describe_failure(error).reason))

@@ -35,7 +35,7 @@ def with_ties(answers: Answers, trials: Trials, start: Callable[[], None], toler
             # Whole numbers may be masks or counts.
             tensor.mul_(1 + (-1) ** draw * TOLERANCES * tolerance * noise * (tensor != tensor.round()))
         try:
-            drawn = trials.take()
+            drawn = trials.take_results()
         except Exception:  # the model refuses such inputs, and these outputs must then be exact
             drawn = {}
         for tensor, original in zip(tensors, originals):

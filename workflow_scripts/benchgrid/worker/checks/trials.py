@@ -10,45 +10,50 @@ import numpy as np
 import torch
 
 from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, OWN, UNSEEN, Answers
+from benchgrid.worker.checks.input_writer import InputWriter
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
-from benchgrid.worker.checks.unseen import moved_weight, other_inputs
+from benchgrid.worker.checks.unseen import moved_weight, number_of
 from benchgrid.worker.models.state import INPUTS, State, digest_of
 from benchgrid.worker.parallel import group
 from benchgrid.worker.seeding import seed_everything
-from benchgrid.worker.tensors import is_plain
-from benchgrid.worker.trees import tensors_in
 
 # Drawing takes longer than a step, so the parts of a larger weight are all nudged alike.
 MOST_DRAWN = 2**24
 
 
 class Trials:
-    """`change` names how the unseen inputs are made. Without one, they are a copy of the model's own."""
+    """`change` names how the unseen inputs are made. Without one, they are a copy of the model's own.
+
+    Make it while the inputs have their first values.
+    """
 
     def __init__(self, state: State, seed: int, change: str | None = None) -> None:
-        self.state, self.workload, self.seed = state, state.workload, seed
+        self.state, self.workload, self.seed, self.change = state, state.workload, seed, change
+        self.writer = InputWriter(self.workload)
         self._own_batches = self.workload.batches
-        self._overwritten = False
         self._start: str | None = None
         """Which weights the module has, while nothing has changed them."""
         self._weights_at: dict[str, Answers] = {}
-        self.choose(change)
-
-    def choose(self, change: str | None) -> None:
-        self.change = change
-        self._other: tuple[Any, bool] | None = None
-        self._other_batches: Any = None
-
-    @property
-    def inputs_differ(self) -> bool:
-        return bool(self._other and self._other[1])
+        self.inputs_differ = False
+        """From the model's own, in the trial that was last started."""
 
     def return_to_own_inputs(self) -> None:
         self.workload.batches = self._own_batches
-        if self._overwritten:
-            self.state.restore(INPUTS)
-            self.workload.device.finish_step()
-            self._overwritten = False
+        self.writer.restore()
+
+    def return_to_first_weights(self) -> None:
+        """For a step whose `results` are wanted. The optimizer keeps its state where they cannot show it."""
+        workload, optimizer = self.workload, self.workload.optimizer
+        # Nesterov's momentum is added to the gradients in place, and a user's optimizer may do anything.
+        is_plain = (
+            optimizer
+            and type(optimizer).__module__.startswith("torch.")
+            and not optimizer.defaults.get("nesterov")
+        )
+        if is_plain and len(workload.batches) == 1:
+            self.state.rewind(weights_too=True)
+        else:
+            self.state.reset()
 
     def start_own(self) -> None:
         self.return_to_own_inputs()
@@ -64,22 +69,26 @@ class Trials:
             self.state.restore(INPUTS)
             self.workload.device.finish_step()
 
-    def start_unseen(self, in_place: bool = False) -> None:
-        """Code that keeps an address misses new tensors, and code that keeps values misses writes."""
+    def _write(self, change: str | None, trial: str) -> None:
+        self.writer.choose(change)
+        self.writer.write(number_of(trial))
+        self.inputs_differ = self.writer.differs
+
+    def start_changed(self, change: str | None, trial: str) -> None:
+        """With other values in the same tensors, which code that keeps values would miss."""
+        self.start_own()
+        self._write(change, trial)
+
+    def start_unseen(self) -> None:
+        """In new tensors, which code that keeps an address would miss."""
         workload = self.workload
         self.return_to_own_inputs()
         self.state.reset(moved_weight)
         self._start = UNSEEN
-        self._other = self._other or other_inputs(workload.given, self.change)
-        if not self._other_batches or INPUTS in self.state.recurring:
-            self._other_batches = workload.place(*other_inputs(self._other[0], None)[0])
-        own, workload.batches = workload.inputs, self._other_batches
-        if not workload.reads_batches or (in_place and not share_memory(own)):
-            with torch.no_grad():
-                for tensor, other in zip(own, workload.inputs):
-                    if is_plain(tensor):
-                        tensor.copy_(other)
-            workload.batches, self._overwritten = self._own_batches, True
+        self._write(self.change, UNSEEN)
+        if workload.reads_batches:
+            workload.batches = workload.place(*self.writer.in_new_tensors())
+            self.writer.restore()
         workload.device.finish_step()
         seed_everything(self.seed)
 
@@ -135,15 +144,21 @@ class Trials:
             "gradient",
         )
 
+    def results(self, result: Any) -> Answers:
+        """Of the step that gave it: the outputs, or the loss and gradients."""
+        if self.workload.training:
+            return {**self._loss(result), **self._gradients()}
+        return sketch_all(result, "output")
+
+    def take_results(self, step: Callable[[], Any] | None = None) -> Answers:
+        self._start = None
+        return group.of_first(self.results((step or self.workload.step)()))
+
     def take(self, step: Callable[[], Any] | None = None, also: Collection[str] = ()) -> Answers:
         """Runs a step. Of buffers, caches and inputs, the answers have those that it wrote, and `also`."""
         before = {name: digest_of(tensor) for name, tensor in self.state.tensors().items()}
         self._first_weights = self._sketch_of_the_start()
-        result = (step or self.workload.step)()
-        if self.workload.training:
-            answers = {**self._loss(result), **self._gradients(), **self._updates()}
-        else:
-            answers = sketch_all(result, "output")
+        answers = {**self.results((step or self.workload.step)()), **self._updates()}
         written = [
             (name, tensor)
             for name, tensor in self.state.tensors().items()
@@ -166,10 +181,3 @@ class Trials:
             together = np.concatenate(updates)
             answers[ALL_UPDATES] = Sketch(together.shape, together)
         return group.of_first(answers)
-
-
-def share_memory(tensors: list[torch.Tensor]) -> bool:
-    distinct = {
-        id(each): each for each in tensors_in(tensors) if is_plain(each) and each.device.type != "xla"
-    }
-    return len({tensor.untyped_storage().data_ptr() for tensor in distinct.values()}) < len(distinct)

@@ -22,6 +22,8 @@ from benchgrid.core.record import Record
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker.backends.families import backend_of
 from benchgrid.worker.channel import Channel
+from benchgrid.worker.checks.input_writer import InputWriter
+from benchgrid.worker.checks.unseen import EXTREMES
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.devices import Device, device_of, open_device
 from benchgrid.worker.explain.capture import Call, capture
@@ -50,7 +52,7 @@ from benchgrid.worker.models.state import State
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.source_lines import line_that_raised
-from benchgrid.worker.timing.steps import nothing, timed_turn
+from benchgrid.worker.timing.steps import Preparing, timed_turn
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 
@@ -70,8 +72,8 @@ class Server:
         self.backend = backend_of(self.spec, channel.scratch)
         self.calls: list[Call] = []
         self._has_toolchain = False
-        self._step: Callable[[], Any] = nothing
-        self._before_step: Callable[[], None] = nothing
+        self._step: Callable[[], Any] = lambda: None
+        self._before_step: Callable[[], None] = lambda: None
 
     def _workload(self, device: Device, only_rounded: bool = False) -> Workload:
         built = build_model(self.spec)._replace(only_rounded=only_rounded)
@@ -99,6 +101,10 @@ class Server:
         # Eager cannot run weights that are stored for ONNX.
         workload = self._workload(self.eager_device, self.spec.backend.takes_onnx)
         find_entry_points(workload, self.channel.scratch)
+        if extreme := next((each for each in EXTREMES if each in self.task.failed_because), None):
+            writer = InputWriter(workload)
+            writer.choose(extreme)
+            writer.write(0)
         self.calls = capture(workload, self.folder, self.spec.backend.xla)
         return {
             "operators": [asdict(call.operator) for call in self.calls],
@@ -214,7 +220,7 @@ class Server:
         graphs = self._cut(operators, dropout=True) or [self._least_graph(inputs)]
         self.backend.forget_graphs()
         steps = [step for graph in graphs for step in [self._compiled(graph).step()] * graph.calls]
-        self._step, self._before_step = lambda: [step() and None for step in steps], nothing
+        self._step, self._before_step = lambda: [step() and None for step in steps], lambda: None
         warm_up(self._step, self.backend.compile_count, self.channel.clock)
         given = sum(len(graph.inputs) * graph.calls for graph in graphs)
         return {**self._warm_step(), "calls": len(steps), "inputs": given}
@@ -234,8 +240,8 @@ class Server:
         self._step()
         return {"step_ms": 1000 * (time.perf_counter() - start)}
 
-    def time(self, **order: Any) -> Json:
-        samples, usage = timed_turn(self._step, self._before_step, self.task.cores, **order)
+    def time(self, is_probe: bool = False, **order: Any) -> Json:
+        samples, usage = timed_turn(self._step, Preparing(self._before_step), self.task.cores, **order)
         return {"samples_ms": samples, "usage": usage._asdict()}
 
 

@@ -199,22 +199,25 @@ class State:
             self.restore(owner)
         self.workload.device.finish_step()
 
+    @property
+    def needs_rewinding(self) -> bool:
+        return bool(self.recurring or self._settled)
+
     def rewind(self, weights_too: bool = False) -> None:
         """So that the next step does the work of the first."""
         for owner in self.recurring:
             self.restore(owner)
+        if self._settled:
+            for owner in self._filled_once - self.recurring:
+                self._settled.restore(owner)
         for tensor in self._trained * weights_too:
             self._saved.restore(tensor)
-        if self.recurring or (weights_too and self._trained):
+        if self.needs_rewinding or (weights_too and self._trained):
             self.workload.device.finish_step()
 
     def reset(self, change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> None:
         """To before any training. `change` gives a trained weight's value from its first."""
         self.rewind()
-        if self._settled:
-            for owner in self._filled_once - self.recurring:
-                self._settled.restore(owner)
-            self.workload.device.finish_step()
         if self._trained:
             for tensor in self._trained:
                 self._saved.restore(tensor, change if tensor.requires_grad else None)

@@ -68,6 +68,7 @@ class Workload:
         self.given = built.inputs, built.labels
         """Before any cast or move."""
         self.batches = self.place(*self.given)
+        self.input_range: list[float] | None = spec.model.get("input_range")
         self.last_loss: torch.Tensor | None = None
         self.own_step, self.loss = built.step, as_loss(built.loss)
         self.entry_points: list[EntryPoint] = []
@@ -144,6 +145,17 @@ class Workload:
     def inputs(self) -> list[torch.Tensor]:
         return tensors_in([(batch.args, batch.kwargs, batch.labels) for batch in self.batches])
 
+    @property
+    def placed(self) -> tuple[Any, Any]:
+        """The batches' inputs and labels, in the form of `given`."""
+        (inputs, labels), first = self.given, self.batches[0]
+        if not isinstance(inputs, list):
+            return first.inputs, first.labels
+        each_label = [batch.labels for batch in self.batches]
+        return [batch.inputs for batch in self.batches], each_label if isinstance(
+            labels, list
+        ) else first.labels
+
     def _output(self, batch: Batch) -> Any:
         if self.own_step:
             return self.own_step(self.called, batch.inputs)
@@ -200,13 +212,12 @@ class Workload:
             return self.run(self.batches[0])
         return list(map(self.run, self.batches))
 
-    def one_by_one(self) -> Iterator[None]:
-        """Endless steps, with a stop after each batch."""
+    def one_by_one(self) -> Iterator[Any]:
+        """Endless steps, with a stop after each batch to give its result."""
         while True:
             self.device.begin_step()
             for batch in self.batches:
-                self.run(batch)
-                yield
+                yield self.run(batch)
 
     def gradient_of(self, weight: torch.Tensor) -> torch.Tensor | None:
         return weight.grad

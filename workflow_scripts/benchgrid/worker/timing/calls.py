@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.parallel import group
@@ -10,15 +11,21 @@ from benchgrid.worker.parallel import group
 
 class ClockedCalls:
     def __init__(self, workload: Workload) -> None:
-        self._call, self._count = workload.one_by_one().__next__, len(workload.batches)
+        self._workload, self._count = workload, len(workload.batches)
         self._times_ns: list[int] = []
 
-    def step(self) -> None:
-        clock = time.perf_counter_ns
+    def step(self, keeps_results: bool) -> list[Any]:
+        """A caller holds one call's result at a time, and so does this unless they are to be checked."""
+        clock, results, times_ns = time.perf_counter_ns, [], []
+        call = self._workload.one_by_one().__next__
         for _ in range(self._count):
             start = clock()
-            self._call()
-            self._times_ns.append(clock() - start)
+            results.append(call())
+            times_ns.append(clock() - start)
+            if not keeps_results:
+                results.clear()
+        self._times_ns += times_ns  # of whole steps only
+        return results
 
     def take_times(self) -> list[tuple[float, ...]]:
         """For each step since the last time: the milliseconds of its calls, each on its slowest rank."""

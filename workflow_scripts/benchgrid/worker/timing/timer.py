@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from benchgrid.core.record import Record
@@ -11,8 +11,9 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.models.decoding import TokenTimes
 from benchgrid.worker.timing.calls import ClockedCalls
+from benchgrid.worker.timing.series import Series
 from benchgrid.worker.timing.steps import timed_turn
-from benchgrid.worker.timing.upkeep import DIVERGES, Upkeep
+from benchgrid.worker.timing.upkeep import DIVERGES
 from benchgrid.worker.timing.usage import Usage
 
 # Faults dominate if the kernel took this share of the CPU time, and there were enough of them to explain it.
@@ -29,18 +30,20 @@ class TimedStep(NamedTuple):
 class Timer:
     """A step runs each batch once, and its sample is the mean of those calls."""
 
-    def __init__(self, upkeep: Upkeep, spec: Spec, cores: list[int]) -> None:
-        self.upkeep, self.spec, self.cores = upkeep, spec, cores
-        workload = upkeep.state.workload
+    def __init__(self, series: Series, spec: Spec, cores: list[int]) -> None:
+        self.series, self.upkeep, self.spec, self.cores = series, series.upkeep, spec, cores
+        workload = self.upkeep.state.workload
         self.batches = len(workload.batches)
-        self._calls = ClockedCalls(workload) if self.batches > 1 else None
-        self.step = self._calls.step if self._calls else workload.step
+        calls = self._calls = ClockedCalls(workload) if self.batches > 1 else None
+        self.step = (lambda: calls.step(bool(series.checking))) if calls else workload.step
         self.steps_taken = 0
         self._turns: list[tuple[Usage, list[TimedStep]]] = []
 
-    def serve(self, channel: Channel, warm_step_ms: float) -> None:
+    def serve(self, channel: Channel, warm_step_ms: float, once_alone: Callable[[], None]) -> None:
         """Keeps the turns that the launcher names when it says stop. With no launcher there is one turn."""
         order = channel.ask("ready", step_ms=warm_step_ms * self.batches)
+        if not order.get("stop"):
+            once_alone()
         if not order:
             self._take_turn(steps=self.spec.steps, untimed=0, budget_s=self.spec.budget_s)
         while order and not order.get("stop"):
@@ -51,12 +54,19 @@ class Timer:
             self._turns = [self._turns[number] for number in order.get("turns", [])]
 
     def _take_turn(self, **order: Any) -> tuple[Usage, list[TimedStep]]:
-        turn = self._take(**order)
-        self._turns.append(self._take(**order) if self.upkeep.has_just_diverged() else turn)
+        while not (turn := self.series.attempt(lambda: self._take(**order))):
+            pass
+        if self.upkeep.has_just_diverged():
+            return self._take_turn(**order)
+        self._turns.append(turn)
         return self._turns[-1]
 
-    def _take(self, **order: Any) -> tuple[Usage, list[TimedStep]]:
-        taken, usage = timed_turn(self.step, self.upkeep.before_step, self.cores, **order)
+    def _take(self, is_probe: bool = False, **order: Any) -> tuple[Usage, list[TimedStep]]:
+        if not is_probe:
+            self.series.begin_turn(order["steps"], order["untimed"])
+        self.series.own_page_faults = 0
+        taken, usage = timed_turn(self.step, self.series, self.cores, **order)
+        usage = usage._replace(page_faults=max(usage.page_faults - self.series.own_page_faults, 0))
         usage = usage.of_the_worst_rank(self.cores)
         self.steps_taken += order["untimed"] + len(taken)
         # Both begin with the untimed steps.

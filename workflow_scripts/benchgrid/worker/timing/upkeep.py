@@ -27,17 +27,21 @@ class Upkeep:
     def running_totals(self) -> dict[str, float]:
         return {name: total - self._totals[name] for name, total in self.backend.running_totals().items()}
 
+    def leave_out_compiles_since(self, compiles: int) -> None:
+        """`compiles` is what the backend counted then."""
+        self._compiles += self.backend.compile_count() - compiles
+
     @contextmanager
-    def _uncounted(self) -> Iterator[None]:
+    def uncounted(self) -> Iterator[None]:
         compiles, totals = self.backend.compile_count(), self.backend.running_totals()
         yield
-        self._compiles += self.backend.compile_count() - compiles
+        self.leave_out_compiles_since(compiles)
         for name, total in self.backend.running_totals().items():
             self._totals[name] += total - totals.get(name, 0)
 
     def before_step(self) -> None:
-        if self.state.recurring or self.diverges:
-            with self._uncounted():
+        if self.state.needs_rewinding or self.diverges:
+            with self.uncounted():
                 self.state.rewind(weights_too=self.diverges)
 
     def after_warm_up_step(self) -> bool:
@@ -51,7 +55,7 @@ class Upkeep:
         workload = self.state.workload
         if self.diverges or not workload.training:
             return False
-        with self._uncounted():
+        with self.uncounted():
             watched = (
                 list(workload.module.parameters()) if workload.last_loss is None else [workload.last_loss]
             )

@@ -13,6 +13,11 @@ from benchgrid.worker.cores import threads
 from benchgrid.worker.parallel import group
 
 
+def page_faults() -> int:
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    return used.ru_minflt + used.ru_majflt
+
+
 class Usage(NamedTuple):
     """Running totals of all threads. What a system does not say is 0."""
 
@@ -40,7 +45,7 @@ class Usage(NamedTuple):
         )
         used = resource.getrusage(resource.RUSAGE_SELF)
         wall_ms, cpu_ms = 1000 * time.perf_counter(), 1000 * time.process_time()
-        faults, foreign_ms = used.ru_minflt + used.ru_majflt, len(cores) * wall_ms - cpu_ms - idle_ms
+        faults, foreign_ms = page_faults(), len(cores) * wall_ms - cpu_ms - idle_ms
         return cls(wall_ms, cpu_ms, 1000 * used.ru_stime, faults, waited_ms, stolen_ms, foreign_ms)
 
     def since(self, earlier: Usage) -> Usage:
