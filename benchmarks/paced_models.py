@@ -1,4 +1,4 @@
-"""Models whose whole step, on any backend, can be made slower by an exact share."""
+"""Models whose whole step, on any backend, can be made slower by an exact share, or keep its inputs."""
 
 import os
 import time
@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.timing.series import Series
 
 SLOWDOWN = float(os.environ.get("SLOWDOWN_PERCENT", 0)) / 100
 real_step = Workload.step
@@ -24,6 +25,8 @@ def slowed_step(workload: Workload) -> Any:
 
 
 Workload.step = slowed_step
+if os.environ.get("FIXED_INPUTS"):
+    Series._write_new_values = Series.begin_turn = lambda *given: None
 
 
 def tiny(batch_size: int) -> tuple[nn.Module, torch.Tensor]:

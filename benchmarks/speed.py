@@ -242,7 +242,7 @@ def cost_inside_a_step_us() -> float:
     from benchgrid.worker.devices import Device
     from benchgrid.worker.models.built import Built
     from benchgrid.worker.models.workload import Workload
-    from benchgrid.worker.timing.steps import time_steps
+    from benchgrid.worker.timing.steps import Preparing, time_steps
 
     record = next(record for record in Path().glob("*/*/results/grid/cells/*/eval-*/*.r1.json"))
     spec, module, batch = (
@@ -255,7 +255,7 @@ def cost_inside_a_step_us() -> float:
         start = time.perf_counter_ns()
         module(batch)
         bare.append((time.perf_counter_ns() - start) / 1e6)
-    return 1000 * (statistics.median(time_steps(ours, len(bare), 10)) - statistics.median(bare))
+    return 1000 * (statistics.median(time_steps(ours, len(bare), 10, Preparing())) - statistics.median(bare))
 
 
 def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
     ./run python benchmarks/speedups.py repeat --against ../older-checkout
     ./run python benchmarks/speedups.py equal
+    ./run python benchmarks/speedups.py fixed
 
 Finished runs stay in the folder, so a stopped benchmark goes on where it was.
 """
@@ -24,6 +25,7 @@ from benchgrid.core.packaged import WORKFLOW
 from benchgrid.launch.environment import KEEP_HEAP
 
 Row = dict[str, str]
+BACKENDS = ["eager", "inductor", "lazy", "openxla"]
 # As a user would time a model by hand, for so many seconds.
 PLAIN_LOOP = """
 import os, runpy, statistics, sys, time, torch
@@ -165,9 +167,28 @@ def equal(folder: Path, runs: int, busy: bool) -> None:
         print(f"| {setting.name} | {' | '.join(map(str, figures))} |")
 
 
+def against_fixed_inputs(folder: Path) -> None:
+    """Each cell takes turns with a twin whose inputs stay as they are, and whose answers are not read."""
+    folder.mkdir(parents=True, exist_ok=True)
+    config = {"backends": BACKENDS, "variants": "base,fixed", "budget": 10}
+    config["define"] = {"variants": {"fixed": {"env": {"FIXED_INPUTS": 1}}}}
+    print(f"| model | eager's step | {' | '.join(BACKENDS[1:])} |\n|---|---|---|---|---|")
+    for model in BATCH_SIZES:
+        cells = timed_anew(folder, Setting(model, 2), "fixed", **config).cells
+        ms = {
+            (each.result.cell.backend, each.result.cell.variant): each.result.row["step_ms"] for each in cells
+        }
+        eager, *others = (ms[backend, "base"] / ms[backend, "fixed"] for backend in BACKENDS)
+        moves = [
+            f"{eager - 1:+.1%} of {ms['eager', 'fixed']:.3g} ms",
+            *(f"{eager / each - 1:+.1%}" for each in others),
+        ]
+        print(f"| {model} | {' | '.join(moves)} |", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=["repeat", "equal"])
+    parser.add_argument("kind", choices=["repeat", "equal", "fixed"])
     parser.add_argument("--folder", type=Path, default=Path("results/speedups"))
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--against", type=Path, help="a checkout whose main job is timed between ours")
@@ -178,5 +199,7 @@ if __name__ == "__main__":
     os.environ.pop("PYTHONPATH", None)  # each checkout must run its own code
     if options.kind == "repeat":
         repeat(options.folder.absolute(), options.runs, options.against)
+    elif options.kind == "fixed":
+        against_fixed_inputs(options.folder.absolute())
     else:
         equal(options.folder.absolute(), options.runs, options.neighbour)
