@@ -14,6 +14,7 @@ from benchgrid.launch.cell import measure_cell
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.hardware import claim
 from benchgrid.launch.reference import compute_reference
+from benchgrid.timing.disturbance import Disturbance
 from projects import HERE, ROOT, needs_xla
 
 DEEP = """
@@ -86,7 +87,9 @@ def test_a_train_step_with_rounded_products_is_right_at_native(fake_torch_tpu):
 
 
 @pytest.mark.slow
-def test_on_a_chip_whole_processes_alternate(fake_torch_tpu):
+def test_on_a_chip_whole_processes_alternate(fake_torch_tpu, monkeypatch):
+    # Its locks are its own, so the tests beside it are not stopped for its turns.
+    monkeypatch.setattr(Disturbance, "spoils", lambda self, usage: False)
     _, compiled = fake_torch_tpu.measured_here(
         **{**ON_THE_FAKE, "backends": "eager,tpu"}, precisions="native"
     )
