@@ -16,7 +16,7 @@ from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, truth_for
 from benchgrid.core.text import count
-from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training, norm
+from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training, size_of
 from benchgrid.worker.checks.answers import (
     DRAW,
     LATER,
@@ -25,6 +25,7 @@ from benchgrid.worker.checks.answers import (
     Answers,
     Part,
     draw_names,
+    gradients_in,
     group_of,
     is_written,
     of_trial,
@@ -88,8 +89,7 @@ def relative_distance(answers: Answers, truth: Answers) -> float:
         for name, each in truth.items()
         if group_of(name) in ("output", "gradient") and not each.exact
     }
-    size = math.hypot(*(norm(each.values) for each in chosen.values()))
-    return math.hypot(*distances(answers, chosen).values()) / (size or 1)
+    return math.hypot(*distances(answers, chosen).values()) / (size_of(chosen) or 1)
 
 
 def why_unsound(eager: Answers, truth: Answers) -> str | None:
@@ -159,7 +159,11 @@ class Judge:
         """Elsewhere the model cannot take those inputs, and no backend is to blame."""
         if kind == LARGER and self.accuracy.reference != TRUTH:
             return False
-        usual = relative_distance(*self.expected(OWN))
+        own_eager, own_truth = self.expected(OWN)
+        # In train, one ReLU near zero parts eager from fp64 by as much as nudged weights do.
+        gradients = gradients_in(own_truth)
+        nudged = math.hypot(*(self.variability.sensitivity.get(name, 0) for name in gradients))
+        usual = max(relative_distance(own_eager, own_truth), nudged / (size_of(gradients) or 1))
         most = max(AGREEING_SHARE * self.rule.tolerance, AGREEING_MULTIPLE * usual)
         return relative_distance(eager, truth) <= most
 

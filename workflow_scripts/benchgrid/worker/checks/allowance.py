@@ -27,6 +27,11 @@ def norm(values: np.ndarray) -> float:
     return float(np.linalg.norm(values))
 
 
+def size_of(answers: Answers) -> float:
+    """Of all of them, taken as one vector."""
+    return math.hypot(*(norm(each.values) for each in answers.values()))
+
+
 def distances(answers: Answers, other: Answers) -> dict[str, float]:
     """For each of `other`'s tensors. One that cannot be compared is infinitely far."""
     return {

@@ -38,6 +38,10 @@ def group_of(name: str) -> str:
     return re.split(r"[.\[]", name)[0]
 
 
+def gradients_in(answers: Answers) -> Answers:
+    return {name: each for name, each in answers.items() if group_of(name) == "gradient"}
+
+
 def is_written(name: str) -> bool:
     """Whether it is a buffer, a cache or an input, and no result."""
     return name.removeprefix("infinities in ").startswith(("state", "input", "labels"))

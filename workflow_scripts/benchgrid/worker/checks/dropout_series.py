@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchgrid.worker.checks.allowance import distances, norm
-from benchgrid.worker.checks.answers import Answers, group_of
+from benchgrid.worker.checks.allowance import distances, size_of
+from benchgrid.worker.checks.answers import Answers, gradients_in
 
 # A step may be so many times as far from eager's as eager's own is with other masks, at the most.
 MULTIPLE = 2
@@ -26,13 +26,9 @@ class Gap(NamedTuple):
     log_size: float
 
 
-def gradients_in(answers: Answers) -> Answers:
-    return {name: each for name, each in answers.items() if group_of(name) == "gradient"}
-
-
 def gap_between(found: Answers, eager: Answers) -> Gap | None:
     found, eager = gradients_in(found), gradients_in(eager)
-    ours, theirs = (math.hypot(*(norm(each.values) for each in side.values())) for side in (found, eager))
+    ours, theirs = size_of(found), size_of(eager)
     if not 0 < theirs < math.inf:
         return None
     log_size = abs(math.log(ours / theirs)) if 0 < ours < math.inf else math.inf
