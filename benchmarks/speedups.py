@@ -167,13 +167,13 @@ def equal(folder: Path, runs: int, busy: bool) -> None:
         print(f"| {setting.name} | {' | '.join(map(str, figures))} |")
 
 
-def against_fixed_inputs(folder: Path) -> None:
+def against_fixed_inputs(folder: Path, models: list[str]) -> None:
     """Each cell takes turns with a twin whose inputs stay as they are, and whose answers are not read."""
     folder.mkdir(parents=True, exist_ok=True)
     config = {"backends": BACKENDS, "variants": "base,fixed", "budget": 10}
     config["define"] = {"variants": {"fixed": {"env": {"FIXED_INPUTS": 1}}}}
     print(f"| model | eager's step | {' | '.join(BACKENDS[1:])} |\n|---|---|---|---|---|")
-    for model in BATCH_SIZES:
+    for model in models:
         cells = timed_anew(folder, Setting(model, 2), "fixed", **config).cells
         ms = {
             (each.result.cell.backend, each.result.cell.variant): each.result.row["step_ms"] for each in cells
@@ -190,6 +190,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", choices=["repeat", "equal", "fixed"])
     parser.add_argument("--folder", type=Path, default=Path("results/speedups"))
+    parser.add_argument("--models", nargs="+", default=list(BATCH_SIZES), help="for fixed")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--against", type=Path, help="a checkout whose main job is timed between ours")
     parser.add_argument(
@@ -200,6 +201,6 @@ if __name__ == "__main__":
     if options.kind == "repeat":
         repeat(options.folder.absolute(), options.runs, options.against)
     elif options.kind == "fixed":
-        against_fixed_inputs(options.folder.absolute())
+        against_fixed_inputs(options.folder.absolute(), options.models)
     else:
         equal(options.folder.absolute(), options.runs, options.neighbour)

@@ -117,7 +117,6 @@ def test_page_faults_are_counted_and_named_where_they_dominate(rows):
 @of_the_sweep
 def test_a_steps_work_is_counted(rows):
     assert int(rows["base"]["flops_per_step"]) == 2 * 4 * 4 * 4
-    assert 0 < figure(rows, "slow", "peak_share") < figure(rows, "base", "peak_share") < 1e-3  # they sleep
 
 
 @of_the_sweep

@@ -55,7 +55,7 @@ class TimedMeasurement(Measurement):
         eager = read_note(self.task.reference, FALLBACK_TRUTH)
         if self.checked and eager and eager.failure is None and self.spec.variant.devices == 1:
             arithmetic = self.checked.metrics.get("dtype_seen") or self.precision.expect
-            # A probe may find no room on the device, which is no fault of the cell.
+            # A probe may be disturbed or find no room, which is no fault of the cell.
             with self.peak.paused(), self.upkeep.uncounted(), contextlib.suppress(RuntimeError):
                 self.metrics["least_ms"] = least_ms(
                     self.workload, eager.flops / self.batches, arithmetic, self.spec

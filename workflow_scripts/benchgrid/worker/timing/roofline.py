@@ -16,14 +16,17 @@ from benchgrid.core.files import write_json
 from benchgrid.core.host import cache_folder
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
+from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.devices import Device
 from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.timing.usage import return_free_memory
+from benchgrid.worker.timing.usage import Usage, return_free_memory
 
 DTYPES = {"fp64": torch.float64, "fp32": torch.float32, "tf32": torch.float32}
 DTYPES |= {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Each probe is repeated for so long. Its size is doubled until one call takes a tenth of that.
 PROBE_S, LARGEST_SIDE = 0.1, 8192
+# The share of a probe's time for which its threads may have had no core.
+MOST_LOST = 0.1
 # Bytes that fit in a cache are read faster, so the rate is measured at each of these sizes.
 SIZES = tuple(2**power for power in range(18, 29, 2))
 
@@ -71,6 +74,7 @@ def bytes_per_s(device: Device, size: int) -> float:
 
 
 def once_for_this_host(device: Device, what: list[Any], measure: Callable[[], float]) -> float:
+    """A rate that was too low would be kept for good, so a disturbed probe raises."""
     key = [os.uname().nodename, device.name(), torch.get_num_threads(), torch.__version__, *what]
     key += (
         [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
@@ -80,8 +84,12 @@ def once_for_this_host(device: Device, what: list[Any], measure: Callable[[], fl
     path = cache_folder() / "peaks" / f"{digest(key)}.json"
     with contextlib.suppress(OSError, ValueError, KeyError):
         return float(json.loads(path.read_bytes())["per_s"])
-    per_s = measure()
+    cores = sorted(cores_in_use())
+    before, per_s = Usage.now(cores), measure()
+    used = Usage.now(cores).since(before)
     return_free_memory()
+    if used.waited_ms + used.stolen_ms > MOST_LOST * used.wall_ms:
+        raise RuntimeError("other work disturbed the probe")
     with contextlib.suppress(OSError):
         write_json(path, {"of": key, "per_s": per_s})
     return per_s
