@@ -105,7 +105,7 @@ def test_unsafe_conditions_come_with_advice(project):
 
 
 def test_a_reference_that_ran_out_of_memory_on_a_shared_gpu_runs_again_alone(project, monkeypatch):
-    def on_the_gpu(spec, folder, parts, settings, log):
+    def on_the_gpu(spec, folder, parts, fatal, settings, log):
         asked.append((parts, settings.cells_per_device))
         for part in parts:
             starved = part == "fp64" and settings.cells_per_device > 1

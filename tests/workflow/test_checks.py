@@ -130,7 +130,6 @@ def test_a_wrong_compiler_fails(measure, model, backend, mode, reason):
         ("encoding_by_attribute", "eager", "eval", "bf16"),
         ("graph_object", "eager", "eval", "bf16"),
         ("needs_a_definite_matrix", "aot_eager", "eval", "fp32"),
-        ("scales_in_place", "aot_eager", "eval", "fp32"),
         ("remembers_its_last_frame", "aot_eager", "eval", "fp32"),
         ("remembers_its_last_frame", "eager", "train", "bf16"),
         ("cache_in_an_input", "aot_eager", "eval", "fp32"),
@@ -189,6 +188,12 @@ def hiding(factory, **keys):
 def test_a_fault_that_the_models_own_values_hide_fails(measure, model, backend, mode, reason):
     result = measure(model, backend, mode, entry=hiding(model))
     assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
+
+
+def test_a_sum_over_shuffled_rows_passes_and_cannot_show_a_replay(measure):
+    result = measure("scales_in_place", "aot_eager", steps=20)
+    assert outcome(result) == ("ok", "pass")
+    assert [note.rpartition(" by ")[2] for note in result.notes] == ["less than the check allows"]
 
 
 def test_a_kernel_may_assume_the_range_that_its_entry_states(measure):

@@ -95,6 +95,7 @@ class Series:
             self.peak.pause()
         if self.workload.training:
             with self._outside_the_figures():
+                self.upkeep.look_for_divergence()
                 self.trials.return_to_first_weights()
         if self.note.is_random:
             seed_everything(self.trials.seed)

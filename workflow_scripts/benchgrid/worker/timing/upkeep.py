@@ -17,7 +17,7 @@ DIVERGES = "its training diverges to NaN or infinity, so the weights were put ba
 class Upkeep:
     def __init__(self, state: State, backend: Backend) -> None:
         self.state, self.backend = state, backend
-        self.diverges = False
+        self.diverges = self._saw_divergence = False
         self._compiles = 0
         self._totals: dict[str, float] = defaultdict(float)
 
@@ -50,17 +50,24 @@ class Upkeep:
         self.before_step()
         return settled
 
-    def has_just_diverged(self) -> bool:
-        """If so, the last steps ran on NaN and do not count, and the next will not."""
+    def look_for_divergence(self) -> None:
+        """Also before the weights are put back, which would hide it."""
         workload = self.state.workload
         if self.diverges or not workload.training:
-            return False
+            return
         with self.uncounted():
             watched = (
                 list(workload.module.parameters()) if workload.last_loss is None else [workload.last_loss]
             )
-            self.diverges = not all(group.of_all(all(dense(t).isfinite().all() for t in watched)))
-            if self.diverges:
-                self.state.reset()
-                workload.step()  # it makes the optimizer's state
-        return self.diverges
+            self._saw_divergence |= not all(group.of_all(all(dense(t).isfinite().all() for t in watched)))
+
+    def has_just_diverged(self) -> bool:
+        """If so, the last steps ran on NaN and do not count, and the next will not."""
+        self.look_for_divergence()
+        if self.diverges or not self._saw_divergence:
+            return False
+        self.diverges = True
+        with self.uncounted():
+            self.state.reset()
+            self.state.workload.step()  # it makes the optimizer's state
+        return True
