@@ -65,6 +65,8 @@ class Series:
         self._taken: list[Trial] = []
         self.checking: str | None = None
         """The draw of the step under way, if its answer is kept."""
+        # XLA may compile and run a program to write a tensor, as it does for a sharded one.
+        self._writing = upkeep.uncounted if upkeep.backend.counts_per_step else contextlib.nullcontext
 
     def begin_turn(self, steps: int, untimed: int) -> None:
         self._turns_to_check -= 1
@@ -78,10 +80,11 @@ class Series:
         self.upkeep.before_step()
         if self.checking:
             self._prepare_the_checked_step()
-        if self.checking:
-            self.writer.write(number_of(self.checking))
-        else:
-            self._write_new_values()
+        with self._writing():
+            if self.checking:
+                self.writer.write(number_of(self.checking))
+            else:
+                self._write_new_values()
 
     @contextlib.contextmanager
     def _outside_the_figures(self) -> Iterator[None]:
