@@ -170,7 +170,7 @@ def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
     """The records, and the logs of what failed. References and dumps are large, and stay behind."""
     for result in results:
         for slot in run.slots(result.planned.spec) if result.planned.spec else []:
-            for path in (slot.record, slot.failure, *[slot.log] * (not result.sound)):
+            for path in (slot.record, slot.failure, *([slot.log] if not result.sound else [])):
                 target = folder / path.relative_to(run.root)
                 if path.exists():
                     copy_without_secrets(path, target)

@@ -201,7 +201,8 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
 
     rows = sorted(baseline.rows.values(), key=order)
     metrics = [name for name in GATEABLE if name in DEFAULT_GATE or any(name in row.values for row in rows)]
-    others = ["flaky"] * any(row.flaky for row in rows) + sorted({name for row in rows for name in row.notes})
+    others = ["flaky"] if any(row.flaky for row in rows) else []
+    others += sorted({name for row in rows for name in row.notes})
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     text.writelines(f"{comment}\n" for comment in baseline.preamble)

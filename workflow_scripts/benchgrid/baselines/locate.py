@@ -21,7 +21,7 @@ class Location(NamedTuple):
 
 
 def default_path(settings: Settings) -> Path:
-    checkout = "-checkout" * settings.source.startswith("checkout")
+    checkout = "-checkout" if settings.source.startswith("checkout") else ""
     return Path("baselines") / f"{slug(settings.suite)}{checkout}-{slug(settings.device)}.csv"
 
 

@@ -59,7 +59,7 @@ def check_compiler() -> Iterator[Finding]:
             FIX, f"Inductor needs a C++ compiler, and there is no {compiler}. Install it, or set CXX."
         )
         return
-    flags = [f"-I{sysconfig.get_path('include')}", *["-fopenmp"] * (sys.platform == "linux")]
+    flags = [f"-I{sysconfig.get_path('include')}", *(["-fopenmp"] if sys.platform == "linux" else [])]
     done = subprocess.run(
         [compiler, "-std=c++17", "-fsyntax-only", *flags, "-xc++", "-"],
         input=PROGRAM,

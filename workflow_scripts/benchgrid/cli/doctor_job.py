@@ -80,7 +80,7 @@ def check_status_queries(job: str) -> Iterator[Finding]:
 
 
 def check_node(here: Path, state: str) -> Iterator[Finding]:
-    deadline = time.monotonic() + LATENCY_S * (state == "COMPLETED")
+    deadline = time.monotonic() + (LATENCY_S if state == "COMPLETED" else 0)
     while "ended" not in {path.name for path in here.iterdir()} and time.monotonic() < deadline:
         time.sleep(POLL_S)
     if not (here / "ended").exists():

@@ -45,7 +45,8 @@ def with_defaults(words: list[str]) -> list[str]:
         part for word in words for part in (word.split("=", 1) if word.startswith("--profile=") else [word])
     ]
     words = [find_profile(word) if before == "--profile" else word for before, word in pairwise(["", *words])]
-    words = words + ["--cores", "1"] * (not given("-c", "--cores", "-j", "--jobs", "--profile", "--executor"))
+    if not given("-c", "--cores", "-j", "--jobs", "--profile", "--executor"):
+        words += ["--cores", "1"]
     if Path(LOCAL_CONFIG).is_file() and not given("--configfile"):
         words += ["--configfile", LOCAL_CONFIG]
     return words

@@ -36,7 +36,8 @@ def notes_for(slots: list[Slot], job: str, ending: Ending, asked_mb: int) -> Ite
             waited = Ending("missing", "", ending.transient or ending.status == "timeout")
             yield slot, note_of(waited, f"{reason} before its turn", asked_mb)
         elif outcome.status == "missing" or (by_slurm and KILLED.search(outcome.reason)):
-            yield slot, note_of(ending, reason + f" at {asked_mb} MB" * (ending.status == "oom"), asked_mb)
+            size = f" at {asked_mb} MB" if ending.status == "oom" else ""
+            yield slot, note_of(ending, reason + size, asked_mb)
             cut_short = ending.status != "missing"
         elif may_pass_next_time(outcome):
             yield (

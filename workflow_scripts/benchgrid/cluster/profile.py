@@ -112,7 +112,5 @@ class Site:
 
     @property
     def resource_names(self) -> list[str]:
-        return [
-            "mem_mb",
-            *("runtime", "cpus_per_task", "gpu", PER_CPU, *PASSED_ON, *FOR_NODES) * self.is_cluster,
-        ]
+        on_a_cluster = ["runtime", "cpus_per_task", "gpu", PER_CPU, *PASSED_ON, *FOR_NODES]
+        return ["mem_mb", *on_a_cluster] if self.is_cluster else ["mem_mb"]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from benchgrid.cluster import slurm
 from benchgrid.core.errors import UsageError
+from benchgrid.core.text import and_more
 
 FORGOTTEN = "FORGOTTEN"
 # A controller's restart takes minutes, so silence is borne for so many looks and at least so long.
@@ -44,7 +45,9 @@ class JobWatch:
         if not self._silent_since:
             then = "Asking sacct instead." if answered else "Trying again for ten minutes."
             self.say(f"{cause}. {then}")
-        self._silent_since = [*self._silent_since * (not answered), time.monotonic()]
+        if answered:
+            self._silent_since.clear()
+        self._silent_since.append(time.monotonic())
         looks = self._silent_since
         if len(looks) > MOST_SILENT_LOOKS and looks[-1] - looks[0] >= LEAST_SILENCE_S:
             fix = "Once squeue works, type the same command again, which takes the jobs over."
@@ -60,5 +63,5 @@ class JobWatch:
             if self._waiting.get(job) == why and why not in self._said:
                 lasting[why].append(job)
         for why, (job, *others) in lasting.items():
-            self.say(f"Waiting for Slurm job {job}" + f" and {len(others)} more" * bool(others) + f": {why}.")
+            self.say(f"Waiting for Slurm job {job}{and_more(len(others))}: {why}.")
         self._waiting, self._said = now, self._said | set(lasting)

@@ -32,7 +32,10 @@ class Cell(NamedTuple):
     def label(self) -> str:
         """Short enough for a line of the terminal: the usual variant and env go unsaid."""
         words = [self.model, self.mode, self.backend, self.precision]
-        words += [self.variant] * (self.variant != BASE_VARIANT) + [self.env] * (self.env != CURRENT_ENV)
+        if self.variant != BASE_VARIANT:
+            words.append(self.variant)
+        if self.env != CURRENT_ENV:
+            words.append(self.env)
         return visible(" ".join([*words, f"b{self.batch_size}"])).replace("\n", "\\n")
 
     def label_shared_with(self, other: Cell) -> str:

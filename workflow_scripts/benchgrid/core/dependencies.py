@@ -271,10 +271,6 @@ def package_state(folder: str, module: str) -> str:
 
 def forget_what_was_seen(packages_too: bool = True) -> None:
     """Going through the packages takes a quarter of a second."""
-    for remembering in (
-        stat_of,
-        hash_file,
-        modules_in,
-        *(installations, edits_in, package_state) * packages_too,
-    ):
+    of_packages = (installations, edits_in, package_state) if packages_too else ()
+    for remembering in (stat_of, hash_file, modules_in, *of_packages):
         remembering.cache_clear()

@@ -23,7 +23,8 @@ def describe(error: Exception) -> str:
         return f"this locale cannot spell {error.object!a}. Set PYTHONUTF8=1."
     if not isinstance(error, OSError):
         return str(error)
-    fix = " Make room, and type the same command again." * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    fix = " Make room, and type the same command again." if is_full else ""
     return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part) + "." + fix
 
 

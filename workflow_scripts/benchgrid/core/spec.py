@@ -105,7 +105,7 @@ class Spec:
     @property
     def reference_precisions(self) -> list[str]:
         may_round = self.device_row.is_tpu and self.precision in ("fp32", "native")
-        return [self.precision, *[ROUNDED_PRODUCTS] * may_round]
+        return [self.precision, ROUNDED_PRODUCTS] if may_round else [self.precision]
 
     @property
     def reference_device(self) -> str:

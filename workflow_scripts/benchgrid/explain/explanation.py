@@ -95,7 +95,8 @@ class Explanation(ExitStack):
             findings.finished = False
         except NoAnswerError as failure:
             findings.notes.append(
-                f"it cannot be searched: {failure.reason}" + f", at {failure.source}" * bool(failure.source)
+                f"it cannot be searched: {failure.reason}"
+                + (f", at {failure.source}" if failure.source else "")
             )
         findings.notes += [f"part of the model was not searched: {why}" for why in ours.missed[:1]]
         findings.seconds = round(self.budget.spent_s, 1)

@@ -42,7 +42,7 @@ def what_happens(outcome: Outcome) -> str:
     if outcome.kind != WRONG:
         return f"{'raises' if outcome.kind == ERROR else 'ends the process:'} {outcome.reason}"
     size = f"off by {outcome.error:.2g} of its size, where {outcome.allowed:.2g} is allowed"
-    when = f" in step {outcome.step + 1}" * (outcome.step > 0)
+    when = f" in step {outcome.step + 1}" if outcome.step > 0 else ""
     return f"gives {ANSWERS[outcome.tensor.partition('.')[0]]}{when}: {outcome.reason or size}"
 
 

@@ -37,7 +37,7 @@ def simpler_cases(trials: Trials, case: Case) -> list[Case]:
             for size in [] if case.random else sizes[:MOST_SIZES_TRIED]:
                 smaller = replace(small, shrunk=[*small.shrunk, size])
                 small = smaller if fails(smaller) else small
-            return [small, *[made_up] * (small != made_up), case]
+            return [small, case] if small == made_up else [small, made_up, case]
     return [case]
 
 
@@ -86,7 +86,7 @@ def write_reproduction(trials: Trials, case: Case, title: str, script: Path) -> 
         if side.spec.device_row.is_tpu:
             side.stop()  # a TPU serves one process
         write_atomically(script, text)
-        trials.progress(f"running {script.name}" + ", on the real values" * (each.values == REAL))
+        trials.progress(f"running {script.name}" + (", on the real values" if each.values == REAL else ""))
         if shows_the_fault(trials, script, outcome):
             return
     for suffix in (".py", ".pt"):

@@ -224,7 +224,7 @@ class SlownessSearch:
             list(dict.fromkeys(getattr(each, f) for each in operators)) for f in ("name", "source")
         )
         return Culprit(
-            " + ".join(names[:4]) + f" + {len(names) - 4} more" * (len(names) > 4),
+            " + ".join(names[:4]) + (f" + {len(names) - 4} more" if len(names) > 4 else ""),
             shared_module(operators),
             sources[0] if len(sources) == 1 else "",
             uses=len(operators),

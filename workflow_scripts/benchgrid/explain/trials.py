@@ -40,7 +40,9 @@ class Trials:
             name = f"{count(len(places), 'operator')}, from {places[0] + 1} to {places[-1] + 1}"
         name += f", as {len(case.lowered)} of ATen's" if case.lowered else ""
         return (
-            name + (f", on {case.values} values" * (case.values != "real")) + ", shrunk" * bool(case.shrunk)
+            name
+            + (f", on {case.values} values" if case.values != "real" else "")
+            + (", shrunk" if case.shrunk else "")
         )
 
     def is_only_slow(self, case: Case) -> bool:

@@ -63,7 +63,7 @@ def export(results: list[Result], formats: Sequence[str], folder: Path, hardware
         # Its checkers look a model up by name, so a file may hold it once.
         several = max(Counter(cell[:-1] for cell in by_cell).values()) > 1
         for stem, some in grouped(
-            results, lambda cell: file_stem(cell) + f"_b{cell.batch_size}" * several
+            results, lambda cell: file_stem(cell) + (f"_b{cell.batch_size}" if several else "")
         ).items():
             # A row of zeros means a failure, so a cell that ran and has no speed-up has no row there.
             timed = [

@@ -159,8 +159,8 @@ def runner_row(result: Result, eager: Result | None) -> Row:
 def file_stem(cell: Cell) -> str:
     words = [
         cell.backend,
-        cell.variant * (cell.variant != BASE_VARIANT),
-        cell.env * (cell.env != CURRENT_ENV),
+        cell.variant if cell.variant != BASE_VARIANT else "",
+        cell.env if cell.env != CURRENT_ENV else "",
     ]
     words += [cell.suite, DTYPE_WORDS.get(cell.precision, cell.precision), MODE_WORDS[cell.mode], cell.device]
     return "_".join(filter(None, words))

@@ -128,7 +128,8 @@ def envs_for(config: Config, device: str) -> list[str]:
 
 def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
     registered = [name for env in envs for name in env.backends or USUAL_COMPILERS]
-    registered += TORCH_TPU_BACKENDS * (config.device == "torch_tpu")
+    if config.device == "torch_tpu":
+        registered += TORCH_TPU_BACKENDS
     backends = {name: backend_named(name) for name in [*BACKENDS, *RUNTIMES, *registered]}
     for name, given in config.define.backends.items():
         if given.runtime:

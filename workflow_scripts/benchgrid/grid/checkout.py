@@ -120,7 +120,7 @@ def as_suite_file(checkout: Checkout, device: str) -> dict[str, Any]:
             "batch_size": batch_sizes(path.parent, known, metadata, gpu),
             "fixed_batch_size": known.get("ALLOW_CUSTOMIZE_BSIZE") is False,
             "default_precision": {**on_cuda, "default": "native"},
-            "tags": ["quick"] * (name in QUICK_MODELS),
+            "tags": ["quick"] if name in QUICK_MODELS else [],
         }
         rules += skip_rules(name, known, metadata, gpu)
     return {"name": "torchbench", "models": models, "skip": rules}

@@ -252,7 +252,8 @@ class Config(Strict):
 
     @property
     def extras(self) -> list[str]:
-        return [kind for kind in DUMPS if {kind, "all"} & set(self.dump)] + ["profile"] * self.profile
+        dumps = [kind for kind in DUMPS if {kind, "all"} & set(self.dump)]
+        return [*dumps, "profile"] if self.profile else dumps
 
 
 def typed_entries(argv: Sequence[str]) -> dict[str, str]:

@@ -119,7 +119,7 @@ def check_size(config: Config, suite: Suite, axes: Axes) -> None:
     lists = (suite.select(config), config.modes, axes.backends, axes.precisions, axes.variants, axes.envs)
     cells = math.prod(map(len, lists)) * max(len(config.batch_sizes), 1)
     if cells * config.replicates > MOST_PROCESSES:
-        size = f"{cells:,} cells" + f" of {config.replicates:,} replicates" * (config.replicates > 1)
+        size = f"{cells:,} cells" + (f" of {config.replicates:,} replicates" if config.replicates > 1 else "")
         fix = "Split it into runs, by models= or modes=."
         raise UsageError(f"the grid has {size}, and a run holds at most {MOST_PROCESSES:,} processes. {fix}")
 

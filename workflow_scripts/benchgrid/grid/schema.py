@@ -147,7 +147,7 @@ def name_matches(pattern: str, name: str) -> bool:
 
 def selects(fields: dict[str, list[Any]], cell: Cell, resolved_precision: str) -> bool:
     for column, patterns in fields.items():
-        names = [str(getattr(cell, column))] + [resolved_precision] * (column == "precision")
+        names = [str(getattr(cell, column))] + ([resolved_precision] if column == "precision" else [])
         if not any(name_matches(str(pattern), name) for pattern in patterns for name in names):
             return False
     return True

@@ -109,7 +109,8 @@ class SpecMaker:
                 task = known_task(model, saved_model(model["huggingface"], self.folder, where))
                 samples_in(path, task)  # refused now, and not by each cell
             identity.append(hash_file(path))
-        identity += ["times each token"] * ("new_tokens" in model)
+        if "new_tokens" in model:
+            identity.append("times each token")
         if entry.huggingface:
             modules.add("transformers")
             if saved := saved_model(entry.huggingface, self.folder, where):
@@ -157,8 +158,9 @@ class SpecMaker:
         reference_variables = merge_variables(axes.passed_variables, own, *shared)
         reference_device = "cpu" if axes.device_row.reference_on_cpu else cell.device
         common = [method_version(), identity, cell.mode, cell.batch_size, config.seed]
-        common += [config.check_steps] * (cell.mode == "train")
-        shares = [variant.devices] * bool(variant.parallel and not backend.xla)  # see SharesInTurn
+        if cell.mode == "train":
+            common.append(config.check_steps)
+        shares = [variant.devices] if variant.parallel and not backend.xla else []  # see SharesInTurn
         reference = digest([common, reference_device, reference_variables, env.versions_of(modules), *shares])
 
         compiler: list[Any] = [backend.to_json()]
@@ -175,7 +177,8 @@ class SpecMaker:
             ]
         effect = {name: value for name, value in variant.to_json().items() if name not in ("when", "xla")}
         settings = [config.auto_env, config.threads, config.steps, config.budget]
-        settings += [config.uncertainty_percent] * (config.uncertainty_percent != config.usual_uncertainty)
+        if config.uncertainty_percent != config.usual_uncertainty:
+            settings.append(config.uncertainty_percent)
         return Spec(
             cell=cell,
             fingerprint=digest(

@@ -90,5 +90,5 @@ def advice(conditions: Conditions, spec: Spec) -> Iterator[str]:
 def shares_of_one_cpu(spec: Spec, cores: int) -> str | None:
     if spec.cell.device != "cpu" or (here := devices_on_this_node(spec.variant.devices)) == 1:
         return None
-    crowded = ", too few for each to have one" * (cores < here)
+    crowded = ", too few for each to have one" if cores < here else ""
     return f"{here} of its devices are only shares of one CPU's {count(cores, 'core')}{crowded}"

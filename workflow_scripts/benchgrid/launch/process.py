@@ -166,7 +166,7 @@ class Worker:
             self._watcher.stop()
 
     def _stop(self, status: str, reason: str, cause: str = "") -> None:
-        self._stopped_for = Record(status, f"{reason} while {self.phase}" + f"; {cause}" * bool(cause))
+        self._stopped_for = Record(status, f"{reason} while {self.phase}" + (f"; {cause}" if cause else ""))
         self.log.say(f"ending it: {self._stopped_for.reason}")
         if self.phase != "starting":
             self.process.send_signal(signal.SIGUSR1)  # it prints its stack
@@ -174,7 +174,7 @@ class Worker:
             while time.monotonic() < deadline:
                 self._read(0.05)
         if status == "timeout" and (fault := RankFault.read(self.scratch)):
-            place = f" at {fault.hangs_at}" * bool(fault.hangs_at)
+            place = f" at {fault.hangs_at}" if fault.hangs_at else ""
             self._stopped_for.reason += f": rank {fault.rank} hangs{place}"
         self._kill()
 

@@ -190,13 +190,15 @@ class Call:
             prioritise(pending, config.replicates, self.side_by_side)
         outdated = [job.output for job in pending if jobs.exists(job.output)]
         # Snakemake does not make a missing input of tables that exist.
-        outdated += ["results.csv"] * bool(pending or plan_differs or not self.measures)
+        if pending or plan_differs or not self.measures:
+            outdated.append("results.csv")
         outdated += altered(run.root, derived_files_of(run.plan))
         if altered(run.root / "plots") or not jobs.exists("plots"):
             outdated.append(PLOTTED)
-        outdated += [VERDICT] * (not Verdict.is_current(run)) + ["accepted.txt"]
+        outdated += ([VERDICT] if not Verdict.is_current(run) else []) + ["accepted.txt"]
         prints_summary = invocation.executes and not invocation.in_module
-        outdated += ["passed.txt"] * prints_summary
+        if prints_summary:
+            outdated.append("passed.txt")
         invocation.forced_files.update(map(self.path, outdated))
         return jobs
 

@@ -62,9 +62,8 @@ class Monitor(logging.Handler):
         work = {"to measure": sum(len(job.slots) for job in to_run if job.rule in WRITE_RECORDS)}
         notices = [*self.call.notices, *self.call.jobs.notices]
         for spec in (job.slots[0].spec for job in to_run if job.rule == "build_env"):
-            notices += [f"Building the env {spec.cell.env} takes some minutes, once."] * (
-                not is_built(spec.python)
-            )
+            if not is_built(spec.python):
+                notices.append(f"Building the env {spec.cell.env} takes some minutes, once.")
         say(opening_line(plan, work | self.call.jobs.kept), *(f"Note: {notice}" for notice in notices))
         say(*again_lines(self.call.jobs.reasons, "Runs again"))
         say(*again_lines(self.call.jobs.timed_again, "Is timed again"))

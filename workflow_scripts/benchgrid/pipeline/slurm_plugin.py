@@ -76,7 +76,7 @@ class Mends:
         found = QUEUE_IS_FULL.search(msg.partition("sbatch call")[0])
         # A limit of 0, as of a wrong account, gives the same words, and no job's end will lift it.
         is_empty = found and set((slurm.queue_states() or {}).values()) <= set(slurm.ENDED)
-        self._refused_with_no_job = (self._refused_with_no_job + 1) * bool(is_empty)
+        self._refused_with_no_job = self._refused_with_no_job + 1 if is_empty else 0
         if found and self._refused_with_no_job <= MOST_REFUSALS_WITH_NO_JOB:
             self._refusal.limit = found[0]
         else:

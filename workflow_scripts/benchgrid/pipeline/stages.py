@@ -127,7 +127,7 @@ def report(run: Run, location: locate.Location | None) -> Diff:
 def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool) -> Acceptance:
     # A user's file that takes the place of ours starts as its copy, so that no row is lost.
     default = locate.default_path(run.plan.settings)
-    sources = [path, *[WORKFLOW / default] * (path.resolve() == default.resolve())]
+    sources = [path, *([WORKFLOW / default] if path.resolve() == default.resolve() else [])]
     with locked_beside(path):
         baseline = next((read_baseline(source) for source in sources if source.exists()), Baseline())
         baseline.preamble = [line for line in baseline.preamble if line != locate.SHIPPED]
@@ -142,9 +142,9 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         "report.html",
         "results.csv",
         "summary.csv",
-        *["compare.csv"] * bool(diff.compared),
+        *(["compare.csv"] if diff.compared else []),
         "diff.md",
-        *["plots/"] * run.plan.settings.plots,
+        *(["plots/"] if run.plan.settings.plots else []),
     ]
     paragraphs = [
         terminal.summary_lines(summary.summarize(results), run.plan),

@@ -26,7 +26,9 @@ READ_FILES = ("factory", "step", "loss", "quality", "huggingface", "pretrained",
 
 def named(changes: Iterator[str]) -> str:
     found = list(dict.fromkeys(changes))
-    return ", ".join(found[:MOST_NAMED]) + f", and {len(found) - MOST_NAMED} more" * (len(found) > MOST_NAMED)
+    return ", ".join(found[:MOST_NAMED]) + (
+        f", and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
+    )
 
 
 def changed_settings(before: dict[str, Any], spec: Spec) -> Iterator[str]:

@@ -19,7 +19,7 @@ def basis_of(run: Run, fails: bool) -> list[str]:
     points = sorted(Path(history).expanduser().glob("*/point.json")) if history else []
     hashes = [hash_file.__wrapped__(path) for path in paths if path.is_file()]
     # The advice after a failure repeats the command.
-    return [*hashes, *(path.parent.name for path in points), *run.plan.command * fails]
+    return [*hashes, *(path.parent.name for path in points), *(run.plan.command if fails else [])]
 
 
 class Verdict(NamedTuple):

@@ -56,5 +56,6 @@ def compare_command(plan: Plan, advice: Advice) -> str:
         settings |= {"batch_sizes": ",".join(sizes), "replicates": "5"}
     files, profiles = (typed_values(plan.command, flag) for flag in ("--configfile", "--profile"))
     words = [*launcher(plan), "benchgrid", "run", *(["--profile", profiles[0]] if profiles else [])]
-    words += ["--configfile", *files] * bool(files)
+    if files:
+        words += ["--configfile", *files]
     return shell_command([*words, "--config", *(f"{key}={value}" for key, value in settings.items())])

@@ -77,5 +77,8 @@ def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
         "check",
     ]
     command += ["--directory", folder, "--good", good, "--env", cell.env]
-    command += ["--metric", metric] * (metric != "step_ms") + ["--configfile", *files] * bool(files)
+    if metric != "step_ms":
+        command += ["--metric", metric]
+    if files:
+        command += ["--configfile", *files]
     return shell_command([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])

@@ -61,7 +61,8 @@ def inches_of(text: str, points: float) -> float:
 def wrapped(text: str, inches: float, points: float) -> str:
     lines = [""]
     for letter in one_line(text, LONGEST_LABEL):
-        lines += [""] * (inches_of(lines[-1] + letter, points) > inches)
+        if inches_of(lines[-1] + letter, points) > inches:
+            lines.append("")
         lines[-1] += letter
     return "\n".join(lines)
 
@@ -135,7 +136,7 @@ def panels(
 def finish(figure: Figure, title: str, shown: pd.DataFrame, styles: Styles) -> Figure:
     hardware = ", ".join(sorted(set(shown.hardware) - {""})) if "hardware" in shown else ""
     cut = shown.panel.nunique() > MOST_PANELS or not set(shown.series) <= set(styles)
-    subtitle = "; ".join(filter(None, [one_line(hardware, 60), "some settings are left out" * cut]))
+    subtitle = "; ".join(filter(None, [one_line(hardware, 60), "some settings are left out" if cut else ""]))
     figure.suptitle("\n".join(filter(None, [title, subtitle])), fontsize=10)
     used = {name: style for name, style in styles.items() if name in set(shown.series)}
     if used:

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from benchgrid.core.findings import WRONG, Culprit, Findings
-from benchgrid.core.text import count, one_line, visible
+from benchgrid.core.text import and_more, count, one_line, visible
 from benchgrid.report.terminal import aligned
 
 MOST_SITES, MOST_SETTINGS, MOST_MODULES = 12, 30, 3
 
 
 def place_of(culprit: Culprit) -> str:
-    where = f" in {culprit.module}" * bool(culprit.module) + f" ({culprit.source})" * bool(culprit.source)
-    return culprit.operator + f", {culprit.uses} calls," * (culprit.uses > 1 and bool(where)) + where
+    where = f" in {culprit.module}" if culprit.module else ""
+    if culprit.source:
+        where += f" ({culprit.source})"
+    calls = f", {culprit.uses} calls," if culprit.uses > 1 and where else ""
+    return culprit.operator + calls + where
 
 
 def with_interval(milliseconds: list[float]) -> str:
@@ -29,9 +32,10 @@ def fault_lines(findings: Findings) -> Iterator[str]:
         yield f"{place_of(last)} {fault.what}."
         yield from (f"  Only after {place_of(each)}." for each in others)
         if modules := list(dict.fromkeys(fault.also_in)):
-            more = f" and {len(modules) - MOST_MODULES} more" * (len(modules) > MOST_MODULES)
+            more = and_more(len(modules) - MOST_MODULES)
             yield f"  Also in {', '.join(each or 'the model' for each in modules[:MOST_MODULES])}{more}."
-        yield from [f"  To reproduce: python {fault.repro}"] * bool(fault.repro)
+        if fault.repro:
+            yield f"  To reproduce: python {fault.repro}"
     if some := findings.narrowest:
         span = f"{count(len(some), 'operator')}, from {place_of(some[0])} to {place_of(some[-1])}"
         yield (
@@ -84,7 +88,7 @@ def site_lines(findings: Findings) -> list[str]:
         ]
         for each in findings.sites[:MOST_SITES]
     ]
-    more = [f"  and {len(findings.sites) - MOST_SITES} more"] * (len(findings.sites) > MOST_SITES)
+    more = [f"  and {len(findings.sites) - MOST_SITES} more"] if len(findings.sites) > MOST_SITES else []
     return [*table([["", "per step", "source", "module", "what"], *rows]), *more]
 
 
@@ -96,7 +100,8 @@ def comparison_lines(findings: Findings) -> Iterator[str]:
     yield from table([["seconds of compiling; phases nest", *sides], *phases])
     settings = [[name, *(one_line(value, 60) for value in both)] for name, both in findings.settings.items()]
     yield from table([["settings that differ", *sides], *settings[:MOST_SETTINGS]])
-    yield from [f"  and {len(settings) - MOST_SETTINGS} more"] * (len(settings) > MOST_SETTINGS)
+    if len(settings) > MOST_SETTINGS:
+        yield f"  and {len(settings) - MOST_SETTINGS} more"
     if found := findings.graphs_differ:
         yield f"The graphs first differ in line {found['line']} of graph {found['graph']}:"
         yield from table(
@@ -108,7 +113,7 @@ def findings_text(findings: Findings) -> str:
     versions = [
         f"{name} {findings.versions[name]}" for name in ("torch", "torch_xla") if name in findings.versions
     ]
-    heading = findings.cell + f", against {findings.against}" * bool(findings.against)
+    heading = findings.cell + (f", against {findings.against}" if findings.against else "")
     lines = [
         "; ".join(filter(None, [heading, ", ".join(versions), findings.hardware])),
         *(slowness_lines if findings.matter in ("none", "slow") else fault_lines)(findings),

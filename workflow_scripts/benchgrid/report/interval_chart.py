@@ -38,8 +38,8 @@ class Lane(NamedTuple):
         value, low, high = (
             each and f"{as_in_a_table(each):.2f}" for each in (self.value, self.low, self.high)
         )
-        word = self.verdict or "tie" * (self.kind == "tie")
-        return f"{value}×" + f" ({low} to {high})" * bool(low and high) + f" {word}" * bool(word)
+        word = self.verdict or ("tie" if self.kind == "tie" else "")
+        return f"{value}×" + (f" ({low} to {high})" if low and high else "") + (f" {word}" if word else "")
 
 
 class Panel(NamedTuple):
@@ -68,7 +68,7 @@ def comparison_panels(diff: Diff, plan: Plan) -> Iterator[Panel]:
 
 def model_lane(result: Result, has_several_sizes: bool) -> Lane:
     row, cell = result.row, result.cell
-    group = cell.model + f" b{cell.batch_size}" * has_several_sizes
+    group = cell.model + (f" b{cell.batch_size}" if has_several_sizes else "")
     low, high = row["speedup_low"], row["speedup_high"]
     return Lane(group, series_name(row), row["speedup"], low, high, result.speedup_is_paired, cell)
 
@@ -88,7 +88,7 @@ def speedup_panels(results: list[Result], over: str) -> Iterator[Panel]:
         models, lanes = {each.cell.model for each in some}, means[mode, precision]
         several = len({(each.cell.model, each.cell.batch_size) for each in some}) > len(models)
         if len(some) <= MOST_LANES or not lanes:
-            lanes = lanes * (len(models) > 1) + [model_lane(each, several) for each in some]
+            lanes = (lanes if len(models) > 1 else []) + [model_lane(each, several) for each in some]
         shown = lanes[: 2 * MOST_LANES]
         yield Panel(f"Speed-up over {over}: {mode}, {precision}", shown, len(lanes) - len(shown))
 

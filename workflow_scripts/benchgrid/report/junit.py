@@ -21,7 +21,7 @@ def junit_xml(diff: Diff, name: str) -> bytes:
         details = [one_line(line) for line in [what_changed(judged), *reasons(judged)] if line]
         if judged.fails:
             failure = SubElement(case, "failure", type=heading(judged), message=": ".join(details[:2]))
-            failure.text = "\n".join(details + [f"log: {row['log']}"] * bool(row.get("log")))
+            failure.text = "\n".join(details + ([f"log: {row['log']}"] if row.get("log") else []))
         elif not judged.result.sound:
             excuse = "" if row["status"] == "skipped" else "flaky: " if judged.flaky else "expected: "
             SubElement(case, "skipped", message=one_line(excuse + row["reason"]))

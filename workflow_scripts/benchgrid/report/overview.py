@@ -33,10 +33,12 @@ def first_few(lines: list[Line]) -> list[Line]:
 
 
 def geomean_text(row: Row) -> str:
-    unpaired = ", unpaired" * (row["paired"] == "false")
+    unpaired = ", unpaired" if row["paired"] == "false" else ""
     value, low, high = (row[name] and f"{as_in_a_table(row[name]):.2f}" for name in GEOMEAN)
     unproven = f" with {row['unproven']} not proven" if row["unproven"] else ""
-    return f"{series_name(row)} {value}×" + f" ({low} to {high}{unpaired})" * bool(row["paired"]) + unproven
+    return (
+        f"{series_name(row)} {value}×" + (f" ({low} to {high}{unpaired})" if row["paired"] else "") + unproven
+    )
 
 
 def ranking(rows: list[Row]) -> str:
@@ -49,7 +51,7 @@ def ranking(rows: list[Row]) -> str:
         else:
             places.append([row])
     return "; then ".join(
-        "a tie of " * bool(each[1:]) + ", ".join(map(geomean_text, each)) for each in places
+        ("a tie of " if each[1:] else "") + ", ".join(map(geomean_text, each)) for each in places
     )
 
 
@@ -72,7 +74,7 @@ def fastest(results: list[Result], plan: Plan) -> Answer:
     ]
     winners = {frozenset(map(series_name, leaders(groups[name], over))) for name in ranked}
     names = sorted(next(iter(winners))) if len(winners) == 1 else []
-    headline = "A tie: " * (len(names) > 1) + ", ".join(names) or "It depends on the setting"
+    headline = ("A tie: " if len(names) > 1 else "") + ", ".join(names) or "It depends on the setting"
     if not all(winners):
         why = "speed-ups are withheld" if any(each.withheld for each in results) else "not all can be ranked"
         headline = f"Not known: {why}"
@@ -128,7 +130,7 @@ def failed(diff: Diff) -> Answer:
     kinds["skipped"] = len(diff.cells) - len(tried)
     total = ", ".join(f"{number} {word}" for word, number in kinds.items() if number)
     headline = f"{len(unsound) or 'None'} of {count(len(tried), 'cell')}"
-    lines = first_few(lines) + [Line(f"{total}.")] * bool(total)
+    lines = first_few(lines) + ([Line(f"{total}.")] if total else [])
     return Answer("What failed?", headline, lines, any(each.unexpected for each in unsound))
 
 

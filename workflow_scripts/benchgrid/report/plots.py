@@ -121,13 +121,12 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
         )
     for y, cells in absent.groupby("y"):
         words = [f"{row.series}: {why_absent(row)}" for _, row in cells.iterrows()]
-        text = words[0] + f" +{len(words) - 1}" * (len(words) > 1)
+        text = words[0] + (f" +{len(words) - 1}" if len(words) > 1 else "")
         colour = "#555555" if (cells.status == "skipped").all() else FAILED
         at = axes.get_yaxis_transform()
         axes.text(1.01, y, text, transform=at, va="center", fontsize=size, color=colour)
-    axes.hlines(
-        np.arange(len(workloads)) + 0.5 * roomy, *axes.get_xlim(), color="#E8E8E8", linewidth=0.6, zorder=0
-    )
+    rules = np.arange(len(workloads)) + (0.5 if roomy else 0)
+    axes.hlines(rules, *axes.get_xlim(), color="#E8E8E8", linewidth=0.6, zorder=0)
     axes.set_ylim(len(workloads) - 0.5, -0.5)
     axes.set_yticks([])
     axes.grid(axis="x")
@@ -160,8 +159,8 @@ def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: st
         draw_panel(axes, shown[shown.panel == panel], metric, styles, workloads)
         emulated = frame[frame.panel == panel].notes.str.contains(EMULATES, regex=False).any()
         unpaired = metric == "speedup" and any(is_unpaired(shown[shown.panel == panel]))
-        title_here = panel + " (emulated on this CPU)" * bool(emulated)
-        axes.set(title=title_here, xlabel=axis + " (dotted: unpaired)" * unpaired)
+        title_here = panel + (" (emulated on this CPU)" if emulated else "")
+        axes.set(title=title_here, xlabel=axis + (" (dotted: unpaired)" if unpaired else ""))
         if (place := axes.get_subplotspec()) and place.is_first_col():
             name_rows(axes, names, size)
     finish(figure, title, shown, styles)
@@ -218,7 +217,9 @@ def changes(diff: pd.DataFrame) -> Figure | None:
     if rows.empty:
         return None
     rows = labelled(rows).assign(size=-np.log(rows.ratio).abs().fillna(np.inf)).sort_values(["order", "size"])
-    title = "Against the baseline" + f": the first {MOST_CHANGES} of {len(rows)}" * (len(rows) > MOST_CHANGES)
+    title = "Against the baseline"
+    if len(rows) > MOST_CHANGES:
+        title += f": the first {MOST_CHANGES} of {len(rows)}"
     rows = rows.head(MOST_CHANGES)
     names = [
         f"{one_line(row.workload, LONGEST_LABEL)}, {row.series}, {row.panel}" for row in rows.itertuples()

@@ -11,7 +11,7 @@ from benchgrid.core.errors import USERS_ERRORS, describe
 from benchgrid.core.output import say
 from benchgrid.core.record import may_be_timed, outcome_of
 from benchgrid.core.run import Plan, Run, Slot
-from benchgrid.core.text import count, one_line, visible
+from benchgrid.core.text import and_more, count, one_line, visible
 from benchgrid.timing.timed_model import TimedModel, by_model
 
 MOST_REASONS = 10
@@ -41,7 +41,7 @@ def again_lines(reasons: Mapping[Cell, str], opening: str) -> list[str]:
     for cell, reason in reasons.items():
         cells[reason].append(cell)
     lines = [
-        f"{opening}, since {reason}: {first.label}" + f" and {len(others)} more" * bool(others)
+        f"{opening}, since {reason}: {first.label}{and_more(len(others))}"
         for reason, (first, *others) in cells.items()
     ]
     left = len(lines) - MOST_REASONS
@@ -106,5 +106,5 @@ class Progress:
             say(f"{self._indent} {word:<7} {cell.label:<{width}}  {one_line(detail, 110)}")
 
     def show_reference(self, cell: Cell) -> None:
-        label = f"{cell.model} {cell.mode} b{cell.batch_size}" + f" {cell.env}" * (cell.env != CURRENT_ENV)
-        say(f"{self._indent} reference for {label}")
+        env = "" if cell.env == CURRENT_ENV else f" {cell.env}"
+        say(f"{self._indent} reference for {cell.model} {cell.mode} b{cell.batch_size}{env}")

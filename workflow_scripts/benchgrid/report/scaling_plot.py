@@ -42,5 +42,5 @@ def throughput_and_devices(frame: pd.DataFrame) -> Figure | None:
     for name, axes in grid.items():
         draw_model(axes, rows[rows.panel == name], styles)
         axes.set_title(wrapped(name, 3.3, 11))
-    on_a_cpu = ". On a node, they are shares of one CPU" * bool((rows.device == "cpu").all())
+    on_a_cpu = ". On a node, they are shares of one CPU" if (rows.device == "cpu").all() else ""
     return finish(figure, f"Throughput against devices{on_a_cpu}", shown, styles)

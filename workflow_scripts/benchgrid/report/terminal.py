@@ -63,7 +63,7 @@ def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
     timed = plan.settings.measure == "time"
     rows = [
         [*names, "passed"]
-        + [f"speed-up over {plan.settings.speedup_over}", "95% interval", "compile", ""] * timed
+        + ([f"speed-up over {plan.settings.speedup_over}", "95% interval", "compile", ""] if timed else [])
     ]
     standings = standings_of(shown, plan.settings.speedup_over)
     for row in shown:
@@ -71,12 +71,12 @@ def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
             row["geomean_speedup"] and f"{row['geomean_speedup']:.2f}x on {count(row['models'], 'model')}"
         )
         interval = row.get("paired") and f"{row['geomean_low']:.2f} to {row['geomean_high']:.2f}"
-        interval = interval and interval + ", unpaired" * (row["paired"] == "false")
+        interval = interval and interval + (", unpaired" if row["paired"] == "false" else "")
         compile_s = row["compile_s"] and f"{figure(row['compile_s'])} s"
         passed = f"{row['passed']}/{row['cells'] - row['skipped']}"
         passed += f", {row['unproven']} not proven" if row["unproven"] else ""
         figures = [speedup or "-", interval or "-", compile_s or "-", standings.get(id(row), "")]
-        rows.append([*(row[name] for name in names), passed] + figures * timed)
+        rows.append([*(row[name] for name in names), passed] + (figures if timed else []))
     return aligned(rows) if shown else []
 
 

@@ -104,7 +104,11 @@ def by_model(frame: pd.DataFrame) -> Figure:
         axes.set_title(wrapped(name, 2.3, 8), fontsize=8)
         axes.tick_params(labelsize=7)
         axes.xaxis.get_offset_text().set_fontsize(7)
-    some = f": the {len(names)} of {count(len(moved), 'line')} that moved most" * (len(moved) > len(names))
+    some = (
+        f": the {len(names)} of {count(len(moved), 'line')} that moved most"
+        if len(moved) > len(names)
+        else ""
+    )
     return finish(
         figure,
         f"Speed over the control, or if unpaired the reference run{some}",

@@ -209,12 +209,12 @@ def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
         shlex.join([*command, cell.label, *(["--against", side] if side else [])])
         for cell, side in list(against.items())[:MOST_EXPLAINED]
     ]
-    more = f", in the first {MOST_EXPLAINED} of {len(against)} cells" * (len(against) > MOST_EXPLAINED)
+    more = f", in the first {MOST_EXPLAINED} of {len(against)} cells" if len(against) > MOST_EXPLAINED else ""
     return [f"To find the operator at fault{more}:", *commands] if commands else []
 
 
 def next_steps(diff: Diff, plan: Plan, root: str, rerun: str = "") -> list[list[str]]:
     """Each is a sentence, and then its commands. Accepting comes last."""
-    again = ["To run only what failed or is missing:", rerun] * bool(rerun)
+    again = ["To run only what failed or is missing:", rerun] if rerun else []
     steps = how_to_explain(diff, plan, root), again, how_to_find(diff, plan), how_to_accept(diff, plan, root)
     return list(filter(None, steps))

@@ -26,7 +26,7 @@ class Disturbance:
         """The time, and a running total of the others' seconds. The kernel counts idle time more exactly."""
         now, rows = time.monotonic(), ticks_of(self.cores)
         idle = sum(row[3] + row[4] for row in rows) / os.sysconf("SC_CLK_TCK")
-        launcher = time.process_time() * self._shares_the_cores
+        launcher = time.process_time() if self._shares_the_cores else 0
         return now, len(rows) * now - idle - self.own_seconds() - launcher
 
     def _others_worked_lately(self) -> bool:

@@ -135,7 +135,7 @@ class CellCheck:
             self.trials.start_own()
             own = self._take()
             further = itertools.chain(
-                same_masks * probed.draws_eagers_masks, self._guarded(self._trials(judge, own))
+                same_masks if probed.draws_eagers_masks else [], self._guarded(self._trials(judge, own))
             )
             return judge.verdict(own, further)
 
@@ -153,7 +153,7 @@ class CellCheck:
             return Probed("", False, 0.0)
         same_masks = probed.draws_eagers_masks and beside_eager and self.backend.keeps_eagers_layouts
         if not same_masks and (
-            unprobed := [kind for kind, _ in uses if kind not in KINDS] or ["dropout"] * (not uses)
+            unprobed := [kind for kind, _ in uses if kind not in KINDS] or (["dropout"] if not uses else [])
         ):
             judge.note(f"the rate and scale of its {unprobed[0]} are not checked")
         return probed._replace(draws_eagers_masks=same_masks)
@@ -207,7 +207,7 @@ class CellCheck:
             traceback.print_exc()
             if (failure := describe_failure(error)).status == "oom":
                 raise
-            after = f", after the step{remark}" * bool(remark)
+            after = f", after the step{remark}" if remark else ""
             raise WrongAnswerError(f"{RAISED_IN_CHECK} {failure.reason}{after}") from None
 
     def _trials(self, judge: Judge, own: Answers) -> Iterator[Trial]:

@@ -62,7 +62,7 @@ def fault_in(output: torch.Tensor, gradient: torch.Tensor, use: Use, dtype: torc
     allowed = max(rounding, 1e-4)
     if not ((kept * (1 - rate) - 1).abs() <= allowed).all():
         scale = kept.mean().item()
-        how = ", which is 1/p" * (abs(scale * rate - 1) <= allowed)
+        how = ", which is 1/p" if abs(scale * rate - 1) <= allowed else ""
         return f"{kind} at p={rate:g} scales by {scale:.4g}{how}, not by 1/(1 - p) = {1 / (1 - rate):.4g}"
     if not torch.allclose(gradient, output, rtol=allowed):
         return f"{kind} at p={rate:g} has another mask or scale in the backward pass"

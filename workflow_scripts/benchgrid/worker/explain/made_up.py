@@ -54,8 +54,10 @@ def expression_for(tensor: torch.Tensor, values: str, shrunk: Collection[int]) -
     )
     stored = shape if tensor.is_contiguous() else [span_of(shape, strides)]
     text = distribution(tensor, stored, values, bool(shrunk))
-    text += f".to({tensor.dtype})" * (tensor.dtype not in (torch.float32, torch.int64, torch.bool))
-    text += f".to('{tensor.device.type}')" * (tensor.device.type != "cpu")
+    if tensor.dtype not in (torch.float32, torch.int64, torch.bool):
+        text += f".to({tensor.dtype})"
+    if tensor.device.type != "cpu":
+        text += f".to('{tensor.device.type}')"
     return text if tensor.is_contiguous() else f"{text}.as_strided({shape}, {strides})"
 
 

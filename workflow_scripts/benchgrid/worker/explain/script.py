@@ -82,20 +82,23 @@ class Script:
         own = [import_lines(module, name) for module, name in sources if module]
         folders = dict.fromkeys(str(Path(spec.directory or "", folder or "")) for _, folder in own)
         apart = self.outcome.kind in (CRASH, TIMEOUT)
-        lines = [*["import os"] * bool(variables), *["import subprocess"] * apart, "import sys", ""]
+        needed = {"os": variables, "subprocess": apart, "sys": True}
+        lines = [*(f"import {module}" for module, is_needed in needed.items() if is_needed), ""]
         if apart:
-            timeout = f", timeout={limit_s:.0f}" * (self.outcome.kind == TIMEOUT)
+            timeout = f", timeout={limit_s:.0f}" if self.outcome.kind == TIMEOUT else ""
             lines += [
                 "if not sys.argv[1:]:  # the work is done by a second process, which may die or hang",
                 f"    child = subprocess.run([sys.executable, '-u', __file__, 'child']{timeout})",
                 "    sys.exit(child.returncode != 0)",
             ]
-        lines += [f"# The cell also had these variables: {' '.join(withheld)}"] * bool(withheld)
-        lines += [f"os.environ.update({variables!r})"] * bool(variables)
+        if withheld:
+            lines.append(f"# The cell also had these variables: {' '.join(withheld)}")
+        if variables:
+            lines.append(f"os.environ.update({variables!r})")
         lines += [f"sys.path.insert(0, {folder!r})" for folder in folders]
         lines += [
             "import torch",
-            *["import torch_xla"] * backend.xla,
+            *(["import torch_xla"] if backend.xla else []),
             *(line for each, _ in own for line in each),
         ]
         if self.home == "cuda" and spec.precision != "native":
@@ -110,15 +113,18 @@ class Script:
         lines = [re.sub(rf"\bdevice\(type='{self.home}'[^)]*\)", "device", line) for line in lines]
         lines = [re.sub(r"(?<![\w.'])(inf|nan)\b(?!')", r"torch.\1", line) for line in lines]
         lines = [re.sub(r"(?<![\w.])device\(", "torch.device(", line) for line in lines]
-        self.takes_device = any(re.search(r"(?<![\w.])device\b(?! =)", line) for line in lines)
-        return [f"def function({', '.join([*self.names, *['device'] * self.takes_device])}):", *lines]
+        takes_device = any(re.search(r"(?<![\w.])device\b(?! =)", line) for line in lines)
+        self.last_arguments = ["device"] if takes_device else []
+        return [f"def function({', '.join([*self.names, *self.last_arguments])}):", *lines]
 
     def _input(self, tensor: torch.Tensor, expression: str) -> str:
-        expression += ".mul(scale)" * (self.in_steps and tensor.is_floating_point())
-        expression += ".to(device)" * (tensor.device.type == self.home and self.device != repr(self.home))
+        if self.in_steps and tensor.is_floating_point():
+            expression += ".mul(scale)"
+        if tensor.device.type == self.home and self.device != repr(self.home):
+            expression += ".to(device)"
         if isinstance(tensor, torch.nn.Parameter):
-            return f"torch.nn.Parameter({expression}{', False' * (not tensor.requires_grad)})"
-        return expression + ".requires_grad_()" * tensor.requires_grad
+            return f"torch.nn.Parameter({expression}{'' if tensor.requires_grad else ', False'})"
+        return f"{expression}.requires_grad_()" if tensor.requires_grad else expression
 
     def _answer(self) -> list[str]:
         graph, names = self.graph, self.names
@@ -126,10 +132,11 @@ class Script:
         lines += [f"{name} = {self._input(*each)}" for name, *each in zip(names, graph.inputs, self.inputs)]
         written = graph.written_inputs
         lines += [f"{names[place]}_copy = {names[place]}.clone()" for place in written]
-        given = [name + "_copy" * (place in written) for place, name in enumerate(names)]
-        call = f"outputs = function({', '.join([*given, *['device'] * self.takes_device])})"
-        modes = ["torch.no_grad()"] * (not graph.grad)
-        modes += [f"torch.autocast(torch.device(device).type, {graph.autocast})"] * bool(graph.autocast)
+        given = [name + ("_copy" if place in written else "") for place, name in enumerate(names)]
+        call = f"outputs = function({', '.join([*given, *self.last_arguments])})"
+        modes = ["torch.no_grad()"] if not graph.grad else []
+        if graph.autocast:
+            modes.append(f"torch.autocast(torch.device(device).type, {graph.autocast})")
         lines += [f"with {', '.join(modes)}:", f"    {call}"] if modes else [call]
         group, _, place = (self.outcome.tensor or "output.0").partition(".")
         if group == "gradient" or (graph.grad and self.outcome.kind != WRONG):
@@ -138,7 +145,8 @@ class Script:
                 f"torch.manual_seed({COTANGENT_SEED})",
                 "torch.autograd.backward(ends, [torch.randn(each.shape).to(each) for each in ends])",
             ]
-        lines += ["torch_xla.sync()"] * self.spec.backend.xla
+        if self.spec.backend.xla:
+            lines.append("torch_xla.sync()")
         if group == "output":
             answer = f"outputs[{place}]"
         else:
@@ -147,7 +155,7 @@ class Script:
             answer = gradient if group == "gradient" else given[int(place)]
         lines.append(f"return {answer}.detach().cpu().double()")
         return [
-            f"def answer(function, device{', scale' * self.in_steps}):",
+            f"def answer(function, device{', scale' if self.in_steps else ''}):",
             *(f"    {line}" for line in lines),
         ]
 
@@ -168,7 +176,7 @@ class Script:
             backend = compiler.rpartition(":")[2] if ":" in compiler else repr(compiler)
             arguments = "".join(f", {name}={value!r}" for name, value in spec.compile_arguments.items())
             compiled = f"torch.compile(function, backend={backend}{arguments})"
-        scale, label = ", scale" * self.in_steps, spec.cell.backend
+        scale, label = ", scale" if self.in_steps else "", spec.cell.backend
         lines = [
             f"expected = answer(function, {self.home!r}{scale})",
             "print('eager:', expected)",
@@ -187,7 +195,9 @@ class Script:
             loop = f"for scale in {list(SCALES)} * {(self.case.steps + 1) // 2}:"
             lines = [loop, *(f"    {line}" for line in lines)]
         # Autograd knows only the devices that exist at the first backward pass.
-        setup = [f"target = {self.device}", *[f"tested = {compiled}"] * (not spec.backend.runtime)]
+        setup = [f"target = {self.device}"]
+        if not spec.backend.runtime:
+            setup.append(f"tested = {compiled}")
         return ["torch.set_printoptions(threshold=20, edgeitems=2)", *setup, *lines]
 
     def text(self, title: str, limit_s: float) -> str:

@@ -61,7 +61,7 @@ class Decoder:
         with module.register_forward_pre_hook(lambda *_: calls.append(time.perf_counter())):
             logits = decode(module, inputs)
         # No call follows the last token, so it counts only where it is the only one of its kind.
-        tokens = [*calls[1:], *[time.perf_counter()] * (len(calls) < 3)]
+        tokens = [*calls[1:], *([time.perf_counter()] if len(calls) < 3 else [])]
         later_s = (tokens[-1] - tokens[0]) / max(len(tokens) - 1, 1)
         self._times.append(TokenTimes(1000 * (tokens[0] - start), 1000 * later_s))
         return logits

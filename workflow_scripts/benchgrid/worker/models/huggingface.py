@@ -29,7 +29,8 @@ def vocabulary(module: Any) -> int:
 
 def token_count(module: Any, entry: Entry) -> int:
     longest = getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0
-    longest -= 2 * hasattr(getattr(module.base_model, "embeddings", None), "padding_idx")  # as in RoBERTa
+    if hasattr(getattr(module.base_model, "embeddings", None), "padding_idx"):
+        longest -= 2  # as in RoBERTa
     room = longest - (entry.get("new_tokens") or 0)
     return entry["sequence_length"] or (min(TOKENS, room) if room > 0 else TOKENS)
 

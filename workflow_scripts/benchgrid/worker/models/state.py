@@ -98,7 +98,8 @@ def holdings_of(roots: list[tuple[str, Any]], seen: dict[int, Any]) -> Holdings:
         elif depth < DEEPEST and id(value) not in seen:
             seen[id(value)] = value
             children = [] if isinstance(value, np.ndarray) else children_of(value)
-            found.holders.extend([value] * bool(children or isinstance(value, (list, deque, dict))))
+            if children or isinstance(value, (list, deque, dict)):
+                found.holders.append(value)
             waiting += [(name + suffix, child, depth + 1) for suffix, child in children]
     return found
 
@@ -123,10 +124,12 @@ class State:
             for owner, held in self._first.items()
         }
         # They change in every train step, which is the step's purpose.
-        self._trained = [*workload.module.parameters(), *workload.module.buffers()] * workload.training
+        self._trained = (
+            [*workload.module.parameters(), *workload.module.buffers()] if workload.training else []
+        )
         held = [tensor for each in self._first.values() for tensor in each.tensors.values()]
         self._saved = SavedTensors(
-            path, list({id(t): t for t in held + self._trained * with_weights}.values())
+            path, list({id(t): t for t in held + (self._trained if with_weights else [])}.values())
         )
         self._last = self._signatures()
         self._changed_once: set[str] = set()
@@ -148,7 +151,7 @@ class State:
             held = holdings_of(
                 [(f"{name}.{key}", value) for key, value in (*own.items(), *buffers.items())], seen
             )
-            held.holders.extend([vars(layer), *[buffers] * isinstance(buffers, dict)])
+            held.holders.extend([vars(layer), buffers] if isinstance(buffers, dict) else [vars(layer)])
             yield name, held
 
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -210,7 +213,7 @@ class State:
         if self._settled:
             for owner in self._filled_once - self.recurring:
                 self._settled.restore(owner)
-        for tensor in self._trained * weights_too:
+        for tensor in self._trained if weights_too else []:
             self._saved.restore(tensor)
         if self.needs_rewinding or (weights_too and self._trained):
             self.workload.device.finish_step()

@@ -44,7 +44,8 @@ def from_torchvision(entry: dict[str, Any], batch_size: int, mode: str) -> Built
     task = builder.__module__.split(".")[2]
     published = next(iter(models.get_model_weights(name)), None)
     side = getattr(published.transforms(), "crop_size", [224])[0] if published else 224
-    shape = entry["input_shape"] or VISION_SHAPES.get(task, [3, *[16] * (task == "video"), side, side])
+    usual = [3, 16, side, side] if task == "video" else [3, side, side]
+    shape = entry["input_shape"] or VISION_SHAPES.get(task, usual)
     if task == "detection":
         return detector(module, shape, batch_size, mode)
     if task == "optical_flow":

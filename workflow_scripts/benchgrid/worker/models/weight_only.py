@@ -108,7 +108,7 @@ def matmul_n_bits(layer: torch.nn.Linear, bits: int, input: torch.Tensor) -> tor
     sizes = {"K": layer.in_features, "N": layer.out_features, "bits": bits, "block_size": GROUP}
     output = torch.onnx.ops.symbolic(
         "com.microsoft::MatMulNBits",
-        [input, layer.values, layer.scales, *[layer.zeros] * (bits == 4)],
+        [input, layer.values, layer.scales, *([layer.zeros] if bits == 4 else [])],
         sizes,
         dtype=input.dtype,
         shape=[*input.shape[:-1], layer.out_features],

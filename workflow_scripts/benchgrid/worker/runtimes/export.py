@@ -30,7 +30,7 @@ def root_cause(error: BaseException) -> BaseException:
 def not_exported(error: BaseException, folder: str | None, while_tracing: bool = False) -> ExportError:
     cause = root_cause(error)
     line = line_that_raised(error, folder) if while_tracing else line_of_failed_node(cause, folder)
-    return ExportError(f"at {line}: " * bool(line) + describe_failure(cause).reason)
+    return ExportError((f"at {line}: " if line else "") + describe_failure(cause).reason)
 
 
 class Flat(NamedTuple):

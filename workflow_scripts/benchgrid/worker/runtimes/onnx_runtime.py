@@ -89,7 +89,8 @@ class OnnxRuntime(OnnxReader):
                 self.work.matmul["int8" if IN_INTEGERS.search(name) else kind or dtype] += (
                     math.prod(result) * depth
                 )
-                self.narrow_weights += depth * result[-1] * (name == "MatMulNBits")
+                if name == "MatMulNBits":
+                    self.narrow_weights += depth * result[-1]
             elif kind not in (None, "int8") and name not in MOVES_DATA:
                 self.work.other[str(kind)] += math.prod(shape)
 

@@ -99,7 +99,8 @@ class OpenVino(OnnxReader):
                 continue
             result = known_sizes(node.output(0)) or [1]
             if not PRODUCT.search(layer):
-                self.work.other[kind] += math.prod(result) * (kind != "int8")
+                if kind != "int8":
+                    self.work.other[kind] += math.prod(result)
                 continue
             given, weights = known_sizes(node.input(0)), node.input(1)
             self.work.matmul[kind] += math.prod(result) * given[1 if "onvolution" in layer else -1]

@@ -31,7 +31,9 @@ def profile(upkeep: Upkeep, step_s: float, folder: Path) -> dict[str, Any]:
     steps = 5 if step_s < 1 and not (upkeep.state.recurring or upkeep.diverges) else 1
     upkeep.before_step()
     on_cuda = workload.device.handle.type == "cuda"
-    activities = [torch.profiler.ProfilerActivity.CPU] + [torch.profiler.ProfilerActivity.CUDA] * on_cuda
+    activities = [torch.profiler.ProfilerActivity.CPU] + (
+        [torch.profiler.ProfilerActivity.CUDA] if on_cuda else []
+    )
     before = backend.running_totals()
     with torch.profiler.profile(activities=activities) as profiler:
         for _ in range(steps):
