@@ -14,8 +14,9 @@ from benchgrid.report.captions import CAPTIONS
 configfile: str(workflow.current_basedir.join("config.yaml"))
 
 
-sweep = sweep_for(workflow, rules, config)
-RUN = sweep.folder
+# Plans the run, and writes a task file for each job. pipeline/wanted.py says which of them are done.
+sweep = sweep_for(workflow, config)
+RUN, TASKS = sweep.folder, f"{sweep.folder}/.tasks"
 
 
 rule all:
@@ -23,29 +24,58 @@ rule all:
         f"{RUN}/passed.txt",
 
 
-# Rebuild tables and plots from the records that exist. In a module: measure too, and do not gate.
-rule report:
-    input:
-        f"{RUN}/report.html" if sweep.in_module else f"{RUN}/passed.txt",
+if sweep.in_module:
+
+    # All of the run's files, without the gate.
+    rule report:
+        input:
+            f"{RUN}/report.html",
+
+else:
+
+    # Rebuild tables and plots from the records that exist.
+    rule report:
+        input:
+            sweep.draft,
+        log:
+            f"{RUN}/logs/report.log",
+        localrule: True
+        conda:
+            sweep.no_conda
+        params:
+            run=sweep.run_path,
+        shell:
+            'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" report {params.run:q} >&2 2> {log:q}'
 
 
-# Measure what is missing, and write the results to the baseline.
+# Measure what is missing, write the results to the baseline, and report against that.
 rule update_baseline:
     input:
-        f"{RUN}/passed.txt",
+        plan=f"{RUN}/plan.json",
+        aggregate=f"{TASKS}/aggregate.jsonl",
+    log:
+        f"{RUN}/logs/update_baseline.log",
+    localrule: True
+    conda:
+        sweep.no_conda
+    params:
+        run=sweep.run_path,
+        accept_lost=sweep.accept_lost,
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" update_baseline {params.run:q} {params.accept_lost} >&2 2> {log:q}'
 
 
 # List the grid, and run no model.
 rule plan:
     input:
-        sweep.plan_table,
+        sweep.draft,
     log:
         f"{RUN}/logs/plan.log",
     localrule: True
     conda:
-        sweep.active_env
+        sweep.no_conda
     params:
-        run=sweep.root,
+        run=sweep.run_path,
     shell:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" plan {params.run:q} >&2 2> {log:q}'
 
@@ -59,28 +89,24 @@ include: "rules/report.smk"
 rule pass_gate:
     default_target: not sweep.in_module
     input:
-        plan=sweep.plan,
+        sweep.this_call,
+        sweep.tables,
         verdict=f"{RUN}/verdict.json",
-        page=f"{RUN}/report.html",
     output:
         f"{RUN}/passed.txt",
     log:
         f"{RUN}/logs/pass_gate.log",
     localrule: True
     conda:
-        sweep.active_env
+        sweep.no_conda
     params:
-        run=sweep.root,
+        run=sweep.run_path,
     shell:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" pass_gate {params.run:q} >&2 2> {log:q}'
 
 
 onstart:
     sweep.on_start()
-
-
-onsuccess:
-    sweep.on_success()
 
 
 onerror:

@@ -22,13 +22,13 @@ from typing import Any
 
 import torch
 from faulty_backend import traits_of
-from planted_faults import MODELS
+from planted_faults import LIBRARY_MODELS as MODELS
 
 from benchgrid.core.run import Run
 from benchgrid.launch.repro import spec_of
 from benchgrid.worker.devices import Device
 from benchgrid.worker.models.build import build_model
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.workloads.choice import workload_for
 
 BACKEND = {
     "faulty": {"compiler": f"{Path(__file__).absolute().with_name('faulty_backend.py')}:compile_graph"}
@@ -65,7 +65,7 @@ def nodes_of(run: Run, model: str, mode: str) -> list[Json]:
         return graph.forward
 
     torch.compiler.reset()
-    workload = Workload(spec, build_model(spec), spec.precision_row, Device())
+    workload = workload_for(spec, build_model(spec), spec.precision_row, Device())
     workload.compile(lambda module: torch.compile(module, backend=keep))
     workload.step()
     return [each for each in nodes if each["shapes"]]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.timing.series import Series
+from benchgrid.worker.workloads.base import Workload
 
 SLOWDOWN = float(os.environ.get("SLOWDOWN_PERCENT", 0)) / 100
 real_step = Workload.step

@@ -46,13 +46,15 @@ NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 TEXT = {"sequence_length": 32, "batch_size": 2}
 HIDING = Path(__file__).absolute().parents[1] / "tests" / "cases" / "hiding_models.py"
 # In eval and train. Dropout is off, since its check compiles the model anew, and has tests of its own.
-SMALL = {
+LIBRARY_MODELS = {
     "shufflenet": {"torchvision": "shufflenet_v2_x0_5", "input_shape": [3, 64, 64], "batch_size": 4},
     "resnet": {"timm": "test_resnet", "input_shape": [3, 64, 64], "batch_size": 4},
     "vit": {"timm": "test_vit", "batch_size": 2},
     "bert": {"transformers": "BertForMaskedLM", "args": {**BERT, **NO_DROPOUT, "vocab_size": 2000}, **TEXT},
     "gpt2": {"transformers": "GPT2LMHeadModel", "args": {**GPT, "vocab_size": 2000}, **TEXT},
-    **{name: {"factory": f"{HIDING}:{name}", "batch_size": 4} for name in ("positive", "timestep")},
+}
+SMALL = LIBRARY_MODELS | {
+    name: {"factory": f"{HIDING}:{name}", "batch_size": 4} for name in ("positive", "timestep")
 }
 # Their quick sets, in eval.
 SUITES = ("torchbench", "huggingface", "timm")

@@ -22,7 +22,7 @@ from benchgrid.launch.environment import inherited_variables
 from benchgrid.launch.turns import Turns
 from benchgrid.timing import intervals
 from benchgrid.timing.participant import Allowance
-from benchgrid.timing.process_set import Entry, TimedProcess
+from benchgrid.timing.process_set import Entrant, TimedProcess
 
 STEPS, UNTIMED = 5, 2
 LOOP = """
@@ -54,7 +54,7 @@ def turn_of(bare: subprocess.Popen[str]) -> float:
 
 def in_turns(run: Run, slot: Slot, rounds: int) -> tuple[float, Estimate]:
     """The bare script's milliseconds, and the cell's over them."""
-    entry = Entry("", slot, slot.outcome(), Allowance(STEPS, math.inf), is_new=False)
+    entry = Entrant("", slot, slot.outcome(), Allowance(STEPS, math.inf), is_new=False)
     cell, pairs = TimedProcess(entry, run.plan.settings, Turns(), None, 1), []
     with cell.alive():
         assert cell.worker.next_event(), f"see {slot.control_log}"

@@ -23,7 +23,6 @@ from typing import NamedTuple
 from benchgrid.core.packaged import PACKAGE, WORKFLOW
 from benchgrid.core.rounds import read_sets
 from benchgrid.core.run import Run
-from benchgrid.pipeline.task import Task
 from benchgrid.timing.timed_model import by_model
 
 MODEL = """
@@ -109,19 +108,14 @@ def dry_runs(config: list[str]) -> tuple[float, float]:
 
 def parsing_in_a_job(run: Run, config: list[str]) -> float:
     """What Snakemake does on a node before the job's command, less the same for a Snakefile of two jobs."""
-    spec = next(planned.spec for planned in run.plan.cells if planned.spec)
-    (slot,) = run.slots(spec)
-    task = Task("measure_cell", slot.relative(".json"), [slot], run.plan.settings, resources={"mem_mb": 0})
-    task.save()
+    tasks = run.root / ".tasks" / "measure_cell"
     on_a_node = ["--mode", "remote", "--dry-run", "--allowed-rules"]
-    target = f"measure_cell:cell={slot.relative('').removeprefix('cells/')}"
+    target = f"measure_cell:name={next(tasks.rglob('*.json')).relative_to(tasks).with_suffix('')}"
     ours = ["env", f"BENCHGRID_FOLDER_0={run.root}", *OURS, *on_a_node, "measure_cell"]
     ours += ["--target-jobs", target, *config]
     Path("bare.smk").write_text(BARE.format(jobs=2))
     theirs = [*THEIRS, *on_a_node, "one", "--target-jobs", "one:n=1"]
-    added = min(cost_of(ours).seconds for _ in range(2)) - min(cost_of(theirs).seconds for _ in range(2))
-    task.file.unlink()
-    return added
+    return min(cost_of(ours).seconds for _ in range(2)) - min(cost_of(theirs).seconds for _ in range(2))
 
 
 def measure(models: int, cells_each: int, example: Run) -> str:

@@ -182,8 +182,7 @@ class Ours(Contender):
         self.references_s = seconds_in(root.glob("references/*/*/reference.log"))
         self.controls_s = seconds_in(root.glob("cells/*/*/*.control.txt"))
         # With nothing to measure and the plots to draw, a call costs what every call does.
-        for made in ("results.csv", "plots/.drawn"):
-            (root / made).unlink()
+        (root / "results.csv").unlink()
         self.call(grid, checkout, cores)
         self.seconds, self.fixed_s = whole, self.seconds - whole
 
@@ -193,7 +192,7 @@ class Ours(Contender):
     def phases_s(self) -> Counter[str]:
         phases: Counter[str] = Counter()
         for record in self.records.values():
-            phases.update(record.phases_s)
+            phases.update(record.launch.phases_s)
         outside = self.seconds - phases.total() - self.references_s - self.controls_s - self.fixed_s
         phases.update({"references": self.references_s, "controls": self.controls_s})
         phases["Snakemake and the launcher"] = outside
@@ -212,7 +211,7 @@ def key_of(cell: dict[str, Any]) -> Key:
 
 def records_in(root: Path) -> dict[Key, Record]:
     records = filter(None, map(read_record, root.glob("cells/*/*/*.r1.json")))
-    return {key_of(record.cell._asdict()): record for record in records if record.cell}
+    return {key_of(record.origin.cell._asdict()): record for record in records if record.origin.cell}
 
 
 def rows_in(root: Path) -> dict[Key, dict[str, Any]]:
@@ -241,8 +240,8 @@ def cost_inside_a_step_us() -> float:
     from benchgrid.core.spec import Spec
     from benchgrid.worker.devices import Device
     from benchgrid.worker.models.built import Built
-    from benchgrid.worker.models.workload import Workload
     from benchgrid.worker.timing.steps import Preparing, time_steps
+    from benchgrid.worker.workloads.choice import workload_for
 
     record = next(record for record in Path().glob("*/*/results/grid/cells/*/eval-*/*.r1.json"))
     spec, module, batch = (
@@ -250,7 +249,7 @@ def cost_inside_a_step_us() -> float:
         torch.nn.Identity(),
         torch.ones(1),
     )
-    ours, bare = Workload(spec, Built(module, batch), ROWS["fp32"], Device()).step, []
+    ours, bare = workload_for(spec, Built(module, batch), ROWS["fp32"], Device()).step, []
     for _ in range(100_000):
         start = time.perf_counter_ns()
         module(batch)

@@ -136,7 +136,7 @@ def equal_code(folder: Path, setting: Setting, percent: int) -> Trial:
         each.result.row
         for each in timed_anew(folder, setting, "equal", variants="base,twin", define=define).cells
     )
-    speedup = [twin.get(f"speedup_fp32{end}") for end in ("", "_low", "_high")]
+    speedup = [twin[f"speedup_fp32{end}"] for end in ("", "_low", "_high")]
     return {"speedup": speedup, "step_ms": base["step_ms"], "plain_ms": plain_loop_ms(setting)}
 
 
@@ -175,9 +175,7 @@ def against_fixed_inputs(folder: Path, models: list[str]) -> None:
     print(f"| model | eager's step | {' | '.join(BACKENDS[1:])} |\n|---|---|---|---|---|")
     for model in models:
         cells = timed_anew(folder, Setting(model, 2), "fixed", **config).cells
-        ms = {
-            (each.result.cell.backend, each.result.cell.variant): each.result.row["step_ms"] for each in cells
-        }
+        ms = {(each.result.cell.backend, each.result.cell.variant): each.result.row.step_ms for each in cells}
         eager, *others = (ms[backend, "base"] / ms[backend, "fixed"] for backend in BACKENDS)
         moves = [
             f"{eager - 1:+.1%} of {ms['eager', 'fixed']:.3g} ms",

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.expectations import checked_expectations
-from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.devices import usable_cores
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan
-from benchgrid.pipeline.jobs import Jobs
-from benchgrid.pipeline.run_job import run_task
+from benchgrid.pipeline.run_job import run_job
 from benchgrid.pipeline.stages import judge_run
-from benchgrid.pipeline.staleness import Staleness
+from benchgrid.pipeline.wanted import Wanted
 
 MODELS = Path(__file__).with_name("paced_models.py").absolute()
 BATCH_SIZES = {"tiny": 4, "mlp": 64, "resnet18": 2}
@@ -80,13 +78,11 @@ def timed_anew(folder: Path, setting: Setting, name: str, **config: Any) -> Diff
     run.save()
     location = locate.to_read(run.plan.settings)
     expectations = checked_expectations(location, run.plan)
-    jobs = Jobs(
-        planning, None, lambda rule, output: rule == "time_model", Staleness(planning.axes.envs, False)
-    )
-    jobs.expand(expectations and expectations.run)
-    for job in (job for job in jobs.by_output.values() if job.pending):
-        run_task(job, run.root / job.output)
-    return judge_run(run, collect(run), location)
+    for job in Wanted(planning, stored=expectations and expectations.run).jobs:
+        if job.rule == "time_model" or not job.is_done:
+            job.is_done = job.rule == "time_model"  # as with --forcerun
+            run_job(job)
+    return judge_run(run, location)
 
 
 def logged_trials(

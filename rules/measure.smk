@@ -1,90 +1,108 @@
-# A fingerprint in each name says what a file was made from, so a finished job takes its inputs as ancient.
+# Each measuring job's output is a flag beside its task file. It ends well whenever it has left an outcome, so a
+# failed cell holds nothing up. Records are no outputs, since Snakemake would delete them before a job.
 
 
-# Build an env on the submitting host, since nodes may have no network, and list its packages.
+# The draft is renewed whenever the tables are out of date, and all later stages then follow.
+rule store_plan:
+    input:
+        sweep.draft,
+        sweep.kept_earlier,
+    output:
+        update(f"{RUN}/plan.json"),
+    log:
+        f"{RUN}/logs/store_plan.log",
+    priority: 10**9
+    localrule: True
+    conda:
+        sweep.no_conda
+    params:
+        run=sweep.run_path,
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" store_plan {params.run:q} 2> {log:q}'
+
+
+# With fresh=true: move the records that are about to be measured anew to earlier/.
+rule keep_earlier:
+    input:
+        task=sweep.task("keep_earlier"),
+    output:
+        touch(f"{TASKS}/keep_earlier/{{name}}.done"),
+    log:
+        f"{TASKS}/logs/keep_earlier/{{name}}.log",
+    localrule: True
+    conda:
+        sweep.no_conda
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" keep_earlier {output:q} >&2 2> {log:q}'
+
+
+# Build an env on the submitting host, since nodes may have no network, and list its packages in envs/.
 rule build_env:
     input:
-        sweep.inputs("build_env"),
+        task=sweep.task("build_env"),
     output:
-        f"{RUN}/envs/{{env}}.txt",
+        touch(f"{TASKS}/build_env/{{name}}.done"),
     log:
-        f"{RUN}/envs/{{env}}.log",
+        f"{TASKS}/logs/build_env/{{name}}.log",
     priority: sweep.priority("build_env")
     localrule: True
     conda:
-        sweep.active_env
+        sweep.no_conda
     shell:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" build_env {output:q} >&2 2> {log:q}'
 
 
-# Eager's and fp64's answers for a model's cells. Each precision has a note, which may be of a failure.
+# Eager's and fp64's answers for a model's cells, in references/.
 rule compute_reference:
     input:
-        sweep.inputs("compute_reference"),
+        task=sweep.task("compute_reference"),
+        env=sweep.before("compute_reference"),
     output:
-        f"{RUN}/references/{{reference}}/fp32.json",
+        touch(f"{TASKS}/compute_reference/{{name}}.done"),
     log:
-        f"{RUN}/references/{{reference}}/reference.log",
+        f"{TASKS}/logs/compute_reference/{{name}}.log",
     priority: sweep.priority("compute_reference")
     retries: sweep.retries
     conda:
-        sweep.active_env
+        sweep.no_conda
     resources:
         **sweep.resources("compute_reference"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" compute_reference {output:q} 2>> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" compute_reference {output:q} >&2 2> {log:q}'
 
 
-# One process, which compiles from empty caches, proves and checks. If the cell fails, a note has the cause.
+# Compile a cell from empty caches, prove and check it, and leave its record in cells/. Or `cells_per_job` of them.
 rule measure_cell:
     input:
-        sweep.inputs("measure_cell"),
+        task=sweep.task("measure_cell"),
+        env_and_reference=sweep.before("measure_cell"),
     output:
-        f"{RUN}/cells/{{cell}}.json",
+        touch(f"{TASKS}/measure_cell/{{name}}.done"),
     log:
-        f"{RUN}/cells/{{cell}}.log",
-    wildcard_constraints:
-        cell=r".+\.r\d+",
+        f"{TASKS}/logs/measure_cell/{{name}}.log",
     priority: sweep.priority("measure_cell")
     retries: sweep.retries
     conda:
-        sweep.active_env
+        sweep.no_conda
     resources:
         **sweep.resources("measure_cell"),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" measure_cell {output:q} 2>> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" measure_cell {output:q} >&2 2> {log:q}'
 
 
-# With cells_per_job. The output lists the records: were they outputs, one failure would delete them all.
-rule measure_bundle:
-    input:
-        sweep.inputs("measure_bundle"),
-    output:
-        f"{RUN}/bundles/{{bundle}}.json",
-    log:
-        f"{RUN}/bundles/{{bundle}}.log",
-    priority: sweep.priority("measure_bundle")
-    retries: sweep.retries
-    conda:
-        sweep.active_env
-    resources:
-        **sweep.resources("measure_bundle"),
-    shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" measure_bundle {output:q} 2> {log:q}'
-
-
-# A model's cells are started again, and take turns. The output lists the sets of rounds.
+# A model's cells are started again, and take turns. Their rounds go to rounds/.
 rule time_model:
     input:
-        sweep.inputs("time_model"),
+        task=sweep.task("time_model"),
+        cells=sweep.before("time_model"),
     output:
-        f"{RUN}/rounds/{{model}}.sets.json",
+        touch(f"{TASKS}/time_model/{{name}}.done"),
     log:
-        f"{RUN}/logs/rounds/{{model}}.log",
+        f"{TASKS}/logs/time_model/{{name}}.log",
     priority: sweep.priority("time_model")
     retries: sweep.retries
     conda:
-        sweep.active_env
+        sweep.no_conda
     threads: sweep.timing_threads
     resources:
         **sweep.resources("time_model"),
@@ -92,18 +110,19 @@ rule time_model:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" time_model {output:q} >&2 2> {log:q}'
 
 
-# Compile a cell again if that looks slower than in the stored run, and list the new records.
+# Compile a cell again if that looks slower than in the stored run.
 rule recheck_cell:
     input:
-        sweep.inputs("recheck_cell"),
+        task=sweep.task("recheck_cell"),
+        replicates=sweep.before("recheck_cell"),
     output:
-        f"{RUN}/cells/{{cell}}.recheck.json",
+        touch(f"{TASKS}/recheck_cell/{{name}}.done"),
     log:
-        f"{RUN}/logs/rechecks/{{cell}}.log",
+        f"{TASKS}/logs/recheck_cell/{{name}}.log",
     priority: sweep.priority("recheck_cell")
     retries: sweep.retries
     conda:
-        sweep.active_env
+        sweep.no_conda
     resources:
         **sweep.resources("recheck_cell"),
     shell:

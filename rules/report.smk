@@ -1,27 +1,27 @@
 # Three plots are always drawn, and the others where the run has their figures.
 rule plot_results:
     input:
-        plan=sweep.plan,
+        plan=f"{RUN}/plan.json",
         results=f"{RUN}/results.csv",
         diff=f"{RUN}/diff.csv",
     output:
-        f"{RUN}/.plotted",
+        touch(f"{TASKS}/plots.done"),
         [
             report(update(directory(folder)), "caption.rst", "Plots", patterns=["{plot}.png"])
-            for folder in sweep.plots_folder()
+            for folder in sweep.plots_folder
         ],
         expand(
             f"{RUN}/plots/{{plot}}.{{kind}}",
-            plot=["speedup", "compile_time", "memory"] * sweep.draws,
+            plot=["speedup", "compile_time", "memory"] if sweep.draws else [],
             kind=["png", "svg"],
         ),
     log:
         f"{RUN}/logs/plot_results.log",
     localrule: True
     conda:
-        sweep.active_env
+        sweep.no_conda
     params:
-        run=sweep.root,
+        run=sweep.run_path,
         captions=CAPTIONS,
     shell:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" plot_results {params.run:q} 2> {log:q}'
@@ -29,9 +29,10 @@ rule plot_results:
 
 rule write_page:
     input:
-        plan=sweep.plan,
-        diff=f"{RUN}/diff.csv",
-        plots=f"{RUN}/.plotted",
+        plan=f"{RUN}/plan.json",
+        aggregate=f"{TASKS}/aggregate.jsonl",
+        judged=f"{TASKS}/judged.json",
+        plots=f"{TASKS}/plots.done",
     output:
         page=f"{RUN}/report.html",
         deploy=f"{RUN}/deploy.csv",
@@ -39,8 +40,8 @@ rule write_page:
         f"{RUN}/logs/write_page.log",
     localrule: True
     conda:
-        sweep.active_env
+        sweep.no_conda
     params:
-        run=sweep.root,
+        run=sweep.run_path,
     shell:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" write_page {params.run:q} 2> {log:q}'

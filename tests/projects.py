@@ -25,11 +25,10 @@ from benchgrid.core.rounds import ProcessTimes, RoundSet
 from benchgrid.grid import envs
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan, settings_of
-from benchgrid.launch.cell import publish
+from benchgrid.launch.outcome import publish
 from benchgrid.pipeline import time_model
-from benchgrid.pipeline.jobs import Jobs
-from benchgrid.pipeline.run_job import run_task
-from benchgrid.pipeline.staleness import Staleness
+from benchgrid.pipeline.run_job import run_job
+from benchgrid.pipeline.wanted import Wanted
 from benchgrid.timing.intervals import t_critical
 from benchgrid.timing.timed_model import by_model
 
@@ -136,19 +135,16 @@ class Project:
     def plan(self, **config):
         return self.planning(**config).run.plan
 
-    def jobs(self, cells_per_job=1, is_forced=lambda rule, output: False, **config):
-        planning = self.planning(**config)
-        jobs = Jobs(planning, None, is_forced, Staleness(planning.axes.envs, on_cluster=False))
-        jobs.expand(None, cells_per_job)
-        return jobs
+    def wanted(self, cells_per_job=1, fresh=False, **config):
+        return Wanted(self.planning(**config), fresh=fresh, cells_per_job=cells_per_job)
 
     def measured_here(self, **config):
         """The jobs of a sweep, in this process. Returns the results."""
-        jobs = self.jobs(**config)
+        wanted = self.wanted(**config)
         with mock.patch.object(time_model, "allow_fork_servers"):  # which would outlive the test
-            for job in (job for job in jobs.by_output.values() if job.pending):
-                run_task(job, job.root / job.output)
-        return collect(jobs.run)
+            for job in wanted.to_run:
+                run_job(job)
+        return collect(wanted.planning.run)
 
     def made_up_run(self, outcome=lambda cell: {}, **config):
         """`outcome` gives what differs from a sound record (a list for replicates), or None for no record.
@@ -166,7 +162,7 @@ class Project:
                     fields = dict(given[slot.replicate - 1] if isinstance(given, list) else given)
                     turns, record = fields.pop("turns", None), made_up(cell, **fields)
                     if slot.spec.measure == "time" and times_count(record):
-                        record.code, record.timed_as = {"traced": [], "lowered": []}, cell.label
+                        record.code, record.launch.timed_as = {"traced": [], "lowered": []}, cell.label
                         timed.setdefault(cell, []).append((slot.spec, record, turns))
                     publish(slot, record, run.plan.settings)
             for taken in made_up_sets(timed, set(model)):

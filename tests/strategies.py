@@ -11,7 +11,6 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=5), inner, max_size=2),
     max_leaves=3,
 )
-unknown_keys = st.dictionaries(st.sampled_from(["later", "unknown", "Status", ""]), values, max_size=2)
 
 
 def of_type(kind):
@@ -30,10 +29,7 @@ def of_type(kind):
 
 def instances(cls, **given):
     """Every field is drawn by its type, so a new field is covered without an edit here."""
-    fields = {
-        name: unknown_keys if name == "unknown" else of_type(kind)
-        for name, kind in typing.get_type_hints(cls).items()
-    }
+    fields = {name: of_type(kind) for name, kind in typing.get_type_hints(cls).items()}
     return st.builds(cls, **{**fields, **given})
 
 

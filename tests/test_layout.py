@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from benchgrid.analysis import results
+from benchgrid.core import metrics
 from benchgrid.grid.config import Config
 from projects import ROOT
 
@@ -80,7 +80,12 @@ def test_a_folder_imports_only_what_it_may(folder):
     if folder:
         assert ours <= set(LAYERS[: LAYERS.index(folder) + 1])
     if folder == "core":
-        assert not libraries
+        assert libraries == {"pydantic", "pynvml"}  # in functions that the worker never calls
+
+
+def test_core_can_be_imported_with_only_the_standard_library():
+    modules = ", ".join(f"benchgrid.core.{path.stem}" for path in (PACKAGE / "core").glob("[a-z]*.py"))
+    subprocess.run([sys.executable, "-S", "-c", f"import {modules}"], cwd=PACKAGE.parent, check=True)
 
 
 def test_no_modules_import_each_other_in_a_cycle():
@@ -100,15 +105,14 @@ def test_private_torch_apis_stay_in_internals():
     assert {path.parent for path in files} == {PACKAGE / "worker" / "internals"}
 
 
-def test_one_file_reaches_into_snakemake_and_one_into_its_plugin():
-    documented = {"snakemake.logging.logger", "snakemake.io.ancient"}
-    users = {
-        path.name
-        for path in PACKAGE.rglob("*.py")
-        if any(name.startswith("snakemake.") and name not in documented for name in imports_in(path))
-        or re.search(r"\bworkflow\.[a-z_]", path.read_text())
-    }
-    assert users == {"snakemake_internals.py", "slurm_plugin.py"}
+def test_nothing_private_of_snakemake_is_used():
+    public = {"snakemake.logging.logger", "snakemake.io.ancient"}
+    public |= {"snakemake.cli.main", "snakemake.cli.get_profile_dir"}
+    sources = {path: path.read_text() for path in PACKAGE.rglob("*.py")}
+    assert {name for path in sources for name in imports_in(path) if name.startswith("snakemake.")} <= public
+    users = {path.name for path, text in sources.items() if re.search(r"workflow\.[a-z_]", text)}
+    assert users == {"invocation.py", "slurm_executor.py"}
+    assert not any(re.search(r"(workflow|modifier|theirs)\.[\w.]*\b_", text) for text in sources.values())
 
 
 def test_the_probe_of_an_env_needs_only_the_standard_library():
@@ -121,7 +125,7 @@ def test_the_probe_of_an_env_needs_only_the_standard_library():
 def test_what_the_snakefile_imports_is_light():
     # Snakemake's Slurm plugin has loaded some of these already, so importing them is made to fail.
     heavy = dict.fromkeys(["pandas", "numpy", "matplotlib", "scipy"])
-    code = f"import sys, benchgrid.pipeline.snakemake_internals; sys.modules.update({heavy})\n"
+    code = f"import sys, benchgrid.pipeline.invocation, snakemake.logging; sys.modules.update({heavy})\n"
     subprocess.run([sys.executable, "-c", f"{code}import benchgrid.pipeline.monitor"], check=True)
 
 
@@ -144,13 +148,10 @@ def test_links_between_the_docs_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-@pytest.mark.parametrize(
-    ("page", "names"), [("config.md", list(Config.model_fields)), ("results.md", results.COLUMNS)]
-)
-def test_one_page_has_every_config_key_and_one_every_column(page, names):
-    words = set(
-        re.findall(
-            r"\w+", " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs" / page).read_text().replace("```", "")))
-        )
-    )
-    assert [name for name in names if name not in words] == []
+def test_one_page_has_every_config_key():
+    spans = re.findall(r"`([^`]+)`", (ROOT / "docs" / "config.md").read_text().replace("```", ""))
+    assert set(Config.model_fields) - set(re.findall(r"\w+", " ".join(spans))) == set()
+
+
+def test_the_table_of_columns_in_the_docs_is_the_current_one():
+    assert metrics.markdown_table() in (ROOT / "docs" / "results.md").read_text()

@@ -5,15 +5,17 @@ import shutil
 
 import pytest
 
-from benchgrid.analysis.history import identity, read_points
+from benchgrid.analysis.history import read_points
 from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.core.record_file import read_record
 from benchgrid.core.reference import ReferenceNote
 from benchgrid.core.run import Run
+from benchgrid.core.typed_json import parsed
 from benchgrid.pipeline import stages
 from benchgrid.report import trend_files
 from projects import ROOT, read_csv
+from strategies import through_json
 
 RELEASED = ROOT / "tests" / "released" / "format-1"
 POINTS = sorted(path.parent.relative_to(RELEASED) for path in RELEASED.glob("history/*/point.json"))
@@ -45,8 +47,19 @@ def stored(path):
     return json.loads(path.read_text())
 
 
+def holds(now, before):
+    """All that was stored, at any depth."""
+    if isinstance(before, dict):
+        return all(name in now and holds(now[name], value) for name, value in before.items())
+    return (
+        len(now) == len(before) and all(map(holds, now, before))
+        if isinstance(before, list)
+        else now == before
+    )
+
+
 def write_diff(run):
-    diff = stages.judge_run(run, collect(run), locate.to_read(run.plan.settings))
+    diff = stages.judge_run(run, locate.to_read(run.plan.settings))
     stages.write_diff(run, diff)
     return diff
 
@@ -54,7 +67,7 @@ def write_diff(run):
 @pytest.mark.parametrize("folder", ["run", "comparison", *map(str, POINTS)], ids=lambda name: name[:10])
 def test_records_give_the_same_results(copy, folder):
     run = Run.open(copy / folder)
-    stages.aggregate(run, collect(run))
+    stages.aggregate(run)
     assert_as_released(copy, f"{folder}/results.csv")
 
 
@@ -70,34 +83,33 @@ def test_a_pairs_rounds_give_the_same_comparison(copy):
     assert_as_released(copy, "comparison/compare.csv")
 
 
-def test_a_history_gives_the_same_trends_and_knows_its_run_again(copy, monkeypatch):
-    monkeypatch.setattr(trend_files, "unless_drawn", lambda *arguments: None)
+def test_a_history_gives_the_same_trends_and_knows_its_run_again(copy):
     run = Run.open(copy / "run")
     results = collect(run)
     trend_files.follow_history(run, results)
     assert_as_released(copy, "history/trends.csv")
     assert_as_released(copy, "history/model_trends.csv")
     _, second = read_points(copy / "history")
-    assert [row["record"] for row in second.rows] == list(map(identity, results))
+    assert [row["record"] for row in second.rows] == [result.identity for result in results]
 
 
 def test_a_record_is_written_back_with_all_that_it_held():
-    paths = list(RELEASED.glob("**/cells/*/*/*.json"))
+    paths = list(RELEASED.parent.glob("**/cells/*/*/*.json"))
     assert {read_record(path).status for path in paths} == {"ok", "error"}
     for path in paths:
-        assert read_record(path).to_json() == stored(path)
+        assert holds(through_json(read_record(path).to_json()), stored(path))
 
 
 def test_a_references_note_is_written_back_with_all_that_it_held():
     notes = list(map(stored, RELEASED.glob("*/references/*/*/*.json")))
     assert {"failure" in note for note in notes} == {True, False}
-    assert [ReferenceNote.from_json(note).to_json() for note in notes] == notes
+    assert holds([parsed(ReferenceNote, note).to_json() for note in notes], notes)
 
 
 def test_a_plan_is_written_back_with_all_that_it_held(copy):
     run = Run.open(copy / "comparison")
     run.save()
-    assert stored(run.root / "plan.json").items() >= stored(RELEASED / "comparison/plan.json").items()
+    assert holds(stored(run.root / "plan.json"), stored(RELEASED / "comparison/plan.json"))
 
 
 @pytest.mark.parametrize("folder", ["run", "comparison"])
@@ -117,8 +129,6 @@ def test_such_times_give_no_verdict_on_those_of_today(project):
     slower = {"ms": 1000, "hardware": record.hardware, "threads": record.threads}
     run = project.suite("linear").made_up_run(lambda cell: slower, backends="aot_eager")
     (step,) = (
-        each
-        for each in stages.judge_run(run, collect(run), location).cells[0].differences
-        if each.metric == "step_ms"
+        each for each in stages.judge_run(run, location).cells[0].differences if each.metric == "step_ms"
     )
     assert (step.verdict, "earlier method" in step.why) == ("incomparable", True)

@@ -65,9 +65,9 @@ def test_an_opaque_cell_wins_only_with_fp32s_answers_and_never_silently(project,
 
     run = project.suite("linear").made_up_run(outcome, backends="eager,aot_eager")
     results = collect(run)
-    results[1].row["error"] = error
+    results[1].row.error = error
     (advice,) = advise(results, [], DeployLimits())
-    assert (advice.row["backend"], advice.row["proven"]) == (best, str(best == "eager").lower())
+    assert (advice.row["backend"], advice.row["proven"]) == (best, best == "eager")
     assert said in advice.row["why"] and said in advice_lines(run, [advice])[-1]
     assert "1/1, 1 not proven" in summary_lines(summarize(results), run.plan)[2]
 
@@ -75,7 +75,7 @@ def test_an_opaque_cell_wins_only_with_fp32s_answers_and_never_silently(project,
 @pytest.mark.parametrize(("least_ms", "is_noted"), [(5, False), (40, True)])
 def test_peak_share_is_the_least_time_over_the_step_and_is_noted_far_above_1(project, least_ms, is_noted):
     (result,) = collect(project.suite("linear").made_up_run(lambda cell: {"metrics": {"least_ms": least_ms}}))
-    assert (result.row["peak_share"], result.sound) == (pytest.approx(least_ms / 10), True)
+    assert (result.row.peak_share, result.sound) == (pytest.approx(least_ms / 10), True)
     assert any("less work than eager" in note for note in result.notes) == is_noted
 
 

@@ -18,7 +18,7 @@ def accept(project, outcome, lost_too=False, **config):
 
 def judge(project, outcome, shipped=False, **config):
     run = project.made_up_run(outcome, **{"backends": "inductor", **config})
-    return stages.judge_run(run, collect(run), Location(project.folder / "b.csv", shipped))
+    return stages.judge_run(run, Location(project.folder / "b.csv", shipped))
 
 
 def changes(diff):
@@ -90,8 +90,8 @@ def test_a_change_comes_with_what_else_changed(project):
         "new graph break at net.py:9 (a branch)",
         "new fallback aten::histc",
         "graphs 2 -> 3",
-        "calls captured 9 -> 40",
         "host transfers per step 1 -> 5",
+        "calls captured 9 -> 40",
         "graph hash aa -> bb",
         "torch 2.9.0 -> 2.10",
         "A unset -> 1",

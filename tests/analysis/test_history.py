@@ -136,4 +136,4 @@ def test_the_advice_is_the_fastest_accurate_cell_within_the_limits(project):
 @pytest.mark.parametrize(("samples", "tails"), [(39, [None, None]), (40, [38, None]), (200, [190, 198])])
 def test_a_tail_needs_enough_samples(project, samples, tails):
     run = project.suite("linear").made_up_run(lambda cell: {"samples_ms": list(range(1, samples + 1))})
-    assert [collect(run)[0].row.get(name) for name in ("step_ms_p95", "step_ms_p99")] == tails
+    assert [collect(run)[0].row[name] for name in ("step_ms_p95", "step_ms_p99")] == tails

@@ -15,7 +15,7 @@ def test_a_geomean_covers_only_the_models_that_all_columns_have(project):
         return {"ms": 10 if cell.backend == "eager" else times[cell.model]}
 
     summary = summarize(collect(project.suite(*times).made_up_run(outcome, backends=BACKENDS)))
-    assert [(row["geomean_speedup"], row["models"], row["passed"]) for row in summary] == [
+    assert [(row.geomean_speedup, row.models, row.passed) for row in summary] == [
         (1, 2, 3),
         (pytest.approx(4), 2, 3),
         (pytest.approx(4), 2, 2),
@@ -28,7 +28,7 @@ def test_unequal_terms_give_no_speedup(project, difference):
         lambda cell: difference if cell.backend == "eager" else {}, backends="eager,inductor"
     )
     result = collect(run)[1]
-    assert "speedup" not in result.row
+    assert result.row.speedup is None
     assert "differ" in result.notes[0]
 
 
@@ -38,7 +38,7 @@ def test_the_base_of_speedups_can_be_chosen(project):
         backends="eager,inductor",
         speedup_over="Inductor",
     )
-    assert [result.row["speedup"] for result in collect(run)] == [pytest.approx(0.5), 1]
+    assert [result.row.speedup for result in collect(run)] == [pytest.approx(0.5), 1]
     assert project.plan(device="tpu").settings.speedup_over == "lazy"
 
 
@@ -50,11 +50,11 @@ def test_replicates_give_an_interval_and_the_worst_decides_the_status(project):
     assert [steady.row[f"step_ms{end}"] for end in ("_low", "", "_high")] == pytest.approx(
         [8.29, 9.97, 12.0], abs=0.01
     )
-    assert (crashing.row["status"], crashing.row.get("step_ms")) == ("crash", None)
+    assert (crashing.row.status, crashing.row.step_ms) == ("crash", None)
 
 
 def test_a_fuller_record_serves_a_lower_level_but_not_the_reverse(project):
     project.suite("linear").made_up_run(measure="accuracy")
     rows = {level: collect(project.planning(measure=level).run)[0].row for level in ("counts", "time")}
-    assert (rows["counts"]["status"], rows["counts"]["accuracy"]) == ("ok", None)
-    assert rows["time"]["status"] == "missing"
+    assert (rows["counts"].status, rows["counts"].accuracy) == ("ok", None)
+    assert rows["time"].status == "missing"

@@ -66,7 +66,7 @@ def test_times_speedups_throughput_and_advice_divide(project):
     assert [row["speedup_fp32"] for row in rows] == pytest.approx([1, 0.5, 1.5, 2])
     assert [7 / row["step_ms"] for row in rows] == pytest.approx([1, 0.5, 1.5, 2])
     assert [row["samples_per_s"] * 7 / 4000 for row in rows] == pytest.approx([1, 0.5, 1.5, 2])
-    assert [row.get("paired") for row in rows] == [None, "true", "true", "true"]
+    assert [row.paired for row in rows] == [None, True, True, True]
     assert [row["speedup_high"] / row["speedup"] for row in rows] == pytest.approx([1, 1, 1.02, 1.02])
     (advice,) = advise(collect(run), [], DeployLimits())
     assert (advice.best.cell.label, advice.within_noise) == ("linear eval inductor bf16 b4", False)
@@ -91,7 +91,7 @@ def test_a_geomean_has_an_interval(project):
         lambda cell: {"turns": 2}, backends="eager,inductor"
     )
     row = summarize(collect(run))[1]
-    assert [row["geomean_low"], row["geomean_high"]] == pytest.approx([2 / 1.02, 2 * 1.02], rel=1e-4)
+    assert [row.geomean_low, row.geomean_high] == pytest.approx([2 / 1.02, 2 * 1.02], rel=1e-4)
 
 
 def test_the_cells_that_stall_are_named_though_they_are_the_most(project):
@@ -105,7 +105,7 @@ def test_the_cells_that_stall_are_named_though_they_are_the_most(project):
         "its control stalls",
         "it stalls",
     ]
-    assert [each.row["speedup"] for each in results] == pytest.approx([1, 2, 1])
+    assert [each.row.speedup for each in results] == pytest.approx([1, 2, 1])
 
 
 def test_a_variant_with_fewer_threads_keeps_its_speedup_over_its_own_control(project):
@@ -115,7 +115,7 @@ def test_a_variant_with_fewer_threads_keeps_its_speedup_over_its_own_control(pro
         variants="base,channels_last",
     )
     row = collect(run)[-1].row
-    assert (row["speedup"], row.get("speedup_fp32")) == (pytest.approx(2), None)
+    assert (row["speedup"], row.speedup_fp32) == (pytest.approx(2), None)
 
 
 def test_a_withheld_speedup_is_not_made_up_from_the_times_and_is_timed_again(project):
@@ -124,14 +124,14 @@ def test_a_withheld_speedup_is_not_made_up_from_the_times_and_is_timed_again(pro
         lambda cell: busy if cell.backend == "inductor" else {}, backends="eager,inductor", measure="time"
     )
     results = collect(run)
-    assert not {"speedup", "speedup_fp32"} & set(results[1].row)
+    assert (results[1].row.speedup, results[1].row.speedup_fp32) == (None, None)
     assert results[1].notes == ["no speed-up: a neighbour"]
     (advice,) = advise(results, [], DeployLimits())
     assert (advice.within_noise, advice.lead) == (True, None)
     assert "withheld" in fastest(results, run.plan).headline
-    jobs = project.jobs(backends="eager,inductor")
-    assert [cell.backend for cell in jobs.timed_again] == ["inductor"]
-    assert "measure_cell" not in [job.rule for job in jobs.by_output.values() if job.pending]
+    wanted = project.wanted(backends="eager,inductor")
+    assert [cell.backend for cell in wanted.timed_again] == ["inductor"]
+    assert "measure_cell" not in [job.rule for job in wanted.to_run]
 
 
 def verdicts(project, stored, now):
@@ -139,7 +139,7 @@ def verdicts(project, stored, now):
         project.made_up_run(outcome, run=name, backends="eager,inductor")
         for name, outcome in (("stored", stored), ("now", now))
     ]
-    diff = stages.judge_run(runs[1], collect(runs[1]), Location(runs[0].root))
+    diff = stages.judge_run(runs[1], Location(runs[0].root))
     return {each.metric: each.verdict for each in diff.cells[1].differences}, diff.fails
 
 
@@ -246,7 +246,7 @@ def test_what_compare_measured_decides_the_advice(project):
 
 
 def test_timing_waits_for_every_cell_and_reference_of_its_model(project):
-    (job,) = (
-        project.suite("linear").jobs(backends="inductor", speedup_over="aot_eager", batch_sizes="1,8").timing
+    *_, job = (
+        project.suite("linear").wanted(backends="inductor", speedup_over="aot_eager", batch_sizes="1,8").jobs
     )
     assert sorted(each.rule for each in job.after) == ["compute_reference"] * 2 + ["measure_cell"] * 2

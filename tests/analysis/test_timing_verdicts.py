@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from benchgrid.analysis.results import collect
 from benchgrid.analysis.stored import judge_cost
 from benchgrid.baselines.locate import Location
 from benchgrid.core.errors import UsageError
@@ -13,9 +12,9 @@ from benchgrid.pipeline import stages
 
 def test_a_pair_that_was_never_timed_in_turns_fails_the_run(project):
     run = project.suite("linear").made_up_run(compare="eager,inductor")
-    assert not stages.judge_run(run, collect(run), None).fails
+    assert not stages.judge_run(run, None).fails
     shutil.rmtree(run.root / "rounds")
-    assert stages.judge_run(run, collect(run), None).fails
+    assert stages.judge_run(run, None).fails
 
 
 def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
@@ -37,7 +36,7 @@ def test_a_wheel_names_its_package_and_a_rebuilt_one_is_another_env(project):
 def test_an_undecided_pair_gets_fresh_processes_within_its_budget(project, ms, budget, replicates, wanted):
     config = {"compare": "fp32,bf16", "compare_budget": budget, "replicates": replicates}
     project.suite("linear").made_up_run(lambda cell: {"ms": ms if cell.precision == "bf16" else 10}, **config)
-    assert [job.pending for job in project.jobs(**config).timing] == [wanted]
+    assert [not job.is_done for job in project.wanted(**config).jobs if job.rule == "time_model"] == [wanted]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,7 @@ def test_an_undecided_pair_gets_fresh_processes_within_its_budget(project, ms, b
 def test_slower_fails_a_run_except_between_backends_or_precisions(project, sides, fails):
     ((_, b),) = project.suite("linear").plan(compare=sides).pairs
     run = project.made_up_run(lambda cell: {"ms": 13 if cell == b.cell else 10}, compare=sides)
-    diff = stages.judge_run(run, collect(run), None)
+    diff = stages.judge_run(run, None)
     verdicts = {name: reading.verdict for name, reading in diff.compared[0].readings.items()}
     assert (verdicts["step_ms"], verdicts["peak_mem_mb"], diff.fails) == ("regressed", "same", fails)
 
@@ -102,7 +101,7 @@ def test_verdicts_against_a_stored_run(now, again, verdict, why):
 def test_unlike_runs_are_incomparable(project, record, config, why):
     stored = project.suite("linear").made_up_run(run="stored", replicates=3)
     run = project.made_up_run(lambda cell: {"ms": 99, **record}, replicates=3, **config)
-    diff = stages.judge_run(run, collect(run), Location(stored.root))
+    diff = stages.judge_run(run, Location(stored.root))
     (step,) = (each for each in diff.cells[0].differences if each.metric == "step_ms")
     assert (step.verdict, step.why, diff.fails) == ("incomparable", why, False)
 
@@ -112,5 +111,5 @@ def test_a_compile_beside_other_work_is_no_regression(project, load, verdict):
     stored = project.suite("linear").made_up_run(run="stored", replicates=3, backends="inductor")
     slow = {"metrics": {"compile_s": 5.0}, "conditions": {"load_while_compiling": load}}
     run = project.made_up_run(lambda cell: slow, replicates=3, backends="inductor")
-    diff = stages.judge_run(run, collect(run), Location(stored.root))
+    diff = stages.judge_run(run, Location(stored.root))
     assert [each.verdict for each in diff.cells[0].differences if each.metric == "compile_s"] == [verdict]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
-from benchgrid.baselines.table import Baseline, Row, folded
+from benchgrid.baselines.table import Baseline, BaselineRow, folded
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
 
@@ -98,7 +98,10 @@ names = st.text("ab é,;\"'=#/|", min_size=1).filter(lambda name: name == name.s
 
 @given(st.dictionaries(st.tuples(names, names), st.integers(0, 2000), max_size=5))
 def test_what_is_written_reads_back(tmp_path, breaks):
-    rows = [Row((*key, *NET[2:7], "", ""), {"status": "ok", "graph_breaks": n}) for key, n in breaks.items()]
+    rows = [
+        BaselineRow((*key, *NET[2:7], "", ""), {"status": "ok", "graph_breaks": n})
+        for key, n in breaks.items()
+    ]
     write_baseline(tmp_path / "b.csv", Baseline({folded(row.key): row for row in rows}))
     again = read_baseline(tmp_path / "b.csv")
     assert {row.key: row.values for row in again.rows.values()} == {row.key: row.values for row in rows}

@@ -2,6 +2,7 @@
 
 import os
 import time
+from types import SimpleNamespace
 
 import torch
 
@@ -12,7 +13,9 @@ if os.environ.get("FAKE_SLICE"):
     time.sleep(3600)
 assert os.environ["TPU_VISIBLE_DEVICES"] == "0"
 real_init, real_linear = devices.Accelerator.__init__, torch.nn.functional.linear
-devices.Accelerator.__init__ = lambda self, named, torch_type: real_init(self, named, "cpu")
+devices.Accelerator.__init__ = lambda self, spec: real_init(
+    self, SimpleNamespace(cell=spec.cell, device_row=SimpleNamespace(torch_type="cpu"))
+)
 torch._dynamo.register_backend(lambda graph, inputs: graph.forward, name="tpu")
 
 

@@ -8,17 +8,16 @@ from hypothesis import strategies as st
 from benchgrid.core.cell import Cell
 from benchgrid.core.record import ACCURACIES, STATUSES, DamagedRecordError, Record
 from benchgrid.core.record_file import read_record
-from benchgrid.core.record_parts import Accuracy
+from benchgrid.core.record_parts import Accuracy, Loss, Origin, OtherTool
 from benchgrid.core.spec import LEVELS
 from benchgrid.formats.schemas import record_schema
-from benchgrid.launch.cell import publish
+from benchgrid.launch.outcome import publish
 from strategies import instances, numbers, through_json
 
 published = instances(
     Record,
     status=st.sampled_from(STATUSES),
-    cell=instances(Cell),
-    measure=st.sampled_from(LEVELS),
+    origin=instances(Origin, cell=instances(Cell), measure=st.sampled_from(LEVELS)),
     metrics=st.dictionaries(st.text(max_size=5), st.none() | numbers, max_size=3),
     accuracy=st.none() | instances(Accuracy, verdict=st.sampled_from(ACCURACIES)),
 )
@@ -42,7 +41,7 @@ def test_a_record_survives_being_stored_and_fits_the_schema(record):
 
 
 def test_two_fields_are_stored_under_their_first_names():
-    stored = Record("crash", transient=True, tool_pass="time").to_json()
+    stored = Record("crash", lost=Loss(transient=True), imported=OtherTool(tool_pass="time")).to_json()
     assert (stored["passing"], stored["pass"]) == (True, "time")
     assert not {"transient", "tool_pass"} & set(stored)
 
@@ -50,13 +49,13 @@ def test_two_fields_are_stored_under_their_first_names():
 def test_a_status_and_a_reason_make_a_failure_note(run, slot):
     note = publish(slot, Record(status="crash", reason="a node was lost"), run.plan.settings)
     assert slot.outcome() == note
-    assert (note.cell, note.limits.timeout) == (slot.spec.cell, run.plan.settings.timeout)
-    assert not {"samples_ms", "hardware", "accuracy"} & set(json.loads(slot.failure.read_text()))
+    assert (note.origin.cell, note.origin.limits.timeout) == (slot.spec.cell, run.plan.settings.timeout)
+    assert "accuracy" not in json.loads(slot.failure.read_text())
 
 
 def test_a_note_that_is_published_again_loses_nothing(run, slot):
     publish(slot, Record("crash", "a node was lost"), run.plan.settings)
-    stored = {**json.loads(slot.failure.read_text()), "host": {"name": "a node"}, "later": None}
+    stored = {**json.loads(slot.failure.read_text()), "host": {"name": "a node"}}
     slot.failure.write_text(json.dumps(stored))
     publish(slot, slot.outcome(), run.plan.settings)
     assert json.loads(slot.failure.read_text()) == stored

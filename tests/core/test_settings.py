@@ -1,29 +1,29 @@
 import json
+from dataclasses import asdict
 
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
+from benchgrid.core.typed_json import parsed
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import settings_of
-from strategies import instances, numbers, through_json
+from strategies import instances, through_json
 
 REQUIRED = ("suite", "device", "measure", "replicates", "timeout", "gate", "speedup_over")
 
 
-@given(instances(Settings, threshold=st.integers() | numbers))
+@given(instances(Settings))
 def test_settings_survive_being_stored(settings):
-    opened = Settings.from_json(through_json(settings.to_json()))
+    opened = parsed(Settings, through_json(asdict(settings)))
     assert opened == settings
-    assert json.dumps(opened.to_json()) == json.dumps(settings.to_json())
 
 
 def test_a_key_that_a_plan_lacks_has_the_configs_default():
     usual = settings_of(load_config({}), "mine", "cpu", "")
-    assert Settings.from_json({name: usual.to_json()[name] for name in REQUIRED}) == usual
+    assert parsed(Settings, {name: asdict(usual)[name] for name in REQUIRED}) == usual
 
 
 @pytest.mark.parametrize("settings", [None, [], {}, {"limits": 1}, {"compare": {"axis": "env"}}])

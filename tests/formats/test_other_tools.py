@@ -133,16 +133,12 @@ def test_an_expected_accuracy_csv_is_a_baseline(project):
         run = project.suite("linear", "raises", "other_linear").made_up_run(
             outcome, backends="eager,inductor"
         )
-        return [
-            each.result.cell.label
-            for each in stages.judge_run(run, collect(run), locate.at(path)).cells
-            if each.fails
-        ]
+        return [each.result.cell.label for each in stages.judge_run(run, locate.at(path)).cells if each.fails]
 
     assert (fails([1]), fails([1, 2])) == ([], ["linear eval inductor fp32 b4"])
     run = project.made_up_run(modes="train", backends="inductor")
     with pytest.raises(UsageError, match="is about inductor eval, and no cell is"):
-        stages.judge_run(run, collect(run), locate.at(path))
+        stages.judge_run(run, locate.at(path))
     with pytest.raises(UsageError, match="PyTorch's format"):
         locate.to_write(settings_with(baseline=str(path)))
 

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchgrid.analysis.results import collect
 from benchgrid.baselines.locate import Location, default_path
 from benchgrid.core.errors import UsageError
 from benchgrid.grid.pytorch_files import read_list
@@ -64,7 +63,7 @@ def test_a_checkouts_model_is_not_judged_by_the_built_in_one(project):
     theirs = project.made_up_run(
         lambda cell: {"breaks": [1]}, run="b", torchbench_dir=str(checkout), **config
     )
-    (judged,) = stages.judge_run(theirs, collect(theirs), Location(built_in.root)).cells
+    (judged,) = stages.judge_run(theirs, Location(built_in.root)).cells
     assert {each.verdict for each in judged.differences} == {"incomparable"}
     assert "built-in and checkout" in judged.differences[0].why
     assert default_path(theirs.plan.settings) != default_path(built_in.plan.settings)

@@ -54,7 +54,7 @@ def test_scaling_efficiency_is_the_gain_over_one_device_for_each_device(project)
     run = project.suite("linear").made_up_run(
         lambda cell: outcomes[cell.variant], modes="train", variants="base,ddp"
     )
-    assert [each.row.get("scaling_efficiency") for each in collect(run)] == [None, pytest.approx(0.8)]
+    assert [each.row.scaling_efficiency for each in collect(run)] == [None, pytest.approx(0.8)]
 
 
 def test_ranks_get_equal_shares_of_the_cores():

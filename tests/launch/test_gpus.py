@@ -1,12 +1,11 @@
-"""Which GPU a cell gets, and what is seen of it. nvidia-smi, CUDA's driver and NVML are fakes."""
+"""Which GPU a cell gets, and what is seen of it. CUDA's driver and NVML are fakes."""
 
-import os
 import subprocess
-import sys
-from types import SimpleNamespace
 
+import pynvml
 import pytest
 
+import fake_nvml
 from benchgrid.core import gpus
 from benchgrid.core.errors import UsageError
 from benchgrid.grid import axes
@@ -16,15 +15,6 @@ from benchgrid.launch.hardware import NoDeviceError, claim
 from projects import wait_for
 
 SMALL, LARGE = (f"GPU-{digit * 8}-{digit * 4}-{digit * 4}-{digit * 4}-{digit * 12}" for digit in "12")
-NVIDIA_SMI = f"""#!/bin/sh
-[ -n "$BROKEN" ] && echo "Failed to initialize NVML: Driver/library version mismatch" && exit 18
-case "$*" in
-  *query-gpu=uuid*) echo {SMALL}; echo {LARGE};;
-  *memory.total*{SMALL}) echo 4096;;
-  *memory.total*) echo 81559;;
-  *mig.mode*) echo ${{MIG:-Disabled}};;
-esac
-"""
 # It counts from the fastest, which is the last on the bus.
 DRIVER = """
 #include <cstdlib>
@@ -39,12 +29,10 @@ extern "C" int cuDeviceGetUuid(char *uuid, int) {
 
 
 @pytest.fixture(autouse=True)
-def fake_host(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+def fake_gpus(monkeypatch):
     for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
+    return fake_nvml.install(monkeypatch, fake_nvml.gpu(SMALL, total_mb=4096), fake_nvml.gpu(LARGE))
 
 
 def test_a_number_means_the_gpu_that_cuda_gives_it_and_only_that_ones_memory_counts(tmp_path, monkeypatch):
@@ -74,16 +62,23 @@ def test_cudas_rules_for_the_visible_devices_are_kept(monkeypatch, chosen, expec
     assert gpus.visible_gpus() == expected
 
 
+def break_the_driver(monkeypatch):
+    def fail():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", fail)
+
+
 @pytest.mark.parametrize(
-    ("variable", "value", "message"),
+    ("spoil", "message"),
     [
-        ("BROKEN", "1", "nvidia-smi fails: Failed to initialize NVML: Driver/library version mismatch"),
-        ("MIG", "Enabled", "MIG slices are not supported"),
-        ("CUDA_VISIBLE_DEVICES", "MIG-1234", "MIG slices are not supported"),
+        (break_the_driver, "NVIDIA's driver fails: .*version mismatch"),
+        (lambda patch: fake_nvml.install(patch, fake_nvml.gpu(SMALL, mig=1)), "MIG slices are not supported"),
+        (lambda patch: patch.setenv("CUDA_VISIBLE_DEVICES", "MIG-1234"), "MIG slices are not supported"),
     ],
 )
-def test_a_gpu_that_cannot_be_used_never_means_the_cpu(project, monkeypatch, variable, value, message):
-    monkeypatch.setenv(variable, value)
+def test_a_gpu_that_cannot_be_used_never_means_the_cpu(project, monkeypatch, spoil, message):
+    spoil(monkeypatch)
     with pytest.raises(UsageError, match=message):
         project.suite("linear").plan(device="auto")
     with pytest.raises(NoDeviceError, match=message), claim("cuda"):
@@ -99,26 +94,13 @@ def test_rocm_is_refused_by_name(project, tmp_path, monkeypatch):
         project.suite("linear").plan(device="auto")
 
 
-def test_throttling_is_seen_though_the_gpu_is_idle_again_at_the_end(project, monkeypatch):
-    now, looks = SimpleNamespace(mask=0x1, clock=345, gpu=0), []
-    nvml = SimpleNamespace(
-        NVMLError=OSError,
-        NVML_CLOCK_SM=1,
-        NVML_TEMPERATURE_GPU=0,
-        nvmlInit=lambda: looks.append(now.mask),
-        nvmlDeviceGetHandleByUUID={LARGE: "handle"}.__getitem__,
-        nvmlDeviceGetClockInfo=lambda *given: now.clock,
-        nvmlDeviceGetMaxClockInfo=lambda *given: 1980,
-        nvmlDeviceGetTemperature=lambda *given: 84,
-        nvmlDeviceGetUtilizationRates=lambda handle: now,
-        nvmlDeviceGetCurrentClocksThrottleReasons=lambda handle: now.mask,
-    )
-    assert [name for name in vars(nvml) if not hasattr(__import__("pynvml"), name)] == []
-    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+def test_throttling_is_seen_though_the_gpu_is_idle_again_at_the_end(project, monkeypatch, fake_gpus):
+    gpu, looks = fake_gpus[1], []
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: looks.append(gpu.mask))
     monitor = conditions.LoadMonitor([0], lambda: 0, LARGE)
-    now = SimpleNamespace(mask=0x20, clock=900, gpu=100)
+    gpu.clock, gpu.utilization, gpu.mask = 900, 100, 0x20
     wait_for(lambda: looks.count(0x20) > 1)
-    now = SimpleNamespace(mask=0x1, clock=345, gpu=0)
+    gpu.mask, gpu.utilization, gpu.clock = 0x1, 0, 345
     state = monitor.read()["gpu"]
     assert (state["throttle_mask"], state["clock_mhz"]) == ("0x21", "900")
     said = conditions.advice({"gpu": state}, project.suite("linear").plan().cells[0].spec)

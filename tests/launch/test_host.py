@@ -1,4 +1,4 @@
-"""Devices, clocks and turns. Only the hardware is faked: a folder for sysfs, a script for nvidia-smi."""
+"""Devices, clocks and turns. Only the hardware is faked: sysfs, NVML and nvidia-smi."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ import tempfile
 
 import pytest
 
+import fake_nvml
 from benchgrid.core import host
 from benchgrid.core.errors import UsageError
 from benchgrid.core.record import Record
@@ -23,20 +24,14 @@ from benchgrid.launch.process import Worker
 from benchgrid.launch.turns import Turns
 from projects import made_up, wait_for
 
-NVIDIA_SMI = """#!/bin/sh
-case "$*" in
-  *query-gpu=uuid*) echo GPU-a; echo GPU-b;;
-  *default_applications*) echo 1410;;
-  *mig.mode*) echo Disabled;;
-  *) echo "$*" >> "$0.calls";;
-esac
-"""
+NVIDIA_SMI = '#!/bin/sh\necho "$*" >> "$0.calls"\n'
 
 
 @pytest.fixture(autouse=True)
 def fake_host(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
     (tmp_path / "nvidia-smi").chmod(0o755)
+    fake_nvml.install(monkeypatch, fake_nvml.gpu("GPU-a"), fake_nvml.gpu("GPU-b"))
     (tmp_path / "governor0").write_text("powersave\n")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("TMPDIR", str(tmp_path))

@@ -28,8 +28,8 @@ def test_a_full_disk_is_never_accepted(project):
 
 def test_a_regression_between_backends_is_said_not_to_gate(project):
     run = project.suite("linear").made_up_run(compare="eager,inductor", measure="accuracy")
-    diff = stages.judge_run(run, results := collect(run), None)
-    diff.compared = [Compared(*results, {"step_ms": Reading("step_ms", 1, 2, "regressed")}, 0.02, False)]
+    diff = stages.judge_run(run, None)
+    diff.compared = [Compared(*diff.results, {"step_ms": Reading("step_ms", 1, 2, "regressed")}, 0.02, False)]
     *_, last = terminal.diff_lines(diff, run.root)
     assert last.startswith("inductor regressed against eager in step_ms, in 1 pair. That does not gate")
 

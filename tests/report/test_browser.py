@@ -12,6 +12,7 @@ from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
 
 from benchgrid.analysis.history import add_to_history
+from benchgrid.analysis.results import collect
 from benchgrid.baselines.locate import Location
 from benchgrid.pipeline import stages
 from projects import read_csv
@@ -179,7 +180,7 @@ def test_a_tie_is_called_a_tie_and_time_that_was_not_compared_is_said(project, v
     project.suite("linear")
     leads = {"eager": 1, "inductor": 2.02, "aot_eager": 2}
     run = project.made_up_run(lambda cell: {"turns": leads[cell.backend]}, backends=list(leads))
-    stages.update_baseline(run, stages.collect(run), project.folder / "expected.csv", False)
+    stages.update_baseline(run, collect(run), project.folder / "expected.csv", False)
     page = visit(run, project.folder / "expected.csv")
     fastest, changed, *_ = page.locator("#answers section").all_inner_texts()
     assert "a tie of inductor 2.02× (1.98 to 2.06), aot_eager 2.00× (1.96 to 2.04); then eager" in fastest
@@ -235,7 +236,7 @@ def test_what_needs_action_comes_first_with_its_culprit(project, visit):
     (slot,) = run.slots(run.plan.cells[0].spec)
     culprit = {"operator": "aten.silu", "module": "blocks.7.act", "source": "models.py:41"}
     slot.findings.parent.mkdir(parents=True, exist_ok=True)
-    slot.findings.write_text(json.dumps({"record_ended": slot.outcome().ended, "culprits": [culprit]}))
+    slot.findings.write_text(json.dumps({"record_ended": slot.outcome().origin.ended, "culprits": [culprit]}))
     first = visit(run).locator("#answers section").first
     expect(first).to_contain_text("explain found aten.silu in blocks.7.act (models.py:41)")
 
@@ -249,7 +250,7 @@ def test_a_cell_opens_to_its_line_over_time_with_what_changed_at_each_step(proje
             history="history",
             label=f"night {night}",
         )
-        add_to_history(run, stages.collect(run), project.folder / "history")
+        add_to_history(run, collect(run), project.folder / "history")
     page = visit(run)
     page.locator("#grid .cell button").click()
     expect(page.locator("#history circle")).to_have_count(6)

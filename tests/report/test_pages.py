@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from benchgrid.analysis.results import collect
 from benchgrid.baselines.locate import Location
 from benchgrid.pipeline import stages
 from benchgrid.report import plots
@@ -20,7 +19,7 @@ def test_the_diff_puts_the_worst_first_and_keeps_text_as_text(project):
     before = project.made_up_run(lambda cell: {"breaks": [1]}, backends="inductor", run="before")
     outcomes = {"linear": {}, "varied": {"breaks": [1]}, ODD: {"status": "crash", "reason": "]]> <b>"}}
     run = project.made_up_run(lambda cell: outcomes[cell.model], backends="inductor")
-    stages.write_diff(run, stages.judge_run(run, collect(run), Location(before.root)))
+    stages.write_diff(run, stages.judge_run(run, Location(before.root)))
     shown, folded = (run.root / "diff.md").read_text().split("<details>")
     assert shown.index("**regressed**") < shown.index("**improved**")
     assert r"&lt;img src=x>\|\$a_b\$" in shown
@@ -37,7 +36,7 @@ def test_plots_show_each_figure_and_name_each_cell_that_has_none(project):
     run = project.made_up_run(
         lambda cell: {} if cell.backend == "eager" else outcomes[cell.model], backends="eager,inductor"
     )
-    stages.aggregate(run, collect(run))
+    stages.aggregate(run)
     stages.plot(run)
     assert all(imread(run.root / "plots" / name).std() > 0.05 for name in ("speedup.png", "compile_time.png"))
     frame = plots.read_results(run.root / "results.csv")
@@ -52,7 +51,7 @@ def test_crowded_points_are_all_named_and_no_text_lies_on_the_line_at_one(projec
     run = project.made_up_run(
         lambda cell: {} if cell.backend == "eager" else {"ms": steps[cell.model]}, backends="eager,inductor"
     )
-    stages.aggregate(run, collect(run))
+    stages.aggregate(run)
     drawings = plots.drawings(run.root / "results.csv", "eager")
     for name in ("speedup", "compile_vs_speedup"):
         (figure := drawings[name]()).draw_without_rendering()

@@ -238,7 +238,7 @@ def test_only_others_work_spoils_a_turn_and_it_is_soon_forgotten(monkeypatch):
     monkeypatch.setattr(
         disturbance, "time", SimpleNamespace(monotonic=lambda: now[0], process_time=lambda: 0)
     )
-    monkeypatch.setattr(disturbance, "ticks_of", lambda cores: [[0, 0, 0, int(idle[0] * 100), 0]])
+    monkeypatch.setattr(disturbance, "idle_seconds", lambda cores: int(idle[0] * 100) / 100)
     judge = disturbance.Disturbance([0], lambda: own[0])
     waited = {"wall_ms": 10, "waited_ms": 5, "stolen_ms": 0, "foreign_ms": 5}
 

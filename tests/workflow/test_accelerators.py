@@ -1,8 +1,10 @@
 """These run where the hardware is."""
 
+import pynvml
 import pytest
 
-from benchgrid.core.devices import query_gpus, visible_gpus, visible_tpu_chips
+from benchgrid.core.devices import visible_tpu_chips
+from benchgrid.core.gpus import visible_gpus
 from projects import HAS_XLA
 
 needs_gpu = pytest.mark.skipif(not visible_gpus(), reason="this host has no GPU")
@@ -20,7 +22,7 @@ def outcomes(project):
 @pytest.mark.parametrize("mode", ["eval", "train"])
 def test_cuda_cells_are_proven_at_each_precision(project, mode):
     seen = {"fp32": "fp32", "fp16": "fp16"}
-    if float(query_gpus("compute_cap")[0][0]) >= 8:
+    if pynvml.nvmlDeviceGetCudaComputeCapability(pynvml.nvmlDeviceGetHandleByUUID(visible_gpus()[0]))[0] >= 8:
         seen |= {"tf32": "tf32", "bf16": "bf16", "amp": "bf16"}
     grid = {"backends": "eager,inductor", "precisions": list(seen), "modes": mode}
     project.suite("varied").snakemake("--cores", "3", device="cuda", cells_per_device=3, **grid)

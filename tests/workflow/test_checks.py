@@ -73,7 +73,7 @@ def measure(cases, monkeypatch):
             record = (TimedMeasurement if "steps" in config else Measurement)(task, channel).run()
             publish(slot, replace(record, code=None), run.plan.settings)  # its row then waits for no rounds
         (result,) = collect(run)
-        print(result.row["reason"], *result.notes, sep="\n")
+        print(result.row.reason, *result.notes, sep="\n")
         return result
 
     run_cell.plan = plan
@@ -86,7 +86,7 @@ def measure(cases, monkeypatch):
 
 
 def outcome(result):
-    return result.row["status"], result.row["accuracy"]
+    return result.row.status, result.row.accuracy
 
 
 @pytest.mark.parametrize(
@@ -112,8 +112,8 @@ def outcome(result):
 )
 def test_a_wrong_compiler_fails(measure, model, backend, mode, reason):
     result = measure(model, backend, mode)
-    assert (*outcome(result), result.row.get("step_ms")) == ("ok", "fail", None)
-    assert reason in result.row["reason"]
+    assert (*outcome(result), result.row.step_ms) == ("ok", "fail", None)
+    assert reason in result.row.reason
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_wrong_compiler_fails(measure, model, backend, mode, reason):
 )
 def test_a_right_cell_passes_with_no_doubt(measure, model, backend, mode, precision):
     result = measure(model, backend, mode, precisions=precision, steps=20)
-    assert (*outcome(result), result.row["proven"]) == ("ok", "pass", "true")
+    assert (*outcome(result), result.row.proven) == ("ok", "pass", True)
     assert not [note for note in result.notes if "weak" in note]
 
 
@@ -154,7 +154,7 @@ def test_what_was_not_seen_is_said_and_the_cell_passes(measure, model, backend, 
     result = measure(model, backend, entry={"pretrained": True})
     assert outcome(result) == ("ok", "pass")
     assert note in "\n".join(result.notes)
-    assert result.row["proven"] == str("proven" not in note).lower()
+    assert result.row.proven == ("proven" not in note)
 
 
 @pytest.mark.parametrize(
@@ -163,9 +163,9 @@ def test_what_was_not_seen_is_said_and_the_cell_passes(measure, model, backend, 
 def test_state_is_put_back_between_timed_steps(measure, changing, steady):
     results = [measure(model, steps=30) for model in (changing, steady)]
     assert list(map(outcome, results)) == [("ok", "pass")] * 2
-    assert results[0].row["flops_per_step"] == results[1].row["flops_per_step"]
+    assert results[0].row.flops_per_step == results[1].row.flops_per_step
     # Left to drift, they are over ten times apart.
-    assert 0.2 < statistics.median(results[0].record.samples_ms) / results[1].row["step_ms"] < 5
+    assert 0.2 < statistics.median(results[0].record.samples_ms) / results[1].row.step_ms < 5
 
 
 def hiding(factory, **keys):
@@ -187,7 +187,7 @@ def hiding(factory, **keys):
 )
 def test_a_fault_that_the_models_own_values_hide_fails(measure, model, backend, mode, reason):
     result = measure(model, backend, mode, entry=hiding(model))
-    assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
+    assert outcome(result) == ("ok", "fail") and reason in result.row.reason
 
 
 def test_a_sum_over_shuffled_rows_passes_and_cannot_show_a_replay(measure):
@@ -208,7 +208,7 @@ def test_a_kernel_may_assume_the_range_that_its_entry_states(measure):
 )
 def test_a_right_compiler_passes_on_a_model_that_cannot_take_all_inputs(measure, model):
     result = measure(model, "aot_eager", entry=hiding(model), steps=30)
-    assert (*outcome(result), result.row["proven"]) == ("ok", "pass", "true")
+    assert (*outcome(result), result.row.proven) == ("ok", "pass", True)
 
 
 @pytest.mark.parametrize(("model", "precision"), [("positive", "bf16"), ("tokens", "fp32")])
@@ -238,7 +238,7 @@ def test_a_checked_timed_step_trains_as_the_references_does(measure, entry):
 )
 def test_where_a_replay_could_pass_the_time_is_not_proven(measure, model, why):
     result = measure(model, "replays", entry=hiding(model), steps=30)
-    assert (*outcome(result), result.row["proven"]) == ("ok", "pass", "false")
+    assert (*outcome(result), result.row.proven) == ("ok", "pass", False)
     assert why in "\n".join(result.notes)
 
 
@@ -253,7 +253,7 @@ def test_where_a_replay_could_pass_the_time_is_not_proven(measure, model, why):
 )
 def test_the_answers_of_timed_steps_are_read(measure, model, entry, backend, mode, reason):
     result = measure(model, backend, mode, entry=entry, steps=20)
-    assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
+    assert outcome(result) == ("ok", "fail") and reason in result.row.reason
 
 
 @pytest.mark.parametrize(
@@ -270,7 +270,7 @@ def test_a_backend_that_gets_round_the_harness_is_invalid(measure, monkeypatch, 
     for holder, name in ((time, "perf_counter_ns"), (allowance, "norm")):
         monkeypatch.setattr(holder, name, getattr(holder, name))
     result = measure("plain", backend)
-    assert result.row["status"] == "invalid" and reason in result.row["reason"]
+    assert result.row.status == "invalid" and reason in result.row.reason
 
 
 def test_work_may_be_given_to_a_thread_but_not_left_there(measure):
@@ -299,15 +299,15 @@ def test_the_share_that_the_backend_ran_is_said(measure, model, step, backend, m
 
 def test_a_share_that_cannot_be_seen_is_not_proven(measure):
     result = measure("refuses_eager", "aot_eager", entry=whole("refuses_eager"), measure="counts")
-    assert (result.row["status"], result.row["proven"]) == ("ok", "false")
+    assert (result.row.status, result.row.proven) == ("ok", False)
     assert "not proven: which share of the model's work" in "\n".join(result.notes)
 
 
 @pytest.mark.parametrize(("step", "graphs"), [("by_methods", 2), ("by_layers", 10)])
 def test_what_an_own_step_calls_is_compiled(measure, step, graphs):
     result = measure(step, "aot_eager", entry=whole("codec", step), measure="accuracy")
-    assert (*outcome(result), result.row["proven"], result.notes) == ("ok", "pass", "true", [])
-    assert (result.row["graphs"], result.row["graph_breaks"], result.row["recompiles"]) == (graphs, 0, 0)
+    assert (*outcome(result), result.row.proven, result.notes) == ("ok", "pass", True, [])
+    assert (result.row.graphs, result.row.graph_breaks, result.row.recompiles) == (graphs, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -322,13 +322,13 @@ def test_a_backend_that_loses_the_models_state_fails(measure, backend, reason):
     result = measure(
         "smoothed_once", backend, entry=whole("smoothed_once"), define=define, measure="accuracy"
     )
-    assert outcome(result) == ("ok", "fail") and reason in result.row["reason"]
+    assert outcome(result) == ("ok", "fail") and reason in result.row.reason
 
 
 def test_work_that_grows_out_of_reach_is_invalid(measure):
     result = measure("cache_in_a_global", steps=5)
-    assert (result.row["status"], result.row.get("step_ms")) == ("invalid", None)
-    assert "its work differs from step to step" in result.row["reason"]
+    assert (result.row.status, result.row.step_ms) == ("invalid", None)
+    assert "its work differs from step to step" in result.row.reason
 
 
 def test_training_that_diverges_is_timed_on_finite_weights(measure):
@@ -349,7 +349,7 @@ def test_a_layer_that_the_factory_put_in_eval_stays_there(measure):
 def test_the_losses_of_the_checked_steps_are_those_of_plain_training(measure):
     measure("plain", "aot_eager", "train", check_steps=5)
     run = measure.plan("plain", "aot_eager", "train", check_steps=5)
-    stages.aggregate(run, collect(run))
+    stages.aggregate(run)
     rows = read_csv(run.root / "losses.csv")
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256))
@@ -372,7 +372,7 @@ def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
     loose = measure.plan(*cell, entry={"tolerance": 0.02})
     (result,) = collect(loose)
     assert outcome(result) == ("ok", "pass")
-    (change,) = stages.judge_run(loose, [result], Location(baseline)).cells[0].changes
+    (change,) = stages.judge_run(loose, Location(baseline)).cells[0].changes
     assert change.verdict == "new"
     assert "the rule changed, and not the answers: tolerance 0.0001 -> 0.02" in change.why
     assert outcome(collect(measure.plan(*cell, entry={"tolerance": 0.005}))[0]) == ("ok", "fail")
@@ -382,7 +382,7 @@ def test_another_tolerance_judges_again_and_measures_nothing(measure, cases):
 def test_inputs_that_end_the_references_process_cost_only_their_trial(cases):
     entries = entries_of("choosy", **hiding("dies_of_negative_inputs"))
     (result,) = cases.suite(entries=entries).measured_here(backends="aot_eager", measure="accuracy")
-    assert (*outcome(result), result.row["reference"]) == ("ok", "pass", "fp64")
+    assert (*outcome(result), result.row.reference) == ("ok", "pass", "fp64")
 
 
 @needs_xla
@@ -409,7 +409,7 @@ def test_xlas_own_faults_are_named_and_its_right_answers_pass(cases):
         in_a_process(run.root, slot.spec, [precision], run.plan.settings)
         measure_cell(slot, run.plan.settings)
         found += collect(run)
-    print(*(each.row["reason"] for each in found), sep="\n")
+    print(*(each.row.reason for each in found), sep="\n")
     assert [each.outcome for each in found] == [
         "ok",
         "ok",

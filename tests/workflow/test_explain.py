@@ -69,7 +69,7 @@ def test_the_printed_command_finds_two_faults_and_the_page_shows_them(swept):
     run = Run.open(swept.run)
     record = run.slots(spec := spec_of(run, "wrong_gelu_and_silu"))[0].outcome()
     assert run.slots(spec)[0].findings_on(record)["text"] == found["text"]
-    record.ended = "later"
+    record.origin.ended = "later"
     assert run.slots(spec)[0].findings_on(record) is None
 
 

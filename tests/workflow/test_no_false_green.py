@@ -69,7 +69,7 @@ def night(project, fields, accepts=False, **config):
     settle_previous(run, lambda result: False, on_this_host=False)
     with mock.patch.object(trend_files, "write_trends", return_value=[]):
         if accepts:
-            stages.accept(run, accept_lost=False)
+            stages.accept_run(run, collect(run), False, "")
         return stages.report(run, locate.to_read(run.plan.settings)).fails
 
 
@@ -170,7 +170,7 @@ def mistyped(data):
 def all_stages(folder):
     run = Run.open(folder)
     results = collect(run)
-    diff = stages.judge_run(run, results, locate.to_read(run.plan.settings))
+    diff = stages.judge_run(run, locate.to_read(run.plan.settings))
     stages.closing_lines(run, diff)
     export(results, ["xla", "pytorch", "database"], Path("exported"), None)
 

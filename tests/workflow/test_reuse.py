@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from benchgrid.core.dependencies import Dependencies, file_state
-from benchgrid.pipeline.call import continuing
+from benchgrid.pipeline.typed_command import continuing
 from projects import Project, wait_for
 
 pytestmark = pytest.mark.xdist_group("reuse")
@@ -78,9 +78,9 @@ def copied(measured, tmp_path, monkeypatch):
 def reasons(project, **config):
     from projects import real_probe
 
-    jobs = project.jobs(probe=real_probe, **{**CONFIG, **config})
-    assert any(job.pending for job in jobs.by_output.values()) == bool(jobs.reasons)
-    return list(jobs.reasons.values())
+    wanted = project.wanted(probe=real_probe, **{**CONFIG, **config})
+    assert bool(wanted.to_run) == bool(wanted.reasons)
+    return list(wanted.reasons.values())
 
 
 def test_a_copied_folder_is_reused_whatever_else_has_changed(copied, monkeypatch):
@@ -170,7 +170,7 @@ def test_a_record_of_a_file_that_was_edited_between_its_check_and_its_timing_is_
     assert sweep.returncode == 1
     assert "models.py was edited during the sweep" in project.results()["linear"]["reason"]
     (project.folder / "models.py").write_text(original)
-    assert [cell.model for cell in project.jobs().reasons] == ["linear"]
+    assert [cell.model for cell in project.wanted().reasons] == ["linear"]
 
 
 def test_ctrl_c_writes_no_baseline_and_its_hint_keeps_what_was_measured(project):

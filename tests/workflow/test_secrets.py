@@ -196,7 +196,7 @@ def test_any_marked_value_is_in_no_file_of_any_stage(mark, shape, name, way):
         for character in f"{env} {json.dumps(env)} {env[name]}\n":
             log.write(character.encode())
         log.close()
-        stages.accept(run, accept_lost=False)
+        stages.accept_run(run, collect(run), False, "")
         with mock.patch.object(trend_files, "unless_drawn"):
             stages.report(run, locate.to_read(run.plan.settings))
         export(collect(run), ["xla", "pytorch", "database"], project.folder / "exported", None)

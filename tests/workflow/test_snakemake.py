@@ -65,11 +65,9 @@ def test_the_summary_lists_the_runs_files_as_up_to_date(measured):
     rows = [line.split("\t") for line in measured.snakemake("--summary").stdout.splitlines()]
     states = {row[0]: row[-2:] for row in rows if row[0].startswith("results/")}
     assert all(state == ["ok", "no update"] for state in states.values())
-    files = [*measured.run.glob("cells/*/*/*.json"), *measured.run.glob("references/*/*/fp32.json")]
-    assert len(files) == 2
-    assert {TABLE, "results/mine/report.html"} | {str(f.relative_to(measured.folder)) for f in files} <= set(
-        states
-    )
+    flags = {str(path.relative_to(measured.folder)) for path in measured.run.glob(".tasks/*/**/*.done")}
+    assert len(flags) == 3
+    assert {TABLE, "results/mine/report.html", *flags} <= set(states)
 
 
 def test_a_table_is_a_target_and_follows_the_grid(finished):
@@ -107,7 +105,7 @@ def test_forcerun_measures_again_and_until_stops_there(finished):
     assert finished.snakemake("--forcerun", "measure_cell", "--until", "measure_cell").returncode == 0
     assert finished.models_launched_since(launches) == ["linear"]
     assert times(finished, "references/**/*.*") == references
-    assert [path.name for path, at in times(finished, "*.csv").items() if at != before[path]] == ["plan.csv"]
+    assert times(finished, "*.csv") == before
 
     step_ms, done = finished.results()["linear"]["step_ms"], finished.snakemake()
     assert (done.returncode, "1 already measured" in done.stdout) == (0, True)
@@ -117,7 +115,7 @@ def test_forcerun_measures_again_and_until_stops_there(finished):
 def test_a_failed_cell_does_not_carry_a_call_past_its_last_rule(project):
     config = {"measure": "counts", "baseline": "expected.csv", "history": "history"}
     done = project.suite("raises").snakemake("update_baseline", "--until", "aggregate_records", **config)
-    assert (done.returncode, project.results()["raises"]["status"]) == (1, "error")
+    assert (done.returncode, project.results()["raises"]["status"]) == (0, "error")
     assert not [name for name in ("expected.csv", "history") if (project.folder / name).exists()]
     assert project.snakemake("update_baseline", **config).returncode == 0
     assert (project.run / "passed.txt").exists()
@@ -128,10 +126,9 @@ def test_a_table_that_is_asked_for_beside_the_plan_is_measured(finished):
     assert re.search(r"^measure_cell +1$", done.stdout, re.MULTILINE)
 
 
-def test_forcing_time_model_compiles_nothing_and_forcing_measure_cell_times_too(project):
-    project.suite("linear").made_up_run()
+def test_forcing_time_model_compiles_nothing_and_forcing_measure_cell_times_too(finished):
     for forced, rules in [("time_model", ["time_model"]), ("measure_cell", ["measure_cell", "time_model"])]:
-        done = project.snakemake("--dry-run", "--forcerun", forced)
+        done = finished.snakemake("--dry-run", "--forcerun", forced)
         assert re.findall(r"rule (measure_cell|time_model):", done.stdout) == rules
 
 
@@ -155,15 +152,16 @@ def test_touch_marks_the_tables_as_up_to_date(measured):
 
 def test_a_forced_job_that_dies_is_not_answered_by_the_old_record(finished):
     kill_jobs_of(finished, "measure_cell")
-    assert finished.snakemake("--forcerun", "measure_cell").returncode == 1
-    assert finished.results()["linear"]["status"] == "missing"
+    done = finished.snakemake("--forcerun", "measure_cell")
+    assert (done.returncode, (finished.run / "diff.md").exists()) == (1, False)
+    assert "2 jobs did not end, so the tables hold earlier records" in done.stdout
 
 
 def test_a_call_whose_timing_dies_does_not_pass_on_the_earlier_times(finished):
     kill_jobs_of(finished, "time_model")
     done = finished.snakemake("--forcerun", "time_model")
     assert (done.returncode, (finished.run / "passed.txt").exists()) == (1, False)
-    assert "the timing did not end" in done.stdout.splitlines()[-1]
+    assert "1 job did not end" in done.stdout.splitlines()[-1]
 
 
 def test_forceall_fails_when_its_cells_are_never_reached(finished):
@@ -171,7 +169,7 @@ def test_forceall_fails_when_its_cells_are_never_reached(finished):
     done = finished.snakemake("--forceall")
     assert done.returncode == 1
     assert "Passed" not in done.stdout
-    assert "1 job did not run" in done.stdout.splitlines()[-1]
+    assert "3 jobs did not end" in done.stdout.splitlines()[-1]
 
 
 def test_a_baseline_that_is_swapped_for_an_older_file_is_judged_by(finished):
@@ -277,18 +275,6 @@ def test_a_sweep_ends_as_usual_when_nobody_reads_its_output(finished, has_a_fail
         "linear": "ok",
         **dict.fromkeys(broken, "error"),
     }
-
-
-def test_a_file_that_cannot_be_removed_after_a_failed_job_ends_the_call(project):
-    (project.folder / "sitecustomize.py").write_text(
-        "import glob, os, sys\nif 'measure_cell' in sys.orig_argv[2:3]:\n"
-        "    for task in glob.glob('results/mine/.tasks/*'):\n        os.remove(task), os.mkdir(task)\n"
-        "    os._exit(1)\n"
-    )
-    command = project.suite("linear").command(measure="counts")
-    done = project.call(["timeout", "-s", "KILL", "120", *command], PYTHONPATH=str(project.folder))
-    assert done.returncode == 1
-    assert re.search(r"benchgrid: \S*\.tasks/\S+: Is a directory", done.stdout)
 
 
 def test_without_our_profile_a_failed_cell_holds_nothing_up_and_nothing_is_measured_twice(project):

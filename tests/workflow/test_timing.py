@@ -146,7 +146,7 @@ def test_on_a_host_that_stays_busy_the_speedup_is_withheld(project):
             (result,) = timed_here(project, "spins", **TWIN)
         finally:
             neighbour.kill()
-    assert (result.row["status"], "speedup" in result.row) == ("ok", False)
+    assert (result.row.status, result.row.speedup) == ("ok", None)
     assert "no speed-up: other work kept disturbing its turns: stop" in "\n".join(result.notes)
     assert result.model.untimed == [result.cell]
 
@@ -165,7 +165,7 @@ def test_where_not_all_fit_groups_share_the_control(project, monkeypatch):
 def test_other_graphs_are_checked_in_full_and_a_control_that_fails_does_not_fail_its_cell(project):
     failing = [{"when": {"backend": "eager"}, "env": {"PYTHONHOME": "/nowhere"}}]
     (result,) = timed_here(project, "branches", variables=failing, **TWIN)
-    assert (result.row["status"], result.row["step_ms"] > 0, "speedup" in result.row) == ("ok", True, False)
+    assert (result.row.status, result.row.step_ms > 0, result.row.speedup) == ("ok", True, None)
     assert "was checked in full itself" in result.record.proofs["timed_code"].seen
     assert "no speed-up: its control ended as crash" in "\n".join(result.notes)
     assert result.model.untimed == []

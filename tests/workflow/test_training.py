@@ -130,4 +130,4 @@ def test_a_failing_rank_costs_its_cell_and_is_named_with_its_own_cause(project):
 @pytest.mark.long
 def test_writing_a_sharded_batch_is_no_compile_of_a_timed_step(project):
     (result,) = project.suite("linear").measured_here(backends="lazy", variants="fsdp", modes="train")
-    assert (result.row["status"], result.row["accuracy"], result.row["step_ms"] > 0) == ("ok", "pass", True)
+    assert (result.row.status, result.row.accuracy, result.row.step_ms > 0) == ("ok", "pass", True)

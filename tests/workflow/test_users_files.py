@@ -12,7 +12,7 @@ from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.pipeline import stages
 from benchgrid.pipeline.outputs import refuse_the_users_files_in_a_sweep
-from benchgrid.pipeline.verdict import write_passed
+from benchgrid.pipeline.verdict import pass_gate
 from benchgrid.report.ownership import BEGINNINGS, is_ours
 from projects import ROOT
 
@@ -82,25 +82,26 @@ def test_a_sweep_refuses_first_and_names_the_file(project):
     "name",
     [
         *BEGINNINGS,
-        *("passed.txt", "accepted.txt", "plots", "plots/speedup.png", "plots/trends.svg"),
+        *("passed.txt", "plots", "plots/speedup.png", "plots/trends.svg"),
         *("logs/write_page.log", "envs/current.txt", ".tasks/todo"),
     ],
 )
 def test_every_file_that_a_sweep_writes_is_checked(project, name):
     config = {"modes": "train", "compare": "fp32,bf16", "history": str(project.run), "plots": True}
     run = project.suite("linear").planning(**config).run
-    refuse_the_users_files_in_a_sweep(run, updates=True)
+    refuse_the_users_files_in_a_sweep(run)
     write(run.root, name)
     with pytest.raises(UsageError, match=f"{name.removesuffix('/todo')} was not written by benchgrid"):
-        refuse_the_users_files_in_a_sweep(run, updates=True)
+        refuse_the_users_files_in_a_sweep(run)
 
 
 def test_every_file_that_was_written_is_known_again_even_if_cut_short(project):
     config = {"modes": "train", "compare": "fp32,bf16", "history": str(project.run), "baseline": "b.csv"}
     run = project.suite("linear").made_up_run(plots=True, measure="accuracy", **config)
-    assert not stages.conclude(run, updates=True, accept_lost=False).fails
-    write_passed(run.root)
-    files = [run.root / name for name in (*BEGINNINGS, "passed.txt", "accepted.txt")]
+    stages.accept_run(run, collect(run), False, "")
+    stages.verdict_of(run, stages.report(run, None)).save(run)
+    assert pass_gate(run.root)
+    files = [run.root / name for name in (*BEGINNINGS, "passed.txt")]
     for path in [*files, *run.root.glob("plots/*g")]:
         content = path.read_bytes()
         for size in (0, 30, len(content) // 2, len(content)):

@@ -121,7 +121,7 @@ def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recomp
         for name in ("TRACED_SCALE", "OF_THE_COMPILER"):
             with monkeypatch.context() as patch:
                 patch.setenv(name, "2")
-                assert list(project.jobs(**config).reasons.values()) == [f"the variable {name} has changed"]
+                assert list(project.wanted(**config).reasons.values()) == [f"the variable {name} has changed"]
 
 
 def test_nothing_watches_a_timed_step(project):
@@ -130,9 +130,9 @@ def test_nothing_watches_a_timed_step(project):
     own_filters = re.search(r"Seccomp_filters:\s*(\d+)", Path("/proc/self/status").read_text())[1]
     log = (project.run / project.results()["says_what_watches"]["log"]).read_text()
     assert set(re.findall(r"^TIMED (.*)$", log, re.MULTILINE)) == {f"False {own_filters}"}
-    assert project.jobs().reasons == {}
+    assert project.wanted().reasons == {}
     Path("of_a_step.txt").write_text("08")
-    assert set(project.jobs().reasons.values()) == {"of_a_step.txt has changed"}
+    assert set(project.wanted().reasons.values()) == {"of_a_step.txt has changed"}
 
 
 @pytest.mark.slow

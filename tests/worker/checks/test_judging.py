@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.reference import ReferenceNote
+from benchgrid.core.typed_json import parsed
 from benchgrid.worker.checks.accuracy import judge
 from benchgrid.worker.checks.answers import Part
 from benchgrid.worker.checks.sketch import SIZE, sketch_all
@@ -19,7 +20,7 @@ TRUTH = torch.linspace(-1, 1, 3000, dtype=torch.float64)
 def verdict_and_notes(cell, eager=TRUTH, truth=TRUTH, name="output", **note):
     parts = {
         "fp64": Part(sketch_all(truth, name), ReferenceNote()),
-        "fp32": Part(sketch_all(eager, name), ReferenceNote.from_json(note)),
+        "fp32": Part(sketch_all(eager, name), parsed(ReferenceNote, note)),
     }
     return judge(sketch_all(cell, name), parts, "fp32", PRECISIONS["fp32"])
 
@@ -78,7 +79,7 @@ def test_a_mask_does_not_drown_a_wrong_output(mask):
 def test_a_random_output_is_wrong_if_far_beyond_its_own_variation():
     note = {"variation": {"output": 0.1}}
     assert verdict(TRUTH + 1000, **note).verdict == "fail"
-    assert verdict(TRUTH + 1000, drifting=["output"], **note).verdict == "nondeterministic"
+    assert verdict(TRUTH + 1000, drift={"output": math.inf}, **note).verdict == "nondeterministic"
 
 
 def test_noise_under_the_same_seed_does_not_leave_a_random_output_unjudged():

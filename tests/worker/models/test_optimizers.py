@@ -6,7 +6,7 @@ import torch
 from benchgrid.worker.devices import Device
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.optimizers import forget_steps, make_optimizer
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.workloads.choice import workload_for
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -47,7 +47,7 @@ def test_micro_batches_are_averaged_and_then_clipped(project):
         torch.manual_seed(0)
         module, calls = torch.nn.Linear(4, 4), []
         module.register_forward_hook(lambda *call: calls.append(1))
-        Workload(spec, Built(module, torch.randn(2, 4)), spec.precision_row, Device()).step()
+        workload_for(spec, Built(module, torch.randn(2, 4)), spec.precision_row, Device()).step()
         return len(calls), float(torch.nn.utils.get_total_norm([each.grad for each in module.parameters()]))
 
     _, norm = step()

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchgrid.worker.backends.families import backend_of
+from benchgrid.worker.backends.base import backend_class
 from benchgrid.worker.checks.proofs import quantised_proof
 from benchgrid.worker.models import weight_only
 from cases import shipped
@@ -35,7 +35,7 @@ def test_every_backend_computes_the_rounded_model(project, backend, bits):
     assert (rounded(x) - model(x)).abs().max() > 1e-4
     spec = project.suite("linear").plan(backends=backend, precisions=f"int{bits}_weights").cells[0].spec
     (weight_only.store_for_torch if backend == "eager" else weight_only.store_for_onnx)(model, bits)
-    runner = backend_of(spec, project.folder)
+    runner = backend_class(spec)(spec, project.folder)
     with torch.no_grad():
         torch.testing.assert_close(runner.compiled(model)(x), rounded(x), atol=2e-6, rtol=1e-5)
     assert quantised_proof(model, runner.quantised_weights(model, bits), bits).holds

@@ -31,7 +31,12 @@ def probes(tmp_path, monkeypatch):
 def least_ms(flops, arithmetic="fp32"):
     module = nn.Sequential(nn.Embedding(1000, 10), nn.Linear(10, 20, bias=False))
     workload = SimpleNamespace(
-        module=module, device=Device(), inputs=[torch.ones(50)], batches=[1], training=False
+        module=module,
+        device=Device(),
+        inputs=[torch.ones(50)],
+        batches=[1],
+        training=False,
+        reads_of_each_weight=lambda: 1,
     )
     return roofline.least_ms(workload, flops, arithmetic, SimpleNamespace(weight_bits=None, model={}))
 

@@ -6,7 +6,7 @@ from benchgrid.worker.timing.timer import Timer
 
 
 def test_only_the_turns_that_the_launcher_names_count_each_with_its_calls():
-    workload = SimpleNamespace(batches=[1, 2], one_by_one=lambda: iter(range(99)), token_times=list)
+    workload = SimpleNamespace(batches=[1, 2], one_by_one=lambda: iter(range(99)), take_step_metrics=list)
     upkeep = SimpleNamespace(
         state=SimpleNamespace(workload=workload), before_step=list, has_just_diverged=bool, diverges=False
     )

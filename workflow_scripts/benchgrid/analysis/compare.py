@@ -1,25 +1,26 @@
 """compare=A,B: B against A, a row for each pair and metric."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchgrid.analysis.context import changes, context_of
+from benchgrid.analysis.context import changes
 from benchgrid.analysis.released import pairs as released
-from benchgrid.analysis.result import Result
+from benchgrid.analysis.result import NamedResult, Result
 from benchgrid.analysis.verdicts import badness, unless_under_load, what_would_settle
-from benchgrid.core import stats
+from benchgrid.core import metrics, stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
-from benchgrid.core.record import COSTS, FINISHED
+from benchgrid.core.metrics import COSTS
+from benchgrid.core.record import FINISHED
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.timing import intervals
 from benchgrid.timing.timed_model import TimedModel
 
-COUNTED = ("graph_breaks", "fallbacks", "transfers_per_step", "executions_per_step")
-METRICS = ("step_ms", "status", "accuracy", "compile_s", "peak_mem_mb", *COUNTED)
+COUNTED = [name for name, metric in metrics.METRICS.items() if metric.compared]
+METRICS = list(dict.fromkeys(["step_ms", "status", "accuracy", *COSTS, *COUNTED]))
 # A pair's interval is looked at after each set, and that many looks need a level this many times as strict.
 REPEATED_LOOKS = 5
 
@@ -37,8 +38,8 @@ class Reading(NamedTuple):
 
 @dataclass
 class Compared:
-    a: Result
-    b: Result
+    a: NamedResult
+    b: NamedResult
     readings: dict[str, Reading]
     threshold: float
     gates: bool
@@ -81,7 +82,7 @@ def evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence | None:
     if metric == "peak_mem_mb":
         costs = [(one.peak_mem_mb, other.peak_mem_mb) for one, other in model.shared_sets(a.cell, b.cell)]
     else:
-        costs = list(zip(a.values(metric), b.values(metric), strict=False))
+        costs = list(zip(a.costs[metric], b.costs[metric], strict=False))
     ratios = [after / before for before, after in costs if before and after]
     estimate = intervals.typical(ratios, stats.confidence_for(settings.pairs)) if ratios else None
     return Evidence(estimate, ratios, "replicates", settings.replicates)
@@ -103,7 +104,7 @@ def stored_evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence 
 
 
 def read_cost(metric: str, a: Result, b: Result, run: Run) -> Reading:
-    values = (metric, a.row.get(metric), b.row.get(metric))
+    values = (metric, a.row[metric], b.row[metric])
     for side, result in (("A", a), ("B", b)):
         if not result.replicates:
             return Reading(*values, "incomparable", f"{side} has no time that counts: {result.outcome}")
@@ -125,12 +126,12 @@ def read_cost(metric: str, a: Result, b: Result, run: Run) -> Reading:
 
 
 def read_outcome(metric: str, a: Result, b: Result) -> Reading:
-    before, now = a.row.get(metric), b.row.get(metric)
-    statuses = {a.row["status"], b.row["status"]}
+    before, now = a.row[metric], b.row[metric]
+    statuses = {a.row.status, b.row.status}
     if statuses & {"skipped", "missing"}:
-        side = a if a.row["status"] in ("skipped", "missing") else b
-        verdict = "missing" if side.row["status"] == "missing" else "incomparable"
-        return Reading(metric, before, now, verdict, f"{side.cell.label}: {side.row['reason']}")
+        side = a if a.row.status in ("skipped", "missing") else b
+        verdict = "missing" if side.row.status == "missing" else "incomparable"
+        return Reading(metric, before, now, verdict, f"{side.cell.label}: {side.row.reason}")
     if (metric != "status" and not statuses <= set(FINISHED)) or (before is None) != (now is None):
         return Reading(metric, before, now, "incomparable", "only one side has it")
     if before == now:
@@ -139,13 +140,13 @@ def read_outcome(metric: str, a: Result, b: Result) -> Reading:
     verdict = "regressed" if change > 0 else "improved" if change < 0 else "same"
     if metric in COUNTED:
         return Reading(metric, before, now, verdict, ratio=now / before if before else None)
-    return Reading(metric, before, now, verdict, (b if change >= 0 else a).row["reason"])
+    return Reading(metric, before, now, verdict, (b if change >= 0 else a).row.reason)
 
 
-def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
+def compare_two(run: Run, a: Result, b: Result) -> Compared:
     settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
-    both_ran = {a.row["status"], b.row["status"]} <= set(FINISHED)
-    differences = list(changes(context_of(a), context_of(b), both_ran)) if specs[0] and specs[1] else []
+    both_ran = {a.row.status, b.row.status} <= set(FINISHED)
+    differences = list(changes(a.context, b.context, both_ran)) if specs[0] and specs[1] else []
     if both_ran and a.record.checksum != b.record.checksum:
         differences.append("the two sides drew different weights or inputs")
     readings = {}
@@ -156,16 +157,16 @@ def compare_two(run: Run, a: Result, b: Result, flaky: bool) -> Compared:
         if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading
-    gates = settings.compare is not None and settings.compare.gates and not flaky
+    gates = settings.compare is not None and settings.compare.gates
     return Compared(a, b, readings, settings.threshold_of("step_ms"), gates)
 
 
-def compare_all(run: Run, results: list[Result], flaky: Container[Cell] = ()) -> list[Compared]:
+def compare_all(run: Run, results: list[Result]) -> list[Compared]:
+    """Those pairs of the run that are among these results."""
+    if not (sides := run.plan.settings.compare):
+        return []
     by_cell = {result.cell: result for result in results}
-    return [
-        compare_two(run, by_cell[a.cell], by_cell[b.cell], a.cell in flaky or b.cell in flaky)
-        for a, b in run.plan.pairs
-    ]
+    return [compare_two(run, by_cell[a], by_cell[b]) for a, b in sides.pairs_among(by_cell)]
 
 
 def write_comparisons(path: Path, compared: list[Compared], axis: str) -> None:

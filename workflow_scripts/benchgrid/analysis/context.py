@@ -7,15 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.analysis.result import Result
+from benchgrid.core.metrics import METRICS
 from benchgrid.core.secrets import is_digest
 
-NUMBERS = {
-    "graphs": "graphs",
-    "calls_captured": "calls captured",
-    "recompiles": "recompiles",
-    "transfers_per_step": "host transfers per step",
-    "executions_per_step": "executions per step",
-}
+EXPLAINING = {name: metric.words for name, metric in METRICS.items() if metric.words}
 OTHER_SOURCE = "the model's source differs"
 Context = dict[str, Any]
 
@@ -30,17 +25,17 @@ def portable(file: str, folder: str) -> str:
 
 def context_of(result: Result) -> Context:
     record = result.record
-    if not record.spec:
+    if not record.origin.spec:
         return {}
-    folder = record.spec["model"]["folder"]
+    folder = record.origin.spec["model"]["folder"]
     found = {
-        **{name: result.row.get(name) for name in (*NUMBERS, "graph_hash", "dtype_seen")},
+        **{name: result.row[name] for name in EXPLAINING},
         "breaks": [[portable(at.file, folder), at.line, at.reason] for at in record.graph_breaks or []],
         "fallbacks": sorted(record.fallbacks or {}),
         "versions": record.versions,
         "tolerance": result.planned.spec and result.planned.spec.tolerance,
-        "source": source if (source := result.row.get("source") or "").startswith("checkout") else None,
-        "variables": record.variables,
+        "source": source if (source := result.row.source or "").startswith("checkout") else None,
+        "variables": record.origin.variables,
     }
     return {name: value for name, value in found.items() if value not in (None, [], {})}
 
@@ -76,12 +71,7 @@ def changes(before: Context | None, now: Context, finished: bool = True) -> Iter
         old, new = before.get("fallbacks", []), now.get("fallbacks", [])
         yield from (f"new fallback {operator}" for operator in new if operator not in old)
         yield from (f"no more fallback {operator}" for operator in old if operator not in new)
-    for name, words in {
-        **NUMBERS,
-        "dtype_seen": "dtype seen",
-        "graph_hash": "graph hash",
-        "source": "source",
-    }.items():
+    for name, words in {**EXPLAINING, "source": "source"}.items():
         if name in before and name in now and before[name] != now[name]:
             yield f"{words} {show(before[name])} -> {show(now[name])}"
     old, new = before.get("versions", {}), now.get("versions", {})

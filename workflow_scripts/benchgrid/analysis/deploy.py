@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from benchgrid.analysis.compare import Compared
-from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.result import NamedResult, Result
 from benchgrid.analysis.speedups import Speeds
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.quality import merit
 from benchgrid.core.settings import DeployLimits
 from benchgrid.core.stats import Estimate
+from benchgrid.core.typed_json import Json
 from benchgrid.timing.model_times import Ratio
 
 COLUMNS = (
@@ -39,8 +40,8 @@ Direct = dict[tuple[Cell, Cell], tuple[Ratio, bool]]
 class Advice:
     model: str
     mode: str
-    best: Result | None = None
-    runner_up: Result | None = None
+    best: NamedResult | None = None
+    runner_up: NamedResult | None = None
     within_noise: bool = False
     repaid_after_steps: int | None = None
     why: str = ""
@@ -50,32 +51,34 @@ class Advice:
     lead_low: float | None = None
     lead_high: float | None = None
     paired: bool = False
-    tied: list[Result] = field(default_factory=list)
+    tied: list[NamedResult] = field(default_factory=list)
     """All that the best is not surely faster than."""
 
     @property
     def axes_apart(self) -> list[str]:
         best, other = self.best, self.runner_up
-        return [axis for axis in AXES if best and other and best.row[axis] != other.row[axis]]
+        return [
+            axis for axis in AXES if best and other and getattr(best.cell, axis) != getattr(other.cell, axis)
+        ]
 
     @property
-    def row(self) -> Row:
+    def row(self) -> Json:
         return {
-            **(self.best.row if self.best else {}),
+            **(self.best.table_row if self.best else {}),
             **vars(self),
             "runner_up": self.runner_up and self.runner_up.cell.label,
-            "paired": str(self.paired).lower() if self.lead else None,
-            "within_noise": str(self.within_noise).lower() if self.runner_up else None,
+            "paired": self.paired if self.lead else None,
+            "within_noise": self.within_noise if self.runner_up else None,
         }
 
 
 def keeps_to(result: Result, name: str, limit: float) -> bool:
     """What was not measured cannot be shown to be within a limit."""
     row = result.row
-    value = result.latency_ms if name == "latency_ms" else row.get(LIMITED[name])
+    value = result.latency_ms if name == "latency_ms" else row[LIMITED[name]]
     if value is None or name != "quality":
         return value is not None and value <= limit
-    return merit(row["quality_measure"], value) >= merit(row["quality_measure"], limit)
+    return merit(row.quality_measure, value) >= merit(row.quality_measure, limit)
 
 
 def broken_limits(result: Result, limits: DeployLimits) -> list[str]:
@@ -87,8 +90,8 @@ def may_be_advised(result: Result) -> bool:
     precision = result.record.proofs.get("precision")
     if not precision or precision.holds:
         return True
-    error = result.row.get("error")
-    return result.row.get("accuracy") == "pass" and (error or 0) <= PRECISIONS["fp32"].tolerance
+    error = result.row.error
+    return result.row.accuracy == "pass" and (error or 0) <= PRECISIONS["fp32"].tolerance
 
 
 def doubts_about(advice: Advice, passed_over: list[Result], speeds: Speeds) -> Iterator[str]:
@@ -112,9 +115,9 @@ def steps_to_repay(best: Result, cells: list[Result], speeds: Speeds) -> int | N
     plain = best.cell._replace(backend="eager", variant=BASE_VARIANT)
     eager = [each for each in cells if each.cell in (plain, plain._replace(precision="fp32"))]
     lead = lead_of(best, min(eager, key=speeds.cost_ms), speeds) if eager else None
-    if not (lead and best.row.get("compile_s")) or is_a_tie(lead):
+    if not (lead and best.row.compile_s) or is_a_tie(lead):
         return None
-    return math.ceil(round(1000 * best.row["compile_s"] / (best.cost_ms * (lead.estimate.value - 1)), 6))
+    return math.ceil(round(1000 * best.row.compile_s / (best.cost_ms * (lead.estimate.value - 1)), 6))
 
 
 def lead_of(best: Result, other: Result, speeds: Speeds) -> Ratio | None:
@@ -141,7 +144,7 @@ def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advic
     ranked = sorted(allowed, key=lambda each: cost_per_sample(each, speeds))
     best = next((each for each in ranked[1:] if compared(each, ranked[0])[1]), ranked[0])
     others = [each for each in ranked if each is not best]
-    rivals = [each for each in others if each.row["hardware"] == best.row["hardware"]]
+    rivals = [each for each in others if each.row.hardware == best.row.hardware]
     advice = Advice(best.cell.model, best.cell.mode, best)
     advice.why = "its cells ran on different hardware" if len(rivals) < len(others) else ""
     if rivals:
@@ -174,7 +177,7 @@ def advise(results: list[Result], compared: list[Compared], limits: DeployLimits
         if result.planned.spec:
             groups[result.cell.model, result.cell.mode].append(result)
     for (model, mode), cells in groups.items():
-        timed = [each for each in cells if each.sound and each.row.get("step_ms")]
+        timed = [each for each in cells if each.sound and each.row.step_ms]
         allowed = [each for each in timed if not broken_limits(each, limits)]
         if not allowed:
             nearest = min((broken_limits(each, limits) for each in timed), key=len, default=None)

@@ -1,22 +1,26 @@
 """Each cell's verdicts against the baseline, and whether they fail the run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from benchgrid.analysis.aggregate import Aggregate
 from benchgrid.analysis.compare import Compared
-from benchgrid.analysis.context import Context, changes, context_of, other_source
-from benchgrid.analysis.expectations import Expectations
-from benchgrid.analysis.result import Result
+from benchgrid.analysis.context import Context, changes, other_source
+from benchgrid.analysis.deploy import Advice
+from benchgrid.analysis.expectations import Expectations, checked_expectations
+from benchgrid.analysis.result import NamedResult, Result
 from benchgrid.analysis.verdicts import Difference, badness
 from benchgrid.baselines.locate import Location
 from benchgrid.baselines.table import Values
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
 from benchgrid.core.margins import judged as judged_under
-from benchgrid.core.record import COSTS, DEFAULT_GATE, FINISHED, GATEABLE
+from benchgrid.core.metrics import COSTS, DEFAULT_GATE, GATEABLE
+from benchgrid.core.record import FINISHED
 from benchgrid.core.run import Plan
+from benchgrid.core.typed_json import Json
 
 COLUMNS = (*KEY_COLUMNS, "metric", "baseline", "current", "verdict", "why", "fails")
 WORST_FIRST = ("regressed", "missing", "new", "improved", "inconclusive", "incomparable", "same")
@@ -25,7 +29,7 @@ CHANGES = WORST_FIRST[:4]
 
 @dataclass
 class Judged:
-    result: Result
+    result: NamedResult
     differences: list[Difference]
     unexpected: bool
     """It failed or is inaccurate, and the baseline does not say so."""
@@ -52,11 +56,11 @@ class Judged:
 
 
 def verdict_on(metric: str, expected: Values | None, result: Result) -> tuple[str, str]:
-    status, before, now = result.row["status"], (expected or {}).get(metric), result.row.get(metric)
+    status, before, now = result.row.status, (expected or {}).get(metric), result.row[metric]
     status_before = (expected or {}).get("status")
     if status == "skipped":
         verdict = "same" if status_before in (None, status) else "incomparable"
-        return verdict, f"skipped: {result.row['reason']}"
+        return verdict, f"skipped: {result.row.reason}"
     if status == "missing" and status_before != status:
         return "missing", ""
     if expected is None or status_before == "skipped":
@@ -90,7 +94,7 @@ def is_expected(result: Result, expected: Values | None, lenient: bool) -> bool:
     if expected is None:
         return False
     for metric, usual in (("status", "ok"), ("accuracy", "pass")):
-        now, before = result.row.get(metric), expected.get(metric, usual)
+        now, before = result.row[metric], expected.get(metric, usual)
         if now not in (None, usual, before) and not (
             lenient and badness(metric, now) < badness(metric, before)
         ):
@@ -98,14 +102,14 @@ def is_expected(result: Result, expected: Values | None, lenient: bool) -> bool:
     return True
 
 
-class Judge:
+class Gate:
     def __init__(self, expectations: Expectations | None, plan: Plan) -> None:
         self.expectations, self.settings = expectations, plan.settings
         self.metrics = [name for name in GATEABLE if name in (*DEFAULT_GATE, *self.settings.gate)]
         self.timed_cells = plan.measured_cells
 
     def differences(self, result: Result, expectations: Expectations) -> Iterator[Difference]:
-        expected, status = expectations.baseline.expects(result.cell), result.row["status"]
+        expected, status = expectations.baseline.expects(result.cell), result.row.status
         # Whoever does not own the baseline cannot make it follow.
         demanding = ("regressed", "missing") if expectations.location.shipped else CHANGES
         for metric in self.metrics:
@@ -116,8 +120,8 @@ class Judge:
                 )
                 verdict, why = ("new", rule) if rule else (verdict, why)
             if verdict in CHANGES and metric in ("status", "accuracy"):
-                why = "; ".join(filter(None, [result.row["reason"], why]))
-            values = ((expected or {}).get(metric), result.row.get(metric))
+                why = "; ".join(filter(None, [result.row.reason, why]))
+            values = ((expected or {}).get(metric), result.row[metric])
             yield Difference(metric, *values, verdict, why, verdict in demanding)
         if expectations.run and self.settings.measure == "time" and status != "skipped":
             for metric in COSTS:
@@ -131,17 +135,15 @@ class Judge:
             yield found._replace(fails=found.verdict == "regressed")
 
     def __call__(self, result: Result) -> Judged:
-        expectations, status = self.expectations, result.row["status"]
+        expectations, status = self.expectations, result.row.status
         flaky = result.planned.flaky or (expectations.baseline.flaky(result.cell) if expectations else "")
         excused = bool(flaky) and status != "missing"
         fine = result.sound or status == "skipped" or excused
         if not expectations or not expectations.baseline.covers(result.cell):
             return Judged(result, [], not fine, flaky)
-        seen = expectations.baseline.context_of(result.cell), context_of(result)
+        seen = expectations.baseline.context_of(result.cell), result.context
         if mismatch := other_source(*seen):
-            unjudged = [
-                Difference(m, None, result.row.get(m), "incomparable", mismatch) for m in self.metrics
-            ]
+            unjudged = [Difference(m, None, result.row[m], "incomparable", mismatch) for m in self.metrics]
             return Judged(result, unjudged, not fine, flaky)
         differences = []
         for found in self.differences(result, expectations):
@@ -162,6 +164,13 @@ class Diff:
     cells: list[Judged]
     location: Location | None
     compared: list[Compared]
+    advice: list[Advice] = field(default_factory=list)
+    step_changes: list[Json] = field(default_factory=list)
+    """The recent ones of its history, as rows of trends.csv."""
+
+    @property
+    def results(self) -> list[Result]:
+        return [judged.result for judged in self.cells]
 
     @property
     def fails(self) -> bool:
@@ -176,8 +185,17 @@ class Diff:
                 yield {
                     **judged.result.cell._asdict(),
                     **difference._asdict(),
-                    "fails": str(difference.fails).lower(),
                 }
 
     def write(self, path: Path) -> None:
         write_csv(path, COLUMNS, self.rows())
+
+
+def judge(plan: Plan, aggregate: Aggregate, location: Location | None) -> Diff:
+    cells = list(map(Gate(checked_expectations(location, plan), plan), aggregate.results))
+    flaky = {each.result.cell for each in cells if each.flaky}
+    compared = [
+        replace(pair, gates=pair.gates and not flaky & {pair.a.cell, pair.b.cell})
+        for pair in aggregate.compared
+    ]
+    return Diff(cells, location, compared, aggregate.advice)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from benchgrid.analysis.context import context_of
 from benchgrid.analysis.history import read_point
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import collect
@@ -18,7 +17,7 @@ from benchgrid.baselines.table import ENV, Baseline, Key, Values, folded, keys_f
 from benchgrid.baselines.update import Change, accept
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
-from benchgrid.core.record import DEFAULT_GATE, GATEABLE
+from benchgrid.core.metrics import DEFAULT_GATE, GATEABLE
 from benchgrid.core.run import Plan, Run
 
 # More often the machine's doing than the model's.
@@ -32,11 +31,11 @@ class Acceptance:
 
 
 def is_lost(result: Result) -> bool:
-    return result.row["status"] in LOST or result.record.lost or result.record.found_the_disk_full
+    return result.row.status in LOST or bool(result.record.lost) or result.record.found_the_disk_full
 
 
 def observed(result: Result, metrics: Iterable[str]) -> Values:
-    return {name: result.row[name] for name in metrics if result.row.get(name) is not None}
+    return {name: result.row[name] for name in metrics if result.row[name] is not None}
 
 
 def remembered_siblings(baseline: Baseline, cell: Cell, envs: set[str]) -> list[Cell]:
@@ -60,7 +59,7 @@ def accept_results(
             continue
         if not is_lost(result) or (lost_too and not result.record.found_the_disk_full):
             accepted.append(result)
-        elif result.row["status"] != (expected or {}).get("status"):
+        elif result.row.status != (expected or {}).get("status"):
             declined.append(result)
     taken = {result.cell: observed(result, metrics) for result in accepted}
     # A row for all sizes or envs also speaks of cells that gave no result now, and must go on doing so.
@@ -73,7 +72,7 @@ def accept_results(
     for result in reversed(accepted):
         key = folded(keys_for(result.cell)[0][:ENV])
         scopes[key] |= {(cell.env, cell.batch_size) for cell in (result.cell, *siblings[result.cell])}
-        baseline.context[key] = {**context_of(result), "scopes": sorted(scopes[key])}
+        baseline.context[key] = {**result.context, "scopes": sorted(scopes[key])}
     return Acceptance(changes, declined)
 
 
@@ -87,7 +86,11 @@ def load_expectations(location: Location, follows_history: bool) -> Expectations
     if not location.path.is_dir():
         return Expectations(location, read_pytorch_baseline(location.path) or read_baseline(location.path))
     baseline = Baseline()
-    results = [result for result in collect(Run.open(location.path)) if result.row["status"] != "missing"]
+    results = [
+        result
+        for result in collect(Run.open(location.path), condensed=True)
+        if result.row.status != "missing"
+    ]
     if follows_history and (point := read_point(location.path)) and not point.is_good:
         # Nobody has accepted its failures, and to mend one is no reason to fail.
         results, location = [result for result in results if result.sound], location._replace(shipped=True)

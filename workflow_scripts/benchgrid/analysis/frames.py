@@ -7,11 +7,16 @@ import pandas as pd
 from benchgrid.analysis.history import read_points
 from benchgrid.analysis.results import COLUMNS, TEXT_COLUMNS, collect
 from benchgrid.core.errors import UsageError
+from benchgrid.core.files import guard
 from benchgrid.core.run import Run
 
 
 def run_frame(root: Path) -> pd.DataFrame:
-    frame = pd.DataFrame([result.table_row for result in collect(Run.open(root))], columns=list(COLUMNS))
+    rows = [result.table_row for result in collect(Run.open(root), condensed=True)]
+    rows = [
+        {name: guard(value) if type(value) is bool else value for name, value in row.items()} for row in rows
+    ]
+    frame = pd.DataFrame(rows, columns=list(COLUMNS))
     return frame.astype({name: float for name in COLUMNS if name not in (*TEXT_COLUMNS, "batch_size")})
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from benchgrid.analysis.compare import step_ratio
-from benchgrid.analysis.result import OF_TIMED_PROCESSES, Link, link_in, timed_values
-from benchgrid.analysis.stored import has_the_terms, looks_slower, looks_worse
+from benchgrid.analysis.result import OF_TIMED_PROCESSES, link_in, timed_values
+from benchgrid.analysis.stored import StoredCosts, has_the_terms, looks_slower, looks_worse
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import StoredCosts
 from benchgrid.core.settings import Settings
 from benchgrid.timing.model_timer import MOST_SETS
 from benchgrid.timing.side import PROCESSES
@@ -28,8 +27,7 @@ class FurtherSet(NamedTuple):
 def for_pairs(model: TimedModel, settings: Settings) -> Iterator[FurtherSet]:
     if not (sides := settings.compare):
         return
-    for a in (cell for cell in model.sound if getattr(cell, sides.axis) == sides.a):
-        b = Cell.of({**a._asdict(), sides.axis: sides.b})
+    for a, b in sides.pairs_among(model.sound):
         if not (b in model.sound and model.has_times(a) and model.has_times(b)):
             continue
         shared, estimate = model.shared_sets(a, b), step_ratio(model, a, b, settings)
@@ -49,7 +47,7 @@ def for_a_suspect(
         return None
     planned, link = PROCESSES * settings.replicates, link_in(model, cell) if before.link else None
     threshold = settings.threshold_of("step_ms")
-    is_slower = link and before.link and looks_slower(Link.of(before.link), link, threshold)
+    is_slower = link and before.link and looks_slower(before.link, link, threshold)
     if link and is_slower and (shared := len(model.shared_sets(link.control, cell))) < 2 * planned:
         return FurtherSet((link.control, cell), shared + 1, True)
     taken = len(model.times.processes(model.sides[cell]))

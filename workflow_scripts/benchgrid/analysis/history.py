@@ -5,29 +5,43 @@ import os
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import get_type_hints
+from typing import NotRequired
 
-from benchgrid.analysis.result import Result, Row
+from typing_extensions import TypedDict
+
+from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import write_results
-from benchgrid.core.cell import KEY_COLUMNS, Cell
+from benchgrid.core.cell import Cell
 from benchgrid.core.files import write_json
 from benchgrid.core.record import FINISHED, FORMAT, check_format
 from benchgrid.core.redaction import copy_without_secrets
 from benchgrid.core.rounds import stored_rounds
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
-from benchgrid.core.shapes import has_types, is_well_typed
 from benchgrid.core.spec import LEVELS
 from benchgrid.core.text import digest, slug
+from benchgrid.core.typed_json import Json, parsed
 from benchgrid.launch.locks import locked_on_all_hosts
 
 POINT = "point.json"
-KEPT = (*KEY_COLUMNS, "status", "accuracy", "step_ms", "compile_s", "hardware", "threads")
+KEPT = ("status", "accuracy", "step_ms", "compile_s", "hardware", "threads")
 KEPT_WITH_EARLIER_RECORDS = ["plan.json", "plan.csv", "results.csv", "summary.csv", "diff.csv", "deploy.csv"]
 KEPT_WITH_EARLIER_RECORDS += ["losses.csv", "compare.csv"]
-ROW_TYPES = {**get_type_hints(Cell), "status": str, "threads": int | None, "reused": bool}
-ROW_TYPES |= dict.fromkeys(("accuracy", "hardware", "record"), str | None)
-ROW_TYPES |= dict.fromkeys(("step_ms", "compile_s", "paired_speedup"), float | None)
+
+
+class PointRow(TypedDict):
+    """Beside the fields of its cell."""
+
+    status: str
+    accuracy: str | None
+    step_ms: float | None
+    compile_s: float | None
+    hardware: str | None
+    threads: int | None
+    record: str | None
+    """Identifies what was measured."""
+    reused: bool
+    paired_speedup: NotRequired[float | None]
 
 
 @dataclass
@@ -41,8 +55,8 @@ class Point:
     versions: dict[str, str]
     over: str
     """The backend that its trends are relative to."""
-    rows: list[Row]
-    """One for each cell of the plan. `record` identifies what was measured, and `reused` marks a repeat."""
+    rows: list[Json]
+    """One for each cell of the plan: the fields of a `Cell` and of a `PointRow`."""
     failed: bool = False
     """Its gate."""
     accepted: str = ""
@@ -72,20 +86,10 @@ def read_point(folder: Path) -> Point | None:
     try:
         data = json.loads((folder / POINT).read_bytes())
         check_format(data, folder / POINT)
-        given = {
-            "failed": False,
-            "accepted": "",
-            "gated": None,
-            "followed_history": True,
-            "in_sets": False,
-            **data,
-        }
-        point = Point(folder, *(given[name] for name in list(Point.__annotations__)[1:]))
-        has_rows = all(
-            {*KEPT, "record", "reused"} <= set(row) and has_types(row, **ROW_TYPES) for row in point.rows
-        )
-        has_times = datetime.fromisoformat(point.time).tzinfo and point.standing_since.tzinfo
-        return point if is_well_typed(point) and has_rows and has_times else None
+        point = parsed(Point, {**data, "folder": folder})
+        parsed(list[PointRow], point.rows)
+        parsed(list[Cell], list(map(Cell.of, point.rows)))
+        return point if datetime.fromisoformat(point.time).tzinfo and point.standing_since.tzinfo else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
@@ -97,15 +101,6 @@ def read_points(history: Path, damaged: list[Path] | None = None) -> list[Point]
         damaged += [path for path, point in found.items() if not point]
     points = filter(None, found.values())
     return sorted(points, key=lambda point: (datetime.fromisoformat(point.time), point.folder.name))
-
-
-def identity(result: Result) -> str | None:
-    record = result.record
-    if not record.ended:
-        return None
-    # Stored points hold this digest, in which absent samples differ from empty ones.
-    samples = record.samples_ms if record.has_measurements else None
-    return digest([record.fingerprint, record.ended, samples, record.wall_s])
 
 
 def is_same_run(point: Point, now: dict[Cell, str | None]) -> bool:
@@ -148,19 +143,18 @@ def gated_by(settings: Settings) -> list[str]:
 
 
 def point_of(folder: Path, results: list[Result], settings: Settings, time: str, seen: set[str]) -> Point:
-    rows: list[Row] = []
+    rows: list[Json] = []
     versions: dict[str, str] = {}
     for result in results:
-        record = identity(result)
-        rows.append({**{name: result.row.get(name) for name in KEPT}, **result.cell._asdict()})
-        rows[-1] |= {"record": record, "reused": record in seen}
+        rows.append({**result.cell._asdict(), **{name: result.row[name] for name in KEPT}})
+        rows[-1] |= {"record": result.identity, "reused": result.identity in seen}
         if result.speedup_is_paired or result.withheld:
-            rows[-1]["paired_speedup"] = result.row.get("speedup") if result.speedup_is_paired else None
+            rows[-1]["paired_speedup"] = result.row.speedup if result.speedup_is_paired else None
         env = "" if result.cell.env == "current" else f" in {result.cell.env}"
         versions |= {name + env: version for name, version in result.record.versions.items()}
     label, commit, source = settings.label or "", settings.commit, settings.source
     point = Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
-    in_sets = any(result.model for result in results)
+    in_sets = any(result.in_rounds for result in results)
     return replace(
         point, gated=gated_by(settings), followed_history=settings.follows_history, in_sets=in_sets
     )
@@ -198,7 +192,7 @@ def add_to_history(
     """Returns the run's point. A run that has measured nothing gets no new one, unless it is accepted."""
     history.mkdir(parents=True, exist_ok=True)
     with locked_on_all_hosts(history / ".lock"):
-        points, now = read_points(history), {result.cell: identity(result) for result in results}
+        points, now = read_points(history), {result.cell: result.identity for result in results}
         for point in reversed(points):
             if {Cell.of(row): row["record"] for row in point.rows} == now:
                 # Another baseline may fail a run that passed. Only acceptance undoes a failure.
@@ -207,7 +201,7 @@ def add_to_history(
                     point.save()
                 return point
         known = {None, *(row["record"] for point in points for row in point.rows)}
-        new = [result.record.ended for result in results if identity(result) not in known]
+        new = [result.record.origin.ended for result in results if result.identity not in known]
         if not (new or accepted):
             return None
         own = point_to_complete(points, now, run.plan.settings)

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchgrid.analysis.results import result_of
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
-from benchgrid.core.record import DEFAULT_GATE
+from benchgrid.core.metrics import DEFAULT_GATE
 from benchgrid.core.redaction import TEXT_FILES, copy_without_secrets
 from benchgrid.core.rounds import stored_rounds
 from benchgrid.core.run import Plan, PlannedCell, Run
@@ -48,9 +48,9 @@ def gather(sources: list[Path], scratch: Path, but: Path | None = None) -> list[
 
 def gated(run: Run, planned: PlannedCell) -> dict[str, object]:
     row = result_of(
-        planned, TimedModel({planned.cell: run.slots(planned.spec)}) if planned.spec else None
+        run, planned, TimedModel({planned.cell: run.slots(planned.spec)}) if planned.spec else None
     ).row
-    return {name: row.get(name) for name in DEFAULT_GATE}
+    return {name: row[name] for name in DEFAULT_GATE}
 
 
 def check_alike(runs: list[tuple[str, Run]]) -> None:

@@ -5,13 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchgrid.analysis.expectations import is_lost
-from benchgrid.analysis.history import Point, add_to_history, gated_by, identity, is_same_run, read_points
+from benchgrid.analysis.history import Point, add_to_history, gated_by, is_same_run, read_points
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import collect
 from benchgrid.core.cell import Cell
+from benchgrid.core.devices import local_hardware
 from benchgrid.core.errors import UsageError
-from benchgrid.core.gpus import of_visible_gpus
-from benchgrid.core.host import cpu_name
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 
@@ -37,12 +36,6 @@ def similarity(point: Point, run: Run, hardware: str | None) -> tuple[int, bool]
     return len(shared), hardware is None or any(row["hardware"] == hardware for row in shared)
 
 
-def local_hardware(device: str) -> str | None:
-    if device == "cpu":
-        return cpu_name()
-    return next(iter(of_visible_gpus("name")), None) if device == "cuda" else None
-
-
 def good_points(points: list[Point], settings: Settings) -> list[Point]:
     """A pass counts only if it could have failed as this run can. Where none could, the others serve."""
     good, is_red = [], False
@@ -54,7 +47,7 @@ def good_points(points: list[Point], settings: Settings) -> list[Point]:
     return [point for point in good if point.accepted or wanted <= set(point.gated or wanted)] or good
 
 
-def settle_previous(run: Run, is_kept: Callable[[Result], bool], on_this_host: bool) -> list[str]:
+def settle_previous(run: Run, is_kept: Callable[[Cell], bool], on_this_host: bool) -> list[str]:
     """Turns baseline=previous into a folder, and returns notices. `is_kept` says which records stay."""
     settings = run.plan.settings
     if not names_previous(settings.baseline):
@@ -64,7 +57,10 @@ def settle_previous(run: Run, is_kept: Callable[[Result], bool], on_this_host: b
     likeness = {point.folder: similarity(point, run, hardware) for point in points}
     points = [point for point in points if likeness[point.folder]]
     # The same command again must not judge the run by itself, unless that was accepted.
-    kept = {result.cell: identity(result) if is_kept(result) else None for result in collect(run)}
+    kept = {
+        result.cell: result.identity if is_kept(result.cell) else None
+        for result in collect(run, condensed=True)
+    }
     if points and not points[-1].accepted and is_same_run(points[-1], kept):
         points.pop()
     settings.follows_history = True
@@ -91,6 +87,6 @@ def accept_into_history(run: Run, results: list[Result], lost_too: bool) -> tupl
         if result.planned.spec and not result.planned.flaky and is_lost(result)
         if not lost_too or result.record.found_the_disk_full
     ]
-    if declined or not any(map(identity, results)):
+    if declined or not any(result.identity for result in results):
         return None, declined
     return add_to_history(run, results, history, accepted=datetime.now(UTC).isoformat()), []

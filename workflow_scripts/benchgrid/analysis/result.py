@@ -1,15 +1,19 @@
-"""One cell's row, with the records that it was made from."""
+"""One cell's row, with what its verdicts and its part of the page are made from."""
 
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import InstanceOf, PlainSerializer, PlainValidator
 
 from benchgrid.core.cell import Cell
+from benchgrid.core.metrics import Row
 from benchgrid.core.record import Record, may_be_timed, outcome_word
+from benchgrid.core.record_parts import Launch
 from benchgrid.core.run import PlannedCell, Slot
 from benchgrid.core.stats import Estimate
+from benchgrid.core.typed_json import Json
 from benchgrid.timing.load import UnderLoad, sets_under_load
 from benchgrid.timing.side import PROCESSES
 from benchgrid.timing.timed_model import TimedModel
@@ -20,7 +24,13 @@ TERMS = {
     "checksum": "weights or inputs differ",
 }
 OF_TIMED_PROCESSES = ("step_ms", "peak_mem_mb")
-Row = dict[str, Any]
+# Of a cell's timed steps, the page shows so many.
+MOST_SHOWN = 200
+# In a stage's file, such a field is only a cell. Whoever reads the file has a mapping from that to the value.
+BY_CELL = (
+    PlainValidator(lambda cell, info: info.context[Cell(*cell)]),
+    PlainSerializer(lambda value: list(value.cell)),
+)
 
 
 class Link(NamedTuple):
@@ -32,24 +42,31 @@ class Link(NamedTuple):
     """What each pair of their processes gave."""
     under_load: Sequence[UnderLoad] = ()
 
-    @classmethod
-    def of(cls, fields: Sequence[Any]) -> "Link":
-        control, speedup, by_process, under_load = fields
-        return cls(Cell(*control), Estimate(*speedup), by_process, [UnderLoad(*each) for each in under_load])
-
 
 @dataclass
 class Result:
-    planned: PlannedCell
+    planned: Annotated[PlannedCell, *BY_CELL]
     row: Row
     record: Record
     """The replicate that decided the status."""
     replicates: list[Record] = field(default_factory=list)
     """Those whose times count."""
     notes: list[str] = field(default_factory=list)
-    recheck_slots: list[Slot] = field(default_factory=list)
-    model: TimedModel | None = None
-    """With the rounds behind its times. None for a record of a released version, or of another tool."""
+    identity: str | None = None
+    """Of that record, by which a history knows it again."""
+    context: Json = field(default_factory=dict)
+    """What may explain a change, as a baseline keeps it."""
+    measured_because: str = ""
+    in_rounds: bool = False
+    """False for a record of a released version, or of another tool."""
+    model: InstanceOf[TimedModel] | None = None
+    """With those rounds."""
+    costs: dict[str, list[float]] = field(default_factory=dict)
+    """By metric, a value for each replicate."""
+    costs_anew: dict[str, list[float]] = field(default_factory=dict)
+    """From the processes that were started because it looked worse than in a stored run."""
+    latency_ms: float | None = None
+    """With too few calls for a percentile, any of them may be the tail, so the slowest counts."""
     link: Link | None = None
     withheld: str = ""
     """Why its turns gave no speed-up."""
@@ -57,17 +74,13 @@ class Result:
     standing: Estimate | None = None
     """Its speed-up over a cell that all variants and envs of its precision share."""
 
-    @cached_property
-    def rechecks(self) -> list[Record]:
-        return measured_since(self.recheck_slots, self.replicates)
-
     @property
     def cell(self) -> Cell:
         return self.planned.cell
 
     @property
     def sound(self) -> bool:
-        return self.row["status"] == "ok" and self.row.get("accuracy") in (None, "pass")
+        return self.row.status == "ok" and self.row.accuracy in (None, "pass")
 
     @property
     def unproven(self) -> list[str]:
@@ -77,49 +90,51 @@ class Result:
     @property
     def outcome(self) -> str:
         """One word for it."""
-        return outcome_word(self.row["status"], self.row.get("accuracy"))
+        return outcome_word(self.row.status, self.row.accuracy)
 
     @property
-    def measured_because(self) -> str:
-        reason: str = (self.record.spec or {}).get("measured_because", "")
-        return reason
-
-    @property
-    def table_row(self) -> Row:
-        return {**self.row, "notes": " | ".join(self.notes) or None}
-
-    @property
-    def costs_ms(self) -> list[float]:
-        """Each process's step in a long run. An older or imported record has only its usual step."""
-        return self.values("step_ms_mean") or self.values("step_ms")
+    def table_row(self) -> Json:
+        key = {**self.cell._asdict(), "batch_size": self.cell.batch_size or None}
+        return {**key, **vars(self.row), "notes": " | ".join(self.notes) or None}
 
     @property
     def cost_ms(self) -> float:
-        cost: float = self.row.get("step_ms_mean") or self.row["step_ms"]
-        return cost
+        """Of a step in a long run. An older or imported record has only its usual step."""
+        return self.row.step_ms_mean or self.row.step_ms or 0
 
     @property
-    def calls_ms(self) -> list[float]:
-        """Every timed call of every replicate. There are none if an older record kept only a list's means."""
-        calls = [each.calls_ms if (each.batches or 1) > 1 else each.samples_ms for each in self.replicates]
-        return [ms for own in calls for ms in own] if all(calls) else []
+    def shown_samples(self) -> list[float]:
+        samples = [ms for each in self.replicates or [self.record] for ms in each.samples_ms]
+        return samples[:: -(-len(samples) // MOST_SHOWN) or 1]
 
-    @property
-    def latency_ms(self) -> float | None:
-        """With too few calls for a percentile, any of them may be the tail, so the slowest counts."""
-        return self.row.get("step_ms_p95") or max(self.calls_ms, default=None)
+    def condense(self) -> None:
+        """Lets go of all that only its own model's figures needed, which is most of its records."""
+        record, samples = self.record, [float(f"{ms:.4g}") for ms in self.shown_samples]
+        self.model, self.replicates = None, list(map(terms_only, self.replicates))
+        self.record = replace(
+            record,
+            samples_ms=[] if self.replicates else samples,
+            calls_ms=record.calls_ms[-max(MOST_SHOWN, record.batches or 1) :],
+            metrics={},
+            code=None,
+            origin=replace(record.origin, cell=None, host=None, limits=None, spec=None),
+            launch=Launch(wall_s=record.launch.wall_s),
+        )
+        for first in self.replicates[:1]:
+            first.samples_ms = samples
 
-    def values(self, metric: str) -> list[float]:
-        """One for each replicate."""
-        if self.model and metric in OF_TIMED_PROCESSES:
-            return timed_values(self.model, self.cell, metric)[: len(self.replicates)]
-        return cost_values(self.replicates, metric)
 
-    def values_anew(self, metric: str) -> list[float]:
-        """From the processes that were started because it looked worse than in a stored run."""
-        if self.model and metric in OF_TIMED_PROCESSES:
-            return timed_values(self.model, self.cell, metric)[len(self.replicates) :]
-        return cost_values(self.rechecks, metric)
+def terms_only(record: Record) -> Record:
+    """What says whether its costs can be compared with another's."""
+    seen = record.launch.conditions or {}
+    load: Json = {name: seen[name] for name in ("load_while_compiling", "shares_gpu") if name in seen}
+    return Record(
+        record.status, hardware=record.hardware, threads=record.threads, launch=Launch(conditions=load)
+    )
+
+
+# For a field that names a result.
+NamedResult = Annotated[Result, *BY_CELL]
 
 
 def timed_values(model: TimedModel, cell: Cell, metric: str) -> list[float]:
@@ -145,17 +160,18 @@ def cost_values(records: list[Record], metric: str) -> list[float]:
     """One for each process."""
     if metric == "step_ms":
         # An imported record keeps the statistic of its own tool.
-        return [each.step_ms or statistics.median(each.samples_ms) for each in records]
+        own = [each.imported.step_ms if each.imported else None for each in records]
+        return [ms or statistics.median(each.samples_ms) for ms, each in zip(own, records, strict=True)]
     return [value for each in records if (value := each.metrics.get(metric))]
 
 
 def measured_since(slots: list[Slot], records: list[Record]) -> list[Record]:
-    latest = max((record.ended for record in records), default="")
-    return [
-        each for each in map(Slot.outcome_or_missing, slots) if may_be_timed(each) and each.ended >= latest
-    ]
+    latest = max((record.origin.ended for record in records), default="")
+    outcomes = map(Slot.outcome_or_missing, slots)
+    return [each for each in outcomes if may_be_timed(each) and each.origin.ended >= latest]
 
 
-def unequal_terms(one: Record, other: Record, terms: Iterable[str] = TERMS) -> str | None:
+def unequal_terms(one: Any, other: Any, terms: Iterable[str] = TERMS) -> str | None:
+    """Of two records, or of whatever else has those terms."""
     name = next((name for name in terms if getattr(one, name) != getattr(other, name)), None)
     return name and f"{TERMS[name]} ({getattr(one, name)} and {getattr(other, name)})"

@@ -1,11 +1,12 @@
 """How much faster one cell is than another."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from benchgrid.analysis.released.chains import ChainedSpeeds, unpaired_ratio
 from benchgrid.analysis.result import TERMS, Result, unequal_terms
 from benchgrid.core.cell import BASE_VARIANT, Cell
+from benchgrid.core.run import PlannedCell
 from benchgrid.core.stats import Estimate, half_width
 from benchgrid.timing.load import sure_shift
 from benchgrid.timing.model_times import Ratio
@@ -39,12 +40,19 @@ class Speeds:
         )
 
 
-def base_of(result: Result, over: str, planned: set[Cell]) -> Cell:
+def base_of(planned: PlannedCell, over: str, measured: Container[Cell]) -> Cell:
     """The cell that `speedup` is over."""
-    twin, spec = result.cell._replace(backend=over), result.planned.spec
-    if twin != result.cell and spec and spec.control and spec.control.cell.backend == over:
+    twin, spec = planned.cell._replace(backend=over), planned.spec
+    if twin != planned.cell and spec and spec.control and spec.control.cell.backend == over:
         return spec.control.cell
-    return twin if twin in planned else twin._replace(variant=BASE_VARIANT)
+    return twin if twin in measured else twin._replace(variant=BASE_VARIANT)
+
+
+def first_bases(cells: list[PlannedCell], over: str) -> dict[tuple[str, str], Cell]:
+    """By mode and precision. All variants and envs are ranked over the variant and env of that base."""
+    measured = {planned.cell: planned for planned in cells if planned.spec}
+    firsts = {(cell.mode, cell.precision): planned for cell, planned in reversed(measured.items())}
+    return {key: base_of(planned, over, measured) for key, planned in firsts.items()}
 
 
 def why_unpaired(result: Result, base: Result | None, ratio: Ratio | None) -> str | None:
@@ -53,7 +61,7 @@ def why_unpaired(result: Result, base: Result | None, ratio: Ratio | None) -> st
     if not ratio and base and base.replicates:
         difference = unequal_terms(result.replicates[0], base.replicates[0])
         return difference and f"no speed-up over {base.cell.backend}: {difference}"
-    reason = next((each.pairing.unpaired for each in result.replicates if each.pairing), "")
+    reason = next((each.launch.pairing.unpaired for each in result.replicates if each.launch.pairing), "")
     return f"not timed in turns: {reason}" if reason and not result.link else None
 
 
@@ -82,20 +90,22 @@ def notes_on_rounds(result: Result, base: Cell, ratio: Ratio | None) -> Iterator
         yield f"its speed-up depends on the host's load: {calm:.2f}x in calm rounds, {busy:.2f}x in busy ones"
 
 
-def add_speedups(results: list[Result], over: str) -> None:
+def add_speedups(results: list[Result], over: str, firsts: dict[tuple[str, str], Cell]) -> None:
+    """To the rows of one model and mode."""
     planned = {result.cell: result for result in results if result.planned.spec}
-    speeds, cells = Speeds(planned.values()), set(planned)
-    first_bases: dict[tuple[str, str], Cell] = {}
-    for result in results:
-        cell, row = result.cell, result.row
-        base = base_of(result, over, cells)
-        first = first_bases.setdefault((cell.mode, cell.precision), base) if result.planned.spec else base
+    speeds = Speeds(planned.values())
+    for cell, result in planned.items():
+        row, base, first = (
+            result.row,
+            base_of(result.planned, over, planned),
+            firsts[cell.mode, cell.precision],
+        )
         common = base._replace(variant=first.variant, env=first.env)
-        if row.get("speedup"):  # another tool's figure, without the time of its base
-            theirs = unpaired_ratio([row["speedup"]], [1])
+        if given := row.speedup:  # another tool's figure, without the time of its base
+            theirs = unpaired_ratio([given], [1])
             put(result, "speedup", Ratio(theirs, False))
             result.standing = theirs if common == base else None
-            row["speedup"], row["paired"] = result.record.speedup, "false"
+            row.speedup, row.paired = given, False
         if not result.replicates:
             continue
         plain = cell._replace(backend="eager", precision="fp32", variant=BASE_VARIANT)
@@ -107,15 +117,13 @@ def add_speedups(results: list[Result], over: str) -> None:
             result.standing = standing.estimate
         put(result, "speedup", speedup)
         put(result, "speedup_fp32", over_plain)
-        if (devices := row.get("devices") or 1) > 1 and (
-            alone := cell._replace(variant=BASE_VARIANT)
-        ) in planned:
+        if (devices := row.devices or 1) > 1 and (alone := cell._replace(variant=BASE_VARIANT)) in planned:
             over_one = speeds.speedup(result, alone)
-            row["scaling_efficiency"] = over_one and over_one.estimate.value / devices
+            row.scaling_efficiency = over_one and over_one.estimate.value / devices
         if measured := [
             ratio for ratio, other in ((speedup, base), (over_plain, plain)) if ratio and other != cell
         ]:
-            row["paired"] = str(all(ratio.paired for ratio in measured)).lower()
+            row.paired = all(ratio.paired for ratio in measured)
         result.speedup_is_paired = bool(speedup and speedup.paired and base != cell)
         result.notes += filter(None, [why_unpaired(result, planned.get(base), speedup)])
         result.notes += notes_on_rounds(result, base, speedup)
@@ -123,4 +131,4 @@ def add_speedups(results: list[Result], over: str) -> None:
 
 def put(result: Result, column: str, ratio: Ratio | None) -> None:
     if ratio:
-        result.row.update(zip((column, f"{column}_low", f"{column}_high"), ratio.estimate, strict=True))
+        vars(result.row).update(zip((column, f"{column}_low", f"{column}_high"), ratio.estimate, strict=True))

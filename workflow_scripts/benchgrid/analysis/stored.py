@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchgrid.analysis.result import (
     OF_TIMED_PROCESSES,
@@ -15,7 +16,8 @@ from benchgrid.analysis.result import (
 from benchgrid.analysis.verdicts import Difference, unless_under_load, what_would_settle
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import COSTS, WORK, Record, StoredCosts, may_be_timed
+from benchgrid.core.metrics import COSTS, WORK
+from benchgrid.core.record import Record, may_be_timed
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
@@ -27,6 +29,16 @@ from benchgrid.timing.side import PROCESSES
 FEWEST_REPLICATES = 3
 TERMS = ("hardware", "threads")
 OTHER_METHOD = "one run was timed by an earlier method or another tool: measure it again"
+
+
+class StoredCosts(NamedTuple):
+    """A cell's costs in a stored run, by metric and process, and where they were measured."""
+
+    values: dict[str, list[float]]
+    hardware: str | None
+    threads: int | None
+    link: Link | None = None
+    """Its speed-up over the same control as the cell has now."""
 
 
 def cost_ratio(now: list[float], before: list[float], cells: int) -> stats.Estimate:
@@ -84,7 +96,7 @@ class StoredRun:
     def __init__(self, results: list[Result]) -> None:
         self._siblings: dict[tuple[object, ...], list[Result]] = defaultdict(list)
         for result in results:
-            if result.row["status"] == "ok":
+            if result.row.status == "ok":
                 self._siblings[result.cell[:7]].append(result)
 
     def counterpart(self, cell: Cell) -> Result | None:
@@ -97,7 +109,7 @@ class StoredRun:
 
     def difference(self, metric: str, result: Result, settings: Settings, cells: int) -> Difference | None:
         stored = self.counterpart(result.cell)
-        shown = (metric, stored.row.get(metric) if stored else None, result.row.get(metric))
+        shown = (metric, stored.row[metric] if stored else None, result.row[metric])
         if not any(shown[1:]):
             return None
         if not (stored and all(shown)):
@@ -109,9 +121,9 @@ class StoredRun:
             return Difference(*shown, "incomparable", f"batch sizes differ ({sizes})")
         if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
             return Difference(*shown, "incomparable", terms)
-        if metric in OF_TIMED_PROCESSES and bool(stored.model) != bool(result.model):
+        if metric in OF_TIMED_PROCESSES and stored.in_rounds != result.in_rounds:
             return Difference(*shown, "incomparable", OTHER_METHOD)
-        again, threshold = result.values_anew(metric), settings.threshold_of(metric)
+        again, threshold = result.costs_anew[metric], settings.threshold_of(metric)
         if metric == "step_ms" and (withheld := result.withheld or stored.withheld):
             return Difference(*shown, "inconclusive", withheld)
         if (
@@ -122,7 +134,7 @@ class StoredRun:
         ):
             is_rechecked = len(result.link.by_process) > PROCESSES * settings.replicates
             return Difference(*shown, *judge_ratio(stored.link, result.link, is_rechecked, threshold, cells))
-        if not ((before := stored.values(metric)) and (now := result.values(metric))):
+        if not ((before := stored.costs[metric]) and (now := result.costs[metric])):
             return Difference(*shown, "inconclusive", result.withheld or stored.withheld)
         verdict, why = judge_cost(now, before, again, threshold, cells)
         return Difference(
@@ -132,17 +144,17 @@ class StoredRun:
     def work_differences(self, result: Result, threshold: float) -> Iterator[Difference]:
         """Of the counts that both runs have, from the same kind of step on the same terms."""
         stored = self.counterpart(result.cell)
-        if not stored or stored.cell.batch_size != result.cell.batch_size or result.row["status"] != "ok":
+        if not stored or stored.cell.batch_size != result.cell.batch_size or result.row.status != "ok":
             return
         records = stored.record, result.record
         # A checked step starts from the initial state, and so also makes the optimizer's.
         if (
             unequal_terms(*records, TERMS)
-            or len({includes(each.measure, "accuracy") for each in records}) > 1
+            or len({includes(each.origin.measure, "accuracy") for each in records}) > 1
         ):
             return
         for metric in WORK:
-            before, now = stored.row.get(metric), result.row.get(metric)
+            before, now = stored.row[metric], result.row[metric]
             if before is not None and now is not None:
                 more, less = now > before * (1 + threshold), before > now * (1 + threshold)
                 yield Difference(metric, before, now, "regressed" if more else "improved" if less else "same")
@@ -158,18 +170,18 @@ def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, Sto
             continue
         paired = (
             "step_ms" in gated
-            and before.model
+            and before.in_rounds
             and spec.control
             and same_control(spec.cell, spec.control.cell, before)
         )
         link = before.link if paired else None
         if link or settings.replicates >= FEWEST_REPLICATES:
             values = {
-                metric: before.values(metric)
+                metric: before.costs[metric]
                 for metric in gated
-                if before.model or metric not in OF_TIMED_PROCESSES
+                if before.in_rounds or metric not in OF_TIMED_PROCESSES
             }
-            yield spec, StoredCosts(values, before.row["hardware"], before.row["threads"], link)
+            yield spec, StoredCosts(values, before.row.hardware, before.row.threads, link)
 
 
 def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, cells: int) -> tuple[str, str]:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchgrid.analysis.history import Point
-from benchgrid.analysis.result import Row
 from benchgrid.core.cell import BASE_VARIANT
+from benchgrid.core.typed_json import Json
 
 WHEN = ("time", "label", "commit")
 PERCENTILES = (5, 50, 95)
@@ -42,13 +42,13 @@ MODEL_COLUMNS = (
     *("what_changed", "paired"),
 )
 Workload = tuple[str, int]
-Observation = tuple[Point, dict[Workload, Row]]
+Observation = tuple[Point, dict[Workload, Json]]
 
 
 @dataclass
 class Trends:
-    rows: list[Row] = field(default_factory=list)
-    models: list[Row] = field(default_factory=list)
+    rows: list[Json] = field(default_factory=list)
+    models: list[Json] = field(default_factory=list)
 
 
 def step_changes(values: list[float], threshold: float) -> dict[int, float]:
@@ -84,7 +84,7 @@ def what_changed(before: Point, after: Point) -> str:
     return "; ".join(changed) or "nothing that is recorded"
 
 
-def mark_steps(rows: list[Row], points: list[Point], column: str, threshold: float) -> None:
+def mark_steps(rows: list[Json], points: list[Point], column: str, threshold: float) -> None:
     """Figures from two methods of timing may differ with no change of speed."""
     lines = defaultdict(list)
     for row, point in zip(rows, points, strict=True):
@@ -100,7 +100,7 @@ def observations_of(points: list[Point]) -> dict[Series, list[Observation]]:
     found: dict[Series, list[Observation]] = defaultdict(list)
     usual = next((row["hardware"] for point in points for row in point.rows if row["hardware"]), "")
     for point in points:
-        own: dict[Series, dict[Workload, Row]] = defaultdict(dict)
+        own: dict[Series, dict[Workload, Json]] = defaultdict(dict)
         # A cell that failed names no hardware.
         usual = statistics.mode([row["hardware"] for row in point.rows if row["hardware"]] or [usual])
         for row in (row for row in point.rows if row["status"] != "skipped"):
@@ -120,13 +120,13 @@ def reference_times(observations: list[Observation], latest: bool) -> dict[Workl
     return times
 
 
-def speedup_of(row: Row, reference_ms: float | None) -> float | None:
+def speedup_of(row: Json, reference_ms: float | None) -> float | None:
     """Over its control where they took turns, which the host's drift does not move."""
     speedup: float | None = row.get(PAIRED, reference_ms and row["step_ms"] and reference_ms / row["step_ms"])
     return speedup
 
 
-def unpaired(rows: dict[Workload, Row]) -> dict[Workload, Row]:
+def unpaired(rows: dict[Workload, Json]) -> dict[Workload, Json]:
     return {each: {name: row[name] for name in row if name != PAIRED} for each, row in rows.items()}
 
 
@@ -138,7 +138,7 @@ def constant_set(sets: list[set[Workload]]) -> tuple[set[Workload], list[bool]]:
     return set.intersection(*kept) if kept else set(), taking_part
 
 
-def speed_figures(speedups: dict[Workload, float]) -> Row:
+def speed_figures(speedups: dict[Workload, float]) -> Json:
     by_model = defaultdict(list)
     for (model, _), speedup in speedups.items():
         by_model[model].append(speedup)
@@ -147,7 +147,7 @@ def speed_figures(speedups: dict[Workload, float]) -> Row:
     return {"models": len(values), "geomean": statistics.geometric_mean(values), **percentiles}
 
 
-def series_rows(observations: list[Observation], reference: dict[Workload, float]) -> Iterator[Row]:
+def series_rows(observations: list[Observation], reference: dict[Workload, float]) -> Iterator[Json]:
     def having(column: str) -> list[set[Workload]]:
         return [{workload for workload, row in rows.items() if row[column]} for _, rows in observations]
 
@@ -165,7 +165,7 @@ def series_rows(observations: list[Observation], reference: dict[Workload, float
     compiled, is_compiled = constant_set(having("compile_s"))
     tried, is_tried = constant_set(having("status"))
     for index, (_, rows) in enumerate(observations):
-        figures: Row = {}
+        figures: Json = {}
         if timed and is_timed[index] and not timed & withheld[index]:
             figures = speed_figures({each: speedups[index][each] for each in sorted(timed)})
             figures["paired"] = str(all(PAIRED in rows[each] for each in timed)).lower()
@@ -197,7 +197,7 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
         ]
         mark_steps(rows, [point for point, _ in observations], "geomean", threshold)
         trends.rows += rows
-        lines: dict[Workload, list[tuple[Row, Point]]] = defaultdict(list)
+        lines: dict[Workload, list[tuple[Json, Point]]] = defaultdict(list)
         for head, (point, cells) in zip(heads, observations, strict=True):
             for workload, cell in cells.items():
                 if not cell["reused"] and (speedup := speedup_of(cell, reference.get(workload))):

@@ -25,7 +25,7 @@ def badness(metric: str, value: Any) -> float:
 
 def unless_under_load(metric: str, verdict: str, why: str, records: list[Record]) -> tuple[str, str]:
     """Other work slows a compile by far more than any threshold, and can do so in every replicate."""
-    loaded = any(compiled_under_load(record.conditions or {}) for record in records)
+    loaded = any(compiled_under_load(record.launch.conditions or {}) for record in records)
     if metric == "compile_s" and verdict in ("regressed", "improved") and loaded:
         return "inconclusive", "it compiled beside other work: --cores 1 on an idle host would settle it"
     return verdict, why

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from benchgrid.baselines.table import ENV, Baseline, Row, folded
+from benchgrid.baselines.table import ENV, Baseline, BaselineRow, folded
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, MODE_ALIASES, MODES
 from benchgrid.core.devices import DEVICE_ALIASES
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.files import guard, read_text, unguard, write_atomically
+from benchgrid.core.metrics import COUNTS, DEFAULT_GATE, GATEABLE
 from benchgrid.core.precisions import PRECISION_ALIASES
-from benchgrid.core.record import ACCURACIES, COUNTS, DEFAULT_GATE, GATEABLE, STATUSES
+from benchgrid.core.record import ACCURACIES, STATUSES
 from benchgrid.core.redaction import without_secrets
 
 KNOWN_COLUMNS = (*KEY_COLUMNS, *GATEABLE, "flaky")
@@ -75,7 +76,7 @@ def number(text: str, column: str) -> int | float:
     return int(value) if value.is_integer() else value
 
 
-def parse_row(fields: dict[str, str]) -> Row:
+def parse_row(fields: dict[str, str]) -> BaselineRow:
     text = {name: unguard(fields.get(name, "")) for name in KNOWN_COLUMNS}
     if empty := [name for name in REQUIRED_COLUMNS if not text[name]]:
         raise ValueError(f"{empty[0]} is empty. Fill it in, or delete the row.")
@@ -99,7 +100,7 @@ def parse_row(fields: dict[str, str]) -> Row:
     notes = {
         name: unguard(value) for name, value in fields.items() if name not in KNOWN_COLUMNS and name and value
     }
-    return Row(tuple(text[name] for name in KEY_COLUMNS), values, flaky, notes)
+    return BaselineRow(tuple(text[name] for name in KEY_COLUMNS), values, flaky, notes)
 
 
 def as_comment(line: str, delimiter: str) -> str:
@@ -195,7 +196,7 @@ def read_context(path: Path, baseline: Baseline) -> None:
 
 
 def write_baseline(path: Path, baseline: Baseline) -> None:
-    def order(row: Row) -> tuple[object, ...]:
+    def order(row: BaselineRow) -> tuple[object, ...]:
         *names, variant, env, size = folded(row.key)
         return (*names, variant != BASE_VARIANT, variant, env, len(size), size)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchgrid.baselines.csvfile import OPENING_QUOTE, QUOTED, number, split
-from benchgrid.baselines.table import Baseline, Row, Values
+from benchgrid.baselines.table import Baseline, BaselineRow, Values
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import read_text, unguard
@@ -133,7 +133,7 @@ class PytorchBaseline(Baseline):
     def covers(self, cell: Cell) -> bool:
         return all(getattr(cell, axis) == value for axis, value in self.scope.items())
 
-    def rows_for(self, cell: Cell) -> list[Row]:
+    def rows_for(self, cell: Cell) -> list[BaselineRow]:
         keys = ((cell.model.casefold(), precision) for precision in (cell.precision, ""))
         return [self.rows[key] for key in keys if key in self.rows and self.covers(cell)]
 
@@ -150,7 +150,7 @@ def read_pytorch_baseline(path: Path) -> PytorchBaseline | None:
         for column, precision in outcomes.items():
             key = (row.get("name", "").casefold(), precision or "")
             try:
-                baseline.rows[key] = Row(key, outcome_of(row, column), line=line)
+                baseline.rows[key] = BaselineRow(key, outcome_of(row, column), line=line)
             except ValueError as problem:
                 raise UsageError(f"{path}, line {line}: {problem}") from None
     return baseline

@@ -13,7 +13,7 @@ VARIANT, ENV = (Cell._fields.index(name) for name in ("variant", "env"))
 
 
 @dataclass
-class Row:
+class BaselineRow:
     key: Key
     """The key columns as written. An empty env or batch size stands for all."""
     values: Values
@@ -43,7 +43,7 @@ def keys_for(cell: Cell) -> list[Key]:
 
 @dataclass
 class Baseline:
-    rows: dict[Key, Row] = field(default_factory=dict)
+    rows: dict[Key, BaselineRow] = field(default_factory=dict)
     """By folded key."""
     context: dict[Key, Values] = field(default_factory=dict)
     """What else was seen when a row was accepted, by folded key up to the variant. It gates nothing."""
@@ -54,7 +54,7 @@ class Baseline:
         """Whether the lack of a row for this cell is news."""
         return True
 
-    def rows_for(self, cell: Cell) -> list[Row]:
+    def rows_for(self, cell: Cell) -> list[BaselineRow]:
         return [self.rows[key] for key in map(folded, keys_for(cell)) if key in self.rows]
 
     def expects(self, cell: Cell) -> Values | None:

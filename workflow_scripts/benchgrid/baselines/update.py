@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from benchgrid.baselines.table import ENV, VARIANT, Baseline, Key, Row, Values, folded, keys_for
+from benchgrid.baselines.table import ENV, VARIANT, Baseline, BaselineRow, Key, Values, folded, keys_for
 from benchgrid.core.cell import BASE_VARIANT, Cell
 from benchgrid.core.record import FINISHED
 
@@ -22,7 +22,7 @@ def holds(expected: Values | None, observed: Values) -> bool:
 
 
 def put(baseline: Baseline, key: Key, observed: Values) -> None:
-    row = baseline.rows.setdefault(folded(key), Row(key, {}))
+    row = baseline.rows.setdefault(folded(key), BaselineRow(key, {}))
     # What this run did not measure is kept, unless the cell no longer gets that far.
     row.values = {**row.values, **observed} if observed.get("status", "ok") in FINISHED else dict(observed)
 

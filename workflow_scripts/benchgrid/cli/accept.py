@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchgrid.analysis.merge import gather, merge
+from benchgrid.analysis.results import collect
 from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
 from benchgrid.cli.report import absent_lines
 from benchgrid.core.run import Run
@@ -31,6 +32,8 @@ def execute(options: argparse.Namespace) -> int:
             run.plan.settings.follows_history = True
         for _, source in runs:
             refuse_own_baseline(Run(source.root, run.plan))
-        lines, is_accepted = stages.accept_run(run, options.accept_lost, "--accept-lost")
+        lines, is_accepted = stages.accept_run(
+            run, collect(run, condensed=True), options.accept_lost, "--accept-lost"
+        )
     print(*absent_lines(run), *lines, sep="\n")
     return 0 if is_accepted else 1

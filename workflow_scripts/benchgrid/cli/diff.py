@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.cli.options import add_gate, apply_options
 from benchgrid.cli.report import absent_lines
@@ -33,7 +32,7 @@ def execute(options: argparse.Namespace) -> int:
     refuse_the_users(options.to or run.root, diff_files_of(run.plan), "name another folder with --to")
     location = locate.to_read(run.plan.settings)
     with lock_run(options.to or run.root, "Wait for it."):
-        diff = stages.judge_run(run, collect(run), location)
+        diff = stages.judge_run(run, location)
         stages.write_diff(run, diff, options.to)
     steps = terminal.step_lines(next_steps(diff, run.plan, str(run.root)))
     print(

@@ -16,7 +16,7 @@ import psutil
 
 from benchgrid.core.devices import DEVICES, usable_cores, visible_tpu_chips
 from benchgrid.core.errors import UsageError
-from benchgrid.core.gpus import of_visible_gpus, refuse_rocm, visible_gpus
+from benchgrid.core.gpus import read_visible_gpus, refuse_rocm
 from benchgrid.core.host import GOVERNOR, cpu_flags, cpu_name, memory_mb, read_system_file
 from benchgrid.core.text import count, one_line
 from benchgrid.core.variables import changes_a_cell
@@ -81,16 +81,16 @@ def check_devices(versions: dict[str, str], device: str = "auto") -> Iterator[Fi
         yield Finding(NOTE, "This CPU emulates bf16, which is slow in eager. On it, prefer precisions=fp32.")
     try:
         refuse_rocm(versions.get("torch", "") if device in ("auto", "cuda") else "")
-        gpus = visible_gpus() if device in ("auto", "cuda") else []
+        gpus = read_visible_gpus() if device in ("auto", "cuda") else []
     except UsageError as error:
         yield Finding(FIX, str(error))
         return
     if gpus:
-        names = sorted(set(of_visible_gpus("name")))
+        names = sorted({str(gpu.name) for gpu in gpus})
         yield Finding(OK, f"{count(len(gpus), 'GPU')}: {', '.join(names)}")
         if "+cpu" in versions.get("torch", ""):
             yield Finding(FIX, "This torch is built for CPUs only. Install a CUDA build.")
-        if any(load.isdigit() and int(load) for load in of_visible_gpus("utilization.gpu")):
+        if any(gpu.utilization for gpu in gpus):
             yield Finding(NOTE, "A GPU is in use. End that work, or leave it out of CUDA_VISIBLE_DEVICES.")
     if chips := visible_tpu_chips():
         yield Finding(OK, count(len(chips), "TPU chip"))

@@ -5,7 +5,6 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 
-from benchgrid.analysis.results import collect
 from benchgrid.baselines import locate
 from benchgrid.cli.options import add_cell
 from benchgrid.core.checksums import note_written
@@ -21,6 +20,7 @@ from benchgrid.pipeline import stages
 from benchgrid.pipeline.run_folder import lock_run
 from benchgrid.report.findings import findings_text
 from benchgrid.report.ownership import is_ours, is_the_users
+from benchgrid.report.trend_files import follow_history
 
 SUMMARY = "name the operator that makes a cell wrong, failing or slow"
 BUDGET_S = 900
@@ -49,7 +49,9 @@ def show_on_the_page(run: Run) -> None:
     """A sweep that holds the run, or that has a baseline which is not here, writes the page itself."""
     if is_ours(run.root / "report.html") and not is_the_users(run.root / "deploy.csv"):
         with suppress(UsageError), lock_run(run.root):
-            stages.write_page(run, stages.judge_run(run, collect(run), locate.to_read(run.plan.settings)))
+            diff = stages.judge_run(run, locate.to_read(run.plan.settings))
+            diff.step_changes = follow_history(run, diff.results, diff.fails)
+            stages.write_page(run, diff)
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -35,7 +35,8 @@ def main() -> int:
     name, refused = sys.argv[1] if sys.argv[1:] else None, 2
     try:
         if name == "run":  # its arguments are Snakemake's, so our parser must not see them
-            module_of(name).become_snakemake(sys.argv[2:])
+            refused = 1
+            return module_of(name).run_snakemake(sys.argv[2:])
         # To git bisect, any other status would mean that the commit is bad.
         refused = module_of(name).UNDECIDED if name == "check" else refused
         # A command does not pay for the others' imports.
@@ -47,4 +48,6 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     except SystemExit as stop:
+        if name == "run":
+            raise
         return refused if stop.code else 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchgrid.analysis.previous import names_previous
 from benchgrid.core.errors import UsageError, choose
-from benchgrid.core.record import COSTS, GATEABLE, WORK
+from benchgrid.core.metrics import COSTS, GATEABLE, WORK
 from benchgrid.core.run import Run
 
 

@@ -33,7 +33,7 @@ def refuse_what_would_be_lost(run: Run, fix: str) -> None:
 
 
 def settle_baseline(run: Run) -> None:
-    say(*(f"Note: {notice}" for notice in settle_previous(run, lambda result: True, on_this_host=False)))
+    say(*(f"Note: {notice}" for notice in settle_previous(run, lambda cell: True, on_this_host=False)))
 
 
 def report_on(run: Run) -> int:

@@ -3,12 +3,12 @@
 import argparse
 import os
 import sys
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
-from typing import NoReturn
 
 from benchgrid.cli.init import LOCAL_CONFIG
-from benchgrid.core.packaged import PACKAGE, WORKFLOW
+from benchgrid.core.packaged import WORKFLOW
+from benchgrid.grid.yamlfile import load_mapping
 
 SUMMARY = "Snakemake on the packaged workflow, in this folder; takes Snakemake's arguments"
 USAGE = f"""usage: benchgrid run [plan | report | update_baseline] [--cores N] [--config KEY=VALUE ...]
@@ -26,10 +26,10 @@ Any other argument of `snakemake --help` is passed on."""
 
 def find_profile(given: str) -> str:
     """Ours only where Snakemake would find no other of that name."""
-    from benchgrid.pipeline.snakemake_internals import finds_profile
+    from snakemake.cli import get_profile_dir
 
     name = given.removeprefix("profiles/").rstrip("/")
-    if "/" in name or finds_profile(given):
+    if "/" in name or get_profile_dir(given):
         return given
     folders = (Path("profiles", name), WORKFLOW / "profiles" / name)
     return next((str(folder) for folder in folders if folder.is_dir()), given)
@@ -52,14 +52,27 @@ def with_defaults(words: list[str]) -> list[str]:
     return words
 
 
-def become_snakemake(words: list[str]) -> NoReturn:
+def check_config_files(words: list[str]) -> None:
+    """Snakemake reads them before the workflow does, with no limits and no line numbers."""
+    for index, word in enumerate(words):
+        flag, _, first = word.partition("=")
+        if flag in ("--configfile", "--configfiles"):
+            names = [first] if first else takewhile(lambda each: each[:1] != "-", words[index + 1 :])
+            for path in filter(Path.is_file, map(Path, names)):
+                load_mapping(path)
+
+
+def run_snakemake(words: list[str]) -> int:
     if words in (["-h"], ["--help"]):
         print(USAGE)
-        sys.exit(0)
+        return 0
     words = with_defaults(words)
-    start = PACKAGE / "pipeline" / "start_snakemake.py"
-    snakemake = [sys.executable, str(start), "--snakefile", str(WORKFLOW / "Snakefile")]
-    os.execve(sys.executable, [*snakemake, *words], {**os.environ, "BENCHGRID_PACKAGED": "1"})
+    check_config_files(words)
+    os.environ["BENCHGRID_PACKAGED"] = "1"
+    sys.argv = ["snakemake", "--snakefile", str(WORKFLOW / "Snakefile"), *words]
+    from snakemake.cli import main
+
+    return int(main())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,4 +80,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    become_snakemake([])
+    return run_snakemake([])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from benchgrid.cluster.slurm import ENDINGS, Ending
 from benchgrid.core.record import TRANSIENT_FAULT, Record
+from benchgrid.core.record_parts import Loss
 from benchgrid.core.run import Slot
 
 KILLED = re.compile(r"killed by SIG(TERM|KILL)|the kernel killed")
@@ -13,9 +14,7 @@ KILLED = re.compile(r"killed by SIG(TERM|KILL)|the kernel killed")
 
 def note_of(ending: Ending, reason: str, asked_mb: int, status: str | None = None) -> Record:
     too_little_mb = asked_mb if ending.status == "oom" else None
-    return Record(
-        status or ending.status, reason, lost=True, transient=ending.transient, too_little_mb=too_little_mb
-    )
+    return Record(status or ending.status, reason, lost=Loss(ending.transient, too_little_mb))
 
 
 def may_pass_next_time(failure: Record) -> bool:
@@ -40,12 +39,4 @@ def notes_for(slots: list[Slot], job: str, ending: Ending, asked_mb: int) -> Ite
             yield slot, note_of(ending, reason + size, asked_mb)
             cut_short = ending.status != "missing"
         elif may_pass_next_time(outcome):
-            yield (
-                slot,
-                replace(
-                    outcome,
-                    lost=True,
-                    transient=True,
-                    too_little_mb=asked_mb if outcome.status == "oom" else None,
-                ),
-            )
+            yield slot, replace(outcome, lost=Loss(True, asked_mb if outcome.status == "oom" else None))

@@ -23,6 +23,10 @@ FOR_NODES = ("nodes", "tasks", "tasks_per_gpu", "mpi")
 PASSED_ON = ("slurm_partition", "gres", "gpu_model", "slurm_extra")
 
 
+def is_tpu(device: str) -> bool:
+    return device in DEVICES and DEVICES[device].is_tpu
+
+
 class Needs(NamedTuple):
     memory_mb: int
     processes: int
@@ -55,7 +59,7 @@ class Site:
             device = choose(self.defaults[DEVICE], names, "device", DEVICE_ALIASES)
         except ValueError as problem:
             raise UsageError(f"the profile: {DEVICE}: {problem}") from None
-        if (config.device, device) == ("torch_tpu", "tpu"):  # the same chips
+        if device == "tpu" and is_tpu(config.device):  # the same chips
             device = config.device
         if config.device not in ("auto", device):
             raise config.refuse(
@@ -92,7 +96,7 @@ class Site:
         if job.on_cpu and config.device != "cpu":
             asked |= dict.fromkeys(["gres", "gpu", "gpu_model"])
             asked["slurm_partition"] = self.defaults.get(CPU_PARTITION)
-        elif config.device in ("tpu", "torch_tpu"):
+        elif is_tpu(config.device):
             # Slurm does not say which of a host's chips are a job's.
             asked["slurm_extra"] = f"{asked['slurm_extra'] or ''} --exclusive".strip()
         return dict.fromkeys(FOR_NODES) | asked | (self._for_devices(job, asked) if job.devices > 1 else {})

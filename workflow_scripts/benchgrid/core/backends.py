@@ -1,4 +1,4 @@
-"""The table of backends. Any other name is handed to torch.compile."""
+"""The table of backends, and of the families that run them. Any other name is handed to torch.compile."""
 
 from __future__ import annotations
 
@@ -7,7 +7,45 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Backend:
+class Family:
+    code: str
+    """Its class in worker/backends/, as `module:name`."""
+    exports: bool = False
+    """Whether it is a runtime, which runs a model that torch.export has traced."""
+    packages: tuple[str, ...] = ()
+    """That it needs beside torch. The extra of its name has them."""
+    only_cpu: bool = False
+    lacks: dict[str, str] = field(default_factory=dict)
+    """Why it cannot run a precision."""
+
+
+FAMILIES = {
+    "eager": Family("eager:Eager"),
+    "torch.compile": Family("torch_compile:TorchCompile"),
+    "inductor": Family("torch_compile:Inductor"),
+    "lazy": Family("xla:Xla"),
+    "openxla": Family("xla:OpenXla"),
+    "aoti": Family("aoti:Aoti", exports=True),
+    "onnxruntime": Family(
+        "onnx_runtime:OnnxRuntime",
+        exports=True,
+        packages=("onnxruntime", "onnx", "onnxscript"),
+        only_cpu=True,
+        lacks=dict.fromkeys(("bf16", "amp"), "ONNX Runtime has no bf16 kernels for a CPU"),
+    ),
+    "openvino": Family(
+        "open_vino:OpenVino",
+        exports=True,
+        packages=("openvino", "onnx", "onnxscript"),
+        only_cpu=True,
+        lacks={"bf16": "OpenVINO lowers an fp32 model itself: use amp"},
+    ),
+}
+RUNTIMES = [name for name, family in FAMILIES.items() if family.exports]
+
+
+@dataclass(frozen=True)
+class BackendRow:
     compiler: str | None = None
     """torch.compile's name for it, or `module:function`. None runs the model as it is."""
     xla: bool = False
@@ -19,49 +57,31 @@ class Backend:
     """One of `RUNTIMES`, to which the model is exported."""
 
     @property
+    def family(self) -> Family:
+        if self.xla:
+            return FAMILIES["openxla" if self.compiler else "lazy"]
+        if self.compiler:
+            return FAMILIES["inductor" if self.compiler == "inductor" else "torch.compile"]
+        return FAMILIES[self.runtime or "eager"]
+
+    @property
     def compiles(self) -> bool:
         return bool(self.compiler or self.xla or self.runtime)
 
     @property
     def takes_onnx(self) -> bool:
-        return bool(self.runtime and "onnx" in RUNTIMES[self.runtime].packages)
+        return "onnx" in self.family.packages
 
-    def to_json(self) -> dict[str, Any]:
-        """Fingerprints hold this, so a field that came later is left out unless it is set."""
-        return {name: value for name, value in vars(self).items() if value or name != "runtime"}
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """What runs a model that torch.export has traced."""
-
-    packages: tuple[str, ...] = ()
-    """That it needs beside torch. The extra of its name has them."""
-    only_cpu: bool = False
-    lacks: dict[str, str] = field(default_factory=dict)
-    """Why it cannot run a precision."""
-
-
-NO_BF16_KERNELS = "ONNX Runtime has no bf16 kernels for a CPU"
-RUNTIMES = {
-    "aoti": Runtime(),
-    "onnxruntime": Runtime(
-        ("onnxruntime", "onnx", "onnxscript"), True, {"bf16": NO_BF16_KERNELS, "amp": NO_BF16_KERNELS}
-    ),
-    "openvino": Runtime(
-        ("openvino", "onnx", "onnxscript"), True, {"bf16": "OpenVINO lowers an fp32 model itself: use amp"}
-    ),
-}
 
 BACKENDS = {
-    "eager": Backend(),
-    "inductor": Backend("inductor"),
-    "lazy": Backend(xla=True),
-    "openxla": Backend("openxla", xla=True),
+    "eager": BackendRow(),
+    "inductor": BackendRow("inductor"),
+    "lazy": BackendRow(xla=True),
+    "openxla": BackendRow("openxla", xla=True),
 }
 
 
-def backend_named(name: str) -> Backend:
+def backend_named(name: str) -> BackendRow:
     if name in RUNTIMES:
-        return Backend(runtime=name)
-    return BACKENDS.get(name) or Backend(name, xla=name.startswith("openxla"))
+        return BackendRow(runtime=name)
+    return BACKENDS.get(name) or BackendRow(name, xla=name.startswith("openxla"))

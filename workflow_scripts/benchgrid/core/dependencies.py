@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchgrid.core.files import hash_file
-from benchgrid.core.json_fields import Json
 from benchgrid.core.redaction import real_path
 from benchgrid.core.secrets import digest_of_secret
 from benchgrid.core.text import digest
@@ -58,7 +57,6 @@ class Dependencies:
     """The state of the host's own programs and libraries that it ran, such as the C++ compiler."""
     watched: bool = False
     """Whether `files` is whole. If not, it has only the code that was loaded."""
-    unknown: Json = field(default_factory=dict, repr=False)
 
     def is_the_users(self, path: str) -> bool:
         return any(path.startswith(f"{anchor}/") for anchor in self.anchors if anchor)

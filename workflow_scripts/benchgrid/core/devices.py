@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgrid.core.gpus import query_gpus as query_gpus
-from benchgrid.core.gpus import visible_gpus
+from benchgrid.core.gpus import read_visible_gpus, visible_gpus
+from benchgrid.core.host import cpu_name
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+ACCELERATOR = "devices:Accelerator"
 GOOGLE_VENDOR = "0x1ae0"
 TPU_PCI_IDS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0056", "0x0076"}
 
@@ -29,21 +30,27 @@ def visible_tpu_chips() -> list[str]:
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceRow:
     pjrt: str
     """torch_xla's name for it."""
     units: Callable[[], list[str]] | None = None
     """Lists this host's units, of which a cell gets one to itself."""
     select: Callable[[str], dict[str, str]] | None = None
     """The variables that confine a process to one unit."""
+    code: str = "devices:Device"
+    """Its class in worker/, as `module:name`. XLA's backends have one of their own."""
+    is_nvidia: bool = False
+    """NVML then says its name, memory and load, and several processes may share it."""
     xla_only: bool = False
+    backends: tuple[str, ...] = ()
+    """If it has a compiler of its own: its default backends. Inductor, XLA and the runtimes are skipped."""
     torch_type: str | None = None
     """Of a device that we know only through torch.accelerator."""
     module: str | None = None
     env: str | None = None
     """The built-in env that has its libraries."""
-    package: str | None = None
-    """The one of those that shows whether another env will do."""
+    packages: tuple[str, ...] = ()
+    """Its libraries, whose versions are part of a fingerprint. The first shows whether an env has them."""
 
     @property
     def is_tpu(self) -> bool:
@@ -55,9 +62,11 @@ class Device:
         return self.xla_only or bool(self.torch_type)
 
 
-def defined_device(torch_type: str, module: str | None) -> Device:
+def defined_device(torch_type: str, module: str | None) -> DeviceRow:
     """Its units cannot be listed from outside, so a host runs one of its cells at a time."""
-    return Device(torch_type.upper(), lambda: ["0"], torch_type=torch_type, module=module)
+    return DeviceRow(
+        torch_type.upper(), lambda: ["0"], code=ACCELERATOR, torch_type=torch_type, module=module
+    )
 
 
 def spans_hosts(tpu_type: str) -> bool:
@@ -87,17 +96,21 @@ def one_torch_tpu_chip(chip: str) -> dict[str, str]:
 
 
 DEVICES = {
-    "cpu": Device("CPU"),
-    "cuda": Device("CUDA", visible_gpus, lambda gpu: {"CUDA_VISIBLE_DEVICES": gpu}),
-    "tpu": Device("TPU", visible_tpu_chips, one_tpu_chip, xla_only=True, env="tpu", package="libtpu"),
-    "torch_tpu": Device(
+    "cpu": DeviceRow("CPU"),
+    "cuda": DeviceRow(
+        "CUDA", visible_gpus, lambda gpu: {"CUDA_VISIBLE_DEVICES": gpu}, "devices:Cuda", is_nvidia=True
+    ),
+    "tpu": DeviceRow("TPU", visible_tpu_chips, one_tpu_chip, xla_only=True, env="tpu", packages=("libtpu",)),
+    "torch_tpu": DeviceRow(
         "TPU",
         visible_tpu_chips,
         one_torch_tpu_chip,
+        ACCELERATOR,
+        backends=("eager", "tpu"),
         torch_type="tpu",
         module="torch_tpu",
         env="torch_tpu",
-        package="torch_tpu",
+        packages=("torch_tpu", "libtpu"),
     ),
 }
 DEVICE_ALIASES = {"gpu": "cuda"}
@@ -105,6 +118,17 @@ DEVICE_ALIASES = {"gpu": "cuda"}
 
 def detect_device() -> str:
     return next((name for name, device in DEVICES.items() if device.units and device.units()), "cpu")
+
+
+def is_nvidia(device: str) -> bool:
+    return device in DEVICES and DEVICES[device].is_nvidia
+
+
+def local_hardware(device: str) -> str | None:
+    """Its name, where that can be told without opening it."""
+    if device == "cpu":
+        return cpu_name()
+    return next((gpu.name for gpu in read_visible_gpus()), None) if is_nvidia(device) else None
 
 
 def usable_cores() -> list[int]:

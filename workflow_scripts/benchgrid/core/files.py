@@ -63,6 +63,8 @@ def hash_file(path: Path) -> str:
 
 
 def guard(value: Any, digits: int = 6) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return "'" + value if isinstance(value, str) and NEEDS_GUARD.match(value) else value

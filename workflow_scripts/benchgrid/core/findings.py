@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from benchgrid.core.json_fields import Json
+from benchgrid.core.typed_json import Json
 
 RIGHT, WRONG, ERROR, CRASH, TIMEOUT = "right", "wrong", "error", "crash", "timeout"
 # Eager itself cannot run these operators apart from the rest, so the trial says nothing.

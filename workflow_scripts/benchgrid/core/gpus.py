@@ -1,14 +1,15 @@
-"""Finds the NVIDIA GPUs that a cell may use, and names each by its UUID."""
+"""Finds the NVIDIA GPUs that a cell may use, names each by its UUID, and reads its state through NVML."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.text import one_line
@@ -27,41 +28,80 @@ for number in range(count.value):
 """
 
 
-def output_of(*command: str) -> str:
-    """Raises OSError with what the program said."""
+class Gpu(NamedTuple):
+    """At one moment. None is what this GPU or driver does not say."""
+
+    name: str | None = None
+    total_mb: int | None = None
+    free_mb: int | None = None
+    utilization: int | None = None
+    is_split: bool | None = None
+    """Into MIG slices."""
+    is_exclusive: bool | None = None
+    """It serves one process at a time."""
+    clock_mhz: int | None = None
+    max_clock_mhz: int | None = None
+    default_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    throttle_mask: int | None = None
+
+
+def read_gpu(uuid: str, fields: tuple[str, ...] = Gpu._fields) -> Gpu:
+    import pynvml as nvml
+
+    readers = {
+        "name": nvml.nvmlDeviceGetName,
+        "total_mb": lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).total // 2**20,
+        "free_mb": lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).free // 2**20,
+        "utilization": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+        "is_split": lambda gpu: nvml.nvmlDeviceGetMigMode(gpu)[0] == nvml.NVML_DEVICE_MIG_ENABLE,
+        "is_exclusive": lambda gpu: (
+            nvml.nvmlDeviceGetComputeMode(gpu) == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+        ),
+        "clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
+        "max_clock_mhz": lambda gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM),
+        "default_clock_mhz": lambda gpu: nvml.nvmlDeviceGetDefaultApplicationsClock(
+            gpu, nvml.NVML_CLOCK_GRAPHICS
+        ),
+        "temperature_c": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
+        # Drivers before 535 lack this function's new name.
+        "throttle_mask": nvml.nvmlDeviceGetCurrentClocksThrottleReasons,
+    }
+    found: dict[str, Any] = {}
+    with contextlib.suppress(nvml.NVMLError):
+        nvml.nvmlInit()  # counted, and quick after the first
+        handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        for name in fields:
+            with contextlib.suppress(nvml.NVMLError):
+                found[name] = readers[name](handle)
+    return Gpu(**found)
+
+
+def present_gpus() -> list[str]:
+    """In the order of their bus."""
+    import pynvml as nvml
+
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=30)
-    except subprocess.TimeoutExpired:
-        raise OSError("it did not answer in 30 s") from None
-    if done.returncode:
-        said = (done.stdout + done.stderr).strip().splitlines() or [f"exit status {done.returncode}"]
-        raise OSError(one_line(said[-1] if said[0].startswith("Traceback") else said[0]).rstrip("."))
-    return done.stdout
-
-
-def ask_nvidia_smi(fields: str, gpu: str | None = None) -> list[list[str]]:
-    which = [f"--id={gpu}"] if gpu else []
-    text = output_of("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits", *which)
-    return [[value.strip() for value in line.split(",")] for line in text.splitlines() if line]
-
-
-def query_gpus(fields: str, gpu: str | None = None) -> list[list[str]]:
-    """One row of nvidia-smi's fields for each GPU; none where the tool or a field is missing."""
-    try:
-        return ask_nvidia_smi(fields, gpu)
-    except OSError:
-        return []
+        nvml.nvmlInit()
+        handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
+        return list(map(nvml.nvmlDeviceGetUUID, handles))
+    except nvml.NVMLError as error:
+        if error.value == nvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            return []
+        raise UsageError(f"NVIDIA's driver fails: {error}. Mend it. {OR_THE_CPU}") from None
 
 
 @functools.cache
 def uuids_from_cuda(chosen: str, order: str | None) -> list[str]:
     """The arguments are the variables that CUDA reads."""
     try:
-        return output_of(sys.executable, "-I", "-c", UUIDS_IN_CUDAS_ORDER).split()
-    except OSError as error:
+        command = [sys.executable, "-I", "-c", UUIDS_IN_CUDAS_ORDER]
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.split()
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        said = one_line(str(error.stderr or "it did not answer").strip().splitlines()[-1]).rstrip(".")
         fix = "Set it to UUIDs, as nvidia-smi -L lists them."
         raise UsageError(
-            f"CUDA cannot say which GPUs CUDA_VISIBLE_DEVICES={chosen} means: {error}. {fix}"
+            f"CUDA cannot say which GPUs CUDA_VISIBLE_DEVICES={chosen} means: {said}. {fix}"
         ) from None
 
 
@@ -81,14 +121,10 @@ def uuids_of(chosen: str, present: list[str]) -> list[str]:
 def visible_gpus() -> list[str]:
     """Their UUIDs. A scheduler's or user's choice is only ever narrowed."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not shutil.which("nvidia-smi") or (chosen is not None and chosen.strip() in ("", "-1")):
+    if (chosen is not None and chosen.strip() in ("", "-1")) or not (present := present_gpus()):
         return []
-    try:
-        present = [uuid for (uuid,) in ask_nvidia_smi("uuid")]
-    except OSError as error:
-        raise UsageError(f"nvidia-smi fails: {error}. Mend the driver. {OR_THE_CPU}") from None
     gpus = present if chosen is None else uuids_of(chosen, present)
-    whole = [gpu for gpu in gpus if query_gpus("mig.mode.current", gpu) != [["Enabled"]]]
+    whole = [gpu for gpu in gpus if not read_gpu(gpu, ("is_split",)).is_split]
     if "MIG-" in (chosen or "") or (gpus and not whole):
         raise UsageError(
             "MIG slices are not supported, since they share clocks, power and one load figure. "
@@ -97,8 +133,8 @@ def visible_gpus() -> list[str]:
     return whole
 
 
-def of_visible_gpus(field: str) -> list[str]:
-    return [value for gpu in visible_gpus() for (value,) in query_gpus(field, gpu)]
+def read_visible_gpus() -> list[Gpu]:
+    return list(map(read_gpu, visible_gpus()))
 
 
 def refuse_rocm(torch_version: str) -> None:

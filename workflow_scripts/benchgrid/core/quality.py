@@ -10,10 +10,10 @@ def is_function(target: str | None) -> bool:
     return bool(target and ":" in target and all(map(str.isidentifier, target.rpartition(":")[2].split("."))))
 
 
-def merit(measure: str, quality: float) -> float:
+def merit(measure: str | None, quality: float) -> float:
     """Of two qualities, the one with more of this is better."""
     return -quality if measure == "perplexity" else quality
 
 
-def quality_text(measure: str, quality: float) -> str:
-    return f"{measure.rpartition(':')[2]} {quality:.6g}"
+def quality_text(measure: str | None, quality: float) -> str:
+    return f"{(measure or '').rpartition(':')[2]} {quality:.6g}"

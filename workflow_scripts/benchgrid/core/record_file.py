@@ -3,64 +3,55 @@
 from __future__ import annotations
 
 import json
+import math
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Optional
+from typing import Optional
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import (
-    ACCURACIES,
-    FIELDS_OF_ALL,
-    FIELDS_OF_FINISHED,
-    FINISHED,
-    STATUSES,
-    DamagedRecordError,
-    Record,
-    check_format,
-)
+from benchgrid.core.metrics import TEXTS
+from benchgrid.core.record import ACCURACIES, FINISHED, STATUSES, DamagedRecordError, Record, check_format
 from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.redaction import without_secrets
-from benchgrid.core.shapes import has_types, is_time, is_well_typed
 from benchgrid.core.spec import LEVELS
+from benchgrid.core.typed_json import Json, parsed
 
-NUMBER, TEXT = Optional[float], Optional[str]
-# All others are numbers.
-METRIC_TYPES = {"graph_hash": TEXT, "dtype_seen": TEXT, "cudnn_benchmark": bool}
-MARGIN = {
-    "tensor": str,
-    "remark": str,
-    **dict.fromkeys(("error", "eager_error", "allowed", "tolerated"), float),
-}
+FIELDS_OF_ALL = {"cell": dict, "reason": str, "measure": str, "extras": list}
+FIELDS_OF_FINISHED = {"metrics": dict, "samples_ms": list, "notes": list, "hardware": str, "ended": str}
+NUMBERS = (int, float, bool, type(None))
+NUMBERS_OF_A_MARGIN = ("error", "eager_error", "allowed", "tolerated")
+
+
+def are_times(values: list[float]) -> bool:
+    return not values or (min(values) >= 0 and math.isfinite(sum(values)))
 
 
 def is_sound(record: Record) -> bool:
-    """Whether each field has its type, down to the parts that stay plain JSON."""
-    if not is_well_typed(record) or record.measure not in LEVELS:
-        return False
-    accuracy, pairing, profile = record.accuracy or Accuracy("pass"), record.pairing, record.profile or {}
-    speedup: list[Any] = pairing.speedup if pairing and pairing.speedup else [1, None, None]
-    operators = [
-        *(record.top_operators or []),
-        *profile.get("top_operators", []),
-        *profile.get("top_kernels", []),
-    ]
+    """Of what the types of its fields do not say. It may also raise, as parsing does."""
+    origin, accuracy, profile = record.origin, record.accuracy or Accuracy("pass"), record.profile or {}
+    spec, conditions = origin.spec or {"model": {"folder": ""}}, record.launch.conditions or {}
+    parsed(list[Json], [*profile.get("top_operators", []), *profile.get("top_kernels", [])])
+    parsed(dict[str, str], spec.get("variables", {}))
+    if pairing := record.launch.pairing:
+        parsed(Cell, pairing.cell)
+        value, low, high = parsed(list[Optional[float]], pairing.speedup or [1, None, None])
+        if not all(0 < (each or 0) < math.inf for each in ([value] if low is None else [value, low, high])):
+            return False
+    numbers = [conditions.get("load_while_compiling"), conditions.get("other_load")]
+    numbers += [value for name, value in record.metrics.items() if name not in TEXTS]
+    numbers += [each[name] + 0 for each in accuracy.margins or [] for name in NUMBERS_OF_A_MARGIN]
+    texts = [spec["model"]["folder"], spec.get("measured_because", "")]
+    texts += [record.metrics.get(name) or "" for name in TEXTS]
+    texts += [each[name] for each in accuracy.margins or [] for name in ("tensor", "remark")]
     return (
-        all(map(is_time, (*record.samples_ms, *record.calls_ms)))
-        and all(
-            has_types(record.metrics, **{name: METRIC_TYPES.get(name, NUMBER)}) for name in record.metrics
-        )
+        origin.measure in LEVELS
         and accuracy.verdict in ACCURACIES
+        and are_times([*record.samples_ms, *record.calls_ms])
+        and all(type(each) in NUMBERS for each in numbers)
+        and all(type(each) is str for each in texts)
         and len(accuracy.otherwise or "ab") == 2
         and all(len(losses) == 3 for losses in accuracy.losses or [])
-        and all(set(each) >= set(MARGIN) and has_types(each, **MARGIN) for each in accuracy.margins or [])
-        and (not pairing or is_well_typed(Cell.of(pairing.cell)))
-        and len(speedup) == 3
-        and all(is_time(each) and each > 0 for each in speedup[: 3 if speedup[1] is not None else 1])
-        and has_types(record.conditions or {}, load_while_compiling=NUMBER, other_load=NUMBER)
-        and (not record.spec or isinstance(record.spec["model"]["folder"], str))
-        and has_types(record.spec or {}, measured_because=str, variables=dict[str, str])
-        and all(isinstance(each, dict) for each in operators)
-        and bool(not record.ended or datetime.fromisoformat(record.ended))
+        and bool(not origin.ended or datetime.fromisoformat(origin.ended))
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchgrid.core.json_fields import Json, without_none
+from benchgrid.core.cell import Cell
+from benchgrid.core.dependencies import Dependencies
+from benchgrid.core.typed_json import Json
 
 # Words of an accuracy's reason, by which `benchgrid explain` chooses its search.
 IN_A_SERIES, RAISED_IN_CHECK = "of a series", "a checked step that eager runs raised"
@@ -39,13 +41,6 @@ class Accuracy:
     """How many were checked."""
     losses: list[list[float | None]] | None = None
     """For each train step: the cell's, the reference's, and eager's at the cell's precision."""
-    unknown: Json = field(default_factory=dict, repr=False)
-
-    def to_json(self) -> Json:
-        data = {**without_none({**vars(self), "retry": self.retry or None, "unknown": None}), **self.unknown}
-        if self.worst:
-            data.update(error=self.error, eager_error=self.eager_error, error_vs_eager=self.error_vs_eager)
-        return data
 
 
 @dataclass
@@ -71,7 +66,6 @@ class Pairing:
     """The control's, per step."""
     proofs: dict[str, str] = field(default_factory=dict)
     """What the control's own proofs saw."""
-    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass
@@ -81,7 +75,6 @@ class Proof:
     holds: bool | None
     """None where this torch does not show it."""
     seen: str
-    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass
@@ -90,14 +83,12 @@ class ProcessLimits:
 
     timeout: float
     memory_limit_mb: int | None
-    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass
 class WarmUpStep:
     seconds: float
     compiled: bool
-    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass
@@ -107,4 +98,57 @@ class GraphBreak:
     reason: str
     code: str = ""
     """The text of that line."""
-    unknown: Json = field(default_factory=dict, repr=False)
+
+
+@dataclass
+class Origin:
+    """Which process a record is of."""
+
+    cell: Cell | None = None
+    fingerprint: str = ""
+    replicate: int = 1
+    measure: str = ""
+    extras: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    ended: str = ""
+    """In ISO format. Empty where there is no file behind the record."""
+    host: dict[str, str] | None = None
+    limits: ProcessLimits | None = None
+    spec: Json | None = None
+    """As `Spec.to_json` gives it. Few readers need it, so it is left unparsed."""
+
+
+@dataclass
+class Launch:
+    """What the launcher gave a process, and saw of it."""
+
+    cores: list[int] | None = None
+    environment: dict[str, str] | None = None
+    conditions: Json | None = None
+    wall_s: float | None = None
+    phases_s: dict[str, float] | None = None
+    dependencies: Dependencies | None = None
+    timed_as: str = ""
+    """Its side's name in the sets of rounds."""
+    pairing: Pairing | None = None
+    """Only released versions wrote this, which timed each cell with a control of its own."""
+
+
+@dataclass
+class Loss:
+    """The cluster, or an edit during the sweep, is to blame for the outcome, and not the cell."""
+
+    transient: bool = False
+    """Another try may succeed."""
+    too_little_mb: int | None = None
+    """The memory that its job had when it ran out."""
+
+
+@dataclass
+class OtherTool:
+    """What another tool's file gave."""
+
+    tool_pass: str | None = None
+    """Which of that tool's passes it comes from: `time` or `accuracy`."""
+    step_ms: float | None = None
+    speedup: float | None = None

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from benchgrid.core.files import write_json
-from benchgrid.core.json_fields import Json, from_fields
 from benchgrid.core.precisions import WEIGHT_BITS
+from benchgrid.core.typed_json import Json
 
 TRUTH, FALLBACK_TRUTH = "fp64", "fp32"
 # The part that shows what it costs a model to have its products' inputs rounded to bf16.
@@ -57,20 +56,10 @@ class ReferenceNote:
     """What shows that the work differs from step to step, although the state is put back."""
     index: list[list[Any]] = field(default_factory=list)
     """For each tensor in the answers' file: name, shape, stored length, `exact` and `constant`."""
-    unknown: Json = field(default_factory=dict, repr=False)
 
     def to_json(self) -> Json:
-        if self.failure is not None:
-            return {"failure": self.failure, **self.unknown}
-        unset = vars(ReferenceNote(unknown=self.unknown))
-        return {**{name: value for name, value in vars(self).items() if value != unset[name]}, **self.unknown}
-
-    @classmethod
-    def from_json(cls, data: Json) -> ReferenceNote:
-        note = from_fields(cls, data)
-        # Older references name the tensors that drift, and not by how much.
-        note.drift = note.drift or dict.fromkeys(data.get("drifting", []), math.inf)
-        return note
+        unset = vars(ReferenceNote())
+        return {name: value for name, value in vars(self).items() if value != unset[name]}
 
 
 def truth_for(precision: str) -> str:
@@ -89,8 +78,8 @@ def parts_for(precisions: list[str]) -> list[str]:
 def read_note(folder: Path, part: str) -> ReferenceNote | None:
     """Written after the part's answers, so that a note without a `failure` means they are whole."""
     try:
-        note = ReferenceNote.from_json(json.loads(note_path(folder, part).read_bytes()))
-    except (OSError, ValueError, AttributeError):
+        note = ReferenceNote(**json.loads(note_path(folder, part).read_bytes()))
+    except (OSError, ValueError, TypeError):
         return None
     intact = note.failure is not None or answers_path(folder, part).exists()
     return note if intact else None

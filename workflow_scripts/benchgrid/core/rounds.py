@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import write_json
-from benchgrid.core.json_fields import Json, from_fields, to_fields
 from benchgrid.core.record import FORMAT, check_format
 from benchgrid.core.text import digest, slug
+from benchgrid.core.typed_json import Json, parsed
 
 FOLDER, DIGEST = "rounds", "[0-9a-f]" * 16
 
@@ -52,7 +52,6 @@ class ProcessTimes:
     """In the calmer and in the busier half of the rounds: how far it was from its usual in each block."""
     load_shift: float = 0
     """How much longer its step was in the busier half."""
-    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass
@@ -70,11 +69,10 @@ class RoundSet:
     """How far each block of rounds pulls all times alike."""
     number: int = 0
     """Within its job."""
-    unknown: Json = field(default_factory=dict, repr=False)
 
     def save(self, root: Path) -> Path:
         """Under the digest of its content, by which a damaged file is known."""
-        data = {"format": FORMAT, **to_fields(self), "processes": list(map(to_fields, self.processes))}
+        data = {"format": FORMAT, **vars(self), "processes": list(map(vars, self.processes))}
         path = root / f"{stem_for(Cell.of(self.processes[0].cell))}-{digest(data)}.json"
         write_json(path, data, indent=None)
         return path
@@ -98,9 +96,7 @@ def read_sets(root: Path, cell: Cell) -> dict[Path, RoundSet]:
             data = json.loads(path.read_bytes())
             check_format(data, path)
             if path.stem.endswith(digest(data)):
-                processes = [from_fields(ProcessTimes, each) for each in data["processes"]]
-                del data["format"]
-                sets[path] = from_fields(RoundSet, {**data, "processes": processes})
+                sets[path] = parsed(RoundSet, data)
     return sets
 
 

@@ -4,32 +4,24 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple
 
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_csv, write_json
-from benchgrid.core.json_fields import Json
 from benchgrid.core.margins import judged
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format
 from benchgrid.core.record_file import read_record
 from benchgrid.core.redaction import with_text_redacted, without_secrets
 from benchgrid.core.settings import Settings
-from benchgrid.core.shapes import has_types, is_well_typed
-from benchgrid.core.spec import Spec, includes
+from benchgrid.core.spec import Spec, includes, with_whole_control
+from benchgrid.core.typed_json import Json, parsed
 
-# Of the keys that are read after measuring.
-ENTRY_TYPES = {
-    "source": str,
-    "folder": str,
-    "quality": str,
-    "new_tokens": int,
-    "accumulate": int,
-    "tolerance": Optional[float],
-}
+# Of an entry: the keys that are read after measuring.
+ENTRY_TYPES = {"source": str, "folder": str, "quality": str, "new_tokens": int, "accumulate": int}
 
 
 @dataclass
@@ -62,22 +54,21 @@ class Plan:
         if not sides:
             return []
         by_cell = {planned.cell: planned for planned in self.cells}
-        return [
-            (planned, by_cell[Cell.of({**cell._asdict(), sides.axis: sides.b})])
-            for cell, planned in by_cell.items()
-            if getattr(cell, sides.axis) == sides.a
-        ]
+        return [(by_cell[a], by_cell[b]) for a, b in sides.pairs_among(by_cell)]
 
     @cached_property
     def measured_cells(self) -> int:
         return sum(planned.spec is not None for planned in self.grid)
 
     def is_sound(self) -> bool:
-        """Whether each field of a stored plan has its type."""
-        specs = (each.spec for each in self.grid if each.spec)
-        has_a_launcher = not self.command or bool({"snakemake", "benchgrid"} & {*self.command[:2]})
+        """Of what the types of its fields do not say."""
+        entries = [each.spec.model for each in self.grid if each.spec]
         return (
-            is_well_typed(self) and has_a_launcher and all(has_types(s.model, **ENTRY_TYPES) for s in specs)
+            (not self.command or bool({"snakemake", "benchgrid"} & {*self.command[:2]}))
+            and all(
+                type(each.get(key, kind())) is kind for each in entries for key, kind in ENTRY_TYPES.items()
+            )
+            and all(isinstance(each.get("tolerance") or 0, (int, float)) for each in entries)
         )
 
     @property
@@ -128,24 +119,24 @@ class Slot(NamedTuple):
         """Those that are stored, if they are about this very record."""
         with suppress(OSError, ValueError, AttributeError):
             found: Json = with_text_redacted(json.loads(self.findings.read_bytes()))
-            return found if found.get("record_ended") == record.ended else None
+            return found if found.get("record_ended") == record.origin.ended else None
         return None
 
     def _read(self, path: Path) -> Record | None:
         """Another process's record under this name is as good as a damaged one."""
         record, own = read_record(path), (self.spec.cell, self.spec.fingerprint, self.replicate)
-        if record and (record.cell, record.fingerprint, record.replicate) != own:
+        if record and (record.origin.cell, record.origin.fingerprint, record.origin.replicate) != own:
             raise DamagedRecordError(path)
         return record
 
+    def is_served_by(self, record: Record) -> bool:
+        """Whether it holds all that is asked for."""
+        origin = record.origin
+        return includes(origin.measure, self.spec.measure) and set(self.spec.extras) <= set(origin.extras)
+
     def outcome(self) -> Record | None:
-        """The record if it holds all that is asked for, else the note of a failure, else nothing."""
-        record = self._read(self.record)
-        if (
-            record
-            and includes(record.measure, self.spec.measure)
-            and set(self.spec.extras) <= set(record.extras)
-        ):
+        """The record if it serves, else the note of a failure, else nothing."""
+        if (record := self._read(self.record)) and self.is_served_by(record):
             record.accuracy = record.accuracy and judged(record.accuracy, self.spec.tolerance)
             return record
         return self._read(self.failure)
@@ -186,7 +177,7 @@ class Run:
         ]
         return {
             "format": FORMAT,
-            "settings": plan.settings.to_json(),
+            "settings": asdict(plan.settings),
             "shard": plan.shard,
             "command": plan.command,
             "absent_shards": plan.absent_shards,
@@ -198,23 +189,15 @@ class Run:
         self.write_plan_table()
 
     @classmethod
-    def open(cls, root: Path) -> Run:
-        path = root / "plan.json"
+    def open(cls, root: Path, name: str = "plan.json") -> Run:
+        path = root / name
         try:
             data = json.loads(path.read_bytes())
             check_format(data, path)
             data = without_secrets(data)
-            grid = [
-                PlannedCell(
-                    Cell.of(each["cell"]),
-                    each["spec"] and Spec.from_json(each["spec"]),
-                    *(each[name] for name in ("reason", "flaky", "shard")),
-                )
-                for each in data["grid"]
-            ]
-            shard = data["shard"] and tuple(data["shard"])
-            settings = Settings.from_json(data["settings"])
-            plan = Plan(grid, settings, shard, data["command"], data["absent_shards"])
+            for each in data["grid"]:
+                each["spec"] = each["spec"] and with_whole_control(each["spec"])
+            plan = parsed(Plan, data)
             if not plan.is_sound():
                 raise TypeError
             return cls(root, plan)

@@ -23,13 +23,13 @@ HEADING = re.compile(
 Sample = tuple[str, ...]
 
 
-class Row(NamedTuple):
+class Line(NamedTuple):
     line: int
     texts: Sample
     """Its cells that are not empty."""
 
 
-def rows_in(text: str) -> Iterator[Row]:
+def rows_in(text: str) -> Iterator[Line]:
     line, texts, ends = 1, [], 0
     for cell in CELL.finditer(text + "\n"):
         quoted, bare, end = cell.groups()
@@ -37,11 +37,11 @@ def rows_in(text: str) -> Iterator[Row]:
         ends += cell[0].count("\n")
         if end == "\n":
             if any(texts):
-                yield Row(line, tuple(filter(None, texts)))
+                yield Line(line, tuple(filter(None, texts)))
             line, texts = ends + 1, []
 
 
-def checked_pairs(path: Path, rows: list[Row], task: Task) -> list[Sample]:
+def checked_pairs(path: Path, rows: list[Line], task: Task) -> list[Sample]:
     a_pair = next((row for row in rows if len(row.texts) == 2), None)
     for row in rows:
         if len(row.texts) > 2:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from benchgrid.core.json_fields import Json, from_fields, to_fields
-
-STORED_ONLY_IF_SET = ("secrets_from", "follows_history")
+from benchgrid.core.cell import Cell
+from benchgrid.core.metrics import METRICS
 
 
 @dataclass
@@ -18,7 +18,11 @@ class Sides:
     b: str
     gates: bool
     """Whether a slower B fails the run."""
-    unknown: Json = field(default_factory=dict, repr=False)
+
+    def pairs_among(self, cells: Iterable[Cell]) -> list[tuple[Cell, Cell]]:
+        """Each of side A, with its B."""
+        firsts = (cell for cell in cells if getattr(cell, self.axis) == self.a)
+        return [(cell, Cell.of({**cell._asdict(), self.axis: self.b})) for cell in firsts]
 
 
 @dataclass
@@ -28,18 +32,13 @@ class DeployLimits:
     latency_ms: float | None = None
     memory_mb: float | None = None
     error: float | None = None
-    unknown: Json = field(default_factory=dict, repr=False)
     quality: float | None = None
     first_token_ms: float | None = None
     next_token_ms: float | None = None
 
     @property
     def given(self) -> dict[str, float]:
-        return {name: limit for name, limit in vars(self).items() if name != "unknown" and limit is not None}
-
-    def to_json(self) -> Json:
-        """An older plan is written as it was."""
-        return {"latency_ms": None, "memory_mb": None, "error": None, **self.given, **self.unknown}
+        return {name: limit for name, limit in vars(self).items() if limit is not None}
 
 
 @dataclass
@@ -80,20 +79,6 @@ class Settings:
     """The config and suite files, in which `repro` and `explain` find what the digests stand for."""
     follows_history: bool = False
     """`baseline` was given as `previous`, and is now a run of the history or `none`."""
-    unknown: Json = field(default_factory=dict, repr=False)
 
     def threshold_of(self, metric: str) -> float:
-        """Compile time and memory vary more between equal processes than anyone would want to hear of."""
-        return max(self.threshold / 100, {"compile_s": 0.10, "peak_mem_mb": 0.05}.get(metric, 0))
-
-    def to_json(self) -> Json:
-        compare = self.compare and to_fields(self.compare)
-        data = {**to_fields(self), "compare": compare, "limits": self.limits.to_json()}
-        return {name: value for name, value in data.items() if value or name not in STORED_ONLY_IF_SET}
-
-    @classmethod
-    def from_json(cls, data: Json) -> Settings:
-        """Numbers stay as they were stored: 2 and 2.0 give a pair's file different names."""
-        compare = from_fields(Sides, data["compare"]) if data.get("compare") else None
-        limits = from_fields(DeployLimits, data.get("limits", {}))
-        return from_fields(cls, {**data, "compare": compare, "limits": limits})
+        return max(self.threshold / 100, METRICS[metric].least_threshold)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchgrid.core.backends import Backend
+from benchgrid.core.backends import BackendRow
 from benchgrid.core.cell import Cell
-from benchgrid.core.devices import DEVICES, Device, defined_device
+from benchgrid.core.devices import DEVICES, DeviceRow, defined_device
 from benchgrid.core.precisions import PRECISIONS, WEIGHT_BITS, Precision
 from benchgrid.core.reference import ROUNDED_PRODUCTS
 from benchgrid.core.variants import Variant
+from benchgrid.core.workloads import WorkloadRow, workload_of
 
 # Each level does the work of those before it.
 LEVELS = ("counts", "accuracy", "time")
@@ -28,7 +29,7 @@ class Spec:
     """The suite's entry, with its choices for this device and mode made."""
     precision: str
     """As the cell's, but with `default` resolved."""
-    backend: Backend
+    backend: BackendRow
     variant: Variant
     python: str
     variables: dict[str, str]
@@ -77,6 +78,10 @@ class Spec:
         return self.model.get("quality") if includes(self.measure, "accuracy") else None
 
     @property
+    def workload(self) -> WorkloadRow:
+        return workload_of(self.model, self.cell.mode)
+
+    @property
     def micro_batches(self) -> int:
         """Whose gradients a train step adds up."""
         return int(self.model.get("accumulate", 1))
@@ -99,7 +104,7 @@ class Spec:
         return {**self.variant.compile, **({"options": options} if options else {})}
 
     @property
-    def device_row(self) -> Device:
+    def device_row(self) -> DeviceRow:
         return defined_device(**self.own_device) if self.own_device else DEVICES[self.cell.device]
 
     @property
@@ -117,18 +122,8 @@ class Spec:
         return self.auto_env and not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(self.variables)
 
     def to_json(self) -> dict[str, Any]:
-        parts = {
-            "cell": self.cell._asdict(),
-            "backend": self.backend.to_json(),
-            "variant": self.variant.to_json(),
-        }
+        parts = {"cell": self.cell._asdict(), "backend": vars(self.backend), "variant": vars(self.variant)}
         data = {**vars(self), **parts}
-        for name, usual in (
-            ("check_steps", 1),
-            ("measured_because", ""),
-        ):  # an older plan is written as it was
-            if data[name] == usual:
-                del data[name]
         if data.pop("control") and self.control:
             # Only what differs, which keeps a large plan small.
             data["control"] = {name: v for name, v in self.control.to_json().items() if v != data.get(name)}
@@ -136,10 +131,13 @@ class Spec:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Spec:
-        known = {name: value for name, value in data.items() if name in cls.__annotations__}
-        known.update(
-            cell=Cell.of(data["cell"]), backend=Backend(**data["backend"]), variant=Variant(**data["variant"])
-        )
-        if data.get("control"):
-            known["control"] = cls.from_json({**data, **data["control"], "control": None})
-        return cls(**known)
+        """For the worker, which needs no control."""
+        fields: dict[str, Any] = {**data, "cell": Cell.of(data["cell"]), "control": None}
+        fields.update(backend=BackendRow(**data["backend"]), variant=Variant(**data["variant"]))
+        return cls(**fields)
+
+
+def with_whole_control(stored: dict[str, Any]) -> dict[str, Any]:
+    """Of what `Spec.to_json` gave."""
+    control = stored.get("control")
+    return {**stored, "control": {**stored, **control, "control": None}} if control else stored

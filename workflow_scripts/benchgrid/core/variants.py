@@ -25,11 +25,6 @@ class Variant:
     """One of `PARALLEL`."""
     devices: int = 1
 
-    def to_json(self) -> dict[str, Any]:
-        """Fingerprints hold this, so the fields that came later are left out unless they are set."""
-        later = () if self.parallel else ("parallel", "devices")
-        return {name: value for name, value in vars(self).items() if name not in later}
-
     @property
     def compiles_more_than_the_module(self) -> bool:
         return self.evidence in ("whole_step", "compiled_autograd")

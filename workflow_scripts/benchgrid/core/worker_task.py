@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from benchgrid.core.json_fields import Json
 from benchgrid.core.spec import Spec
+from benchgrid.core.typed_json import Json
 
 # In the scratch folder.
 JOB = "job.json"
+
+
+class Checked(NamedTuple):
+    """The fields of its record that a timed process is held to."""
+
+    code: dict[str, list[str]] | None
+    metrics: Json
+    checksum: str | None
 
 
 @dataclass
@@ -27,8 +36,8 @@ class WorkerTask:
     fatal_changes: list[str] = field(default_factory=list)
     """Of the inputs. Each has ended an earlier process of this reference, and is not tried again."""
     is_timed: bool = False
-    checked: Json | None = None
-    """The record of the process that has checked this cell. Without one, a timed process checks itself."""
+    checked: Checked | None = None
+    """Of the process that has checked this cell. Without one, a timed process checks itself."""
     is_control: bool = False
     """It is no cell of the grid, and is there only to take turns with those."""
     explains: bool = False
@@ -43,14 +52,15 @@ class WorkerTask:
         # Absolute, because a model may change the working directory.
         folders = {"reference": self.reference, "scratch": self.scratch, "dumps": self.dumps}
         paths = {name: str(folder.absolute()) for name, folder in folders.items()}
-        role = {"parts": self.parts, "is_control": self.is_control, "explains": self.explains}
-        role |= {"is_timed": self.is_timed, "checked": self.checked, "failed_because": self.failed_because}
-        role |= {"fatal_changes": self.fatal_changes}
-        forking = {"fork_server": self.fork_server and str(self.fork_server), "preload": self.preload}
-        return {"spec": self.spec.to_json(), "cores": self.cores, **paths, **role, **forking}
+        server = self.fork_server and str(self.fork_server)
+        return {**vars(self), **paths, "spec": self.spec.to_json(), "fork_server": server}
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
         paths = {name: Path(data[name]) for name in ("reference", "scratch", "dumps")}
         server = Path(data["fork_server"]) if data["fork_server"] else None
-        return cls(**{**data, **paths, "spec": Spec.from_json(data["spec"]), "fork_server": server})
+        parts = {
+            "spec": Spec.from_json(data["spec"]),
+            "checked": data["checked"] and Checked(*data["checked"]),
+        }
+        return cls(**{**data, **paths, **parts, "fork_server": server})

@@ -3,7 +3,7 @@
 import re
 from itertools import zip_longest
 
-from benchgrid.core.json_fields import Json
+from benchgrid.core.typed_json import Json
 
 ABSENT = "(absent)"
 MOST_PHASES, SHORTEST_PHASE_S = 12, 0.02

@@ -9,18 +9,18 @@ from benchgrid.core.cell import CURRENT_ENV
 from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, WRONG, Findings
-from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import RAISED_IN_CHECK
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
+from benchgrid.core.typed_json import Json
 from benchgrid.explain.differences import different_settings, first_difference, longest_phases
 from benchgrid.explain.faults import FaultSearch
 from benchgrid.explain.other_side import OtherSide
-from benchgrid.explain.side import Budget, BudgetSpentError, NoAnswerError, Side
+from benchgrid.explain.outcomes import Outcomes
+from benchgrid.explain.side import Budget, BudgetSpentError, LiveSide, NoAnswerError
 from benchgrid.explain.slowness import SlownessSearch
-from benchgrid.explain.trials import Trials
 from benchgrid.launch.hardware import NoDeviceError, claim
 from benchgrid.launch.reads import anchors_of
 from benchgrid.launch.repro import runnable
@@ -53,16 +53,20 @@ class Explanation(ExitStack):
         self.slot, self.record = slot_to_explain(run, spec)
         self.run, self.budget, self.progress = run, Budget(budget_s), progress
         self.folder = Slot(run.root, spec, 1).explanation
-        self.findings = Findings(spec.cell.label, matter_with(self.record), record_ended=self.record.ended)
+        self.findings = Findings(
+            spec.cell.label, matter_with(self.record), record_ended=self.record.origin.ended
+        )
 
-    def _side(self, spec: Spec, log: str) -> Side:
+    def _side(self, spec: Spec, log: str) -> LiveSide:
         spec = runnable(spec) if spec.cell.env == CURRENT_ENV else spec
         spec = replace(spec, measure="time" if self.findings.matter == "none" else spec.measure)
         spec = replace(spec, variant=replace(spec.variant, parallel=None, devices=1))
         if not shutil.which(spec.python):
             raise UsageError(f"the env {spec.cell.env} has no Python at {spec.python}. Run its sweep here.")
         slot, settings = self.slot._replace(spec=spec), self.run.plan.settings
-        return self.enter_context(Side(slot, settings, self.turns, self.unit, self.folder / log, self.budget))
+        return self.enter_context(
+            LiveSide(slot, settings, self.turns, self.unit, self.folder / log, self.budget)
+        )
 
     def explain(self, other: OtherSide | None, was_named: bool) -> Findings:
         spec, findings = self.slot.spec, self.findings
@@ -104,20 +108,20 @@ class Explanation(ExitStack):
 
     @staticmethod
     def _changes_since(record: Record, spec: Spec, facts: Json) -> str:
-        read = record.dependencies
+        read = record.launch.dependencies
         return next(read.changes(anchors_of(spec), tuple(facts["path"])), "") if read else ""
 
-    def _find_faults(self, side: Side) -> None:
+    def _find_faults(self, side: LiveSide) -> None:
         matter, limit_s = self.findings.matter, float(self.run.plan.settings.timeout)
         if matter == TIMEOUT:
             limit_s = min(limit_s, HANGING_SHARE * self.budget.seconds)
-        trials = Trials(side, limit_s, matter in (CRASH, TIMEOUT), self.progress)
+        trials = Outcomes(side, limit_s, matter in (CRASH, TIMEOUT), self.progress)
         try:
             FaultSearch(trials, self.record, self.findings, self.folder).run()
         finally:
             self.findings.trials += len(trials.outcomes)
 
-    def _list_sites(self, side: Side) -> None:
+    def _list_sites(self, side: LiveSide) -> None:
         sites = self.findings.sites
         if self.record.status == "invalid":
             self.findings.notes.append(f"the cell is invalid: {self.record.reason}")
@@ -128,7 +132,7 @@ class Explanation(ExitStack):
             sites += side.ask("sites")["sites"]
             side.stop()  # XLA would find its programs compiled
 
-    def _compare(self, ours: Side, theirs: Side, other: OtherSide, is_broken: bool) -> None:
+    def _compare(self, ours: LiveSide, theirs: LiveSide, other: OtherSide, is_broken: bool) -> None:
         findings, one_at_a_time = self.findings, ours.spec.device_row.is_tpu
         findings.against = other.name
         self.progress(f"compiling it, and {other.name}")
@@ -164,7 +168,7 @@ class Explanation(ExitStack):
         a, b = (
             {
                 "versions": each.versions,
-                "settings": {f"${name}": v for name, v in fit_to_share(each.variables).items()},
+                "settings": {f"${name}": v for name, v in fit_to_share(each.origin.variables).items()},
             }
             for each in (self.record, stored)
         )

@@ -18,10 +18,10 @@ from benchgrid.core.findings import (
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import IN_A_SERIES
 from benchgrid.core.text import count
+from benchgrid.explain.outcomes import EXCEPTION, Outcomes, is_same_fault
 from benchgrid.explain.reproduction import NoReproductionError, write_reproduction
 from benchgrid.explain.search import smallest_failing, split
 from benchgrid.explain.side import BudgetSpentError, NoAnswerError
-from benchgrid.explain.trials import EXCEPTION, Trials, is_same_fault
 
 MOST_FAULTS, MOST_OTHER_USES, MOST_LAYERS = 5, 16, 16
 # More operators than this that fail only together are no culprit.
@@ -47,7 +47,7 @@ def what_happens(outcome: Outcome) -> str:
 
 
 class FaultSearch:
-    def __init__(self, trials: Trials, record: Record, findings: Findings, folder: Path) -> None:
+    def __init__(self, trials: Outcomes, record: Record, findings: Findings, folder: Path) -> None:
         self.trials, self.findings, self.folder = trials, findings, folder
         self.operators = trials.side.operators()
         self.reason = record.accuracy.reason if record.accuracy else record.reason

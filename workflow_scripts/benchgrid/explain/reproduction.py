@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchgrid.core.files import write_atomically
 from benchgrid.core.findings import ERROR, NORMAL, REAL, TIMEOUT, UNIFORM, WRONG, Case, Outcome
+from benchgrid.explain.outcomes import EXCEPTION, PATIENCE, Outcomes, is_same_fault
 from benchgrid.explain.side import BudgetSpentError
-from benchgrid.explain.trials import EXCEPTION, PATIENCE, Trials, is_same_fault
 from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import whole_environment
 
@@ -21,7 +21,7 @@ class NoReproductionError(Exception):
     pass
 
 
-def simpler_cases(trials: Trials, case: Case) -> list[Case]:
+def simpler_cases(trials: Outcomes, case: Case) -> list[Case]:
     """That fail in the same way, the simplest first. The last has the model's own values."""
     symptom = trials.outcome(case)
 
@@ -41,7 +41,7 @@ def simpler_cases(trials: Trials, case: Case) -> list[Case]:
     return [case]
 
 
-def shows_the_fault(trials: Trials, script: Path, outcome: Outcome) -> bool:
+def shows_the_fault(trials: Outcomes, script: Path, outcome: Outcome) -> bool:
     """Eager's half must run, and the backend's fail as it did in the trial."""
     side, limit_s = trials.side, trials.side.budget.left_s()
     with tempfile.TemporaryFile() as output:
@@ -65,7 +65,7 @@ def shows_the_fault(trials: Trials, script: Path, outcome: Outcome) -> bool:
     return status == 1 and all(sign in printed for sign in ["eager:", *signs.get(outcome.kind, [])])
 
 
-def write_reproduction(trials: Trials, case: Case, title: str, script: Path) -> None:
+def write_reproduction(trials: Outcomes, case: Case, title: str, script: Path) -> None:
     """The real inputs are saved beside it if no others show the fault."""
     side, symptom = trials.side, trials.outcome(case)
     problem = "as a script of its own, the same operators do not fail"

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.core.findings import Operator
-from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
 from benchgrid.core.redaction import with_text_redacted
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
+from benchgrid.core.typed_json import Json
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.log import Log
@@ -59,7 +59,7 @@ class AnsweringProcess(CellProcess):
         return None if answer and "failure" in answer else answer
 
 
-class Side(ExitStack):
+class LiveSide(ExitStack):
     def __init__(
         self, slot: Slot, settings: Settings, turns: Turns, unit: str | None, log: Path, budget: Budget
     ) -> None:

@@ -8,13 +8,13 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from benchgrid.core.findings import Culprit, Findings, Operator
-from benchgrid.core.json_fields import Json
 from benchgrid.core.record import Record
 from benchgrid.core.rounds import ProcessTimes, RoundSet
 from benchgrid.core.stats import half_width
 from benchgrid.core.text import count
+from benchgrid.core.typed_json import Json
 from benchgrid.explain.search import split
-from benchgrid.explain.side import NoAnswerError, Side
+from benchgrid.explain.side import LiveSide, NoAnswerError
 from benchgrid.timing.estimator import estimate
 from benchgrid.timing.host import Host
 from benchgrid.timing.model_times import FEWEST_SETS, ModelTimes
@@ -72,7 +72,9 @@ def shared_module(operators: list[Operator]) -> str:
 
 
 class SlownessSearch:
-    def __init__(self, ours: Side, theirs: Side, findings: Findings, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, ours: LiveSide, theirs: LiveSide, findings: Findings, progress: Callable[[str], None]
+    ) -> None:
         self.sides, self.findings, self.progress = (ours, theirs), findings, progress
         self.timed: list[Timed] = []
         self._loss_per_call: dict[int, float] = {}

@@ -34,11 +34,11 @@ def export_xla(results: list[Result], folder: Path, hardware: str | None) -> Ite
         rest = [word for word in (cell.variant, cell.env) if word not in (BASE_VARIANT, CURRENT_ENV)]
         return "_".join(["results", cell.precision, *rest])
 
-    ended = max(result.record.ended for result in results if result.record.ended)
-    usual = statistics.mode([each.row["hardware"] for each in results if each.row.get("hardware")] or [""])
+    ended = max(result.record.origin.ended for result in results if result.record.origin.ended)
+    usual = statistics.mode([each.row.hardware for each in results if each.row.hardware] or [""])
     timestamp = datetime.fromisoformat(ended).timestamp()
     for stem, some in grouped([each for each in results if each.cell.backend in BACKENDS], name).items():
-        rows = (xla_row(each, timestamp, hardware or each.row.get("hardware") or usual) for each in some)
+        rows = (xla_row(each, timestamp, hardware or each.row.hardware or usual) for each in some)
         path = folder / f"{plain(stem)}.jsonl"
         write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows))
         yield str(path)
@@ -54,7 +54,7 @@ def eager_twin(cell: Cell, by_cell: dict[Cell, Result]) -> Result | None:
 def export(results: list[Result], formats: Sequence[str], folder: Path, hardware: str | None) -> list[str]:
     """Returns the files' paths, and notices."""
     results = [result for result in results if result.planned.spec]
-    if not any(result.record.ended for result in results):
+    if not any(result.record.origin.ended for result in results):
         raise UsageError("this run has no record to export. Measure it first.")
     by_cell = {result.cell: result for result in results}
     rows = {cell: runner_row(each, eager_twin(cell, by_cell)) for cell, each in by_cell.items()}

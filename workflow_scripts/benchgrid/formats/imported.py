@@ -19,6 +19,10 @@ def is_figure(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value) and value > 0
 
 
+def is_a_check(record: Record) -> bool:
+    return bool(record.imported and record.imported.tool_pass == "accuracy")
+
+
 def joined(timing: Record | None, check: Record | None) -> Record:
     """One record of a cell's two passes. A failure of either stands for both."""
     passes = [each for each in (check, timing) if each]
@@ -28,10 +32,9 @@ def joined(timing: Record | None, check: Record | None) -> Record:
         return passes[0]
     return replace(
         timing,
-        tool_pass=check.tool_pass,
+        imported=timing.imported and replace(timing.imported, tool_pass="accuracy"),
         accuracy=check.accuracy or timing.accuracy,
         samples_ms=check.samples_ms or timing.samples_ms,
-        step_ms=check.step_ms or timing.step_ms,
         notes=check.notes or timing.notes,
         metrics=check.metrics | timing.metrics,
     )
@@ -50,7 +53,7 @@ class Imported:
 
     def add(self, cell: Cell, record: Record, path: Path) -> None:
         """Of two rows of one file, the last counts. Two files must not speak of the same."""
-        rows = self.checks if record.tool_pass == "accuracy" else self.timings
+        rows = self.checks if is_a_check(record) else self.timings
         if cell in rows and not rows[cell][0].samefile(path):
             fix = "Import them one at a time, each with its own --time, --backend or --precision."
             raise UsageError(f"{rows[cell][0]} and {path} both give {cell.model} on {cell.backend}. {fix}")

@@ -15,8 +15,9 @@ from benchgrid.core.cell import MODE_ALIASES, MODES, Cell
 from benchgrid.core.devices import DEVICE_ALIASES
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.files import read_text, write_json
+from benchgrid.core.metrics import DEFAULT_GATE
 from benchgrid.core.precisions import PRECISION_ALIASES
-from benchgrid.core.record import DEFAULT_GATE
+from benchgrid.core.record_parts import Origin
 from benchgrid.core.run import Plan, PlannedCell, Run, Slot
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count, digest, slug
@@ -131,17 +132,9 @@ def write_run(imported: Imported, history: Path) -> Run:
     run = Run(folder, Plan([PlannedCell(cell, spec) for cell, spec in specs.items()], settings))
     for cell, found in imported.cells.items():
         slot = Slot(folder, specs[cell], 1)
-        record = replace(
-            found,
-            cell=cell,
-            fingerprint=mark,
-            measure="time",
-            ended=time,
-            spec=specs[cell].to_json(),
-            hardware=imported.hardware,
-            notes=[f"not proven: {source}", *found.notes],
-            imported=True,
-        )
+        origin = Origin(cell, mark, measure="time", ended=time, spec=specs[cell].to_json())
+        notes = [f"not proven: {source}", *found.notes]
+        record = replace(found, origin=origin, hardware=imported.hardware, notes=notes)
         written, other = (slot.record, slot.failure) if record.status == "ok" else (slot.failure, slot.record)
         write_json(written, record.to_json())
         other.unlink(missing_ok=True)

@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchgrid.analysis.result import Result, Row, unequal_terms
+from benchgrid.analysis.result import Result, unequal_terms
 from benchgrid.baselines.pytorch_csv import Line, outcome_columns, outcome_of, told_by_name
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.record import Record
-from benchgrid.core.record_parts import Accuracy
-from benchgrid.formats.imported import UNKNOWN_SIZE, Imported, is_figure
+from benchgrid.core.record_parts import Accuracy, OtherTool
+from benchgrid.core.typed_json import Json
+from benchgrid.formats.imported import UNKNOWN_SIZE, Imported, is_a_check, is_figure
 
 TOOL = "PyTorch's runner"
 UNLESS_TOLD = {"suite": "imported", "mode": "eval", "backend": "inductor", "precision": "default"}
@@ -67,19 +68,21 @@ def figure(row: dict[str, str], column: str) -> float | None:
 
 def timing_record(row: dict[str, str]) -> Record:
     if not (speedup := figure(row, "speedup")):
-        return Record("error", "the runner wrote a row of zeros", tool_pass="time")
+        return Record("error", "the runner wrote a row of zeros", imported=OtherTool("time"))
     peak_gb = figure(row, "dynamo_peak_mem")
     metrics = {
         "compile_s": figure(row, "compilation_latency"),
         "peak_mem_mb": peak_gb and peak_gb * 1e9 / 2**20,
     }
     samples = list(filter(None, [figure(row, "abs_latency")]))
-    return Record("ok", tool_pass="time", samples_ms=samples, speedup=speedup, metrics=metrics)
+    return Record("ok", samples_ms=samples, metrics=metrics, imported=OtherTool("time", speedup=speedup))
 
 
 def accuracy_record(row: dict[str, str], column: str) -> Record:
     values, said = outcome_of(row, column), f"{TOOL} says {row[column]}"
-    record = Record(values["status"], "" if values["status"] == "ok" else said, tool_pass="accuracy")
+    record = Record(
+        values["status"], "" if values["status"] == "ok" else said, imported=OtherTool("accuracy")
+    )
     if verdict := values.get("accuracy"):
         record.accuracy = Accuracy(verdict, "" if verdict == "pass" else said)
         counts = {"graphs": figure(row, "unique_graphs"), "calls_captured": figure(row, "calls_captured")}
@@ -112,17 +115,15 @@ def read_pytorch(
                     row.get("tag") or told.get("variant", BASE_VARIANT),
                     CURRENT_ENV,
                 )
-                run.add(
-                    Cell(*keys, *rest, size if record.tool_pass == "time" else UNKNOWN_SIZE), record, path
-                )
+                run.add(Cell(*keys, *rest, UNKNOWN_SIZE if is_a_check(record) else size), record, path)
         except ValueError as problem:
             raise UsageError(f"{path}, line {line}: {problem}") from None
 
 
 def accuracy_word(result: Result) -> str:
-    if result.row["status"] == "ok":
-        return ACCURACY_WORDS.get(result.row.get("accuracy", ""), "pass_due_to_skip")
-    return {"oom": "OOM", "timeout": "timeout"}.get(result.row["status"], "fail_to_run")
+    if result.row.status == "ok":
+        return ACCURACY_WORDS.get(result.row.accuracy or "", "pass_due_to_skip")
+    return {"oom": "OOM", "timeout": "timeout"}.get(result.row.status, "fail_to_run")
 
 
 def speedup_over_eager(result: Result, eager: Result | None) -> float | None:
@@ -131,24 +132,24 @@ def speedup_over_eager(result: Result, eager: Result | None) -> float | None:
         return result.link and result.link.speedup.value
     if eager and eager.replicates and result.replicates:
         alike = not unequal_terms(eager.replicates[0], result.replicates[0])
-        return eager.row["step_ms"] / result.row["step_ms"] if alike else None
-    return result.record.speedup and result.row.get("speedup")
+        return (eager.row.step_ms or 0) / (result.row.step_ms or 1) if alike else None
+    return result.row.speedup if result.record.imported and result.record.imported.speedup else None
 
 
-def runner_row(result: Result, eager: Result | None) -> Row:
+def runner_row(result: Result, eager: Result | None) -> Json:
     """In that format a failure is a row of zeros."""
     row = result.row
-    memories = [each.row.get("peak_mem_mb") if each else None for each in (eager, result)]
+    memories = [each.row.peak_mem_mb if each else None for each in (eager, result)]
     figures = {
         "speedup": speedup_over_eager(result, eager),
-        "abs_latency": row.get("step_ms"),
-        "compilation_latency": row.get("compile_s"),
+        "abs_latency": row.step_ms,
+        "compilation_latency": row.compile_s,
         "compression_ratio": memories[0] and memories[1] and memories[0] / memories[1],
-        "unique_graphs": row.get("graphs"),
-        "unique_graph_breaks": row.get("graph_breaks"),
-        **{name: row.get(name) for name in ("calls_captured", "graph_breaks", "recompiles")},
+        "unique_graphs": row.graphs,
+        "unique_graph_breaks": row.graph_breaks,
+        **{name: row[name] for name in ("calls_captured", "graph_breaks", "recompiles")},
     }
-    names = {"dev": row["device"], "name": row["model"], "batch_size": result.cell.batch_size}
+    names = {"dev": result.cell.device, "name": result.cell.model, "batch_size": result.cell.batch_size}
     return {
         **names,
         "accuracy": accuracy_word(result),
@@ -166,7 +167,7 @@ def file_stem(cell: Cell) -> str:
     return "_".join(filter(None, words))
 
 
-def database_entries(result: Result, row: Row) -> Iterator[dict[str, Any]]:
+def database_entries(result: Result, row: Json) -> Iterator[dict[str, Any]]:
     """What was not measured has no entry."""
     cell = result.cell
     extra = {name: getattr(cell, name) for name in ("device", "batch_size", "variant", "env")}
@@ -182,5 +183,5 @@ def database_entries(result: Result, row: Row) -> Iterator[dict[str, Any]]:
     }
     yield {**head, "metric": {"name": "accuracy", "extra_info": {"benchmark_values": [row["accuracy"]]}}}
     for name in (*PERFORMANCE[3:], *ACCURACY[4:]):
-        if row[name] or result.row.get(name) == 0:
+        if row[name] or vars(result.row).get(name) == 0:
             yield {**head, "metric": {"name": name, "benchmark_values": [row[name]]}}

@@ -6,7 +6,8 @@ from typing import Any
 
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.record import ACCURACIES, FIELDS_OF_ALL, FIELDS_OF_FINISHED, FINISHED, FORMAT, STATUSES
+from benchgrid.core.record import ACCURACIES, FINISHED, FORMAT, STATUSES
+from benchgrid.core.record_file import FIELDS_OF_ALL, FIELDS_OF_FINISHED
 from benchgrid.core.spec import LEVELS
 from benchgrid.grid.config import Config
 from benchgrid.grid.entry import SCOPED, Entry

@@ -15,7 +15,7 @@ from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, MODES, Cell
 from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.files import read_text
 from benchgrid.core.record import OUT_OF_MEMORY, Record
-from benchgrid.core.record_parts import Accuracy
+from benchgrid.core.record_parts import Accuracy, OtherTool
 from benchgrid.core.text import one_line
 from benchgrid.formats.imported import UNKNOWN_SIZE, Imported, is_figure
 
@@ -58,20 +58,20 @@ def record_of(row: dict[str, Any]) -> Record:
     if not isinstance(given, list):
         raise ValueError("total_time is not a list")
     times, verdict = list(map(unquoted, given)), VERDICTS.get(row.get("verification_code", ""))
-    record = Record("ok", tool_pass="accuracy" if verdict and not times else "time")
-    if row.get("verification_code") == "EXCEPTION_RAISED":
-        record.tool_pass = "accuracy"
+    is_a_check = (verdict and not times) or row.get("verification_code") == "EXCEPTION_RAISED"
+    theirs = OtherTool("accuracy" if is_a_check else "time")
+    record = Record("ok", imported=theirs)
     if verdict:
         record.accuracy = Accuracy(verdict, "" if verdict == "pass" else f"says {TOOL}")
     if not all(map(is_figure, times)) or not (times or verdict):
         said = str(metrics.get("error") or "the runner recorded no time").strip().splitlines()[-1]
         status = "oom" if OUT_OF_MEMORY.search(said) else "timeout" if "timed out" in said else "error"
-        return Record(status, one_line(said), tool_pass=record.tool_pass)
+        return Record(status, one_line(said), imported=theirs)
     if len(times) > WARM_UP:
         samples = [
             1000 * seconds / (unquoted(row.get("iterations_per_run")) or 1) for seconds in times[WARM_UP:]
         ]
-        record.samples_ms, record.step_ms = samples, statistics.fmean(samples)
+        record.samples_ms, theirs.step_ms = samples, statistics.fmean(samples)
     elif times:
         record.notes = [f"no step time: {TOOL} drops the first {WARM_UP} of only {len(times)}"]
     compiles = row["experiment"]["dynamo"] or row["experiment"]["xla"]
@@ -104,7 +104,7 @@ def total_times(result: Result) -> list[float]:
     """Three to drop, as that tool expects: the step with all compiling, and two warm-up steps."""
     samples = [ms / 1000 for record in result.replicates for ms in record.samples_ms]
     warm = [step.seconds for step in result.replicates[0].warm_up if not step.compiled]
-    first = (result.row.get("compile_s") or 0) + result.row["step_ms"] / 1000
+    first = (result.row.compile_s or 0) + (result.row.step_ms or 0) / 1000
     return [first, *([samples[0]] * 2 + warm)[-2:], *samples]
 
 
@@ -112,14 +112,14 @@ def xla_row(result: Result, timestamp: float, hardware: str) -> dict[str, Any]:
     cell, backend = result.cell, BACKENDS[result.cell.backend]
     times = total_times(result) if result.replicates else []
     codes = {verdict: code for code, verdict in VERDICTS.items()}
-    failure = {} if result.sound else {"error": result.row["reason"]}
+    failure = {} if result.sound else {"error": result.row.reason}
     return {
         "model": {"suite_name": cell.suite, "model_name": cell.model},
         "experiment": {
             "accelerator": cell.device,
             "accelerator_model": hardware,
             "xla": "PJRT" if backend.xla else None,
-            "xla_flags": result.record.variables.get("XLA_FLAGS"),
+            "xla_flags": result.record.origin.variables.get("XLA_FLAGS"),
             "dynamo": backend.compiler,
             "torch_xla2": None,
             "test": cell.mode,
@@ -131,6 +131,6 @@ def xla_row(result: Result, timestamp: float, hardware: str) -> dict[str, Any]:
         "metrics": {"total_time": times, "per_iter_time": times} if times else failure,
         "timestamp": timestamp,
         "verification_code": codes.get(
-            result.row.get("accuracy", "") if result.row["status"] == "ok" else "", "VERIFIER_DIDNT_RUN"
+            (result.row.accuracy or "") if result.row.status == "ok" else "", "VERIFIER_DIDNT_RUN"
         ),
     }

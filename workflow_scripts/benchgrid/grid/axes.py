@@ -9,9 +9,9 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
-from benchgrid.core.backends import BACKENDS, RUNTIMES, Backend, backend_named
+from benchgrid.core.backends import BACKENDS, RUNTIMES, BackendRow, backend_named
 from benchgrid.core.cell import CURRENT_ENV, Cell
-from benchgrid.core.devices import DEVICES, Device, defined_device, detect_device
+from benchgrid.core.devices import DEVICES, DeviceRow, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.gpus import AMD_DRIVER, refuse_rocm
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
@@ -25,13 +25,12 @@ from benchgrid.grid.suite import Suite
 
 # For an env that is not built yet, whose torch cannot be asked.
 USUAL_COMPILERS = ("aot_eager", "aot_eager_decomp_partition", "cudagraphs", "tvm")
-TORCH_TPU_BACKENDS = ["eager", "tpu"]
 
 
 @dataclass
 class Axes:
     device: str
-    backends: dict[str, Backend]
+    backends: dict[str, BackendRow]
     variants: dict[str, Variant]
     envs: dict[str, Env]
     passed_variables: dict[str, str]
@@ -40,17 +39,17 @@ class Axes:
     compare: Sides | None
     precision_rows: dict[str, Precision] = field(default_factory=lambda: PRECISIONS)
     own_device: dict[str, Any] | None = None
-    known_backends: dict[str, Backend] = field(default_factory=lambda: BACKENDS)
+    known_backends: dict[str, BackendRow] = field(default_factory=lambda: BACKENDS)
     """Also those outside the grid, one of which may be the controls'."""
 
-    def backend_of(self, cell: Cell) -> Backend:
+    def backend_of(self, cell: Cell) -> BackendRow:
         return self.backends.get(cell.backend) or self.known_backends[cell.backend]
 
     def variant_of(self, cell: Cell) -> Variant:
         return self.variants.get(cell.variant) or VARIANTS[cell.variant]
 
     @property
-    def device_row(self) -> Device:
+    def device_row(self) -> DeviceRow:
         return defined_device(**self.own_device) if self.own_device else DEVICES[self.device]
 
 
@@ -121,19 +120,22 @@ def envs_for(config: Config, device: str) -> list[str]:
     """Unless the user names envs: the device's own, if the current one lacks its libraries."""
     row = None if device in config.define.devices else DEVICES[device]
     is_open = config.envs == [CURRENT_ENV] and not config.is_given("envs")
-    if is_open and row and row.env and row.package and not find_spec(row.package):
+    if is_open and row and row.env and not find_spec(row.packages[0]):
         return [row.env]
     return config.envs
 
 
-def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
+def own_backends(device: str) -> list[str]:
+    return list(DEVICES[device].backends) if device in DEVICES else []
+
+
+def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, BackendRow]:
     registered = [name for env in envs for name in env.backends or USUAL_COMPILERS]
-    if config.device == "torch_tpu":
-        registered += TORCH_TPU_BACKENDS
+    registered += own_backends(config.device)
     backends = {name: backend_named(name) for name in [*BACKENDS, *RUNTIMES, *registered]}
     for name, given in config.define.backends.items():
         if given.runtime:
-            backends[name] = Backend(None, False, given.module, given.options, given.runtime)
+            backends[name] = BackendRow(None, False, given.module, given.options, given.runtime)
             continue
         if ":" not in (given.compiler or name) and not given.module:
             chosen(
@@ -143,7 +145,7 @@ def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, Backend]:
                 ["inductor", *registered],
                 "compiler",
             )
-        backends[name] = Backend(given.compiler or name, given.xla, given.module, given.options)
+        backends[name] = BackendRow(given.compiler or name, given.xla, given.module, given.options)
     return backends
 
 
@@ -201,15 +203,15 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
     own = config.define.devices.get(device)
     env_names, variants = [*BUILT_IN_ENVS, *config.define.envs], all_variants(config)
     open_once = cache(lambda name: open_env(name, config))
-    takes_its_own_backends = device == "torch_tpu" and config.backends == [*BACKENDS]
+    takes_its_own_backends = own_backends(device) and config.backends == [*BACKENDS]
     words = {
         "env": envs_for(config, device),
         "variant": config.variants,
-        "backend": TORCH_TPU_BACKENDS if takes_its_own_backends else config.backends,
+        "backend": own_backends(device) if takes_its_own_backends else config.backends,
         "precision": config.precisions,
     }
 
-    def envs_and_backends() -> tuple[dict[str, Env], dict[str, Backend]]:
+    def envs_and_backends() -> tuple[dict[str, Env], dict[str, BackendRow]]:
         envs = {name: open_once(name) for name in chosen(config, "envs", words["env"], env_names, "env")}
         return envs, all_backends(config, envs.values())
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchgrid.core.cell import MODES
-from benchgrid.core.devices import DEVICES
+from benchgrid.core.devices import DEVICES, is_nvidia, local_hardware
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
-from benchgrid.core.gpus import of_visible_gpus
 from benchgrid.core.text import digest
 from benchgrid.grid.probe import git
 from benchgrid.grid.source import parse
@@ -109,7 +108,7 @@ def as_suite_file(checkout: Checkout, device: str) -> dict[str, Any]:
         bases |= classes_in(path)
     gpu = ""
     with suppress(UsageError):  # a login node may have nvidia-smi, and no driver
-        gpu = next(iter(of_visible_gpus("name")), "") if device == "cuda" else ""
+        gpu = (local_hardware(device) if is_nvidia(device) else None) or ""
     models, rules = {}, []
     for path in sorted(checkout.package.glob("models/*/__init__.py")):
         name, own, metadata = path.parent.name, classes_in(path), read_metadata(path.parent)

@@ -20,9 +20,9 @@ from pydantic import (
 from benchgrid.core.backends import RUNTIMES
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
 from benchgrid.core.errors import UsageError
+from benchgrid.core.metrics import COSTS, GATEABLE, WORK
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES, WEIGHT_BITS
-from benchgrid.core.record import COSTS, GATEABLE, WORK
 from benchgrid.core.spec import LEVELS
 from benchgrid.core.stats import USUAL_STEPS
 from benchgrid.core.variants import MOST_DEVICES, PARALLEL
@@ -244,11 +244,10 @@ class Config(Strict):
         """Whoever asks for a number of steps or seconds gets them."""
         if self.uncertainty is not None:
             return self.uncertainty
-        return 0 if self.is_given("steps") or self.is_given("budget") else self.usual_uncertainty
-
-    @property
-    def usual_uncertainty(self) -> float:
-        return USUAL_UNCERTAINTY if (self.steps, self.budget) == USUAL_LIMITS else 0
+        is_usual = (self.steps, self.budget) == USUAL_LIMITS
+        return (
+            USUAL_UNCERTAINTY if is_usual and not (self.is_given("steps") or self.is_given("budget")) else 0
+        )
 
     @property
     def extras(self) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -19,15 +20,15 @@ from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import choose
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISIONS
 from benchgrid.core.quality import MEASURES, is_function
+from benchgrid.core.workloads import WORKLOAD_KEYS
 from benchgrid.grid.schema import Listed, Strict, Text, Variables, defined, one_of
 
 LIBRARIES = ("torchvision", "timm", "transformers")
 SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench")
-# The worker is told these only where they are set, so that they leave other models' fingerprints alone.
 OPTIONS = ("pretrained", "architecture", "revision", "trust_remote_code", "step", "keep_fp32", "grad_in_eval")
 OPTIONS_IN_EVAL = ("quality", "quality_data")
 OPTIONS_IN_TRAIN = ("loss", "clip_grad_norm", "accumulate", "wrap")
-SCOPED = ("input_shape", "sequence_length", "new_tokens", "batch_size", "default_precision")
+SCOPED = ("input_shape", "sequence_length", *WORKLOAD_KEYS, "batch_size", "default_precision")
 MOST_MICRO_BATCHES = 1024
 # Below so many millions of parameters.
 TIERS = {"small": 30, "medium": 200, "large": 1000, "huge": float("inf")}
@@ -48,7 +49,11 @@ def in_scope(scoped: dict[str, Any], device: str, mode: str, fallback: Any = Non
     return next((scoped[s] for s in (f"{device}.{mode}", device, mode, "default") if s in scoped), fallback)
 
 
-class Entry(Strict):
+keys_of_workloads: dict[str, Any] = dict.fromkeys(WORKLOAD_KEYS, (Scoped[PositiveInt], {}))
+WithWorkloadKeys: Any = create_model("WithWorkloadKeys", __base__=Strict, **keys_of_workloads)
+
+
+class Entry(WithWorkloadKeys):
     factory: Text | None = None
     torchvision: Text | None = None
     timm: Text | None = None
@@ -65,7 +70,6 @@ class Entry(Strict):
     sequence_length: Scoped[PositiveInt] = {}
     sequence_lengths: Listed[PositiveInt] = []
     text: Text | None = None
-    new_tokens: Scoped[PositiveInt] = {}
     batch_size: Scoped[PositiveInt] = {}
     fixed_batch_size: bool = False
     default_precision: Scoped[Annotated[str, one_of(PRECISIONS, "precision", PRECISION_ALIASES)]] = {}
@@ -165,7 +169,7 @@ class Entry(Strict):
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_EVAL if mode == "eval"}
         optional |= {key: getattr(self, key) for key in OPTIONS_IN_TRAIN if mode == "train"}
         optional["cudnn_benchmark"] = self.cudnn_benchmark and device == "cuda"
-        optional["new_tokens"] = in_scope(self.new_tokens, device, mode)
+        optional |= {key: in_scope(getattr(self, key), device, mode) for key in WORKLOAD_KEYS}
         tolerance = self.tolerance.get(precision) if isinstance(self.tolerance, dict) else self.tolerance
         return {
             **{key: value for key, value in optional.items() if value},

@@ -1,6 +1,7 @@
 """How much memory a model's weights need, and how much a device has."""
 
-from benchgrid.core.gpus import of_visible_gpus
+from benchgrid.core.devices import is_nvidia
+from benchgrid.core.gpus import read_visible_gpus
 from benchgrid.core.host import memory_mb
 
 # Python, torch and a compiler; on an accelerator, its context.
@@ -30,5 +31,5 @@ def device_memory_mb(device: str) -> int | None:
     """The least of the devices that a cell may get here, where that can be told without opening it."""
     if device == "cpu":
         return memory_mb()
-    totals = [int(mb) for mb in (of_visible_gpus("memory.total") if device == "cuda" else []) if mb.isdigit()]
-    return min(totals, default=None)
+    gpus = read_visible_gpus() if is_nvidia(device) else []
+    return min((gpu.total_mb for gpu in gpus if gpu.total_mb), default=None)

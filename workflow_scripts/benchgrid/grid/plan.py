@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchgrid.core.backends import BACKENDS, RUNTIMES
+from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
@@ -18,6 +18,7 @@ from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.secrets import DIGEST, KNOWN, is_credential
 from benchgrid.core.settings import DeployLimits, Settings
 from benchgrid.core.variables import changes_a_cell, warnings_for
+from benchgrid.core.workloads import workload_of
 from benchgrid.grid.axes import Axes, device_named, resolve_axes
 from benchgrid.grid.config import Config
 from benchgrid.grid.controls import assign_controls
@@ -42,7 +43,7 @@ class Planning:
 
 
 def why_not_exported(cell: Cell, precision: str, name: str, axes: Axes) -> str | None:
-    runtime = RUNTIMES[name]
+    runtime = axes.backend_of(cell).family
     if cell.mode != "eval":
         return f"{cell.backend} runs an exported model, which has no train step"
     if runtime.only_cpu and cell.device != "cpu":
@@ -67,8 +68,10 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
     devices = row.devices
     if axes.device_row.xla_only and not backend.xla:
         return f"{cell.backend} cannot run on a {cell.device.upper()}: only XLA backends do"
-    if cell.device == "torch_tpu" and (backend.xla or backend.compiler == "inductor" or backend.runtime):
-        return f"{cell.backend} does not run on TorchTPU, whose compiler is the backend tpu"
+    if (own := axes.device_row.backends) and (
+        backend.xla or backend.compiler == "inductor" or backend.runtime
+    ):
+        return f"{cell.backend} does not run on {cell.device}, whose compiler is the backend {own[-1]}"
     if backend.xla and (lacking := axes.envs[cell.env].lacks_xla(cell.device)):
         return lacking
     if devices and cell.device not in devices:
@@ -143,10 +146,11 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
             for rules in (skips, flaky)
         )
         reason = why_impossible(cell, precision, axes) or skipped
-        if entry.new_tokens and cell.mode == "train" and not entry.step:
-            reason = "decoding has no train step"
-        elif entry.new_tokens and not entry.step and axes.backend_of(cell).runtime:
-            reason = "generate() passes a cache object, so decoding cannot be exported"
+        workload = workload_of(vars(entry), cell.mode)
+        if workload.mode != cell.mode:
+            reason = f"{workload.name} has no {cell.mode} step"
+        elif workload.not_exported and axes.backend_of(cell).runtime:
+            reason = workload.not_exported
         variant = axes.variant_of(cell)
         if entry.torchbench and (variant.parallel or variant.compiles_more_than_the_module):
             reason = (

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchgrid.core.backends import RUNTIMES
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
@@ -109,8 +108,6 @@ class SpecMaker:
                 task = known_task(model, saved_model(model["huggingface"], self.folder, where))
                 samples_in(path, task)  # refused now, and not by each cell
             identity.append(hash_file(path))
-        if "new_tokens" in model:
-            identity.append("times each token")
         if entry.huggingface:
             modules.add("transformers")
             if saved := saved_model(entry.huggingface, self.folder, where):
@@ -145,7 +142,7 @@ class SpecMaker:
         if own_precision:
             transform = self.own_code(own_precision["transform"], cell, f"precisions.{precision}", modules)
             identity += [precision, {**own_precision, "tolerance": None}, transform]
-        if cell.device == "cuda":
+        if axes.device_row.is_nvidia:
             modules |= {name for name in env.versions if name.startswith(CUDA_PACKAGES)}
 
         rules = [(when, values) for when, values in self.variable_rules if selects(when, cell, precision)]
@@ -163,11 +160,10 @@ class SpecMaker:
         shares = [variant.devices] if variant.parallel and not backend.xla else []  # see SharesInTurn
         reference = digest([common, reference_device, reference_variables, env.versions_of(modules), *shares])
 
-        compiler: list[Any] = [backend.to_json()]
+        compiler: list[Any] = [vars(backend)]
         modules |= {"torch_xla", "libtpu"} if backend.xla else set()
-        modules |= {"torch_tpu", "libtpu"} if cell.device == "torch_tpu" else set()
         modules |= {cell.backend} if backend.compiler else set()
-        modules |= set(RUNTIMES[backend.runtime].packages if backend.runtime else ())
+        modules |= {*backend.family.packages, *axes.device_row.packages}
         for target in (backend.module, backend.compiler if ":" in (backend.compiler or "") else None):
             compiler += self.own_code(target, cell, f"backends.{cell.backend}", modules)
         if own_device := axes.own_device:
@@ -175,10 +171,8 @@ class SpecMaker:
                 own_device,
                 self.own_code(own_device["module"], cell, f"devices.{cell.device}", modules),
             ]
-        effect = {name: value for name, value in variant.to_json().items() if name not in ("when", "xla")}
-        settings = [config.auto_env, config.threads, config.steps, config.budget]
-        if config.uncertainty_percent != config.usual_uncertainty:
-            settings.append(config.uncertainty_percent)
+        effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
+        settings = [config.auto_env, config.threads, config.steps, config.budget, config.uncertainty_percent]
         return Spec(
             cell=cell,
             fingerprint=digest(

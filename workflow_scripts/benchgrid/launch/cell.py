@@ -1,18 +1,11 @@
 """Compiles and checks one cell, and leaves its record or the note of its failure."""
 
-import os
-import platform
 import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
-from datetime import UTC, datetime
 
-from benchgrid.core.files import write_json
-from benchgrid.core.host import cpu_name
 from benchgrid.core.record import TRANSIENT_FAULT, Record, may_be_timed
-from benchgrid.core.record_parts import ProcessLimits
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.launch import kept_code
@@ -20,6 +13,7 @@ from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.fork_servers import WorkerKind
 from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
 from benchgrid.launch.log import Log
+from benchgrid.launch.outcome import publish
 from benchgrid.launch.turns import Turns
 
 # A chip or a port can stay busy for a moment after the last cell has ended.
@@ -36,36 +30,6 @@ def with_retries(attempt: Callable[[], Record]) -> Record:
     return result
 
 
-def identified(slot: Slot, record: Record, settings: Settings) -> Record:
-    """One that has its time and host keeps them."""
-    spec = slot.spec
-    return replace(
-        record,
-        cell=spec.cell,
-        fingerprint=spec.fingerprint,
-        replicate=slot.replicate,
-        measure=spec.measure,
-        extras=spec.extras,
-        variables=spec.variables,
-        ended=record.ended or datetime.now(UTC).isoformat(timespec="milliseconds"),
-        host=record.host or {"name": os.uname().nodename, "cpu": cpu_name(), "system": platform.platform()},
-        limits=ProcessLimits(settings.timeout, settings.memory_limit_mb),
-        spec=spec.to_json(),
-    )
-
-
-def publish(slot: Slot, record: Record, settings: Settings) -> Record:
-    """Writes the slot's record or failure note."""
-    record = identified(slot, record, settings)
-    write_json(slot.record if record.finished else slot.failure, record.to_json())
-    # A record of a lower level stays, but none may stand in for this failure.
-    if record.finished:
-        slot.failure.unlink(missing_ok=True)
-    elif slot.outcome_or_missing().status != record.status:
-        slot.record.unlink(missing_ok=True)
-    return record
-
-
 def failure_to_start(slot: Slot, error: Exception) -> Record:
     with closing(Log(slot.log)) as log:
         log.say(str(error))
@@ -80,7 +44,7 @@ def measure_on_a_unit(slot: Slot, settings: Settings, concurrency: int) -> Recor
     def attempt() -> Record:
         cell = CellProcess(slot, settings, turns, unit, kind=WorkerKind.of(spec, generation=slot.replicate))
         with cell.alive():
-            record = identified(slot, cell.check(shares_gpu=concurrency > 1), settings)
+            record = cell.check(shares_gpu=concurrency > 1)
             if spec.measure == "time" and spec.backend.compiles and may_be_timed(record):
                 kept_code.keep(cell.worker.scratch, record)
         return record

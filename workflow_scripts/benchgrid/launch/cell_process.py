@@ -9,6 +9,7 @@ from benchgrid.core.checksums import rewriting
 from benchgrid.core.dependencies import EDITED_MEANWHILE
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.record import Record
+from benchgrid.core.record_parts import Loss
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import includes
@@ -21,7 +22,9 @@ from benchgrid.launch.conditions import (
 )
 from benchgrid.launch.environment import cores_for, own_variables
 from benchgrid.launch.fork_servers import WorkerKind
+from benchgrid.launch.hardware import first_gpu
 from benchgrid.launch.log import Log
+from benchgrid.launch.outcome import origin_of
 from benchgrid.launch.process import Event, Worker
 from benchgrid.launch.reads import edited_during_the_sweep, read_of_reference
 from benchgrid.launch.turns import Turns
@@ -33,11 +36,11 @@ def worker_task(slot: Slot, scratch: Path) -> WorkerTask:
 
 def unless_edited(record: Record) -> Record:
     """Code that was edited during the sweep may not be the code of its fingerprint."""
-    if not ((read := record.dependencies) and (edited := edited_during_the_sweep(read))):
+    if not ((read := record.launch.dependencies) and (edited := edited_during_the_sweep(read))):
         return record
     read.files[edited] = EDITED_MEANWHILE
     reason = f"{Path(edited).name} was edited during the sweep: type the same command again"
-    return replace(record, status="invalid", reason=reason, accuracy=None, lost=True)
+    return replace(record, status="invalid", reason=reason, accuracy=None, lost=Loss())
 
 
 class CellProcess:
@@ -56,7 +59,7 @@ class CellProcess:
     ) -> None:
         self.slot, self.settings, self.unit = slot, settings, unit
         self.cores = cores_for(slot.spec)
-        self.gpu = unit.split(",")[0] if unit and slot.spec.cell.device == "cuda" else None
+        self.gpu = first_gpu(slot.spec.device_row, unit)
         self.log = log or Log(slot.log)
         self.worker = Worker(
             self.log, turns, settings.timeout, settings.memory_limit_mb, kind, self.is_watched
@@ -92,30 +95,36 @@ class CellProcess:
         self.worker.order(**order)
         return self.worker.next_event()
 
-    def check(self, shares_gpu: bool) -> Record:
+    def result(self) -> Record:
         """Waits for its end."""
+        record, phases_s = self.worker.result(), self.worker.phases_s
+        record.origin, launch = origin_of(self.slot, self.settings), record.launch
+        launch.cores, launch.environment, launch.wall_s = (
+            self.cores,
+            self.variables,
+            round(self.worker.working_s, 2),
+        )
+        launch.phases_s = {phase: round(seconds, 3) for phase, seconds in phases_s.items()}
+        return record
+
+    def check(self, shares_gpu: bool) -> Record:
+        """Lets it compile and check the cell."""
         conditions: Conditions = {"shares_gpu": True} if shares_gpu else {}
         monitor = LoadMonitor(usable_cores(), self.worker.cpu_seconds)
         if self.worker.next_event():
             conditions["load_while_compiling"] = monitor.other_load()
             self.worker.order(go=True)
-        result = self.worker.result()
+        result = self.result()
+        result.launch.conditions = conditions
         if compiled_under_load(conditions) and result.metrics.get("compile_s"):
             result.notes.append("compile_s was taken beside other work: use --cores 1 on an idle host")
         if result.finished and (note := shares_of_one_cpu(self.slot.spec, len(self.cores))):
             result.notes.append(note)
         # What the model reads while Dynamo traces it shows only in eager.
         if (
-            (read := result.dependencies)
+            (read := result.launch.dependencies)
             and includes(self.slot.spec.measure, "accuracy")
             and (theirs := read_of_reference(self.slot.root / self.slot.spec.reference))
         ):
             read.include(theirs, theirs.moved_to(read.anchors))
-        return replace(
-            unless_edited(result),
-            conditions=conditions,
-            wall_s=round(self.worker.working_s, 2),
-            phases_s={phase: round(seconds, 3) for phase, seconds in self.worker.phases_s.items()},
-            cores=self.cores,
-            environment=self.variables,
-        )
+        return unless_edited(result)

@@ -7,17 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchgrid.core import host
-from benchgrid.core.gpus import query_gpus
+from benchgrid.core.gpus import read_gpu
 from benchgrid.launch.cleanup import run_on_exit
-
-
-def steady_gpu_clock(gpu: str) -> str | None:
-    """The default application clock, which a GPU is specified to hold; its maximum would throttle."""
-    for field in ("clocks.default_applications.graphics", "clocks.max.sm"):
-        for (clock,) in query_gpus(field, gpu):
-            if clock.isdigit():
-                return clock
-    return None
 
 
 @contextmanager
@@ -38,7 +29,8 @@ def locked_clocks(cores: list[int], gpu: str | None) -> Iterator[list[str]]:
         except OSError:
             problems.append("lock_clocks: the CPU governor could not be set; that needs root")
         for each in gpus:
-            clock = steady_gpu_clock(each)
+            # A GPU is specified to hold its default application clock, and would throttle at its highest.
+            clock = (state := read_gpu(each)).default_clock_mhz or state.max_clock_mhz
             lock = ["nvidia-smi", f"--id={each}", f"--lock-gpu-clocks={clock},{clock}"]
             if not clock or subprocess.run(lock, capture_output=True).returncode:
                 problems.append("lock_clocks: the GPU's clocks could not be locked; that needs root")

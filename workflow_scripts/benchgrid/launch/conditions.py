@@ -1,11 +1,11 @@
 """What else the host did while a cell was timed, and whether that makes the number unsafe."""
 
-import os
 import platform
-import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import psutil
 
 from benchgrid.core.host import GOVERNOR, cpu_flags, read_system_file
 from benchgrid.core.ranks import devices_on_this_node
@@ -17,6 +17,8 @@ CPU = "/sys/devices/system/cpu/cpu{core}/"
 # Idle, application clocks and sync boost are reasons too, but not throttling.
 THROTTLE_BITS = {0x4: "its power cap", 0x8: "a hardware slowdown", 0x60: "heat", 0x80: "a power brake"}
 NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16"}, "fp16": {"avx512_fp16", "amx_fp16"}}
+# The last is the time that a hypervisor gave to others.
+BUSY_STATES = ("user", "nice", "system", "irq", "softirq", "steal")
 HIGH_LOAD = 0.15
 # The kernel counts in hundredths of a second, so a shorter stretch says nothing about load.
 SHORTEST_S = 0.5
@@ -24,15 +26,17 @@ EMULATES = "this CPU emulates"
 Conditions = dict[str, Any]
 
 
-def ticks_of(cores: list[int]) -> list[list[int]]:
-    rows = re.findall(r"^cpu(\d+) (.*)$", read_system_file("/proc/stat"), re.MULTILINE)
-    return [[int(n) for n in fields.split()] for core, fields in rows if int(core) in cores]
+def times_of(cores: list[int]) -> list[dict[str, float]]:
+    """The seconds that each has spent in each state."""
+    return [times._asdict() for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
 
 
-def busy_seconds(cores: list[int]) -> float | None:
-    """Time that a hypervisor gave to others counts as busy."""
-    ticks = ticks_of(cores)
-    return sum(sum(row[:3]) + sum(row[5:8]) for row in ticks) / os.sysconf("SC_CLK_TCK") if ticks else None
+def idle_seconds(cores: list[int]) -> float:
+    return sum(times["idle"] + times.get("iowait", 0) for times in times_of(cores))
+
+
+def busy_seconds(cores: list[int]) -> float:
+    return sum(times.get(state, 0) for times in times_of(cores) for state in BUSY_STATES)
 
 
 def throttle_count(cores: list[int]) -> int:
@@ -53,7 +57,7 @@ class LoadMonitor:
     def other_load(self) -> float | None:
         """The share of the cell's cores that other work took."""
         elapsed, busy, own = time.monotonic() - self.start, busy_seconds(self.cores), self.own_seconds()
-        if elapsed < SHORTEST_S or busy is None or own is None or self.busy is None or self.own is None:
+        if elapsed < SHORTEST_S or own is None or self.own is None:
             return None
         return round(max(0, (busy - self.busy) - (own - self.own)) / elapsed / len(self.cores), 3)
 

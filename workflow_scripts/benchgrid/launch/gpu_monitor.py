@@ -3,33 +3,19 @@
 import functools
 import operator
 import threading
-from contextlib import suppress
 from typing import Any
 
+from benchgrid.core.gpus import read_gpu
+
 POLL_S = 0.05
+WATCHED = ("clock_mhz", "max_clock_mhz", "temperature_c", "utilization", "throttle_mask")
 State = dict[str, Any]
 
 
 def gpu_state(gpu: str) -> State:
-    """Empty where NVML cannot be read."""
-    import pynvml as nvml  # most hosts have no GPU
-
-    state: State = {}
-    readings = {
-        "clock_mhz": lambda handle: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
-        "max_clock_mhz": lambda handle: nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM),
-        "temperature_c": lambda handle: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU),
-        "utilization": lambda handle: nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
-        # Drivers before 535 lack this function's new name.
-        "throttle_mask": lambda handle: hex(nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)),
-    }
-    with suppress(nvml.NVMLError):
-        nvml.nvmlInit()  # counted, and quick after the first
-        handle = nvml.nvmlDeviceGetHandleByUUID(gpu)
-        for name, read in readings.items():
-            with suppress(nvml.NVMLError):
-                state[name] = str(read(handle))
-    return state
+    """As a record holds it."""
+    found = {name: value for name, value in read_gpu(gpu, WATCHED)._asdict().items() if value is not None}
+    return {name: hex(value) if name == "throttle_mask" else str(value) for name, value in found.items()}
 
 
 def gpu_in_use(gpu: str) -> bool:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from benchgrid.core.devices import DEVICES, Device, spans_hosts
+from benchgrid.core.devices import DEVICES, DeviceRow, is_nvidia, spans_hosts
 from benchgrid.core.errors import UsageError
 from benchgrid.core.host import host_folder
 from benchgrid.core.ranks import devices_on_this_node
@@ -27,13 +27,18 @@ def is_part_of_a_slice() -> bool:
 
 def concurrency_on(device: str, settings: Settings) -> int:
     """Only a GPU serves several processes, and Slurm gives each job its own."""
-    shareable = device == "cuda" and "SLURM_JOB_ID" not in os.environ
+    shareable = is_nvidia(device) and "SLURM_JOB_ID" not in os.environ
     return settings.cells_per_device if shareable else 1
+
+
+def first_gpu(row: DeviceRow, unit: str | None) -> str | None:
+    """Of what `claim` gave, if that is GPUs."""
+    return unit.split(",")[0] if unit and row.is_nvidia else None
 
 
 @contextmanager
 def claim(
-    device: str, row: Device | None = None, concurrency: int = 1, devices: int = 1
+    device: str, row: DeviceRow | None = None, concurrency: int = 1, devices: int = 1
 ) -> Iterator[str | None]:
     """Gives the name of a GPU or TPU chip, or those of several with commas between them."""
     row = row or DEVICES[device]

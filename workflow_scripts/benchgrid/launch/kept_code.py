@@ -19,7 +19,8 @@ MOST_DAYS, MOST_MB = 14, 5000
 
 
 def folder_for(record: Record) -> Path:
-    return cache_folder() / "compiled" / digest([record.fingerprint, record.replicate, record.ended])
+    origin = record.origin
+    return cache_folder() / "compiled" / digest([origin.fingerprint, origin.replicate, origin.ended])
 
 
 def copy_caches(source: Path, target: Path) -> None:

@@ -24,6 +24,7 @@ from benchgrid.core.host import adopt_orphans, read_system_file
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
+from benchgrid.core.record_parts import Launch
 from benchgrid.core.redaction import with_text_redacted
 from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import JOB, WorkerTask
@@ -45,7 +46,7 @@ Event = dict[str, Any]
 def can_be_watched(spec: Spec) -> bool:
     """Under the filter no program gains privileges, as the one must that sets a GPU up for its first use."""
     has_driver, is_set_up = map(os.path.exists, ("/proc/driver/nvidia", "/dev/nvidia-uvm"))
-    return seccomp.is_available() and (is_set_up or not has_driver or spec.cell.device != "cuda")
+    return seccomp.is_available() and (is_set_up or not has_driver or not spec.device_row.is_nvidia)
 
 
 class Worker:
@@ -286,7 +287,7 @@ class Worker:
             return replace(record, reason=reason)
         run, touched = task.reference.parents[2], Touched.read(self.scratch)
         read = dependencies_of(task.spec, self.scratch, run, self._own_variables, touched)
-        return replace(record, reason=reason, dependencies=read)
+        return replace(record, reason=reason, launch=Launch(dependencies=read))
 
     def _outcome(self) -> Record:
         if self._stopped_for:

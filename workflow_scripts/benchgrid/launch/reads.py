@@ -9,9 +9,8 @@ from pathlib import Path
 from benchgrid.core import dependencies as states
 from benchgrid.core.dependencies import Dependencies
 from benchgrid.core.files import write_json
-from benchgrid.core.json_fields import from_fields, to_fields
-from benchgrid.core.shapes import is_well_typed
 from benchgrid.core.spec import Spec
+from benchgrid.core.typed_json import parsed
 
 # When the sweep was planned, in nanoseconds; and the state of all its variables then, to which a job adds.
 PLANNED_AT, PLANNED_WITH = "BENCHGRID_PLANNED_AT", "BENCHGRID_PLANNED_WITH"
@@ -31,9 +30,8 @@ def edited_during_the_sweep(found: Dependencies) -> str | None:
 
 
 def read_of_reference(folder: Path) -> Dependencies | None:
-    with suppress(OSError, ValueError, TypeError, AttributeError):
-        found = from_fields(Dependencies, json.loads((folder / OF_A_REFERENCE).read_bytes()))
-        return found if is_well_typed(found) else None
+    with suppress(OSError, ValueError):
+        return parsed(Dependencies, json.loads((folder / OF_A_REFERENCE).read_bytes()))
     return None
 
 
@@ -41,4 +39,4 @@ def add_to_reference(folder: Path, found: Dependencies) -> None:
     """Its parts may come from several processes."""
     if earlier := read_of_reference(folder):
         found.include(earlier, earlier.moved_to(found.anchors))
-    write_json(folder / OF_A_REFERENCE, to_fields(found))
+    write_json(folder / OF_A_REFERENCE, vars(found))

@@ -45,8 +45,8 @@ def attempt(
         ):
             task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts, fatal)
             worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))
-            if (result := worker.result()).dependencies:
-                add_to_reference(folder, result.dependencies)
+            if read := (result := worker.result()).launch.dependencies:
+                add_to_reference(folder, read)
             return result, worker.phase.removeprefix("computing ")
     except (NoDeviceError, OSError) as error:
         return Record("error", str(error)), ""

@@ -11,7 +11,10 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from benchgrid.core.redaction import redacted
 from benchgrid.core.secrets import KNOWN
-from benchgrid.pipeline.snakemake_internals import A_JOB_FAILED, NOTHING_TO_DO, Invocation
+from benchgrid.pipeline.invocation import Invocation
+
+# How two of Snakemake's messages begin.
+NOTHING_TO_DO, A_JOB_FAILED = "Nothing to be done", "Exiting because a job execution failed"
 
 
 def keep_secrets_out_of_the_log() -> None:
@@ -32,11 +35,13 @@ def quieten_terminal(invocation: Invocation, folder: str) -> None:
         event = getattr(record, "event", None)
         if event == LogEvent.WORKFLOW_STARTED:
             return invocation.is_dry_run
-        if not invocation.executes or event == LogEvent.SHELLCMD or record.msg == NOTHING_TO_DO:
+        if invocation.only_looks or event == LogEvent.SHELLCMD or str(record.msg).startswith(NOTHING_TO_DO):
             return True
         if event == LogEvent.JOB_ERROR:
             return not any(log.startswith(folder) for log in vars(record)["log"])
-        failed_command = getattr(record, "exception", None) == "RuleException" or record.msg == A_JOB_FAILED
+        failed_command = getattr(record, "exception", None) == "RuleException" or str(record.msg).startswith(
+            A_JOB_FAILED
+        )
         return record.levelno >= logging.WARNING and not failed_command
 
     for handler in logger.handlers if not logger.isEnabledFor(logging.DEBUG) else []:

@@ -8,16 +8,17 @@ from benchgrid.core.checksums import not_ours
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Plan, Run
 from benchgrid.core.text import slug
-from benchgrid.pipeline.task import FOLDER
+from benchgrid.pipeline.jobs import FOLDER
 from benchgrid.pipeline.verdict import VERDICT
 from benchgrid.report.ownership import PLOT_FILES, is_in_a_run, refuse_the_users
 from benchgrid.report.trend_files import TREND_FILES, TREND_PLOT_FILES, history_of
 
-PLOTTED = ".plotted"
-SET_ASIDE = ".lower"
+# What one stage hands to the next.
+AGGREGATE, JUDGED, PLOTTED = (f"{FOLDER}/{name}" for name in ("aggregate.jsonl", "judged.json", "plots.done"))
+STAGE_FILES = (AGGREGATE, JUDGED)
 # A job of each writes logs/RULE.log.
-LOCAL_RULES = ["plan", "aggregate_records", "accept_results", "diff_baseline", "plot_results", "write_page"]
-LOCAL_RULES += ["pass_gate"]
+LOCAL_RULES = ["plan", "report", "update_baseline", "store_plan", "aggregate_records", "diff_baseline"]
+LOCAL_RULES += ["plot_results", "write_page", "pass_gate"]
 
 
 def tables_of(plan: Plan) -> list[str]:
@@ -58,16 +59,15 @@ def refuse_the_users_files(run: Run, fix: str, also: Iterable[str] = ()) -> None
         refuse_the_users(history, TREND_FILES, "name another folder as the history")
 
 
-def refuse_the_users_files_in_a_sweep(run: Run, updates: bool) -> None:
+def refuse_the_users_files_in_a_sweep(run: Run) -> None:
     """Snakemake also removes each job's log and outputs before it starts, and these show no sign of ours."""
     fix = "choose another folder with results= and run="
-    refuse_the_users_files(run, fix, [VERDICT, "passed.txt", *(["accepted.txt"] if updates else [])])
-    envs = {slug(planned.cell.env) for planned in run.plan.cells}
-    lists = (run.root / "envs" / f"{name}.txt" for name in envs)
-    taken = [path for path in lists if path.exists() and not path.with_suffix(".log").exists()]
+    refuse_the_users_files(run, fix, [VERDICT, "passed.txt"])
+    envs = {run.root / f"envs/{slug(planned.cell.env)}.txt" for planned in run.plan.cells}
+    taken = [path for path in envs if path.exists() and not path.with_suffix(".log").exists()]
     if not is_in_a_run(run.root):
-        names = [*(f"logs/{rule}.log" for rule in LOCAL_RULES), FOLDER, SET_ASIDE]
-        names += [f"envs/{name}.log" for name in envs]
+        names = [*(f"logs/{rule}.log" for rule in LOCAL_RULES), FOLDER]
+        names += [f"envs/{path.stem}.log" for path in envs]
         taken += [run.root / name for name in names if os.path.lexists(run.root / name)]
     if (plots := run.root / "plots").exists() and not plots.is_dir():
         taken.append(plots)

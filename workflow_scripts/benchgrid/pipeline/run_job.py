@@ -1,4 +1,7 @@
-"""What a rule runs: `python run_job.py RULE OUTPUT` to measure, and `RULE RUN` for a later stage."""
+"""What a rule runs: `run_job.py RULE FLAG` for the task beside that flag, or `RULE RUN` for a later stage.
+
+A job ends well once it has left an outcome, even that of a cell that failed. Each imports only what it needs.
+"""
 
 import os
 import signal
@@ -9,84 +12,97 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until there is something to clean up
     sys.path[0] = str(Path(__file__).resolve().parents[2])
 
+from benchgrid.core.checksums import refuse_edited
 from benchgrid.core.errors import USERS_ERRORS, UsageError, describe
-from benchgrid.core.files import write_atomically, write_json
+from benchgrid.core.files import write_atomically
 from benchgrid.core.garbage import collect_rarely
 from benchgrid.core.output import say
 from benchgrid.core.ranks import DEVICES_PER_NODE
 from benchgrid.core.run import Run
+from benchgrid.core.typed_json import parsed
 from benchgrid.launch import parent
+from benchgrid.launch.outcome import clear_outcome
 from benchgrid.launch.scratch import remove_abandoned_folders
-from benchgrid.pipeline.task import OUTPUTS, Task
-from benchgrid.pipeline.verdict import Verdict, write_passed
+from benchgrid.pipeline.jobs import RULES, Job
+from benchgrid.pipeline.run_folder import remove_verdicts
+from benchgrid.pipeline.task_files import DRAFT
+from benchgrid.pipeline.verdict import pass_gate
 
 
-def measure(task: Task) -> bool:
+def build(job: Job) -> None:
+    from benchgrid.launch.build_env import build_env
+
+    try:
+        packages, problem = build_env(job.slots[0].spec.python, job.requirements), ""
+    except UsageError as error:  # only its own cells are lost, and the others are still timed
+        packages, problem = "", str(error)
+        say(f"benchgrid: {error}", file=sys.stdout)
+    write_atomically(job.root / f"envs/{job.stem}.log", problem)
+    write_atomically(job.root / f"envs/{job.stem}.txt", packages)
+
+
+def measure(job: Job) -> bool:
     from benchgrid.cluster.notes import may_pass_next_time
     from benchgrid.launch.cell import measure_cell
-    from benchgrid.pipeline.run_folder import stand_in_for_records
 
-    records = [measure_cell(slot, task.settings) for slot in task.slots]
-    if task.may_be_retried and any(not each.finished and may_pass_next_time(each) for each in records):
-        return False
-    stand_in_for_records(task)
-    return True
+    for slot in job.slots:
+        if slot.spec.extras:
+            refuse_edited(slot.dumps)
+        clear_outcome(slot)
+    records = [measure_cell(slot, job.settings) for slot in job.slots]
+    # On a cluster another node, or more memory, may do.
+    return not (job.resources and any(not each.finished and may_pass_next_time(each) for each in records))
 
 
-def run_task(task: Task, output: Path) -> bool:
-    spec = task.slots[0].spec
-    if nodes := task.resources.get("nodes"):
-        os.environ[DEVICES_PER_NODE] = str(task.devices // int(nodes))
-    if task.rule == "build_env":
-        from benchgrid.launch.build_env import build_env
+def recheck(job: Job) -> None:
+    from benchgrid.analysis.stored import StoredCosts, needs_recompiling
+    from benchgrid.launch.cell import measure_cell
 
-        try:
-            packages = build_env(spec.python, task.requirements)
-        except UsageError as error:  # only its own cells are lost, and the others are still timed
-            say(f"benchgrid: {error}", file=sys.stdout)
-            packages = ""
-        write_atomically(output, packages)
-    elif task.rule == "compute_reference":
+    run, spec = Run.open(job.root, DRAFT), job.slots[0].spec
+    if needs_recompiling(run, spec, parsed(StoredCosts, job.stored[spec.fingerprint])):
+        say(f"Compiling {spec.cell.label} again: it looks slower than in the stored run.", file=sys.stdout)
+        for slot in run.recheck_slots(spec):
+            measure_cell(slot, job.settings)
+
+
+def run_job(job: Job) -> bool:
+    """Returns whether it ends well."""
+    if nodes := job.resources.get("nodes"):
+        os.environ[DEVICES_PER_NODE] = str(job.devices // int(nodes))
+    remove_verdicts(job.root)
+    if job.rule == "measure_cell":
+        return measure(job)
+    if job.rule == "compute_reference":
         from benchgrid.launch.reference import compute_reference
 
-        for note in output.parent.glob("*.json") if task.renew else []:
+        spec = job.slots[0].spec
+        for note in (job.root / spec.reference).glob("*.json") if job.is_stale or job.is_done else []:
             note.unlink()
-        compute_reference(task.root, spec, task.precisions, task.settings)
-    elif task.rule == "recheck_cell":
-        from benchgrid.analysis.stored import needs_recompiling
-        from benchgrid.launch.cell import measure_cell
-
-        run = Run.open(task.root)
-        slots = run.recheck_slots(spec) if needs_recompiling(run, spec, task.stored[spec.fingerprint]) else []
-        if slots:
-            say(
-                f"Compiling {spec.cell.label} again: it looks slower than in the stored run.", file=sys.stdout
-            )
-        for slot in slots:
-            measure_cell(slot, task.settings)
-        write_json(output, {"records": [slot.relative(".json") for slot in slots]})
-    elif task.rule == "time_model":
-        from benchgrid.pipeline.run_folder import stand_in_for_records
+        compute_reference(job.root, spec, job.precisions, job.settings)
+    elif job.rule == "time_model":
         from benchgrid.pipeline.time_model import time_model
 
-        sets = time_model(task)
-        stand_in_for_records(task)
-        write_json(output, {"sets": sets})
+        time_model(job)
+    elif job.rule == "keep_earlier":
+        from benchgrid.analysis.history import keep_earlier
+
+        keep_earlier(Run.open(job.root, DRAFT))
+    elif job.rule == "build_env":
+        build(job)
     else:
-        return measure(task)
+        recheck(job)
     return True
 
 
-def main(rule: str, path: str, *options: str) -> bool:
-    if rule in OUTPUTS:
+def main(rule: str, path: str, accept_lost: str = "False") -> bool:
+    if rule in RULES:
         remove_abandoned_folders()  # on whichever host the job runs
-        return run_task(Task.for_output(Path(path)), Path(path))
+        return run_job(Job.read(Path(path).with_suffix(".json")))
     if rule == "pass_gate":  # the only job of a call that has nothing to do, so it imports no other stage
-        say(*Verdict.read(Path(path)).lines, file=sys.stdout)
-        return write_passed(Path(path))
+        return pass_gate(Path(path))
     from benchgrid.pipeline.stages import run_stage
 
-    return run_stage(rule, Path(path), accept_lost="True" in options)
+    return run_stage(rule, Path(path), accept_lost == "True")
 
 
 if __name__ == "__main__":

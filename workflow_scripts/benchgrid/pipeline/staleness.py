@@ -1,4 +1,4 @@
-"""Why what an earlier process left no longer serves: the file, package or setting that has changed."""
+"""Why what an earlier process left no longer serves: it failed, or a file, package or setting has changed."""
 
 import json
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from benchgrid.baselines.table import Baseline
 from benchgrid.core.dependencies import INSTALL_FOLDERS, Dependencies, forget_what_was_seen
 from benchgrid.core.record import DamagedRecordError, Record
 from benchgrid.core.record_file import read_record
 from benchgrid.core.run import Slot
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
 from benchgrid.grid.envs import Env
 from benchgrid.launch.environment import cores_for
@@ -26,9 +28,26 @@ READ_FILES = ("factory", "step", "loss", "quality", "huggingface", "pretrained",
 
 def named(changes: Iterator[str]) -> str:
     found = list(dict.fromkeys(changes))
-    return ", ".join(found[:MOST_NAMED]) + (
-        f", and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
-    )
+    more = f", and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
+    return ", ".join(found[:MOST_NAMED]) + more
+
+
+def is_failure(record: Record, slot: Slot) -> bool:
+    """A cell whose reference failed was never judged, so it is tried again like one that failed."""
+    unjudged = includes(slot.spec.measure, "accuracy") and record.accuracy and record.accuracy.retry
+    return not record.finished or bool(unjudged)
+
+
+def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings: Settings) -> bool:
+    """Whether the baseline expects this failure, under the limits that are now in force."""
+    expected = (baseline.expects(slot.spec.cell) if baseline else None) or {}
+    if record.lost or record.found_the_disk_full:
+        return False
+    if record.finished:
+        return bool(record.accuracy and expected.get("accuracy") == record.accuracy.verdict)
+    limit = {"timeout": "timeout", "oom": "memory_limit_mb"}.get(record.status)
+    same_limit = not limit or getattr(record.origin.limits, limit, None) == getattr(settings, limit)
+    return expected.get("status") == record.status and same_limit
 
 
 def changed_settings(before: dict[str, Any], spec: Spec) -> Iterator[str]:
@@ -79,21 +98,13 @@ class Staleness:
         return self._references[name]
 
     def _changes(self, record: Record, spec: Spec) -> Iterator[str]:
-        yield from self._changed_reads(record.dependencies, spec)
-        if record.cores and not self.on_cluster and record.cores != cores_for(spec):
-            yield f"its cores went from {record.cores} to {cores_for(spec)}"
+        yield from self._changed_reads(record.launch.dependencies, spec)
+        if (cores := record.launch.cores) and not self.on_cluster and cores != cores_for(spec):
+            yield f"its cores went from {cores} to {cores_for(spec)}"
 
-    def of_record(self, record: Record, spec: Spec) -> str:
-        return named(self._changes(record, spec))
-
-    def of_cell(self, slots: list[Slot]) -> bool:
-        """Whether any of its processes runs again, although it has finished."""
-        for slot in slots:
-            record = slot.outcome_or_missing()
-            is_checked = includes(slot.spec.measure, "accuracy")
-            if self.of_record(record, slot.spec) or (is_checked and self.of_reference(slot)):
-                return True
-        return False
+    def of_record(self, record: Record, slot: Slot) -> str:
+        is_checked = includes(slot.spec.measure, "accuracy")
+        return named(self._changes(record, slot.spec)) or (self.of_reference(slot) if is_checked else "")
 
     def of_earlier_record(self, slot: Slot) -> str:
         """For a cell with no record that serves. Empty if it never had one."""
@@ -102,12 +113,12 @@ class Staleness:
             if (path := max(paths, key=lambda path: path.stat().st_mtime, default=None)) and (
                 record := read_record(path)
             ):
-                if record.fingerprint == spec.fingerprint:
-                    level = f"measure went from {record.measure} to {spec.measure}"
+                if (before := record.origin).fingerprint == spec.fingerprint:
+                    level = f"measure went from {before.measure} to {spec.measure}"
                     return (
-                        "profile or dump asks for more" if includes(record.measure, spec.measure) else level
+                        "profile or dump asks for more" if includes(before.measure, spec.measure) else level
                     )
-                settings = changed_settings(record.spec, spec) if record.spec else iter(())
+                settings = changed_settings(before.spec, spec) if before.spec else iter(())
                 changes = named(each for some in (settings, self._changes(record, spec)) for each in some)
                 return (
                     changes or "its model's source or `files`, a package, or benchgrid's method has changed"

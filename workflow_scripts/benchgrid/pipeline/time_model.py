@@ -6,17 +6,20 @@ from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 
-from benchgrid.analysis.further_sets import further_sets
+from benchgrid.analysis.further_sets import FurtherSet, further_sets
+from benchgrid.analysis.stored import StoredCosts
 from benchgrid.core.errors import UsageError
 from benchgrid.core.output import say
 from benchgrid.core.record import Record
-from benchgrid.core.rounds import failure_note, read_sets
+from benchgrid.core.record_parts import Loss
+from benchgrid.core.rounds import failure_note
+from benchgrid.core.typed_json import parsed
 from benchgrid.launch import kept_code
-from benchgrid.launch.cell import publish
 from benchgrid.launch.fork_servers import allow_fork_servers
 from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch.outcome import publish
 from benchgrid.launch.turns import Turns
-from benchgrid.pipeline.task import Task
+from benchgrid.pipeline.jobs import Job
 from benchgrid.timing.model_timer import ModelTimer
 from benchgrid.timing.process_set import ProcessSets
 from benchgrid.timing.timed_model import TimedModel, by_model
@@ -25,14 +28,20 @@ from benchgrid.timing.timed_model import TimedModel, by_model
 MOST_TRIES = 2
 
 
-def settle_verdicts(timer: ModelTimer, task: Task) -> None:
+def sets_for_verdicts(model: TimedModel, job: Job) -> list[FurtherSet]:
+    return further_sets(model, job.settings, parsed(dict[str, StoredCosts], job.stored), job.measured_cells)
+
+
+def granted_mb() -> int:
+    """By Slurm, to this job. 0 elsewhere."""
+    per_cpu = int(os.getenv("SLURM_MEM_PER_CPU", 0)) * int(os.getenv("SLURM_CPUS_ON_NODE", 0))
+    return int(os.getenv("SLURM_MEM_PER_NODE", per_cpu))
+
+
+def settle_verdicts(timer: ModelTimer, job: Job) -> None:
     tries: Counter[object] = Counter()
     announced = set()
-    while wanted := [
-        each
-        for each in further_sets(timer.model, task.settings, task.stored, task.measured_cells)
-        if tries[each] < MOST_TRIES
-    ]:
+    while wanted := [each for each in sets_for_verdicts(timer.model, job) if tries[each] < MOST_TRIES]:
         for each in wanted:
             if each.is_recheck and each.cells not in announced:
                 announced.add(each.cells)
@@ -45,29 +54,26 @@ def settle_verdicts(timer: ModelTimer, task: Task) -> None:
             tries[each] += 1
 
 
-def time_model(task: Task) -> list[str]:
-    """Returns the files of the model's sets, within the run's folder."""
-    (slots,) = by_model(task.slots)
-    model, spec, settings = TimedModel(slots), task.slots[0].spec, task.settings
-    failure_note(task.root, spec.cell).unlink(missing_ok=True)
-    cells = model.sound if task.renew else model.untimed
-    if cells or further_sets(model, settings, task.stored, task.measured_cells):
+def time_model(job: Job) -> None:
+    (slots,) = by_model(job.slots)
+    model, spec, settings = TimedModel(slots), job.slots[0].spec, job.settings
+    failure_note(job.root, spec.cell).unlink(missing_ok=True)
+    cells = model.untimed or (model.sound if job.is_done else [])
+    if cells or sets_for_verdicts(model, job):
         allow_fork_servers()
         specs = [*(model.specs[cell] for cell in model.sound), *model.controls.values()]
         try:
             devices = max(each.variant.devices for each in specs)
             with claim(spec.cell.device, spec.device_row, 1, devices) as unit, closing(Turns()) as turns:
                 sets = ProcessSets(settings, turns, unit, datetime.now(UTC).isoformat())
-                granted_mb = task.resources.get("mem_mb") if "SLURM_JOB_ID" in os.environ else None
-                timer = ModelTimer(model, sets, int(granted_mb or 0))
+                timer = ModelTimer(model, sets, granted_mb())
                 if cells:
                     timer.time_cells(cells)
-                settle_verdicts(timer, task)
+                settle_verdicts(timer, job)
             timer.remove_unused_sets()
         except NoDeviceError as error:
             if not cells:
                 raise UsageError(f"{error}.") from None
             for cell in cells:
-                publish(slots[cell][0], Record("error", str(error), lost=True), settings)
+                publish(slots[cell][0], Record("error", str(error), lost=Loss()), settings)
         kept_code.remove_oldest()
-    return [str(path.relative_to(task.root)) for path in read_sets(task.root, spec.cell)]

@@ -1,12 +1,14 @@
 """What a call of the workflow ends with: the summary, and whether the gate fails."""
 
 import json
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from benchgrid.baselines import locate
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file, write_atomically, write_json
+from benchgrid.core.output import say
 from benchgrid.core.run import Run
 
 VERDICT = "verdict.json"
@@ -35,17 +37,18 @@ class Verdict(NamedTuple):
         return cls(stored["lines"], stored["fails"])
 
     @staticmethod
-    def is_current(run: Run) -> bool:
+    def is_outdated(run: Run) -> bool:
         try:
             stored = json.loads((run.root / VERDICT).read_bytes())
-            return stored["basis"] == basis_of(run, stored["fails"])
+            return bool(stored["basis"] != basis_of(run, stored["fails"]))
         except (OSError, ValueError, KeyError, TypeError, UsageError):
-            return False
+            return (run.root / VERDICT).exists()
 
 
-def write_passed(root: Path) -> bool:
-    """Only if the gate passes, which it returns."""
+def pass_gate(root: Path) -> bool:
+    """Prints the verdict, and returns whether it passes. Only then is there a passed.txt."""
     lines, fails = Verdict.read(root)
+    say(*lines, file=sys.stdout)
     if not fails:
         write_atomically(root / "passed.txt", "\n".join([*lines[1:], ""]))
     return not fails

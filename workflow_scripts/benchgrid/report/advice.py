@@ -21,19 +21,17 @@ def figures_of(result: Result) -> str:
     row = result.row
     parts = [f"{figure(result.cost_ms)} ms"]
     if result.record.calls_ms and (latency_ms := result.latency_ms):
-        tail = "p95" if row.get("step_ms_p95") else "slowest call"
+        tail = "p95" if row.step_ms_p95 else "slowest call"
         parts = [f"{figure(result.cost_ms)} ms on average, {tail} {figure(latency_ms)} ms"]
-    if row.get("first_token_ms") and row.get("next_token_ms"):
-        parts.append(
-            f"first token {figure(row['first_token_ms'])} ms, then {figure(row['next_token_ms'])} ms each"
-        )
-    if row.get("speedup_fp32_low") not in (None, 1):
-        interval = f"{row['speedup_fp32_low']:.2f} to {row['speedup_fp32_high']:.2f}"
-        parts.append(f"{row['speedup_fp32']:.2f}x ({interval}) over eager at fp32")
-    if row.get("quality") is not None:
-        parts.append(quality_text(row["quality_measure"], row["quality"]))
-    elif (row.get("error") or 0) > NOTABLE_ERROR:
-        parts.append(f"off by {row['error']:.2g}: to judge that, give the entry a `quality`")
+    if row.first_token_ms and row.next_token_ms:
+        parts.append(f"first token {figure(row.first_token_ms)} ms, then {figure(row.next_token_ms)} ms each")
+    if row.speedup_fp32_low not in (None, 1):
+        interval = f"{row.speedup_fp32_low:.2f} to {row.speedup_fp32_high:.2f}"
+        parts.append(f"{row.speedup_fp32:.2f}x ({interval}) over eager at fp32")
+    if row.quality is not None:
+        parts.append(quality_text(row.quality_measure, row.quality))
+    elif (row.error or 0) > NOTABLE_ERROR:
+        parts.append(f"off by {row.error:.2g}: to judge that, give the entry a `quality`")
     return f"{setting_of(result)}: {', '.join(parts)}"
 
 
@@ -60,8 +58,8 @@ def lines_about(run: Run, advice: Advice) -> Iterator[str]:
         yield from (f"  {line}" for line in artifact_lines(run, result))
     if (more := len(advice.tied) + 1 - MOST_TIED) > 0:
         yield f"  and {more} more"
-    is_far_off = (advice.best.row.get("error") or 0) > NOTABLE_ERROR
-    if is_far_off and advice.best.row.get("quality") is not None and run.plan.settings.limits.quality is None:
+    is_far_off = (advice.best.row.error or 0) > NOTABLE_ERROR
+    if is_far_off and advice.best.row.quality is not None and run.plan.settings.limits.quality is None:
         yield "  Nothing bounds its quality: set limits.quality."
     if advice.why:
         yield f"  But {advice.why}."

@@ -23,6 +23,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.files import unguard, write_atomically
+from benchgrid.core.metrics import TEXTS
 from benchgrid.core.text import one_line
 from benchgrid.report.ownership import CREATOR, remove_if_ours
 
@@ -35,7 +36,7 @@ STYLE = {
     **{"axes.axisbelow": True, "grid.color": "#E8E8E8", "svg.fonttype": "none", "svg.hashsalt": "benchgrid"},
 }
 MOST_PANELS, MOST_SERIES = 6, 12
-TEXT = (*KEY_COLUMNS, "status", "accuracy", "hardware", "notes", "metric", "verdict", "label", "what_changed")
+TEXT = (*KEY_COLUMNS, *TEXTS, "metric", "verdict", "label", "what_changed")
 Styles = dict[str, dict[str, Any]]
 Drawing = Callable[[], Figure | None]
 MOST_PROCESSES = 3
@@ -68,9 +69,7 @@ def wrapped(text: str, inches: float, points: float) -> str:
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    frame = pd.read_csv(
-        path, dtype=dict.fromkeys((*TEXT, "paired", "parallel"), str), keep_default_na=False, na_values=[""]
-    )
+    frame = pd.read_csv(path, dtype=dict.fromkeys(TEXT, str), keep_default_na=False, na_values=[""])
     text = [name for name in TEXT if name in frame]
     frame[text] = frame[text].fillna("").map(unguard)
     return frame

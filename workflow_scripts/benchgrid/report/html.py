@@ -11,17 +11,17 @@ from typing import Any
 
 import jinja2
 
-from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff, Judged
-from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.result import Result
 from benchgrid.core.cell import KEY_COLUMNS, Cell
-from benchgrid.core.files import as_in_a_table
+from benchgrid.core.files import as_in_a_table, guard
 from benchgrid.core.findings import Culprit
-from benchgrid.core.json_fields import Json, from_fields, to_fields
+from benchgrid.core.metrics import METRICS, Row
 from benchgrid.core.quality import quality_text
 from benchgrid.core.redaction import redacted
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.text import ESCAPES
+from benchgrid.core.typed_json import Json, parsed
 from benchgrid.report.captions import CAPTIONS
 from benchgrid.report.cell_history import Point, lines_of
 from benchgrid.report.commands import launcher
@@ -34,19 +34,21 @@ from benchgrid.report.trend_files import history_of
 PAGE = Path(__file__).with_name("page")
 # Details are packed in blocks of this many cells, and the page unpacks a block when a cell is opened.
 BLOCK = 200
-LOG_BYTES, MOST_SAMPLES = 3000, 200
+LOG_BYTES = 3000
 SHOWN_FIRST = ("trends", "model_trends", "changes", "quality_vs_speed", "scaling")
-GRID_FIGURES = ("speedup", "speedup_fp32", "step_ms", "samples_per_s", "compile_s", "peak_mem_mb")
+GRID_FIGURES = {name: metric.label for name, metric in METRICS.items() if metric.label}
 INTERVALS = ("speedup", "speedup_fp32")
 
 
 def short(value: Any) -> Any:
-    return as_in_a_table(value) if isinstance(value, float) else value
+    return (
+        as_in_a_table(value) if isinstance(value, float) else guard(value) if type(value) is bool else value
+    )
 
 
 def direction(row: Row, column: str) -> int | None:
     """1 if the whole interval is above 1, -1 if below, and 0 for a tie. None over the cell itself."""
-    low, high = row.get(f"{column}_low"), row.get(f"{column}_high")
+    low, high = row[f"{column}_low"], row[f"{column}_high"]
     return None if low is None or high is None or low == high == 1 else int(low > 1) - int(high < 1)
 
 
@@ -71,36 +73,35 @@ def what_explain_found(diff: Diff, run: Run) -> dict[Cell, str]:
     found = {}
     for result in [*suspects, *(pair.b for pair in diff.compared if pair.fails)]:
         if findings := stored_findings(result, run):
-            first = [place_of(from_fields(Culprit, each)) for each in findings.get("culprits", [])[:1]]
+            first = [place_of(parsed(Culprit, each)) for each in findings.get("culprits", [])[:1]]
             found[result.cell] = f"explain found {first[0] if first else 'no single culprit'}."
     return found
 
 
 def details(judged: Judged, run: Run, history: list[Point]) -> dict[str, Any]:
     result, record = judged.result, judged.result.record
-    samples = [ms for each in result.replicates or [record] for ms in each.samples_ms]
     repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
-    figures = {name: short(value) for name, value in result.row.items() if value not in (None, "")}
+    figures = {name: short(value) for name, value in vars(result.row).items() if value not in (None, "")}
     profile = record.profile or {}
     explain = [*launcher(run.plan), "benchgrid", "explain", str(run.root), result.cell.label]
     can_run = bool(result.planned.spec) and not record.imported
     return {
-        "figures": {name: value for name, value in figures.items() if name not in (*KEY_COLUMNS, "reason")},
-        "reason": result.row["reason"],
+        "figures": {name: value for name, value in figures.items() if name != "reason"},
+        "reason": result.row.reason,
         "notes": result.notes,
         "changes": [list(map(short, each[:5])) for each in judged.changes],
-        "samples": base64.b64encode(array("f", samples[:: len(samples) // MOST_SAMPLES + 1])).decode(),
-        "calls": list(map(short, record.calls_ms[-max(MOST_SAMPLES, record.batches or 1) :])),
+        "samples": base64.b64encode(array("f", result.shown_samples)).decode(),
+        "calls": list(map(short, record.calls_ms)),
         "batches": record.batches,
         "warm_up": [[short(step.seconds * 1000), step.compiled] for step in record.warm_up],
-        "proofs": {name: to_fields(proof) for name, proof in record.proofs.items()},
-        "breaks": [to_fields(site) for site in record.graph_breaks or []],
+        "proofs": {name: vars(proof) for name, proof in record.proofs.items()},
+        "breaks": list(map(vars, record.graph_breaks or [])),
         "fallbacks": sorted(record.fallbacks or {}),
         "operators": profile.get("top_kernels") or profile.get("top_operators") or record.top_operators or [],
         "explained": stored_findings(result, run).get("text", ""),
         "explain": shlex.join(explain) if can_run and (judged.fails or not result.sound) else "",
         "history": history,
-        "log": log_end(run.root / result.row["log"]) if result.row.get("log") else "",
+        "log": log_end(run.root / result.row.log) if result.row.log else "",
         "command": shlex.join(repro) if can_run else "",
     }
 
@@ -110,19 +111,19 @@ def packed(value: Any) -> str:
 
 
 def quality_of(row: Row) -> str:
-    return "" if row.get("quality") is None else quality_text(row["quality_measure"], row["quality"])
+    return "" if row.quality is None else quality_text(row.quality_measure, row.quality)
 
 
-def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
+def page_data(run: Run, diff: Diff) -> dict[str, Any]:
     index = {judged.result.cell: number for number, judged in enumerate(diff.cells)}
     rows = [
         [
             *judged.result.cell,
             judged.result.outcome,
             judged.verdict,
-            *(short(judged.result.row.get(name)) for name in GRID_FIGURES),
+            *(short(judged.result.row[name]) for name in GRID_FIGURES),
             *(direction(judged.result.row, name) for name in INTERVALS),
-            int(judged.result.row.get("paired") == "false"),
+            int(judged.result.row.paired is False),
         ]
         for judged in diff.cells
     ]
@@ -143,6 +144,7 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
         ],
         "rows": rows,
         "over": run.plan.settings.speedup_over,
+        "figures": GRID_FIGURES,
         "block": BLOCK,
         "details": [packed(list(map(details_of, block))) for block in blocks],
         "advice": [
@@ -156,12 +158,12 @@ def page_data(run: Run, diff: Diff, advice: list[Advice]) -> dict[str, Any]:
                 "repaid": each.repaid_after_steps,
                 "quality": quality_of(each.best.row) if each.best else "",
             }
-            for each in advice
+            for each in diff.advice
         ],
     }
 
 
-def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) -> str:
+def report_html(run: Run, diff: Diff) -> str:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(PAGE), autoescape=True, trim_blocks=True)
     script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
     records = [judged.result.record for judged in diff.cells]
@@ -169,7 +171,7 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
     order = dict.fromkeys([*SHOWN_FIRST, *CAPTIONS])
     plots = [path for name in order if is_ours(path := run.root / "plots" / f"{name}.svg")]
     facts = [
-        max((record.ended for record in records), default="")[:16].replace("T", " "),
+        max((record.origin.ended for record in records), default="")[:16].replace("T", " "),
         settings.label,
         settings.commit,
         settings.source not in ("own", "built-in") and settings.source,
@@ -180,12 +182,12 @@ def report_html(run: Run, diff: Diff, advice: list[Advice], steps: list[Row]) ->
         title=f"{settings.suite} on {settings.device}",
         facts=list(filter(None, facts)),
         fails=diff.fails,
-        answers=sorted(overview(diff, run.plan, steps), key=lambda answer: not answer.bad),
+        answers=sorted(overview(diff, run.plan), key=lambda answer: not answer.bad),
         explained=what_explain_found(diff, run),
         panels=panels_of(diff, run.plan),
         index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
         limits=settings.limits.given,
-        data=page_data(run, diff, advice),
+        data=page_data(run, diff),
         plots=[(CAPTIONS[path.stem], base64.b64encode(path.read_bytes()).decode()) for path in plots],
         style=(PAGE / "report.css").read_text(encoding="utf-8"),
         script=script,

@@ -69,20 +69,20 @@ def comparison_panels(diff: Diff, plan: Plan) -> Iterator[Panel]:
 def model_lane(result: Result, has_several_sizes: bool) -> Lane:
     row, cell = result.row, result.cell
     group = cell.model + (f" b{cell.batch_size}" if has_several_sizes else "")
-    low, high = row["speedup_low"], row["speedup_high"]
-    return Lane(group, series_name(row), row["speedup"], low, high, result.speedup_is_paired, cell)
+    low, high = row.speedup_low, row.speedup_high
+    return Lane(group, series_name(cell), row.speedup or 1, low, high, result.speedup_is_paired, cell)
 
 
 def speedup_panels(results: list[Result], over: str) -> Iterator[Panel]:
     """Each model where they fit, and else only the geomeans."""
     timed, means = defaultdict(list), defaultdict(list)
     for result in results:
-        if result.row.get("speedup") and result.row["speedup_low"] != result.row["speedup_high"]:
+        if result.row.speedup and result.row.speedup_low != result.row.speedup_high:
             timed[result.cell.mode, result.cell.precision].append(result)
-    for row in (row for row in summarize(results) if row.get("paired")):
-        group, ends = f"geomean of {count(row['models'], 'model')}", (row["geomean_low"], row["geomean_high"])
-        means[row["mode"], row["precision"]].append(
-            Lane(group, series_name(row), row["geomean_speedup"], *ends, row["paired"] == "true")
+    for row in (row for row in summarize(results) if row.paired is not None):
+        group, ends = f"geomean of {count(row.models, 'model')}", (row.geomean_low, row.geomean_high)
+        means[row.mode, row.precision].append(
+            Lane(group, series_name(row), row.geomean_speedup or 1, *ends, bool(row.paired))
         )
     for (mode, precision), some in timed.items():
         models, lanes = {each.cell.model for each in some}, means[mode, precision]
@@ -94,6 +94,6 @@ def speedup_panels(results: list[Result], over: str) -> Iterator[Panel]:
 
 
 def panels_of(diff: Diff, plan: Plan) -> list[Panel]:
-    results = [judged.result for judged in diff.cells]
+    results = diff.results
     panels = list(comparison_panels(diff, plan)) or list(speedup_panels(results, plan.settings.speedup_over))
     return panels[:MOST_PANELS]

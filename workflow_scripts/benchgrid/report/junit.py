@@ -16,15 +16,15 @@ def junit_xml(diff: Diff, name: str) -> bytes:
         case = SubElement(
             suite, "testcase", classname=one_line(f"{cell.suite}.{cell.device}"), name=one_line(cell.label)
         )
-        if seconds := judged.result.record.wall_s:
+        if seconds := judged.result.record.launch.wall_s:
             case.set("time", str(seconds))
         details = [one_line(line) for line in [what_changed(judged), *reasons(judged)] if line]
         if judged.fails:
             failure = SubElement(case, "failure", type=heading(judged), message=": ".join(details[:2]))
-            failure.text = "\n".join(details + ([f"log: {row['log']}"] if row.get("log") else []))
+            failure.text = "\n".join(details + ([f"log: {row.log}"] if row.log else []))
         elif not judged.result.sound:
-            excuse = "" if row["status"] == "skipped" else "flaky: " if judged.flaky else "expected: "
-            SubElement(case, "skipped", message=one_line(excuse + row["reason"]))
+            excuse = "" if row.status == "skipped" else "flaky: " if judged.flaky else "expected: "
+            SubElement(case, "skipped", message=one_line(excuse + row.reason))
     for pair in diff.compared:
         case = SubElement(suite, "testcase", classname="compare", name=one_line(comparison.pair_label(pair)))
         if pair.fails:

@@ -1,11 +1,12 @@
 """The four answers of a report's first screen."""
 
+import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from benchgrid.analysis.diff import Diff
-from benchgrid.analysis.result import Result, Row
-from benchgrid.analysis.summary import GEOMEAN, leaders, summarize
+from benchgrid.analysis.result import Result
+from benchgrid.analysis.summary import GROUP, Summary, leaders, summarize
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import as_in_a_table
 from benchgrid.core.run import Plan
@@ -32,21 +33,21 @@ def first_few(lines: list[Line]) -> list[Line]:
     return lines if left <= 1 else [*lines[:MOST_LINES], Line(f"and {left} more")]
 
 
-def geomean_text(row: Row) -> str:
-    unpaired = ", unpaired" if row["paired"] == "false" else ""
-    value, low, high = (row[name] and f"{as_in_a_table(row[name]):.2f}" for name in GEOMEAN)
-    unproven = f" with {row['unproven']} not proven" if row["unproven"] else ""
-    return (
-        f"{series_name(row)} {value}×" + (f" ({low} to {high}{unpaired})" if row["paired"] else "") + unproven
-    )
+def geomean_text(row: Summary) -> str:
+    ends = row.geomean_speedup, row.geomean_low, row.geomean_high
+    value, low, high = (each and f"{as_in_a_table(each):.2f}" for each in ends)
+    text = f"{series_name(row)} {value}×"
+    if row.paired is not None:
+        text += f" ({low} to {high}{'' if row.paired else ', unpaired'})"
+    return f"{text} with {row.unproven} not proven" if row.unproven else text
 
 
-def ranking(rows: list[Row]) -> str:
+def ranking(rows: list[Summary]) -> str:
     """Of rows with the fastest first. Those whose intervals reach the first of a place share that place."""
-    places: list[list[Row]] = []
+    places: list[list[Summary]] = []
     for row in rows:
-        first = places[-1][0]["standing"] if places else None
-        if places and not (first and row["standing"] and row["standing"].high < first.low):
+        first = places[-1][0].standing if places else None
+        if places and not (first and row.standing and (row.standing.high or math.inf) < (first.low or 0)):
             places[-1].append(row)
         else:
             places.append([row])
@@ -58,18 +59,18 @@ def ranking(rows: list[Row]) -> str:
 def fastest(results: list[Result], plan: Plan) -> Answer:
     groups, over = defaultdict(list), plan.settings.speedup_over
     for row in summarize(results):
-        groups[f"{row['mode']}, {row['precision']}"].append(row)
+        groups[f"{row.mode}, {row.precision}"].append(row)
     ranked = {
-        name: sorted(known, key=lambda row: -(row["standing"] or [0])[0])
+        name: sorted(known, key=lambda row: -(row.standing or [0])[0])
         for name, rows in groups.items()
-        if (known := [row for row in rows if row["geomean_speedup"]])
+        if (known := [row for row in rows if row.geomean_speedup])
     }
     if not ranked:
         timed = any(result.replicates for result in results)
         why = f"No {over} cell was timed beside the others." if timed else "Nothing was timed."
         return Answer("What is fastest?", "No speed-ups", [Line(why)])
     lines = [
-        Line(f"{name}, {count(rows[0]['models'], 'model')}: " + ranking(rows[:4]))
+        Line(f"{name}, {count(rows[0].models, 'model')}: " + ranking(rows[:4]))
         for name, rows in ranked.items()
     ]
     winners = {frozenset(map(series_name, leaders(groups[name], over))) for name in ranked}
@@ -82,7 +83,7 @@ def fastest(results: list[Result], plan: Plan) -> Answer:
     return Answer("What is fastest?", headline, [*first_few(lines), Line(key)])
 
 
-def changed(diff: Diff, steps: list[Row]) -> Answer:
+def changed(diff: Diff) -> Answer:
     lines = [
         Line(f"{heading(each)}: {each.result.cell.label} {what_changed(each)}".rstrip(), each.result.cell)
         for each in diff.noteworthy()
@@ -95,8 +96,9 @@ def changed(diff: Diff, steps: list[Row]) -> Answer:
                 lines.append(
                     Line(f"{reading.verdict}: {pair.b.cell.label} {reading.metric}{size}", pair.b.cell)
                 )
-    for row in steps:
-        when = f"{series_name(row)} {row['mode']} {row['precision']} on {row['time'][:10]}"
+    for row in diff.step_changes:
+        series = Summary(**{name: row[name] for name in GROUP})
+        when = f"{series_name(series)} {series.mode} {series.precision} on {row['time'][:10]}"
         lines.append(Line(f"speed {row['step_change'] - 1:+.0%} for {when}: {row['what_changed']}"))
     if not diff.location and not diff.compared:
         return Answer(
@@ -122,7 +124,7 @@ def failed(diff: Diff) -> Answer:
     tried = [each for each in diff.cells if each.result.planned.spec]
     unsound = sorted((each for each in tried if not each.result.sound), key=lambda each: not each.unexpected)
     lines = [
-        Line(f"{each.outcome}: {each.cell.label}: {one_line(each.row['reason'], 80)}", each.cell)
+        Line(f"{each.outcome}: {each.cell.label}: {one_line(each.row.reason, 80)}", each.cell)
         for each in (judged.result for judged in unsound)
     ]
     kinds = Counter(each.result.outcome for each in unsound)
@@ -135,14 +137,14 @@ def failed(diff: Diff) -> Answer:
 
 
 def trust(results: list[Result], plan: Plan) -> Answer:
-    ran = [result for result in results if result.row["status"] == "ok"]
-    proven = sum(result.row.get("proven") == "true" for result in ran)
-    checked = sum(result.row.get("accuracy") == "pass" for result in ran)
+    ran = [result for result in results if result.row.status == "ok"]
+    proven = sum(bool(result.row.proven) for result in ran)
+    checked = sum(result.row.accuracy == "pass" for result in ran)
     lines = [Line(f"{checked} of {len(ran)} match the reference's answers.")]
-    kinds = Counter("withheld" if each.withheld else each.row.get("paired") for each in ran)
-    words = {
-        "true": "timed in turns with a control",
-        "false": "unpaired, with wide intervals",
+    kinds = Counter("withheld" if each.withheld else each.row.paired for each in ran)
+    words: dict[bool | str, str] = {
+        True: "timed in turns with a control",
+        False: "unpaired, with wide intervals",
         "withheld": "withheld",
     }
     if speedups := ", ".join(f"{kinds[kind]} {words[kind]}" for kind in words if kinds[kind]):
@@ -156,6 +158,6 @@ def trust(results: list[Result], plan: Plan) -> Answer:
     return Answer("How far to trust it?", f"{proven} of {len(ran)} results proven", lines)
 
 
-def overview(diff: Diff, plan: Plan, steps: list[Row]) -> list[Answer]:
-    results = [judged.result for judged in diff.cells]
-    return [fastest(results, plan), changed(diff, steps), failed(diff), trust(results, plan)]
+def overview(diff: Diff, plan: Plan) -> list[Answer]:
+    results = diff.results
+    return [fastest(results, plan), changed(diff), failed(diff), trust(results, plan)]

@@ -34,11 +34,8 @@ BEGINNINGS = {
     "trends.csv": (f"{SERIES},reference,", ""),
     "model_trends.csv": (f"{SERIES},model,", ""),
 }
-# These are short, and what says that they are ours is near their end.
-ENDINGS = {
-    "passed.txt": r"^In .*: report\.html, results\.csv, summary\.csv, ",
-    "accepted.txt": r"^(Wrote .*: \d+ cells? changed\.|(Not a|A)ccepted\b.* baseline=previous)",
-}
+# It is short, and what says that it is ours is near its end.
+PASSED, ENDING = "passed.txt", r"^In .*: report\.html, results\.csv, summary\.csv, "
 
 
 def head_of(path: Path) -> bytes:
@@ -73,10 +70,10 @@ def is_ours(path: Path) -> bool:
     if path.suffix in (".png", ".svg"):
         is_whole = path.read_bytes()[-16:].rstrip().endswith((b"</svg>", b"IEND\xaeB`\x82"))
         return is_our_plot(path) or (not is_whole and path.name in listed_in(path.parent))
-    if path.name in ENDINGS:
+    if path.name == PASSED:
         text = path.read_text(errors="replace")
         is_cut_short = not text.endswith("\n") and (path.parent / "verdict.json").exists()
-        return bool(re.search(ENDINGS[path.name], text, re.MULTILINE)) or is_cut_short
+        return bool(re.search(ENDING, text, re.MULTILINE)) or is_cut_short
     # A plan is written anew by every call, and nobody else's has that name beside our table of it.
     if is_signed(path) or (path.name == "plan.json" and is_in_a_run(path.parent)):
         return True

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from benchgrid.core.metrics import COSTS
 from benchgrid.core.record import outcome_word
 from benchgrid.core.text import count, one_line
 from benchgrid.launch.conditions import EMULATES
@@ -85,8 +86,7 @@ def why_absent(row: pd.Series) -> str:
 
 
 def is_unpaired(rows: pd.DataFrame) -> list[bool]:
-    """A table of an earlier version has no such column, and no paired speed-up."""
-    return [word == "false" for word in rows.get("paired", ["false"] * len(rows))]
+    return [word == "false" for word in rows.paired]
 
 
 def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, workloads: list[str]) -> None:
@@ -208,7 +208,7 @@ def cost_and_gain(frame: pd.DataFrame, both: pd.DataFrame, title: str) -> Figure
 def changes(diff: pd.DataFrame) -> Figure | None:
     """Costs as ratios on an axis, and all else in words beside it."""
     before, now = (pd.to_numeric(diff[side], errors="coerce") for side in ("baseline", "current"))
-    is_cost = diff.metric.isin(["step_ms", "compile_s", "peak_mem_mb"])
+    is_cost = diff.metric.isin(COSTS)
     diff = diff.assign(
         ratio=(now / before).where(is_cost),
         order=diff.verdict.map({"regressed": 0, "missing": 1, "improved": 2}),

@@ -24,6 +24,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except USERS_ERRORS as error:
         sys.exit(visible(f"benchgrid: {describe(error)}"))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def opening_line(plan: Plan, work: Mapping[str, int]) -> str:
@@ -74,7 +76,6 @@ class Progress:
         self.total, self.width = len(slots), max(map(len, map(self._label, slots)), default=0)
         self._indent = " " * (2 * len(str(self.total)) + 3)
         self._started_at = time.monotonic()
-        self.unfinished = 0
 
     def _label(self, slot: Slot) -> str:
         return slot.spec.cell.label + (f" #{slot.replicate}" if len(self.run.plan.replicates) > 1 else "")
@@ -84,7 +85,6 @@ class Progress:
             record = slot.outcome_or_missing()
             (word, cause), compile_s = outcome_of(record), record.metrics.get("compile_s")
             self.finished += 1
-            self.unfinished += not record.finished
             remaining = (time.monotonic() - self._started_at) * (self.effort / max(self.spent, 1) - 1)
             left = f"  (about {time_left(remaining)} left)" if self.finished < self.total else ""
             detail = one_line(cause or (f"compiled in {compile_s:.1f} s" if compile_s else ""), 110)
@@ -99,8 +99,7 @@ class Progress:
             if cell in model.sides:
                 word, detail = "timed", time_and_speedup(model, cell)
             elif were_sound.count(cell) == len(records) and cell not in model.sound:
-                word, detail = outcome_of(worst := min(records, key=may_be_timed))
-                self.unfinished += not worst.finished
+                word, detail = outcome_of(min(records, key=may_be_timed))
             else:
                 continue
             say(f"{self._indent} {word:<7} {cell.label:<{width}}  {one_line(detail, 110)}")

@@ -51,8 +51,6 @@ def name_precisions(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 def quality_and_speed(frame: pd.DataFrame) -> Figure | None:
-    if "quality" not in frame:  # a table of an earlier version
-        return None
     styles = styles_for(frame)
     rows = frame[(frame.accuracy == "pass") & frame.series.isin(styles)]
     rows = rows.dropna(subset=["quality", "speedup_fp32_low", "speedup_fp32_high"])

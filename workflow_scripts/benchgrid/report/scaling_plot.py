@@ -24,8 +24,6 @@ def draw_model(axes: Axes, rows: pd.DataFrame, styles: Styles) -> None:
 
 
 def throughput_and_devices(frame: pd.DataFrame) -> Figure | None:
-    if "parallel" not in frame:  # a table of an earlier version
-        return None
     rows = frame[frame.samples_per_s.notna() & (frame.accuracy == "pass")]
     several = rows[rows.devices > 1]
     if several.empty:

@@ -10,8 +10,8 @@ from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.expectations import Acceptance
-from benchgrid.analysis.result import Result, Row
-from benchgrid.analysis.summary import leaders
+from benchgrid.analysis.result import Result
+from benchgrid.analysis.summary import Summary, leaders
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import unguard
 from benchgrid.core.run import Plan
@@ -43,22 +43,22 @@ def plan_lines(root: Path) -> Iterator[str]:
     yield f"The plan is in {root / 'plan.csv'}."
 
 
-def standings_of(summary: list[Row], over: str) -> dict[int, str]:
+def standings_of(summary: list[Summary], over: str) -> dict[int, str]:
     """By a row's id, among those of its mode and precision."""
     standings: dict[int, str] = {}
-    for _, group in groupby(summary, key=lambda row: (row["mode"], row["precision"])):
-        if len(rows := [row for row in group if row["passed"]]) > 1:
+    for _, group in groupby(summary, key=lambda row: (row.mode, row.precision)):
+        if len(rows := [row for row in group if row.passed]) > 1:
             first = leaders(rows, over)
             standings |= dict.fromkeys(map(id, first), "fastest" if len(first) == 1 else "tie for fastest")
     return standings
 
 
-def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
-    shown = [row for row in summary if row["cells"] > row["skipped"]]
+def summary_lines(summary: list[Summary], plan: Plan) -> list[str]:
+    shown = [row for row in summary if row.cells > row.skipped]
     names = ["mode", "precision", "backend"] + [
         name
         for name, usual in (("variant", "base"), ("env", "current"))
-        if any(row[name] != usual for row in shown)
+        if any(getattr(row, name) != usual for row in shown)
     ]
     timed = plan.settings.measure == "time"
     rows = [
@@ -68,26 +68,24 @@ def summary_lines(summary: list[Row], plan: Plan) -> list[str]:
     standings = standings_of(shown, plan.settings.speedup_over)
     for row in shown:
         speedup = (
-            row["geomean_speedup"] and f"{row['geomean_speedup']:.2f}x on {count(row['models'], 'model')}"
+            f"{row.geomean_speedup:.2f}x on {count(row.models, 'model')}" if row.geomean_speedup else "-"
         )
-        interval = row.get("paired") and f"{row['geomean_low']:.2f} to {row['geomean_high']:.2f}"
-        interval = interval and interval + (", unpaired" if row["paired"] == "false" else "")
-        compile_s = row["compile_s"] and f"{figure(row['compile_s'])} s"
-        passed = f"{row['passed']}/{row['cells'] - row['skipped']}"
-        passed += f", {row['unproven']} not proven" if row["unproven"] else ""
-        figures = [speedup or "-", interval or "-", compile_s or "-", standings.get(id(row), "")]
-        rows.append([*(row[name] for name in names), passed] + (figures if timed else []))
+        interval = "-" if row.paired is None else f"{row.geomean_low:.2f} to {row.geomean_high:.2f}"
+        interval += ", unpaired" if row.paired is False else ""
+        compile_s = f"{figure(row.compile_s)} s" if row.compile_s else "-"
+        passed = f"{row.passed}/{row.cells - row.skipped}"
+        passed += f", {row.unproven} not proven" if row.unproven else ""
+        figures = [speedup, interval, compile_s, standings.get(id(row), "")]
+        rows.append([*(getattr(row, name) for name in names), passed] + (figures if timed else []))
     return aligned(rows) if shown else []
 
 
 def note_lines(results: list[Result]) -> Iterator[str]:
     notes = Counter(note for result in results for note in result.notes)
-    hardware = sorted({result.row["hardware"] for result in results if result.replicates})
+    hardware = sorted({result.record.hardware for result in results if result.replicates})
     if len(hardware) > 1:
         yield f"Note: these times come from different hardware: {', '.join(hardware)}."
-    for reason, cells in Counter(
-        r.row["reason"] for r in results if r.row["status"] == "skipped"
-    ).most_common(4):
+    for reason, cells in Counter(r.row.reason for r in results if r.row.status == "skipped").most_common(4):
         yield f"Skipped ({count(cells, 'cell')}): {reason}."
     for note, cells in notes.most_common(6):
         yield f"Note ({count(cells, 'cell')}): {note}."
@@ -103,15 +101,15 @@ def diff_lines(diff: Diff, root: Path) -> Iterator[str]:
         word = heading(judged).upper() if judged.fails else f"notice: {heading(judged)}"
         yield ": ".join(filter(None, [f"{word}  {judged.result.cell.label}", what_changed(judged)]))
         yield from (f"    {reason}" for reason in reasons(judged))
-        if judged.result.row.get("log") and not judged.result.sound:
-            yield f"    log: {root / judged.result.row['log']}"
+        if judged.result.row.log and not judged.result.sound:
+            yield f"    log: {root / judged.result.row.log}"
     if len(listed) > LISTED_AT_MOST:
         yield f"... and {len(listed) - LISTED_AT_MOST} more, in results.csv and diff.csv"
     for judged in diff.cells:
         if not (judged.fails or judged.changes or judged.result.sound) and judged.result.planned.spec:
             excuse = "flaky" if judged.flaky else "expected"
             result = judged.result
-            yield f"{excuse} {result.outcome}  {result.cell.label}: {result.row['reason']}"
+            yield f"{excuse} {result.outcome}  {result.cell.label}: {result.row.reason}"
     yield from undecided_lines(diff)
     against = f"against {diff.location.path.name}" if diff.location else "with no baseline"
     if found := ungated(diff):
@@ -149,7 +147,7 @@ def step_lines(steps: list[list[str]]) -> list[str]:
 
 def declined_lines(declined: list[Result], how_to_insist: str) -> Iterator[str]:
     for result in declined:
-        yield f"not accepted  {result.cell.label}: {result.row['status']} ({result.row['reason']})"
+        yield f"not accepted  {result.cell.label}: {result.row.status} ({result.row.reason})"
     if any(result.record.found_the_disk_full for result in declined):
         yield "A full disk is never expected. Make room, and type the same command again."
     elif declined:

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from benchgrid.analysis.history import add_to_history, read_points
-from benchgrid.analysis.result import Result, Row
+from benchgrid.analysis.result import Result
 from benchgrid.core.files import write_atomically, write_csv
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
+from benchgrid.core.typed_json import Json
 from benchgrid.report.ownership import remove_if_ours
-from benchgrid.report.redraw import unless_drawn
 
 # A step shows only once a second point follows it.
 RECENT_POINTS = 3
@@ -17,21 +17,17 @@ TREND_PLOT_FILES = [f"plots/{plot}.{kind}" for plot in TREND_PLOTS for kind in (
 TREND_FILES = [*(f"{plot}.csv" for plot in TREND_PLOTS), *TREND_PLOT_FILES]
 
 
-def write_trends(history: Path, settings: Settings) -> list[Row]:
+def write_trends(history: Path, settings: Settings) -> list[Json]:
     """Returns the step changes of this suite and device that its last points show, the newest first."""
     from benchgrid.analysis import trends
-
-    def draw() -> None:
-        from benchgrid.report.trend_plots import write_trend_plots
-
-        write_trend_plots(history)
+    from benchgrid.report.trend_plots import write_trend_plots
 
     latest, threshold = settings.trend_reference == "latest", settings.threshold / 100
     found = trends.find_trends(read_points(history), latest, threshold)
     tables = [history / f"{name}.csv" for name in TREND_PLOTS]
     write_csv(tables[0], trends.COLUMNS, found.rows, digits=10)
     write_csv(tables[1], trends.MODEL_COLUMNS, found.models, digits=10)
-    unless_drawn(history / "plots", tables, draw)
+    write_trend_plots(history)
     own = [row for row in found.rows if (row["suite"], row["device"]) == (settings.suite, settings.device)]
     recent = sorted({row["time"] for row in own})[-RECENT_POINTS:]
     steps = [row for row in own if "step_change" in row and row["time"] in recent]
@@ -43,7 +39,7 @@ def history_of(run: Run) -> Path | None:
     return Path(given).expanduser() if given and not run.plan.shard else None
 
 
-def follow_history(run: Run, results: list[Result], failed: bool = False) -> list[Row]:
+def follow_history(run: Run, results: list[Result], failed: bool = False) -> list[Json]:
     """Adds the run to its history unless it is there, and returns the recent step changes."""
     if not (history := history_of(run)):
         return []

@@ -8,7 +8,7 @@ from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.context import OTHER_SOURCE, show
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
-from benchgrid.analysis.result import Row
+from benchgrid.analysis.summary import Summary
 from benchgrid.baselines.locate import default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
@@ -30,9 +30,9 @@ UNDECIDED = (
 )
 
 
-def series_name(row: Row) -> str:
+def series_name(of: Cell | Summary) -> str:
     return " ".join(
-        row[axis] for axis in ("backend", "variant", "env") if row[axis] not in (BASE_VARIANT, CURRENT_ENV)
+        name for name in (of.backend, of.variant, of.env) if name not in (BASE_VARIANT, CURRENT_ENV)
     )
 
 
@@ -44,7 +44,7 @@ def heading(judged: Judged) -> str:
 
 
 def what_changed(judged: Judged) -> str:
-    if judged.result.row["status"] == "missing":
+    if judged.result.row.status == "missing":
         return ""
     return ", ".join(
         f"{each.metric} {show(each.current)}"
@@ -56,13 +56,13 @@ def what_changed(judged: Judged) -> str:
 
 
 def reasons(judged: Judged) -> list[str]:
-    texts = [judged.result.row["reason"], *(each.why for each in judged.changes)]
+    texts = [judged.result.row.reason, *(each.why for each in judged.changes)]
     return list(dict.fromkeys(part for text in texts for part in text.split("; ") if part))
 
 
 def tally(diff: Diff) -> str:
     counted = Counter(heading(judged) for judged in diff.noteworthy())
-    skipped = sum(judged.result.row["status"] == "skipped" for judged in diff.cells)
+    skipped = sum(judged.result.row.status == "skipped" for judged in diff.cells)
     counted["not in the baseline's scope"] = sum(
         bool(diff.location and each.result.planned.spec and not each.differences and not each.fails)
         for each in diff.cells
@@ -113,7 +113,7 @@ def undecided_lines(diff: Diff) -> list[str]:
             for each in judged.differences
             if (each.metric, each.verdict) == (metric, verdict)
             and each.baseline is not None
-            and judged.result.row["status"] == ("skipped" if metric == "status" else "ok")
+            and judged.result.row.status == ("skipped" if metric == "status" else "ok")
         ]
         lines += [f"{subject} in {count(len(found), 'cell')}, such as {first}." for first in found[:1]]
     return lines

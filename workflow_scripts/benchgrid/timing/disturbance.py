@@ -1,12 +1,11 @@
 """Whether other work took the cores from a turn."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable
 
 from benchgrid.core.devices import usable_cores
-from benchgrid.launch.conditions import SHORTEST_S, ticks_of
+from benchgrid.launch.conditions import SHORTEST_S, idle_seconds
 
 # The share of a turn that other work may take from it.
 MOST_LOST = 0.08
@@ -24,10 +23,9 @@ class Disturbance:
 
     def _read(self) -> tuple[float, float]:
         """The time, and a running total of the others' seconds. The kernel counts idle time more exactly."""
-        now, rows = time.monotonic(), ticks_of(self.cores)
-        idle = sum(row[3] + row[4] for row in rows) / os.sysconf("SC_CLK_TCK")
+        now, idle = time.monotonic(), idle_seconds(self.cores)
         launcher = time.process_time() if self._shares_the_cores else 0
-        return now, len(rows) * now - idle - self.own_seconds() - launcher
+        return now, len(self.cores) * now - idle - self.own_seconds() - launcher
 
     def _others_worked_lately(self) -> bool:
         """In the last half second, or in the last turn if that was longer."""

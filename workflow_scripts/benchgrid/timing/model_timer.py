@@ -12,6 +12,7 @@ from benchgrid.core.record import DamagedRecordError, Record, may_be_timed
 from benchgrid.core.record_file import read_record
 from benchgrid.core.rounds import RoundSet, read_sets
 from benchgrid.core.run import Slot
+from benchgrid.launch.hardware import first_gpu
 from benchgrid.timing.intervals import t_critical
 from benchgrid.timing.model_times import FEWEST_SETS, log_ms, reading_from
 from benchgrid.timing.participant import Allowance
@@ -65,7 +66,7 @@ class ModelTimer:
         self.model, self.sets, self.settings, self.granted_mb = model, sets, sets.settings, granted_mb
         first = next(iter(model.slots.values()))[0]
         self.root = first.root
-        self.gpu = sets.unit.split(",")[0] if sets.unit and first.spec.cell.device == "cuda" else None
+        self.gpu = first_gpu(first.spec.device_row, sets.unit)
         alternates = bool(self.settings.compare) and self.settings.alternate == "processes"
         self.most_alive = 1 if alternates or serves_one_process(first.spec, self.gpu) else math.inf
         self.taken = 0
@@ -192,7 +193,7 @@ class ModelTimer:
         cell, named = next(iter(self.model.slots)), set()
         for path in (self.root / cell.folder).parent.glob("*/*.r*.json"):
             with suppress(DamagedRecordError):
-                named.add(record.timed_as if (record := read_record(path)) else "")
+                named.add(record.launch.timed_as if (record := read_record(path)) else "")
         for path, taken in read_sets(self.root, cell).items():
             if not any(times.side in named for times in taken.processes):
                 path.unlink()

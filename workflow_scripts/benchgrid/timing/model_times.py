@@ -23,7 +23,7 @@ class Ratio(NamedTuple):
     paired: bool
 
 
-class Reading(NamedTuple):
+class SetEstimate(NamedTuple):
     """What one set says of a logarithm."""
 
     value: float
@@ -31,14 +31,14 @@ class Reading(NamedTuple):
     blocks: int
 
 
-def reading_from(value: float, ours: Blocks, theirs: Blocks) -> Reading:
+def reading_from(value: float, ours: Blocks, theirs: Blocks) -> SetEstimate:
     """Of a difference, from how far each block pulls its two terms."""
     blocks = min(sum(pull is not None for pull in each) for each in (ours, theirs))
     squares = sum(((a or 0) - (b or 0)) ** 2 for a, b in zip(ours, theirs, strict=True))
-    return Reading(value, squares * blocks / max(blocks - 1, 1), blocks)
+    return SetEstimate(value, squares * blocks / max(blocks - 1, 1), blocks)
 
 
-def width_from(readings: Sequence[Reading], confidence: float = 0.95, for_verdict: bool = False) -> float:
+def width_from(readings: Sequence[SetEstimate], confidence: float = 0.95, for_verdict: bool = False) -> float:
     """Half of the interval: by the scatter between blocks or that between processes, whichever is wider.
 
     Two processes say little of how processes scatter. A verdict allows for that in full, and gets more.
@@ -57,7 +57,7 @@ def log_ms(times: ProcessTimes) -> float:
     return math.log(times.usual_ms)
 
 
-def of_the_means(shared: Iterable[tuple[ProcessTimes, ProcessTimes]]) -> list[Reading]:
+def of_the_means(shared: Iterable[tuple[ProcessTimes, ProcessTimes]]) -> list[SetEstimate]:
     return [
         reading_from(log_ms(a) + a.excess - log_ms(b) - b.excess, a.mean_blocks, b.mean_blocks)
         for a, b in shared
@@ -148,7 +148,7 @@ class ModelTimes:
         """Of a step in a long run."""
         return math.exp(self._log_usual[side] + self._excess[side])
 
-    def _alone(self, side: str, number: int) -> Reading:
+    def _alone(self, side: str, number: int) -> SetEstimate:
         times, host = self._processes[side][number], self.sets[number].host_blocks
         return reading_from(log_ms(times), times.blocks, [-pull for pull in host])
 
@@ -164,7 +164,7 @@ class ModelTimes:
         everywhere = [self._alone(side, number) for number in self._processes[side]]
         return around(self._log_usual[side], min(widths, default=width_from(everywhere)))
 
-    def readings(self, above: str, below: str) -> list[Reading]:
+    def readings(self, above: str, below: str) -> list[SetEstimate]:
         """Of the log of one side's time over the other's, in each set that they share."""
         if self._with_own_mean & {above, below}:
             return of_the_means(self.in_shared_sets(above, below))

@@ -12,9 +12,9 @@ from benchgrid.core.rounds import ProcessTimes, RoundSet
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.text import one_line
-from benchgrid.core.worker_task import WorkerTask
+from benchgrid.core.worker_task import Checked, WorkerTask
 from benchgrid.launch import kept_code
-from benchgrid.launch.cell import identified, with_retries
+from benchgrid.launch.cell import with_retries
 from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.conditions import advice
 from benchgrid.launch.fork_servers import WorkerKind
@@ -35,7 +35,7 @@ DRAINING_S = 2
 
 
 @dataclass
-class Entry:
+class Entrant:
     """What one process of a set is to be."""
 
     side: str
@@ -52,7 +52,9 @@ class Entry:
 class TimedProcess(CellProcess):
     is_watched = False
 
-    def __init__(self, entry: Entry, settings: Settings, turns: Turns, unit: str | None, number: int) -> None:
+    def __init__(
+        self, entry: Entrant, settings: Settings, turns: Turns, unit: str | None, number: int
+    ) -> None:
         slot = entry.slot._replace(spec=replace(entry.slot.spec, extras=[]))
         log = Log(slot.log if entry.is_new else slot.control_log, append=True)
         super().__init__(slot, settings, turns, unit, log, WorkerKind.of(slot.spec, generation=number))
@@ -63,9 +65,7 @@ class TimedProcess(CellProcess):
     def task(self) -> WorkerTask:
         task = replace(super().task(), is_timed=True, is_control=self.entry.is_control)
         if checked := self.entry.checked:
-            task.checked = replace(
-                checked, dependencies=None, spec=None, samples_ms=[], calls_ms=[]
-            ).to_json()
+            task.checked = Checked(checked.code, checked.metrics, checked.checksum)
         return task
 
     def fill_the_cache(self) -> None:
@@ -89,8 +89,7 @@ class TimedProcess(CellProcess):
         self.worker.order(stop=True, turns=[turn.number for turn in self.kept_turns])
 
     def finish(self) -> Record:
-        record = identified(self.slot, self.worker.result(), self.settings)
-        record.phases_s = dict(self.worker.phases_s)
+        record = self.result()
         if self.slot.spec.backend.compiles and may_be_timed(record):
             kept_code.keep(self.worker.scratch, self.entry.checked or record)
         return record
@@ -149,7 +148,7 @@ class ProcessSets:
     unit: str | None
     job: str
 
-    def together(self, entries: Sequence[Entry], number: int) -> tuple[RoundSet, list[Record]]:
+    def together(self, entries: Sequence[Entrant], number: int) -> tuple[RoundSet, list[Record]]:
         """`number` counts these sides' sets from 1. Who starts first alternates with it."""
         processes = [TimedProcess(entry, self.settings, self.turns, self.unit, number) for entry in entries]
         # Before ours start, any use is another's. In a container, process ids would not tell.
@@ -168,7 +167,7 @@ class ProcessSets:
                     records[each] = each.finish()
         conditions = host.conditions | ({"gpu_shared": gpu_shared} if gpu else {})
         for each, record in records.items():
-            record.conditions = conditions
+            record.launch.conditions = conditions
             record.notes += [*host.notes, *advice(conditions, each.slot.spec)]
         plain = [times_of(each, records[each], gpu_shared) for each in processes]
         found, host_blocks = estimate(
@@ -179,11 +178,11 @@ class ProcessSets:
         )
         return RoundSet(self.job, found, True, rounds_s, host_blocks), [records[each] for each in processes]
 
-    def one_at_a_time(self, entries: Sequence[Entry], number: int) -> tuple[RoundSet, list[Record]]:
+    def one_at_a_time(self, entries: Sequence[Entrant], number: int) -> tuple[RoundSet, list[Record]]:
         """Whole processes follow each other, so each has the host's drift in its own blocks."""
         found: dict[str, tuple[ProcessTimes, Record]] = {}
 
-        def attempt(entry: Entry) -> Record:
+        def attempt(entry: Entrant) -> Record:
             taken, (record,) = self.together([entry], number)
             (times,) = taken.processes
             drift = [

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchgrid.core.gpus import query_gpus
+from benchgrid.core.gpus import read_gpu
 from benchgrid.core.host import memory_mb
 from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
@@ -34,8 +34,8 @@ def need_of(spec: Spec, checked: Record | None) -> Memory:
 def free_memory(gpu: str | None, granted_mb: int | None) -> Memory:
     """`granted_mb` is what a cluster has given this job."""
     host_mb = min(psutil.virtual_memory().available / 2**20, memory_mb(), granted_mb or math.inf)
-    free = [int(mb) for (mb,) in query_gpus("memory.free", gpu) if mb.isdigit()] if gpu else []
-    return Memory(USABLE * host_mb, USABLE * min(free, default=math.inf))
+    free_mb = read_gpu(gpu).free_mb if gpu else None
+    return Memory(USABLE * host_mb, math.inf if free_mb is None else USABLE * free_mb)
 
 
 def fit_in(needs: Sequence[Memory], room: Memory) -> bool:
@@ -43,4 +43,4 @@ def fit_in(needs: Sequence[Memory], room: Memory) -> bool:
 
 
 def serves_one_process(spec: Spec, gpu: str | None) -> bool:
-    return spec.device_row.is_tpu or bool(gpu and ["Exclusive_Process"] in query_gpus("compute_mode", gpu))
+    return spec.device_row.is_tpu or bool(gpu and read_gpu(gpu).is_exclusive)

@@ -4,26 +4,21 @@ import statistics
 from dataclasses import dataclass, field, replace
 
 from benchgrid.core.cell import Cell
+from benchgrid.core.metrics import with_source
 from benchgrid.core.record import Record, may_be_timed
 from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
-from benchgrid.launch.cell import publish
 from benchgrid.launch.cell_process import unless_edited
+from benchgrid.launch.outcome import publish
 from benchgrid.timing.participant import Allowance
-from benchgrid.timing.process_set import Entry
+from benchgrid.timing.process_set import Entrant
 
 # For each replicate. One would say nothing of a process's own luck, and could never carry a verdict.
 PROCESSES = 2
-TIMED_METRICS = (
-    "peak_mem_mb",
-    "least_ms",
-    "page_faults_per_step",
-    "xla_execute_ms",
-    "first_token_ms",
-    "next_token_ms",
-)
+# The last is behind `peak_share`.
+TIMED_METRICS = (*with_source("timed"), "least_ms")
 FEW_SAMPLES = 3
 AFTER = ", in a process that was timed"
 
@@ -35,7 +30,7 @@ def with_timed_steps(checked: Accuracy, timed: list[Record]) -> Accuracy:
     return replace(checked, margins=margins or None, steps=sum(each.steps or 0 for each in (checked, *later)))
 
 
-def with_times(checked: Record, timed: list[Record], spec: Spec) -> Record:
+def with_times(checked: Record, timed: list[Record], spec: Spec, name: str) -> Record:
     """`timed` are those of its timed processes."""
     samples: list[float] = []
     calls: list[float] = []
@@ -43,19 +38,21 @@ def with_times(checked: Record, timed: list[Record], spec: Spec) -> Record:
         if len(samples) < spec.steps:
             samples, calls = samples + each.samples_ms, calls + each.calls_ms
     metrics, proofs = dict(checked.metrics), dict(checked.proofs)
-    for name in TIMED_METRICS:
-        if values := [each.metrics[name] for each in timed if each.metrics.get(name) is not None]:
-            metrics[name] = statistics.median(values)
-    for name, proof in (item for each in timed for item in each.proofs.items()):
-        if name not in proofs or proof.holds is not True:
-            proofs[name] = proof
+    for metric in TIMED_METRICS:
+        if values := [each.metrics[metric] for each in timed if each.metrics.get(metric) is not None]:
+            metrics[metric] = statistics.median(values)
+    for kind, proof in (item for each in timed for item in each.proofs.items()):
+        if kind not in proofs or proof.holds is not True:
+            proofs[kind] = proof
     notes = [*checked.notes, *(note for each in timed for note in each.notes)]
     if len(samples) < min(FEW_SAMPLES, spec.steps):
         notes.append(f"fewer than {FEW_SAMPLES} steps fit in the timing budget: raise budget")
-    spent = [(phase, seconds) for each in timed for phase, seconds in (each.phases_s or {}).items()]
-    phases = dict(checked.phases_s or {})
+    spent = [(phase, seconds) for each in timed for phase, seconds in (each.launch.phases_s or {}).items()]
+    phases = dict(checked.launch.phases_s or {})
     phases["being timed"] = round(sum(seconds for phase, seconds in spent if phase == "being timed"), 3)
     phases["starting again"] = round(sum(seconds for phase, seconds in spent if phase != "being timed"), 3)
+    conditions = {**(checked.launch.conditions or {}), **(timed[-1].launch.conditions or {})}
+    wall_s = round(sum(phases.values()), 2)
     return replace(
         checked,
         samples_ms=samples,
@@ -65,18 +62,15 @@ def with_times(checked: Record, timed: list[Record], spec: Spec) -> Record:
         accuracy=checked.accuracy and with_timed_steps(checked.accuracy, timed),
         notes=list(dict.fromkeys(notes)),
         hardware=timed[0].hardware,
-        conditions={**(checked.conditions or {}), **(timed[-1].conditions or {})},
-        phases_s=phases,
-        wall_s=round(sum(phases.values()), 2),
+        launch=replace(checked.launch, conditions=conditions, phases_s=phases, wall_s=wall_s, timed_as=name),
     )
 
 
 def with_failure(checked: Record, failed: Record) -> Record:
     """What a timed process shows is the cell's, as if the checked one had shown it."""
+    launch = replace(checked.launch, timed_as="")
     if not failed.finished:
-        return replace(
-            failed, dependencies=checked.dependencies, cores=checked.cores, environment=checked.environment
-        )
+        return replace(failed, origin=replace(checked.origin, ended=failed.origin.ended), launch=launch)
     broken = {name: proof for name, proof in failed.proofs.items() if proof.holds is False}
     accuracy = checked.accuracy
     if failed.accuracy and not may_be_timed(replace(failed, status="ok")):
@@ -84,7 +78,7 @@ def with_failure(checked: Record, failed: Record) -> Record:
         accuracy = replace(failed.accuracy, reason=failed.accuracy.reason + AFTER, margins=margins or None)
     proofs = {name: proof for name, proof in checked.proofs.items() if name != "timed_code"} | broken
     return replace(
-        checked, status=failed.status, reason=failed.reason, proofs=proofs, accuracy=accuracy, timed_as=""
+        checked, status=failed.status, reason=failed.reason, proofs=proofs, accuracy=accuracy, launch=launch
     )
 
 
@@ -110,11 +104,11 @@ class Side:
     def cell(self) -> Cell:
         return self.spec.cell
 
-    def entry(self, number: int, allowance: Allowance) -> Entry:
+    def entry(self, number: int, allowance: Allowance) -> Entrant:
         """Its replicates take turns in the sets, which are numbered from 1."""
         place = (number - 1) % len(self.slots)
         checked = self.checked[place] if self.checked else None
-        return Entry(self.name, self.slots[place], checked, allowance, self.is_control, self.is_new)
+        return Entrant(self.name, self.slots[place], checked, allowance, self.is_control, self.is_new)
 
     def add(self, record: Record, is_calm: bool) -> None:
         if not may_be_timed(record):
@@ -129,17 +123,14 @@ class Side:
         """A record that had its times is left as it is, unless the cell has now failed."""
         for slot, checked in () if self.is_control else zip(self.slots, self.checked, strict=True):
             calm, spoilt = (
-                [each for each in some if each.replicate == slot.replicate]
+                [each for each in some if each.origin.replicate == slot.replicate]
                 for some in (self.calm, self.timed)
             )
             timed = (calm or spoilt)[:PROCESSES]
-            if self.failure and self.failure.replicate == slot.replicate:
+            if self.failure and self.failure.origin.replicate == slot.replicate:
                 record = with_failure(checked, self.failure)
             elif self.is_new and timed and not self.failure:
-                record = replace(with_times(checked, timed, self.spec), timed_as=self.name)
+                record = with_times(checked, timed, self.spec, self.name)
             else:
                 continue
-            # It may hold more than this call asks for, and says why it was measured.
-            because = (checked.spec or {}).get("measured_because", "")
-            spec = replace(slot.spec, extras=checked.extras, measured_because=because)
-            publish(slot._replace(spec=spec), unless_edited(record), settings)
+            publish(slot, unless_edited(record), settings)

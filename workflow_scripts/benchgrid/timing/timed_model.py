@@ -34,7 +34,7 @@ class TimedModel:
             if control and control.cell not in slots
         }
         """Those that are not in the grid, and so have no record."""
-        names = {cell: {each.timed_as for each in self.records[cell]} for cell in self.sound}
+        names = {cell: {each.launch.timed_as for each in self.records[cell]} for cell in self.sound}
         self.sides = {cell: own.pop() for cell, own in names.items() if len(own) == 1 and all(own)}
         named = set(self.sides.values())
         stored = read_sets(first.root, first.spec.cell).values() if named else []
@@ -84,7 +84,7 @@ class TimedModel:
         if cell not in self.sides:
             return (
                 "its rounds are lost or damaged"
-                if any(each.timed_as for each in self.records[cell])
+                if any(each.launch.timed_as for each in self.records[cell])
                 else NOT_TIMED
             )
         if not self.has_times(cell):

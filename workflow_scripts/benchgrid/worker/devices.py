@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.devices import DEVICES
 from benchgrid.core.host import cpu_name, memory_mb, read_system_file
 from benchgrid.core.spec import Spec
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals import xla
-from benchgrid.worker.loading import import_source
+from benchgrid.worker.loading import import_source, own_class
 from benchgrid.worker.trees import tensors_in
 
 MB = 2**20
@@ -31,6 +32,9 @@ class Device:
     """The CPU, and the base of the others."""
 
     handle = torch.device("cpu")
+
+    def __init__(self, spec: Spec | None = None) -> None:
+        """It has no spec where it runs eager for a reference."""
 
     def begin_step(self) -> None:
         pass
@@ -66,13 +70,13 @@ class Device:
 
 
 class Cuda(Device):
-    def __init__(self, cuda_graphs: bool) -> None:
+    def __init__(self, spec: Spec | None = None) -> None:
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
         if torch.version.hip:
             raise RuntimeError(f"torch {torch.__version__} is for ROCm, which is not supported as cuda")
         self.handle = torch.device("cuda", torch.cuda.current_device())
-        self._cuda_graphs = cuda_graphs
+        self._cuda_graphs = spec and spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
 
     def begin_step(self) -> None:
         if self._cuda_graphs:
@@ -103,10 +107,10 @@ class Cuda(Device):
 
 
 class Xla(Device):
-    def __init__(self, spmd: bool = False) -> None:
+    def __init__(self, spec: Spec) -> None:
         with gc_paused():
             self._torch_xla = xla.load()
-        if spmd:
+        if spec.variant.parallel:
             self._torch_xla.runtime.use_spmd()
         self._model = self._torch_xla.core.xla_model
         self.handle = self._torch_xla.device()
@@ -140,8 +144,8 @@ class Xla(Device):
 class Accelerator(Device):
     """Any other device, through torch.accelerator."""
 
-    def __init__(self, named: str, torch_type: str) -> None:
-        self._named, self._api = named, torch.accelerator
+    def __init__(self, spec: Spec) -> None:
+        self._named, self._api, torch_type = spec.cell.device, torch.accelerator, spec.device_row.torch_type
         found = self._api.current_accelerator()
         if found is None or found.type != torch_type or not self._api.is_available():
             there = (
@@ -186,15 +190,11 @@ def device_of(spec: Spec) -> Device:
     row = spec.device_row
     if row.module:
         import_source(row.module, spec.directory)
-    if row.torch_type and not spec.backend.xla:
-        return Accelerator(spec.cell.device, row.torch_type)
-    if spec.backend.xla and spec.variant.parallel:
-        return Xla(spmd=True)
-    cuda_graphs = spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
-    return open_device(spec.cell.device, spec.backend.xla, cuda_graphs)
+    device: Device = (Xla if spec.backend.xla else own_class(row.code))(spec)
+    return device
 
 
-def open_device(name: str, on_xla: bool = False, cuda_graphs: bool = False) -> Device:
-    if on_xla:
-        return Xla()
-    return Cuda(cuda_graphs) if name == "cuda" else Device()
+def open_device(name: str) -> Device:
+    """For a reference."""
+    device: Device = own_class(DEVICES[name].code)()
+    return device

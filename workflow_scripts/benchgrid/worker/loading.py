@@ -44,6 +44,12 @@ def resolve(target: str, folder: str | None = None) -> Any:
     return functools.reduce(getattr, name.split("."), import_source(source, folder))
 
 
+def own_class(code: str) -> Any:
+    """That which a row of core/ names, as `module:name` within worker/."""
+    module, _, name = code.partition(":")
+    return getattr(importlib.import_module(f"benchgrid.worker.{module}"), name)
+
+
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     if not inspect.isroutine(function) and hasattr(function, "forward"):
         function = function.forward

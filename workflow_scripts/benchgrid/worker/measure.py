@@ -21,7 +21,7 @@ from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import digest
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker import internals, reads
-from benchgrid.worker.backends.families import backend_of
+from benchgrid.worker.backends.base import backend_class
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
 from benchgrid.worker.checks.cell_check import CellCheck
@@ -40,10 +40,8 @@ from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.internals.preloading import toolchain_seconds
 from benchgrid.worker.internals.profiler import IN_A_GRAPH, Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
-from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.entry_points import find_entry_points
 from benchgrid.worker.models.state import State
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.parallel import group
 from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sharded
 from benchgrid.worker.parallel.spmd import Spmd
@@ -54,6 +52,8 @@ from benchgrid.worker.timing.series import Series
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
+from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.choice import workload_for
 
 VERSIONED = (
     *("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu"),
@@ -115,7 +115,7 @@ class Measurement:
             self.metrics["cudnn_benchmark"] = torch.backends.cudnn.benchmark
         self.peak, self.deferred = PeakMemory(self.device), DeferredWork()
         self.tampering = TamperCheck(task.reference, parts_for(spec.reference_precisions))
-        self.backend = backend_of(spec, channel.scratch)
+        self.backend = backend_class(spec)(spec, channel.scratch)
         if self.moved and "artifact" in spec.extras and spec.backend.runtime:
             self.record.notes.append(MOVED_IN_ARTIFACT)
 

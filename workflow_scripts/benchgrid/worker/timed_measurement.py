@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gc
 
-from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import FALLBACK_TRUTH, read_note
 from benchgrid.core.worker_task import WorkerTask
@@ -26,7 +25,7 @@ class TimedMeasurement(Measurement):
 
     def __init__(self, task: WorkerTask, channel: Channel) -> None:
         super().__init__(task, channel)
-        self.checked = Record.from_json(task.checked) if task.checked else None
+        self.checked = task.checked
 
     def start_toolchain(self) -> None:
         """Its compile time is not asked for, so no toy need be compiled first."""

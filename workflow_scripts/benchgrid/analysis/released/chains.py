@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from benchgrid.analysis.result import TERMS, Link, Result, unequal_terms
+from benchgrid.analysis.result import TERMS, Link, Result, cost_values, unequal_terms
 from benchgrid.core.cell import Cell
 from benchgrid.core.record import Record
 from benchgrid.core.stats import Estimate, half_width
@@ -38,13 +38,18 @@ def pooled(estimates: Sequence[Estimate]) -> Estimate:
 
 def link_of(records: list[Record]) -> Link | None:
     """From those of a cell's processes that took turns with the same control."""
-    pairings = [each.pairing for each in records if each.pairing and each.pairing.speedup]
+    pairings = [pairing for each in records if (pairing := each.launch.pairing) and pairing.speedup]
     alike = [
         Estimate(*each.speedup)
         for each in pairings
         if each.fingerprint == pairings[0].fingerprint and each.speedup
     ]
     return Link(Cell.of(pairings[0].cell), pooled(alike), [each.value for each in alike]) if alike else None
+
+
+def costs_ms(result: Result) -> list[float]:
+    """Each process's step in a long run, or else its usual step."""
+    return cost_values(result.replicates, "step_ms_mean") or result.costs["step_ms"]
 
 
 class Position(NamedTuple):
@@ -92,4 +97,4 @@ class ChainedSpeeds:
             return None
         if any(self.results[cell].withheld for cell in (*ours, *theirs) if cell in self.results):
             return None
-        return Ratio(unpaired_ratio(other.costs_ms, result.costs_ms), False)
+        return Ratio(unpaired_ratio(costs_ms(other), costs_ms(result)), False)

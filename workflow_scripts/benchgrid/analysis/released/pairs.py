@@ -6,13 +6,12 @@ import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgrid.core.json_fields import Json, from_fields
 from benchgrid.core.record import check_format
 from benchgrid.core.settings import Settings
-from benchgrid.core.shapes import is_well_typed
 from benchgrid.core.spec import Spec
 from benchgrid.core.stats import Estimate, confidence_for, half_width
 from benchgrid.core.text import digest, slug
+from benchgrid.core.typed_json import parsed
 from benchgrid.timing.intervals import around, t_critical, trimmed_error, trimmed_mean, typical
 
 # How often the interval could be looked at.
@@ -30,7 +29,6 @@ class Costs:
     step_ms: float | None = None
     compile_s: float | None = None
     peak_mem_mb: float | None = None
-    unknown: Json = field(default_factory=dict, repr=False)
 
 
 @dataclass
@@ -49,11 +47,6 @@ class Session:
         a, b = getattr(self.a, metric), getattr(self.b, metric)
         return b / a if a and b else None
 
-    @classmethod
-    def from_json(cls, data: Json) -> "Session":
-        a, b = (from_fields(Costs, data[side]) for side in "ab")
-        return cls(data["rounds"], a, b, data.get("stalls", False))
-
 
 def path_of(root: Path, a: Spec, b: Spec, settings: Settings) -> Path:
     rules = [settings.threshold, settings.compare_budget, settings.alternate, settings.replicates]
@@ -64,9 +57,8 @@ def read_sessions(path: Path) -> list[Session]:
     try:
         stored = json.loads(path.read_bytes())
         check_format(stored, path)
-        sessions = [Session.from_json(each) for each in stored["sessions"]]
-        is_own = stored.get("name", path.stem) == path.stem
-        return sessions if is_own and all(map(is_well_typed, sessions)) else []
+        sessions = parsed(list[Session], stored["sessions"])
+        return sessions if stored.get("name", path.stem) == path.stem else []
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return []
 

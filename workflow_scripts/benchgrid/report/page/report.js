@@ -5,14 +5,8 @@ const data = JSON.parse(byId("data").textContent);
 const cells = data.rows.map((row, index) => ({ index, ...Object.fromEntries(data.columns.map((name, at) => [name, row[at]])) }));
 const PAGE_ROWS = 100;
 const ROW_AXES = ["mode", "precision", "variant", "env", "batch_size"];
-const FIGURES = {
-  speedup: [`speed-up over ${data.over}`, "×"],
-  speedup_fp32: ["speed-up over eager fp32", "×"],
-  step_ms: ["step time", " ms"],
-  samples_per_s: ["samples per second", "/s"],
-  compile_s: ["compile time", " s"],
-  peak_mem_mb: ["peak memory", " MB"],
-};
+const { speedup, speedup_fp32, ...others } = data.figures;
+const FIGURES = { speedup: [`${speedup[0]} over ${data.over}`, speedup[1]], speedup_fp32, ...others };
 const DOUBTFUL = ["invalid", "nondeterministic", "eager_failed"];
 const NOT_OK = "any problem";
 const distinct = (name) => [...new Set(cells.map((cell) => String(cell[name])))];

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operator
 from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals.profiler import IN_A_GRAPH, Event
-from benchgrid.worker.loading import import_source
+from benchgrid.worker.loading import import_source, own_class
 from benchgrid.worker.models.weight_only import integer_bytes, weights_of_products
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.workloads.base import Workload
 
 
 def marked(graph: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,6 +43,8 @@ class Backend(ABC):
     """Whether it is given single functions of the model, so that a part of the work may stay in eager."""
     keeps_eagers_layouts = True
     """Whether the same random numbers then fall on the same elements."""
+    script: Sequence[str] = ()
+    """Of a runtime, for the script of `explain`: lines that run an exported `program` on `inputs`."""
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         self.spec, self.scratch = spec, scratch
@@ -145,3 +147,8 @@ class Backend(ABC):
     def write_profile(self, workload: Workload, steps: int, folder: Path) -> None:
         """Adds what the backend's own profiler shows to the files of torch's."""
         return None
+
+
+def backend_class(spec: Spec) -> type[Backend]:
+    kind: type[Backend] = own_class(f"backends.{spec.backend.family.code}")
+    return kind

@@ -25,8 +25,9 @@ from benchgrid.worker.internals.graphs import compile_seconds_by_phase
 from benchgrid.worker.internals.profiler import Event, ran_compiled_code
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.checkout import in_the_checkout
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.reads import READS
+from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.training import Training
 
 TRACED_FILE = re.compile(r'File "(.+)", line')
 
@@ -58,11 +59,11 @@ class TorchCompile(JitBackend):
         self._has_floats = any(
             t.is_floating_point() for t in (*workload.module.parameters(), *workload.inputs)
         )
-        if self.spec.variant.evidence == "whole_step":
+        if isinstance(workload, Training) and self.spec.variant.evidence == "whole_step":
             workload.compile_whole_step(self.compiled)
         else:
             workload.compile(self.compiled)
-        if self.spec.variant.evidence == "compiled_autograd":
+        if isinstance(workload, Training) and self.spec.variant.evidence == "compiled_autograd":
             workload.around_backward = lambda: dynamo.compiled_autograd(self.compiled)
 
     def _keep(self, graph: torch.fx.GraphModule) -> None:

@@ -18,7 +18,7 @@ from benchgrid.worker.checks.step_counts import StepCounts, flops_of, hlo_kernel
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import xla
 from benchgrid.worker.internals.profiler import Event
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.workloads.base import Workload
 
 EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime")
 PER_STEP = {

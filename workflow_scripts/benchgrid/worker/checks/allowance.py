@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchgrid.core.json_fields import Json
 from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.reference import FALLBACK_TRUTH, ReferenceNote
+from benchgrid.core.typed_json import Json
 from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, Answers, group_of
 
 # A random output is wrong only if it is this many times further off than eager is from itself.

@@ -15,8 +15,8 @@ from benchgrid.worker.checks.work import dispatched_work, is_arithmetic, is_prod
 from benchgrid.worker.internals.profiler import IN_A_GRAPH, IN_BACKWARD, IN_UPDATE, Event, events_of, outside
 from benchgrid.worker.models.state import undone
 from benchgrid.worker.models.weight_only import weights_of_products
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.parallel import group
+from benchgrid.worker.workloads.base import Workload
 
 
 def counts_only_products(workload: Workload) -> bool:

@@ -18,7 +18,7 @@ from benchgrid.worker.backends.xla import OpenXla
 from benchgrid.worker.internals import dynamo, inductor, xla
 from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.losses import as_loss
-from benchgrid.worker.models.workload import Workload
+from benchgrid.worker.workloads.base import Workload
 
 Metrics = dict[str, Any]
 UNREADABLE = Proof(None, "this torch does not show it")

@@ -11,9 +11,9 @@ import torch
 from benchgrid.worker.checks.unseen import CHANGES, EXTREMES, Draw, is_continuous, shifted
 from benchgrid.worker.cores import OneThread
 from benchgrid.worker.models.inputs import map_inputs
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.tensors import bytes_of, is_plain, overwrite
 from benchgrid.worker.trees import named_leaves
+from benchgrid.worker.workloads.base import Workload
 
 
 class Input(NamedTuple):

@@ -10,8 +10,8 @@ from benchgrid.core.record_parts import Proof, WarmUpStep
 from benchgrid.core.text import count
 from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.models.weight_only import converted_weights, weights_of_products
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.trees import tensors_in
+from benchgrid.worker.workloads.base import Workload
 
 
 def precision_proof(shares: dict[str, float] | None, expected: str | None, hidden: bool = False) -> Proof:

@@ -19,13 +19,13 @@ from benchgrid.worker.devices import open_device
 from benchgrid.worker.loading import parameters_of, resolve
 from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.built import Built
-from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.huggingface import batches_of_text, samples_for, takes_text, task_of_module
 from benchgrid.worker.models.inputs import map_inputs
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
+from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.choice import workload_for
 
 IGNORED_LABEL = -100
 

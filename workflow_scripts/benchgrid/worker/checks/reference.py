@@ -24,10 +24,10 @@ from benchgrid.worker.devices import open_device
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.models.build import LIBRARIES, build_model, checksum
 from benchgrid.worker.models.built import Built
-from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.state import State
 from benchgrid.worker.parallel.shares import SharesInTurn
 from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.workloads.choice import workload_for
 
 # The spare copy must fit in the margin of a reference's memory.
 MOST_COPIED_WEIGHTS = 300_000_000

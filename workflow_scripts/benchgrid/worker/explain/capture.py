@@ -16,8 +16,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from benchgrid.core.findings import Operator
 from benchgrid.worker.explain.graph import Graph, rate_argument, snapshot
 from benchgrid.worker.internals.graphs import operator_name, weights_as_inputs
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.source_lines import line_of_node
+from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.training import Training
 
 
 class Call(NamedTuple):
@@ -73,7 +74,7 @@ def capture(workload: Workload, folder: str | None, with_loss: bool) -> list[Cal
 
     compiled = functools.partial(torch.compile, backend=backend, dynamic=False)
     workload.compile(compiled)
-    if with_loss:
+    if with_loss and isinstance(workload, Training):
         workload.loss = compiled(workload.loss)
     # The graphs keep the weights themselves, which must stay as they are.
     with register_optimizer_step_pre_hook(lambda optimizer, *_: optimizer.zero_grad()), weights_as_inputs():

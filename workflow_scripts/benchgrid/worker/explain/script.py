@@ -11,10 +11,10 @@ import torch
 from benchgrid.core.findings import CRASH, TIMEOUT, WRONG, Case, Outcome
 from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.base import backend_class
 from benchgrid.worker.explain.graph import Graph
 from benchgrid.worker.explain.runner import COTANGENT_SEED
 from benchgrid.worker.explain.trial import SCALES
-from benchgrid.worker.internals.inductor import PACKAGE as INDUCTOR
 
 ERROR_OF_VALUES = (
     "(actual - expected).where(actual != expected, 0).norm() / (expected.nan_to_num(0, 0, 0).norm() or 1)"
@@ -23,31 +23,6 @@ ERROR_OF_DRAWS = (
     "abs(actual.norm() / expected.norm() - 1)"
     " + abs((actual == 0).sum() - (expected == 0).sum()) / actual.numel()"
 )
-AS_ONNX = [
-    "model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto.SerializeToString()",
-    "arrays = [each.detach().contiguous().numpy() for each in inputs if torch.is_tensor(each)]",
-]
-# Lines that run an exported `program` on `inputs`.
-RUN_EXPORTED = {
-    "aoti": [
-        f"return {INDUCTOR}.aoti_load_package({INDUCTOR}.aoti_compile_and_package(program))(list(inputs))"
-    ],
-    "onnxruntime": [
-        "import onnxruntime",
-        *AS_ONNX,
-        "session = onnxruntime.InferenceSession(model)",
-        "given = {port.name: array for port, array in zip(session.get_inputs(), arrays)}",
-        "return list(map(torch.from_numpy, session.run(None, given)))",
-    ],
-    "openvino": [
-        "sys.modules['openvino_telemetry'] = None",
-        "import openvino",
-        *AS_ONNX,
-        "core, properties = openvino.Core(), {'INFERENCE_PRECISION_HINT': 'f32'}",
-        "outputs = core.compile_model(core.read_model(model), 'CPU', properties)(arrays)",
-        "return list(map(torch.from_numpy, outputs.values()))",
-    ],
-}
 
 
 def import_lines(source: str, name: str) -> tuple[list[str], str | None]:
@@ -160,14 +135,14 @@ class Script:
         ]
 
     def _exported(self) -> list[list[str]]:
-        if not (runtime := self.spec.backend.runtime):
+        if not self.spec.backend.runtime:
             return []
         module = [
             "class Model(torch.nn.Module):",
             "    def forward(self, inputs):",
             "        return function(*inputs)",
         ]
-        lines = ["program = torch.export.export(Model(), (list(inputs),))", *RUN_EXPORTED[runtime]]
+        lines = ["program = torch.export.export(Model(), (list(inputs),))", *backend_class(self.spec).script]
         return [module, ["def tested(*inputs):", *(f"    {line}" for line in lines)]]
 
     def _comparison(self) -> list[str]:

@@ -16,11 +16,11 @@ from typing import Any
 import torch
 
 from benchgrid.core.findings import ERROR, REAL, RIGHT, UNRUNNABLE, Case, Outcome
-from benchgrid.core.json_fields import Json
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.record import Record
+from benchgrid.core.typed_json import Json
 from benchgrid.core.worker_task import WorkerTask
-from benchgrid.worker.backends.families import backend_of
+from benchgrid.worker.backends.base import backend_class
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.input_writer import InputWriter
 from benchgrid.worker.checks.unseen import EXTREMES
@@ -46,15 +46,15 @@ from benchgrid.worker.internals import dynamo
 from benchgrid.worker.internals.graphs import operator_name
 from benchgrid.worker.measure import loaded_versions
 from benchgrid.worker.models.build import build_model
-from benchgrid.worker.models.checkout_workload import workload_for
 from benchgrid.worker.models.entry_points import find_entry_points
 from benchgrid.worker.models.state import State
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.source_lines import line_that_raised
 from benchgrid.worker.timing.steps import Preparing, timed_turn
 from benchgrid.worker.timing.upkeep import Upkeep
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
+from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.choice import workload_for
 
 SAVED_INPUTS = "torch.load(__file__[:-2] + 'pt')"
 
@@ -69,7 +69,7 @@ class Server:
         self.eager_device = open_device(self.spec.reference_device)
         if self.spec.precision_row.dtype:
             self.device.use_arithmetic(self.spec.precision)
-        self.backend = backend_of(self.spec, channel.scratch)
+        self.backend = backend_class(self.spec)(self.spec, channel.scratch)
         self.calls: list[Call] = []
         self._has_toolchain = False
         self._step: Callable[[], Any] = lambda: None

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from benchgrid.core.json_fields import Json
+from benchgrid.core.typed_json import Json
 from benchgrid.worker.explain.capture import ModuleNames, calling_frames
 from benchgrid.worker.internals import xla
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.source_lines import source_line
 from benchgrid.worker.trees import tensors_in
+from benchgrid.worker.workloads.base import Workload
 
 TRANSFERS = {"to the device": "TransferToDeviceTime", "to the host": "TransferFromDeviceTime"}
 SETTLING_STEPS = 2

@@ -12,12 +12,11 @@ from typing import Any
 
 import torch
 
-from benchgrid.worker.models.decoding import Decoder, encoders_of
 from benchgrid.worker.models.placement import EntryPoint
 from benchgrid.worker.models.state import undone
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.parallel import group
 from benchgrid.worker.trees import tensors_in
+from benchgrid.worker.workloads.base import Workload
 
 
 @dataclass
@@ -102,7 +101,7 @@ def rehearsed(workload: Workload, scratch: Path) -> list[EntryPoint]:
 
 def find_entry_points(workload: Workload, scratch: Path) -> None:
     """A step that we do not know is run once in eager. Ranks exchange gradients only by way of forward."""
-    if isinstance(workload.own_step, Decoder):
-        workload.entry_points = [EntryPoint(layer, "forward") for layer in encoders_of(workload.module)]
+    if (known := workload.known_entry_points()) is not None:
+        workload.entry_points = known
     elif workload.own_step and group.size() == 1:
         workload.entry_points = rehearsed(workload, scratch)

@@ -15,8 +15,8 @@ from benchgrid.core.tasks import LANGUAGE_MODEL, Task, task_of
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.loading import parameters_of
 from benchgrid.worker.models.built import Built
-from benchgrid.worker.models.decoding import Decoder, Inputs
 from benchgrid.worker.models.text import Text
+from benchgrid.worker.workloads.decoding import Inputs
 
 TOKENS, AUDIO_SAMPLES = 512, 16000
 MOST_TIMED_BATCHES = 8
@@ -113,15 +113,14 @@ def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
     else:
         for config in (module.config, module.config.get_text_config(decoder=True)):
             config.use_cache = False
-    step = Decoder() if new_tokens else None
     if entry.get("text") and takes_text(module):
         batches = batches_of_text(module, entry, samples_for(module, entry, entry["text"]), batch_size, mode)
         timed = list(itertools.islice(batches, 1 if new_tokens else MOST_TIMED_BATCHES))
-        return Built(module, timed if timed[1:] else timed[0], step=step)
+        return Built(module, timed if timed[1:] else timed[0])
     inputs = main_input(module, entry, batch_size)
     if new_tokens:
         inputs["script"] = torch.randint(1, vocabulary(module), (batch_size, new_tokens))
-        return Built(module, inputs, step=step)
+        return Built(module, inputs)
     return Built(module, for_its_task(module, entry, inputs, batch_size, mode))
 
 

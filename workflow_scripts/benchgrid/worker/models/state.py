@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from benchgrid.worker.checks.dropout_rates import RATE_NAME
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.tensors import bytes_of, is_plain, is_sharded, overwrite
 from benchgrid.worker.trees import SCALARS, attributes_of, children_of
+from benchgrid.worker.workloads.base import Workload
 
 DEEPEST, ALIGNMENT = 8, 64
 # From this many bytes on, mapping a file is quicker than reading it.

@@ -9,7 +9,7 @@ import torch
 
 from benchgrid.core.samples import Sample
 from benchgrid.worker.gc_pause import gc_paused
-from benchgrid.worker.models.decoding import Inputs
+from benchgrid.worker.workloads.decoding import Inputs
 
 
 def in_groups(items: list[Any], size: int) -> Iterator[list[Any]]:

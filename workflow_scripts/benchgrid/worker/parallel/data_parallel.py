@@ -12,29 +12,25 @@ from typing import Any
 import torch
 
 from benchgrid.core.record_parts import Proof
-from benchgrid.core.spec import Spec
 from benchgrid.core.text import count
 from benchgrid.worker.models.placement import compile_in_place, layers_matching
 from benchgrid.worker.models.state import digest_of
-from benchgrid.worker.models.workload import Batch, Workload
 from benchgrid.worker.parallel import group
 from benchgrid.worker.parallel.shares import check_can_be_split, share_of
 from benchgrid.worker.tensors import is_sharded
 from benchgrid.worker.trees import map_tensors
+from benchgrid.worker.workloads.base import Batch
+from benchgrid.worker.workloads.training import Training
 
 
 def mean_of_ranks(tensor: torch.Tensor) -> torch.Tensor:
     return torch.stack(group.of_all(tensor.detach().cpu())).mean(0)
 
 
-class DataParallel(Workload):
+class DataParallel(Training):
     """Every rank holds the whole batch, so that the check can change it. A step takes the rank's share."""
 
     layout: str
-
-    def __init__(self, spec: Spec, *rest: Any) -> None:
-        self.spec = spec
-        super().__init__(spec, *rest)
 
     def backpropagate(self, batch: Batch, weight: float = 1) -> torch.Tensor:
         return super().backpropagate(share_of(batch, self.spec, group.rank()), weight)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import json
 import math
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -24,7 +24,7 @@ import torch
 import torch.multiprocessing
 
 from benchgrid.core.devices import usable_cores
-from benchgrid.core.files import write_json
+from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.ranks import LOST_A_PEER, RankFault, devices_on_this_node, share_of_cores
 from benchgrid.core.record import Record
 from benchgrid.core.worker_task import JOB, WorkerTask
@@ -99,7 +99,7 @@ class Node:
             except Exception as error:
                 traceback.print_exc()
                 record = describe_failure(error)
-        write_json(self.shared / f"{rank}.json", record.to_json())
+        write_atomically(self.shared / f"{rank}.pickle", pickle.dumps(record))
         os._exit(0 if record.finished else 1)
 
     def _run_other_nodes(self) -> None:
@@ -117,8 +117,8 @@ class Node:
         self._run_rank(self.ranks[index]) if index < len(self.ranks) else self._run_other_nodes()
 
     def _record(self, rank: int) -> Record | None:
-        path = self.shared / f"{rank}.json"
-        return Record.from_json(json.loads(path.read_bytes())) if path.exists() else None
+        path = self.shared / f"{rank}.pickle"
+        return pickle.loads(path.read_bytes()) if path.exists() else None
 
     def _find_the_hanging_rank(self, *signalled: Any) -> None:
         """At the launcher's time-out. It is the one that does not wait for the others."""

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from benchgrid.core.spec import Spec
-from benchgrid.worker.models.workload import Batch, Workload
 from benchgrid.worker.trees import map_tensors, tensors_in
+from benchgrid.worker.workloads.base import Batch, Workload
+from benchgrid.worker.workloads.training import Training
 
 
 def is_batched(tensor: torch.Tensor, batch_size: int) -> bool:
@@ -38,7 +39,7 @@ def share_of(batch: Batch, spec: Spec, rank: int, copied: bool = False) -> Batch
     return Batch(inputs, args, kwargs, labels, batch.differentiable)
 
 
-class SharesInTurn(Workload):
+class SharesInTurn(Training):
     """The reference of ranks: each share has its own batch statistics and loss, and gradients are averaged.
 
     What remains in buffers and inputs is the first rank's, and all shares draw the same random numbers.
@@ -47,7 +48,6 @@ class SharesInTurn(Workload):
     def __init__(self, spec: Spec, *rest: Any) -> None:
         super().__init__(spec, *rest)
         check_can_be_split(self, spec.cell.batch_size)
-        self.spec = spec
 
     def backpropagate(self, batch: Batch, weight: float = 1) -> torch.Tensor:
         ranks, losses = self.spec.variant.devices, []

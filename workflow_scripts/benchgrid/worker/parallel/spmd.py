@@ -10,14 +10,15 @@ from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count
 from benchgrid.worker.internals import xla
-from benchgrid.worker.models.workload import Batch, Workload
 from benchgrid.worker.parallel.shares import check_can_be_split, is_batched
 from benchgrid.worker.trees import tensors_in
+from benchgrid.worker.workloads.base import Batch
+from benchgrid.worker.workloads.training import Training
 
 
-class Spmd(Workload):
+class Spmd(Training):
     def __init__(self, spec: Spec, *rest: Any) -> None:
-        self.spec, self.devices = spec, spec.variant.devices
+        self.devices = spec.variant.devices
         self._shard = xla.sharding_of_first_dimension(self.devices)
         super().__init__(spec, *rest)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.parallel import group
+from benchgrid.worker.workloads.base import Workload
 
 
 class ClockedCalls:

@@ -31,9 +31,8 @@ def profile(upkeep: Upkeep, step_s: float, folder: Path) -> dict[str, Any]:
     steps = 5 if step_s < 1 and not (upkeep.state.recurring or upkeep.diverges) else 1
     upkeep.before_step()
     on_cuda = workload.device.handle.type == "cuda"
-    activities = [torch.profiler.ProfilerActivity.CPU] + (
-        [torch.profiler.ProfilerActivity.CUDA] if on_cuda else []
-    )
+    kinds = torch.profiler.ProfilerActivity
+    activities = [kinds.CPU, kinds.CUDA] if on_cuda else [kinds.CPU]
     before = backend.running_totals()
     with torch.profiler.profile(activities=activities) as profiler:
         for _ in range(steps):

@@ -18,8 +18,8 @@ from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.devices import Device
-from benchgrid.worker.models.workload import Workload
 from benchgrid.worker.timing.usage import Usage, return_free_memory
+from benchgrid.worker.workloads.base import Workload
 
 DTYPES = {"fp64": torch.float64, "fp32": torch.float32, "tf32": torch.float32}
 DTYPES |= {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -130,7 +130,5 @@ def least_ms(workload: Workload, flops: float, arithmetic: str | None, spec: Spe
             once_for_this_host(device, [kind], partial(flops_per_s, device, DTYPES[kind])) for kind in kinds
         )
     size = max((each for each in SIZES if each <= moved), default=SIZES[0])
-    # Each token reads a decoder's weights again. An encoder's are read once, and are not told from those.
-    if (tokens := spec.model.get("new_tokens")) and not workload.module.config.is_encoder_decoder:
-        moved *= tokens
+    moved *= workload.reads_of_each_weight()
     return 1000 * max(seconds, moved / once_for_this_host(device, [size], lambda: bytes_per_s(device, size)))

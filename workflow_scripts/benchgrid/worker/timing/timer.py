@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from benchgrid.core.record import Record
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
-from benchgrid.worker.models.decoding import TokenTimes
 from benchgrid.worker.timing.calls import ClockedCalls
 from benchgrid.worker.timing.series import Series
 from benchgrid.worker.timing.steps import timed_turn
@@ -24,7 +23,8 @@ class TimedStep(NamedTuple):
     sample_ms: float
     calls_ms: Sequence[float]
     """Only of a list of inputs."""
-    tokens: TokenTimes | None
+    metrics: dict[str, float]
+    """The workload's own."""
 
 
 class Timer:
@@ -71,9 +71,9 @@ class Timer:
         self.steps_taken += order["untimed"] + len(taken)
         # Both begin with the untimed steps.
         calls = self._calls.take_times() if self._calls else []
-        tokens = self.upkeep.state.workload.token_times()
+        metrics = self.upkeep.state.workload.take_step_metrics()
         return usage, [
-            TimedStep(taken[at] / self.batches, calls[at] if calls else (), tokens[at] if tokens else None)
+            TimedStep(taken[at] / self.batches, calls[at] if calls else (), metrics[at] if metrics else {})
             for at in range(-len(taken), 0)
         ]
 
@@ -86,9 +86,8 @@ class Timer:
         counted = [step for _, steps in self._turns for step in steps]
         record.samples_ms = [step.sample_ms for step in counted]
         record.calls_ms = [ms for step in counted for ms in step.calls_ms]
-        tokens = [step.tokens for step in counted if step.tokens]
-        for name, times in zip(TokenTimes._fields, zip(*tokens)):
-            record.metrics[name] = statistics.median(times) or None
+        for name in counted[0].metrics:
+            record.metrics[name] = statistics.median(step.metrics[name] for step in counted) or None
         record.metrics["page_faults_per_step"] = round(total.page_faults / len(counted) / self.batches, 1)
         if (
             KERNEL_SHARE * max(total.cpu_ms, total.wall_ms)

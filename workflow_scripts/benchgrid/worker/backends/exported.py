@@ -20,14 +20,14 @@ from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count, digest
 from benchgrid.worker.backends.base import Backend, marked
+from benchgrid.worker.backends.export import ExportError, Flat, Traced, differing_axes, trace
 from benchgrid.worker.backends.jit import toy
 from benchgrid.worker.checks.step_counts import StepCounts
 from benchgrid.worker.devices import MB, Device
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals.guards import ANY_SIZE, Guards, Shapes
 from benchgrid.worker.internals.profiler import Event
-from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.runtimes.export import ExportError, Flat, Traced, differing_axes, trace
+from benchgrid.worker.workloads.base import Workload
 
 Run = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
 

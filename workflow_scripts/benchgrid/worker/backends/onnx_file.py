@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.export import Traced, not_exported
+from benchgrid.worker.backends.exported import Runtime
 from benchgrid.worker.checks.dtype_shares import DtypeShares
 from benchgrid.worker.checks.work import Work
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals.profiler import Event
-from benchgrid.worker.runtimes.base import Runtime
-from benchgrid.worker.runtimes.export import Traced, not_exported
 
 
 def translations() -> dict[Any, Any]:
@@ -32,6 +32,11 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 class OnnxReader(Runtime):
+    script = [
+        "model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto.SerializeToString()",
+        "arrays = [each.detach().contiguous().numpy() for each in inputs if torch.is_tensor(each)]",
+    ]
+
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self.threads = torch.get_num_threads()

@@ -14,15 +14,16 @@ from benchgrid.core.host import read_system_file
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.secrets import real_arguments
 from benchgrid.core.spec import Spec
+from benchgrid.worker.backends.export import Traced, not_exported
+from benchgrid.worker.backends.exported import Artifact, Run, Runtime
 from benchgrid.worker.backends.lowered import LoweredGraphs
+from benchgrid.worker.backends.package_state import PackageState
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_torchs_work
 from benchgrid.worker.devices import Device
 from benchgrid.worker.internals import inductor
+from benchgrid.worker.internals.inductor import PACKAGE
 from benchgrid.worker.internals.profiler import Event
-from benchgrid.worker.models.workload import Workload
-from benchgrid.worker.runtimes.base import Artifact, Run, Runtime
-from benchgrid.worker.runtimes.export import Traced, not_exported
-from benchgrid.worker.runtimes.package_state import PackageState
+from benchgrid.worker.workloads.base import Workload
 
 # The folder that the loader makes for a package's files, whatever TMPDIR says.
 UNPACKED = re.compile(r" (/tmp/\w{6})/model/data/aotinductor/")
@@ -33,6 +34,10 @@ INLINED_STATE = (
 
 
 class Aoti(Runtime):
+    script = [
+        f"return {PACKAGE}.aoti_load_package({PACKAGE}.aoti_compile_and_package(program))(list(inputs))"
+    ]
+
     file_name = "model.pt2"
 
     def __init__(self, spec: Spec, scratch: Path) -> None:

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from benchgrid.core.secrets import real_arguments
+from benchgrid.worker.backends.export import Traced, not_exported
+from benchgrid.worker.backends.exported import Run
+from benchgrid.worker.backends.onnx_file import OnnxReader, as_array
 from benchgrid.worker.loading import import_source
-from benchgrid.worker.runtimes.base import Run
-from benchgrid.worker.runtimes.export import Traced, not_exported
-from benchgrid.worker.runtimes.onnx_file import OnnxReader, as_array
 
 TYPES = {
     "float": "fp32",
@@ -41,6 +41,14 @@ def import_onnxruntime() -> Any:
 
 
 class OnnxRuntime(OnnxReader):
+    script = [
+        "import onnxruntime",
+        *OnnxReader.script,
+        "session = onnxruntime.InferenceSession(model)",
+        "given = {port.name: array for port, array in zip(session.get_inputs(), arrays)}",
+        "return list(map(torch.from_numpy, session.run(None, given)))",
+    ]
+
     file_name = "model.onnx"
 
     def save(self, traced: Traced, path: Path) -> None:

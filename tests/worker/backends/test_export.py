@@ -3,9 +3,9 @@ import inspect
 import pytest
 import torch
 
-from benchgrid.worker.backends.families import backend_of
-from benchgrid.worker.runtimes.base import sizes_in_words
-from benchgrid.worker.runtimes.export import ExportError, Flat, filler_of, trace
+from benchgrid.worker.backends.base import backend_class
+from benchgrid.worker.backends.export import ExportError, Flat, filler_of, trace
+from benchgrid.worker.backends.exported import sizes_in_words
 from cases import shipped
 
 
@@ -15,7 +15,8 @@ def line_with(remark):
 
 @pytest.fixture
 def onnxruntime(project):
-    return backend_of(project.suite("linear").plan(backends="onnxruntime").cells[0].spec, project.folder)
+    spec = project.suite("linear").plan(backends="onnxruntime").cells[0].spec
+    return backend_class(spec)(spec, project.folder)
 
 
 def test_a_branch_on_a_value_is_named_by_its_line():

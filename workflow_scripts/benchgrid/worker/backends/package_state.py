@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from benchgrid.worker.runtimes.export import Traced
+from benchgrid.worker.backends.export import Traced
 from benchgrid.worker.tensors import overwrite
 
 

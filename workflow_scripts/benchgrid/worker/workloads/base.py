@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,10 +16,7 @@ from benchgrid.core.spec import Spec
 from benchgrid.worker.devices import Device
 from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.built import Built
-from benchgrid.worker.models.decoding import Decoder, TokenTimes
 from benchgrid.worker.models.inputs import place_inputs
-from benchgrid.worker.models.losses import as_loss
-from benchgrid.worker.models.optimizers import forget_steps, make_optimizer
 from benchgrid.worker.models.placement import (
     EntryPoint,
     cast_module,
@@ -48,12 +46,16 @@ def batch_of(inputs: Any, labels: Any) -> Batch:
     return Batch(inputs, inputs if spread else (inputs,), {}, labels, differentiable)
 
 
-class Workload:
+class Workload(ABC):
+    """A subclass says what is done with one batch. What that returns is the answer that is checked."""
+
+    optimizer: Any = None
+    last_loss: torch.Tensor | None = None
     reads_batches = True
     """Whether a step takes its inputs from `batches`, so that others can take their place."""
 
     def __init__(self, spec: Spec, built: Built, precision: Precision, device: Device) -> None:
-        self.device, self.training = device, spec.cell.mode == "train"
+        self.spec, self.device, self.training = spec, device, spec.cell.mode == "train"
         self.dtype = precision.dtype and getattr(torch, precision.dtype)
         self._channels_last = spec.variant.channels_last
         self._autocast: Callable[[], Any] = contextlib.nullcontext
@@ -69,16 +71,10 @@ class Workload:
         """Before any cast or move."""
         self.batches = self.place(*self.given)
         self.input_range: list[float] | None = spec.model.get("input_range")
-        self.last_loss: torch.Tensor | None = None
-        self.own_step, self.loss = built.step, as_loss(built.loss)
+        self.own_step = built.step
         self.entry_points: list[EntryPoint] = []
         """What an entry's own step calls beside the module's forward."""
-        self._micro_batches, self._largest_norm = spec.micro_batches, spec.model.get("clip_grad_norm")
-        self._compiles_update = spec.variant.evidence == "whole_step"
-        self.around_backward: Callable[[], Any] = contextlib.nullcontext
         torch.set_grad_enabled(self.training or built.needs_grad)
-        self.distribute()
-        self.optimizer = self._make_optimizer(spec.model) if self.training else None
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.dtype and tensor.is_floating_point():
@@ -114,32 +110,27 @@ class Workload:
             return [batch_of(inputs, labels)]
         return list(map(batch_of, inputs, labels if isinstance(labels, list) else itertools.repeat(labels)))
 
-    def _make_optimizer(self, entry: dict[str, Any]) -> torch.optim.Optimizer | None:
-        return make_optimizer(entry, self.module, self.device.handle.type, self._compiles_update)
-
-    def distribute(self) -> None:
-        """Spreads the module over several devices."""
-
-    def holding_gradients_back(self) -> Any:
-        """A context in which a backward pass exchanges no gradients with other devices."""
-        return contextlib.nullcontext()
-
     def over_all_devices(self, loss: Any) -> Any:
         """Of a step's result."""
         return loss
 
-    def token_times(self) -> list[TokenTimes]:
-        """Of each generate() since the last call, if the model decodes."""
-        return self.own_step.take_times() if isinstance(self.own_step, Decoder) else []
+    def take_step_metrics(self) -> list[dict[str, float]]:
+        """What it has measured itself, for each step since the last time. Their medians are recorded."""
+        return []
+
+    def known_entry_points(self) -> list[EntryPoint] | None:
+        """None if they must be found by running `own_step`."""
+        return None
+
+    def reads_of_each_weight(self) -> int:
+        """In one call, at the least."""
+        return 1
 
     def compile(self, compiled: Callable[[Any], Any]) -> None:
         if self.own_step:
             compile_entry_points(self.module, self.entry_points, compiled)
         else:
             self.forward = compiled(self.called)
-
-    def compile_whole_step(self, compiled: Callable[[Any], Any]) -> None:
-        self.loss_on, self.update = compiled(self.loss_on), compiled(self.update)  # type: ignore[method-assign]
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -166,42 +157,12 @@ class Workload:
             for batch in self.batches:
                 self._output(batch)
 
-    def loss_on(self, batch: Batch) -> torch.Tensor:
-        return self.loss(self._output(batch), batch.inputs, batch.labels)
-
-    def _add_gradients(self, batch: Batch, weight: float) -> torch.Tensor:
-        with self._autocast():
-            loss = self.loss_on(batch)
-        with self.around_backward():
-            (loss if weight == 1 else loss * weight).backward()
-        return loss.detach()
-
-    def backpropagate(self, batch: Batch, weight: float = 1) -> torch.Tensor:
-        """Each micro-batch is the batch again. Returns the last one's loss."""
-        for _ in range(self._micro_batches - 1):
-            with self.holding_gradients_back():
-                self._add_gradients(batch, weight / self._micro_batches)
-            self.device.end_micro_batch()
-        return self._add_gradients(batch, weight / self._micro_batches)
-
-    def update(self) -> None:
-        assert self.optimizer is not None
-        if self._largest_norm:
-            weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
-            torch.nn.utils.clip_grad_norm_(weights, self._largest_norm)
-        self.optimizer.step()
+    @abstractmethod
+    def call(self, batch: Batch) -> Any: ...
 
     def run(self, batch: Batch) -> Any:
         """Returns once the device has finished. The result must outlive the wait, or XLA skips it."""
-        if self.optimizer is None:
-            with self._autocast():
-                result = self._output(batch)
-        else:
-            self.optimizer.zero_grad(set_to_none=True)
-            for tensor in batch.differentiable:
-                tensor.grad = None
-            result = self.last_loss = self.backpropagate(batch)
-            self.update()
+        result = self.call(batch)
         self.device.finish_step()
         return result
 
@@ -223,5 +184,4 @@ class Workload:
         return weight.grad
 
     def forget_training(self) -> None:
-        if self.optimizer:
-            forget_steps(self.optimizer, self._compiles_update)
+        return None

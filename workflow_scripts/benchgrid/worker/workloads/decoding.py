@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+
+from benchgrid.worker.models.placement import EntryPoint
+from benchgrid.worker.workloads.inference import Inference
 
 Inputs = dict[str, torch.Tensor]
 
@@ -40,32 +43,32 @@ def decode(module: Any, inputs: Inputs) -> Any:
     return module.generate(**prompt, generation_config=settings, logits_processor=[follow]).logits
 
 
-def encoders_of(module: Any) -> list[torch.nn.Module]:
-    """generate() runs an encoder by itself, before its first call of the model."""
-    return [module.get_encoder()] if module.config.is_encoder_decoder else []
+class Decoding(Inference):
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.own_step = self._decode
+        self._times: list[dict[str, float]] = []
 
-
-class TokenTimes(NamedTuple):
-    first_token_ms: float
-    next_token_ms: float
-
-
-class Decoder:
-    """Decodes, and notes when the model is called. generate() has each token before it calls it again."""
-
-    def __init__(self) -> None:
-        self._times: list[TokenTimes] = []
-
-    def __call__(self, module: Any, inputs: Inputs) -> Any:
+    def _decode(self, module: Any, inputs: Inputs) -> Any:
+        """Notes when the model is called. generate() has each token before it calls it again."""
         calls, start = [], time.perf_counter()
         with module.register_forward_pre_hook(lambda *_: calls.append(time.perf_counter())):
             logits = decode(module, inputs)
         # No call follows the last token, so it counts only where it is the only one of its kind.
-        tokens = [*calls[1:], *([time.perf_counter()] if len(calls) < 3 else [])]
+        tokens = calls[1:] if len(calls) > 2 else [*calls[1:], time.perf_counter()]
         later_s = (tokens[-1] - tokens[0]) / max(len(tokens) - 1, 1)
-        self._times.append(TokenTimes(1000 * (tokens[0] - start), 1000 * later_s))
+        self._times.append({"first_token_ms": 1000 * (tokens[0] - start), "next_token_ms": 1000 * later_s})
         return logits
 
-    def take_times(self) -> list[TokenTimes]:
+    def take_step_metrics(self) -> list[dict[str, float]]:
         times, self._times = self._times, []
         return times
+
+    def known_entry_points(self) -> list[EntryPoint]:
+        """generate() runs an encoder by itself, before its first call of the model."""
+        has_encoder = self.module.config.is_encoder_decoder
+        return [EntryPoint(self.module.get_encoder(), "forward")] if has_encoder else []
+
+    def reads_of_each_weight(self) -> int:
+        """Each token reads a decoder's again. An encoder's are read once, and are not told from those."""
+        return 1 if self.module.config.is_encoder_decoder else int(self.spec.model["new_tokens"])

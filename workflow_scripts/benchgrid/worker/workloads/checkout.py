@@ -14,11 +14,12 @@ from benchgrid.worker.devices import Device
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.checkout import attribute_dicts
 from benchgrid.worker.models.placement import compile_in_place
-from benchgrid.worker.models.workload import Batch, Workload
 from benchgrid.worker.trees import map_tensors, tensors_in
+from benchgrid.worker.workloads.base import Batch
+from benchgrid.worker.workloads.inference import Inference
 
 
-class CheckoutWorkload(Workload):
+class CheckoutWorkload(Inference):
     _watch: Any = None
 
     def __init__(self, spec: Spec, built: Built, precision: Precision, device: Device) -> None:
@@ -64,9 +65,6 @@ class CheckoutWorkload(Workload):
         for group in optimizer.param_groups:
             self._gradients.update((id(weight), weight.grad) for weight in group["params"])
 
-    def _make_optimizer(self, entry: dict[str, Any]) -> None:
-        return None
-
     def compile(self, compiled: Callable[[Any], Any]) -> None:
         if not self.training:
             super().compile(compiled)
@@ -75,13 +73,12 @@ class CheckoutWorkload(Workload):
             if part is self.module[0] or list(part.parameters()):
                 compile_in_place(part, compiled)
 
-    def run(self, batch: Batch) -> Any:
+    def call(self, batch: Batch) -> Any:
         if not self.training:
-            return super().run(batch)
+            return super().call(batch)
         self._gradients.clear()
         with self._autocast():
             self.owner.invoke()
-        self.device.finish_step()
         return None
 
     def gradient_of(self, weight: torch.Tensor) -> torch.Tensor | None:
@@ -91,7 +88,3 @@ class CheckoutWorkload(Workload):
         self.module.zero_grad(set_to_none=True)
         for optimizer in self._optimizers.values():
             optimizer.state.clear()
-
-
-def workload_for(spec: Spec, built: Built, precision: Precision, device: Device) -> Workload:
-    return (CheckoutWorkload if built.owner else Workload)(spec, built, precision, device)

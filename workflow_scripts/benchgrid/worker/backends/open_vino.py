@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from benchgrid.core.secrets import real_arguments
+from benchgrid.worker.backends.export import ExportError, Traced, not_exported
+from benchgrid.worker.backends.exported import Run
+from benchgrid.worker.backends.onnx_file import OnnxReader, as_array
 from benchgrid.worker.loading import import_source
-from benchgrid.worker.runtimes.base import Run
-from benchgrid.worker.runtimes.export import ExportError, Traced, not_exported
-from benchgrid.worker.runtimes.onnx_file import OnnxReader, as_array
 
 TYPES = {"f32": "fp32", "f64": "fp64", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
 PRODUCT = re.compile(r"FullyConnected|MatMul|onvolution|Attention|Einsum|RNN|LLMMLP|QKVProjection")
@@ -44,6 +44,15 @@ def known_sizes(port: Any) -> list[int]:
 
 
 class OpenVino(OnnxReader):
+    script = [
+        "sys.modules['openvino_telemetry'] = None",
+        "import openvino",
+        *OnnxReader.script,
+        "core, properties = openvino.Core(), {'INFERENCE_PRECISION_HINT': 'f32'}",
+        "outputs = core.compile_model(core.read_model(model), 'CPU', properties)(arrays)",
+        "return list(map(torch.from_numpy, outputs.values()))",
+    ]
+
     file_name = "model.xml"
 
     def _properties(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, Case, Outcome
 from benchgrid.core.text import count
-from benchgrid.explain.side import NoAnswerError, Side
+from benchgrid.explain.side import LiveSide, NoAnswerError
 
 # But for ExportError, which is ours, and so in no script's output.
 EXCEPTION = re.compile(r"\b(?!ExportError)\w*(?:Error|Exception|Failed)\b")
@@ -20,10 +20,10 @@ def is_same_fault(one: Outcome, other: Outcome) -> bool:
     return one.kind == other.kind and one.failed
 
 
-class Trials:
+class Outcomes:
     """With `apart`, each trial has a process of its own. One that takes over `limit_s` counts as hanging."""
 
-    def __init__(self, side: Side, limit_s: float, apart: bool, progress: Callable[[str], None]) -> None:
+    def __init__(self, side: LiveSide, limit_s: float, apart: bool, progress: Callable[[str], None]) -> None:
         self.side, self.limit_s, self.apart, self.progress = side, limit_s, apart, progress
         self.outcomes: dict[str, Outcome] = {}
 

@@ -1,0 +1,26 @@
+"""Dataclasses to and from JSON. The worker may have no pydantic, so it only writes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+@functools.cache
+def adapter_for(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def parsed(kind: type[T], data: Any, context: Any = None) -> T:
+    """Leaves out keys that it has no field for. Raises ValueError if a value is not of its field's type."""
+    value: T = adapter_for(cast(Any, kind)).validate_python(data, context=context)
+    return value
+
+
+def dumped(kind: Any, value: Any) -> Any:
+    return adapter_for(kind).dump_python(value, exclude_defaults=True)

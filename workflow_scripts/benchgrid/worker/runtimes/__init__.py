@@ -1,1 +1,0 @@
-"""Backends that export the model to a file, and run that."""

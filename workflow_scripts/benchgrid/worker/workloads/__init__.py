@@ -1,0 +1,1 @@
+"""What one step is. core/workloads.py has a row for each class."""
