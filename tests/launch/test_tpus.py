@@ -93,7 +93,7 @@ def test_on_a_chip_whole_processes_alternate(fake_torch_tpu, monkeypatch):
     _, compiled = fake_torch_tpu.measured_here(
         **{**ON_THE_FAKE, "backends": "eager,tpu"}, precisions="native"
     )
-    assert (compiled.row["paired"], compiled.row["speedup_low"] < compiled.row["speedup"]) == ("false", True)
+    assert (compiled.row["paired"], compiled.row["speedup_low"] < compiled.row["speedup"]) == (False, True)
     assert [each["paired"] for each in fake_torch_tpu.sets()] == [False] * 4
     assert "peak_mem_mb leaves out the compiled program's scratch memory" in compiled.notes
 

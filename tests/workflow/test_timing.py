@@ -158,7 +158,7 @@ def test_where_not_all_fit_groups_share_the_control(project, monkeypatch):
     *_, late = timed_here(project, "paced", variants="base,slow,late", **{**PACED, "steps": 12})
     groups = [[each["cell"]["variant"] for each in taken["processes"]] for taken in project.sets()]
     assert sorted(groups) == [["base", "late"]] * 2 + [["base", "slow"]] * 2
-    assert (late.row["speedup_fp32"], late.row["paired"]) == (pytest.approx(0.25, rel=0.2), "true")
+    assert (late.row["speedup_fp32"], late.row["paired"]) == (pytest.approx(0.25, rel=0.2), True)
 
 
 @pytest.mark.slow
