@@ -140,6 +140,7 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(pr
     ticks, python = tmp_path / "ticks", tmp_path / "python"
     python.write_text(f"#!/bin/sh\nuntil [ -e {tmp_path}/timed ]; do echo >> {ticks}; sleep 0.01; done\n")
     python.chmod(0o755)
+    slot.spec.python = str(python)
     timer = (
         "import os, time; from benchgrid.launch.turns import Turns\n"
         f"while not os.path.exists({str(ticks)!r}): time.sleep(0.01)\n"
@@ -148,8 +149,8 @@ def test_a_cell_stands_still_while_another_is_timed_and_is_not_charged_for_it(pr
         f"    print(os.path.getsize({str(ticks)!r}) - before); open({str(tmp_path / 'timed')!r}, 'w')"
     )
     with subprocess.Popen([sys.executable, "-c", timer], stdout=subprocess.PIPE, text=True) as timing:
-        with Worker(Log(tmp_path / "log"), Turns(), 60, None) as worker:
-            worker.start(str(python), worker_task(slot, worker.scratch), {})
+        with Worker(Log(tmp_path / "log"), Turns(), run.plan.settings) as worker:
+            worker.start(worker_task(slot, worker.scratch), {})
             worker.result()
         assert timing.communicate()[0] == "0\n"
     assert worker.paused_s >= 1

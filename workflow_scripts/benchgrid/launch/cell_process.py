@@ -61,9 +61,7 @@ class CellProcess:
         self.cores = cores_for(slot.spec)
         self.gpu = first_gpu(slot.spec.device_row, unit)
         self.log = log or Log(slot.log)
-        self.worker = Worker(
-            self.log, turns, settings.timeout, settings.memory_limit_mb, kind, self.is_watched
-        )
+        self.worker = Worker(self.log, turns, settings, kind, self.is_watched)
 
     def task(self) -> WorkerTask:
         return worker_task(self.slot, self.worker.scratch)
@@ -74,20 +72,16 @@ class CellProcess:
         with rewriting(self.slot.dumps) if spec.extras else nullcontext(), closing(self.log), self.worker:
             self.variables = own_variables(spec, self.worker.scratch, self.unit)
             self.fill_the_cache()
-            self.worker.start(spec.python, self.task(), self.variables)
+            self.worker.start(self.task(), self.variables)
             yield
 
     def fill_the_cache(self) -> None:
         """If its variant says so, a first process compiles the model into the same folder."""
         if not self.slot.spec.variant.warms_the_cache:
             return
-        spec, settings = replace(self.slot.spec, measure="counts", extras=[]), self.settings
-        with Worker(
-            self.log, self.worker.turns, settings.timeout, settings.memory_limit_mb, watched=False
-        ) as first:
-            first.start(
-                spec.python, worker_task(self.slot._replace(spec=spec), first.scratch), self.variables
-            )
+        spec = replace(self.slot.spec, measure="counts", extras=[])
+        with Worker(self.log, self.worker.turns, self.settings, watched=False) as first:
+            first.start(worker_task(self.slot._replace(spec=spec), first.scratch), self.variables)
             first.result()
 
     def time(self, **order: float) -> Event | None:
@@ -99,11 +93,8 @@ class CellProcess:
         """Waits for its end."""
         record, phases_s = self.worker.result(), self.worker.phases_s
         record.origin, launch = origin_of(self.slot, self.settings), record.launch
-        launch.cores, launch.environment, launch.wall_s = (
-            self.cores,
-            self.variables,
-            round(self.worker.working_s, 2),
-        )
+        launch.cores, launch.environment = self.cores, self.variables
+        launch.wall_s = round(self.worker.working_s, 2)
         launch.phases_s = {phase: round(seconds, 3) for phase, seconds in phases_s.items()}
         return record
 

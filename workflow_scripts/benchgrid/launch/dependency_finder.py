@@ -63,8 +63,9 @@ def normalised(path: str) -> str:
 class DependencyFinder:
     """Decides what each path that a process touched is to its record. `own` are the variables that we set."""
 
-    def __init__(self, spec: Spec, scratch: Path, run: Path, own: dict[str, str], touched: Touched) -> None:
-        self.found = Dependencies(anchors=anchors_of(spec), watched=touched.is_whole)
+    def __init__(self, spec: Spec, scratch: Path, run: Path, own: dict[str, str]) -> None:
+        self.touched, self.own = Touched.read(scratch), own
+        self.found = Dependencies(anchors=anchors_of(spec), watched=self.touched.is_whole)
         self.noted, self.scratch = notes_in(scratch), str(scratch)
         self.earlier = (read_of_reference(run / spec.reference) or Dependencies()).files
         variables, temporary = {**os.environ, **own}, os.path.realpath(tempfile.gettempdir())
@@ -88,7 +89,7 @@ class DependencyFinder:
         self.import_folders = {*self.noted[states.IMPORTED_FROM], *self.found.anchors}
         self.loads_own_library = False
 
-    def add(self, path: str, used: list[str], since_ns: int) -> None:
+    def _add(self, path: str, used: list[str], since_ns: int) -> None:
         if (installed := INSTALLED.match(path)) and installed[1] in self.noted[states.SEARCHED]:
             if installed[3] is not None and uses.READ in used:
                 self._add_package(installed[1], installed[2], since_ns)
@@ -130,8 +131,9 @@ class DependencyFinder:
 
     def _add_folder(self, path: str, used: list[str]) -> None:
         by_the_model = uses.LISTED_BY_A_PROGRAM in used or path in self.noted[states.LISTED_BY_THE_USER]
+        ours = (*self.found.anchors, *self.passed_over, *self.env_folders)
         # One above ours was looked up only on the way, and may be this host's alone.
-        is_on_the_way = any(f"{each}/".startswith(f"{path.rstrip('/')}/") for each in self._own_folders())
+        is_on_the_way = any(f"{each}/".startswith(f"{path.rstrip('/')}/") for each in ours)
         if by_the_model or (uses.LISTED in used and path not in self.import_folders):
             self._keep(path, used, states.file_state(path))
         elif not is_on_the_way and (self._is_the_users(path) or not path.startswith(self.env_folders)):
@@ -158,10 +160,7 @@ class DependencyFinder:
         if uses.BY_ABSOLUTE_PATH not in used:
             self.found.relative.append(stored)
 
-    def _own_folders(self) -> tuple[str, ...]:
-        return (*self.found.anchors, *self.passed_over, *self.env_folders)
-
-    def add_absent_modules(self) -> None:
+    def _add_absent_modules(self) -> None:
         names = {name for name in self.noted[states.ABSENT] if "/" not in name}
         folders = [*self.noted[states.SEARCHED], *self.found.search_path, *self.found.anchors]
         self.found.absent_modules = sorted(names.difference(*map(states.modules_in, folders)))
@@ -169,9 +168,9 @@ class DependencyFinder:
             for path in (stem, f"{stem}.py") if not INSTALLED.match(stem) else ():
                 self._add_file(path, [uses.LOOKED_UP], states.stat_of(path), time.time_ns())
 
-    def add_variables(self, own: dict[str, str]) -> None:
+    def _add_variables(self) -> None:
         for name in self.noted[states.VARIABLE]:
-            if not (name in own or changes_a_cell(name) or is_of_the_session(name)):
+            if not (name in self.own or changes_a_cell(name) or is_of_the_session(name)):
                 self.found.variables[name] = states.variable_state(name)
         # Native code calls getenv() unseen.
         if self.loads_own_library or ALL_VARIABLES in self.found.variables:
@@ -179,29 +178,25 @@ class DependencyFinder:
                 ALL_VARIABLES
             )
 
-
-def dependencies_of(
-    spec: Spec, scratch: Path, run: Path, own: dict[str, str], touched: Touched
-) -> Dependencies:
-    states.forget_what_was_seen(packages_too=False)
-    finder = DependencyFinder(spec, scratch, run, own, touched)
-    found, noted = finder.found, finder.noted
-    used: dict[str, list[str]] = defaultdict(list)
-    since_ns: dict[str, int] = {}
-    for given, ways in touched.uses.items():
-        used[path := normalised(given)] += ways
-        since_ns.setdefault(path, touched.first_ns[given])
-    for path in noted[states.LOADED]:
-        used[path] += [uses.READ] if path in since_ns else [uses.READ, uses.BY_ABSOLUTE_PATH]
-        since_ns.setdefault(path, min(noted[states.LOADED_SINCE]))
-    for path, ways in used.items():
-        finder.add(path, ways, since_ns[path])
-    found.packages = {module: state for module, state in found.packages.items() if state}
-    found.search_path = [
-        folder
-        for folder in noted[states.SEARCHED]
-        if any(path.startswith(f"{folder}/") for path in found.files)
-    ]
-    finder.add_absent_modules()
-    finder.add_variables(own)
-    return found
+    def find(self) -> Dependencies:
+        states.forget_what_was_seen(packages_too=False)
+        found, noted, touched = self.found, self.noted, self.touched
+        used: dict[str, list[str]] = defaultdict(list)
+        since_ns: dict[str, int] = {}
+        for given, ways in touched.uses.items():
+            used[path := normalised(given)] += ways
+            since_ns.setdefault(path, touched.first_ns[given])
+        for path in noted[states.LOADED]:
+            used[path] += [uses.READ] if path in since_ns else [uses.READ, uses.BY_ABSOLUTE_PATH]
+            since_ns.setdefault(path, min(noted[states.LOADED_SINCE]))
+        for path, ways in used.items():
+            self._add(path, ways, since_ns[path])
+        found.packages = {module: state for module, state in found.packages.items() if state}
+        found.search_path = [
+            folder
+            for folder in noted[states.SEARCHED]
+            if any(path.startswith(f"{folder}/") for path in found.files)
+        ]
+        self._add_absent_modules()
+        self._add_variables()
+        return found

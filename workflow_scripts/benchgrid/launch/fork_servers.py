@@ -6,7 +6,6 @@ import select
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -56,8 +55,7 @@ def what_to_preload(spec: Spec, for_reference: bool) -> list[str]:
 class WorkerKind(NamedTuple):
     """Workers of one kind are the same until they have imported `preload`."""
 
-    folder: Path
-    key: str
+    address: Path
     preload: list[str]
 
     @classmethod
@@ -74,14 +72,10 @@ class WorkerKind(NamedTuple):
         key = digest(
             [spec.python, os.getcwd(), variables, cores, spec.measure, for_reference, preload, generation]
         )
-        return cls(Path(os.environ[FOLDER]), key, preload)
-
-    @property
-    def address(self) -> Path:
-        return self.folder / self.key
+        return cls(Path(os.environ[FOLDER], key), preload)
 
     def has_room_for_a_server(self) -> bool:
-        return sum(map(Path.is_socket, self.folder.glob("*"))) < memory_mb() // HOST_MB_PER_SERVER
+        return sum(map(Path.is_socket, self.address.parent.glob("*"))) < memory_mb() // HOST_MB_PER_SERVER
 
 
 class ForkedProcess:
@@ -119,7 +113,3 @@ class ForkedProcess:
     def close(self) -> None:
         """Ends the supervisor, under which the worker's orphans are found until then."""
         self._answers.close()
-
-    def send_signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, number)

@@ -18,7 +18,7 @@ import psutil
 
 from benchgrid.core import seccomp
 from benchgrid.core.devices import OPENING_A_TPU
-from benchgrid.core.file_watcher import WATCHER, FileWatcher, Touched
+from benchgrid.core.file_watcher import WATCHER, FileWatcher
 from benchgrid.core.fork_protocol import SERVER_PID, ForkRequest
 from benchgrid.core.host import adopt_orphans, read_system_file
 from benchgrid.core.packaged import PACKAGE
@@ -26,11 +26,12 @@ from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
 from benchgrid.core.record_parts import Launch
 from benchgrid.core.redaction import with_text_redacted
+from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec
 from benchgrid.core.worker_task import JOB, WorkerTask
 from benchgrid.launch.cause import cause_of_death, oom_kills
 from benchgrid.launch.cleanup import run_on_exit
-from benchgrid.launch.dependency_finder import dependencies_of
+from benchgrid.launch.dependency_finder import DependencyFinder
 from benchgrid.launch.environment import whole_environment
 from benchgrid.launch.fork_servers import ForkedProcess, WorkerKind
 from benchgrid.launch.log import Log
@@ -53,18 +54,12 @@ class Worker:
     """With a `kind` it is forked from a server of that kind, or else leaves one behind."""
 
     def __init__(
-        self,
-        log: Log,
-        turns: Turns,
-        timeout_s: float,
-        memory_limit_mb: int | None,
-        kind: WorkerKind | None = None,
-        watched: bool = True,
+        self, log: Log, turns: Turns, settings: Settings, kind: WorkerKind | None = None, watched: bool = True
     ) -> None:
         self.log, self.turns, self.watched = log, turns, watched
         self._watcher: FileWatcher | None = None
-        self._kind = None if memory_limit_mb else kind  # a server would count as its child
-        self.timeout_s, self.memory_limit_mb = timeout_s, memory_limit_mb
+        self._kind = None if settings.memory_limit_mb else kind  # a server would count as its child
+        self.timeout_s, self.memory_limit_mb = settings.timeout, settings.memory_limit_mb
         self.phase = "starting"
         self.paused_s = 0.0
         self._event: Event | None = None
@@ -87,7 +82,7 @@ class Worker:
         phases = ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in self.phases_s.items())
         self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
-    def start(self, python: str, task: WorkerTask, variables: dict[str, str]) -> None:
+    def start(self, task: WorkerTask, variables: dict[str, str]) -> None:
         if (kind := self._kind) and (kind.address.exists() or kind.has_room_for_a_server()):
             task = replace(task, fork_server=kind.address, preload=kind.preload)
         (self.scratch / JOB).write_text(json.dumps(task.to_json()))
@@ -101,7 +96,7 @@ class Worker:
         reading, writing = os.pipe()
         self._output = open(reading, "rb")  # noqa: SIM115
         with theirs, open(writing, "wb"):
-            self.process = self._spawn(python, variables, writing, theirs.fileno())
+            self.process = self._spawn(variables, writing, theirs.fileno())
         self._open = [self._output.fileno(), self._line.fileno()]
         for resource in (self._line, self._output, run_on_exit(f"kill -9 -{self.process.pid}")):
             self._cleanup.enter_context(resource)
@@ -111,7 +106,7 @@ class Worker:
         self._attended_at = time.monotonic()
 
     def _spawn(
-        self, python: str, variables: dict[str, str], output: int, channel: int
+        self, variables: dict[str, str], output: int, channel: int
     ) -> ForkedProcess | subprocess.Popen[bytes]:
         watched = self.watched and can_be_watched(self._task.spec)
         if address := self._task.fork_server:
@@ -125,7 +120,7 @@ class Worker:
             self._watcher = FileWatcher(self.scratch)
             descriptors[WATCHER] = self._watcher.workers_end.fileno()
         process = subprocess.Popen(
-            [python, "-u", str(WORKER), str(self.scratch / JOB)],
+            [self._task.spec.python, "-u", str(WORKER), str(self.scratch / JOB)],
             env={**variables, **{name: str(descriptor) for name, descriptor in descriptors.items()}},
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -170,7 +165,8 @@ class Worker:
         self._stopped_for = Record(status, f"{reason} while {self.phase}" + (f"; {cause}" if cause else ""))
         self.log.say(f"ending it: {self._stopped_for.reason}")
         if self.phase != "starting":
-            self.process.send_signal(signal.SIGUSR1)  # it prints its stack
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGUSR1)  # it prints its stack
             deadline = time.monotonic() + (RANKS_ANSWER_S if self._has_ranks else 0.3)
             while time.monotonic() < deadline:
                 self._read(0.05)
@@ -276,18 +272,13 @@ class Worker:
         while self.next_event():
             self.order(stop=True)
         record, task = self._outcome(), self._task
-        reason = record.reason
-        if (
-            not record.finished
-            and not DISK_FULL.search(reason)
-            and shutil.disk_usage(self.scratch).free < 2**20
-        ):
-            reason += f" (No space left in {self.scratch.parent})"
-        if not self.watched:
-            return replace(record, reason=reason)
-        run, touched = task.reference.parents[2], Touched.read(self.scratch)
-        read = dependencies_of(task.spec, self.scratch, run, self._own_variables, touched)
-        return replace(record, reason=reason, launch=Launch(dependencies=read))
+        is_explained = record.finished or DISK_FULL.search(record.reason)
+        if not is_explained and shutil.disk_usage(self.scratch).free < 2**20:
+            record.reason += f" (No space left in {self.scratch.parent})"
+        if self.watched:
+            finder = DependencyFinder(task.spec, self.scratch, task.reference.parents[2], self._own_variables)
+            record.launch = Launch(dependencies=finder.find())
+        return record
 
     def _outcome(self) -> Record:
         if self._stopped_for:

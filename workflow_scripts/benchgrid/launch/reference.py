@@ -35,16 +35,10 @@ def attempt(
         with (
             claim(spec.reference_device, concurrency=concurrency_on(spec.reference_device, settings)) as unit,
             closing(Turns()) as turns,
-            Worker(
-                log,
-                turns,
-                settings.timeout,
-                settings.memory_limit_mb,
-                WorkerKind.of(spec, for_reference=True),
-            ) as worker,
+            Worker(log, turns, settings, WorkerKind.of(spec, for_reference=True)) as worker,
         ):
             task = WorkerTask(spec, cores_for(spec), folder, worker.scratch, worker.scratch, parts, fatal)
-            worker.start(spec.python, task, own_variables(spec, worker.scratch, unit, for_reference=True))
+            worker.start(task, own_variables(spec, worker.scratch, unit, for_reference=True))
             if read := (result := worker.result()).launch.dependencies:
                 add_to_reference(folder, read)
             return result, worker.phase.removeprefix("computing ")
