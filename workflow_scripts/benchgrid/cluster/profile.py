@@ -1,18 +1,14 @@
 """What a cluster's profile settles, and what each job asks for."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES, spans_hosts
 from benchgrid.core.errors import UsageError, choose
-
-if TYPE_CHECKING:
-    from benchgrid.grid.config import Config
+from benchgrid.grid.config import Config
 
 # A profile's `config` is replaced whole by --config, so these travel among its default resources.
 DEVICE, TPU_TYPE, CPU_PARTITION = "benchgrid_device", "tpu_type", "cpu_partition"

@@ -44,8 +44,8 @@ def ask(*command: str) -> str | None:
         return None
 
 
-def parse_states(text: str | None) -> dict[str, str]:
-    rows = (line.split("|") for line in (text or "").splitlines() if "|" in line)
+def parse_states(text: str) -> dict[str, str]:
+    rows = (line.split("|") for line in text.splitlines() if "|" in line)
     return {job.strip(): state.split()[0].rstrip("+") for job, state, *_ in rows if state.strip()}
 
 

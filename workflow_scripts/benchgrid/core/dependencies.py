@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -61,10 +61,10 @@ class Dependencies:
     def is_the_users(self, path: str) -> bool:
         return any(path.startswith(f"{anchor}/") for anchor in self.anchors if anchor)
 
-    def include(self, other: Dependencies, paths: Mapping[str, str] | None = None) -> None:
-        """`paths` says where the other's files are now."""
-        files = {(paths or {}).get(path, path): state for path, state in other.files.items()}
-        relative = {(paths or {}).get(path, path) for path in other.relative}
+    def include(self, other: Dependencies) -> None:
+        paths = other.moved_to(self.anchors)
+        files = {paths.get(path, path): state for path, state in other.files.items()}
+        relative = {paths.get(path, path) for path in other.relative}
         absolute = (self.files.keys() - self.relative) | (files.keys() - relative)
         self.relative = sorted({*self.relative, *relative} - absolute)
         self.absent_modules = sorted({*self.absent_modules, *other.absent_modules})

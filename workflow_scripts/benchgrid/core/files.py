@@ -70,9 +70,9 @@ def guard(value: Any, digits: int = 6) -> Any:
     return "'" + value if isinstance(value, str) and NEEDS_GUARD.match(value) else value
 
 
-def as_in_a_table(value: float, digits: int = 6) -> float:
+def as_in_a_table(value: float) -> float:
     """What is rounded from this agrees with what a reader rounds from the CSV file."""
-    return float(guard(float(value), digits))
+    return float(guard(float(value)))
 
 
 def unguard(text: str) -> str:

@@ -50,17 +50,13 @@ class WorkerTask:
 
     def to_json(self) -> Json:
         # Absolute, because a model may change the working directory.
-        folders = {"reference": self.reference, "scratch": self.scratch, "dumps": self.dumps}
-        paths = {name: str(folder.absolute()) for name, folder in folders.items()}
-        server = self.fork_server and str(self.fork_server)
-        return {**vars(self), **paths, "spec": self.spec.to_json(), "fork_server": server}
+        paths = {name: str(value.absolute()) for name, value in vars(self).items() if isinstance(value, Path)}
+        return {**vars(self), **paths, "spec": self.spec.to_json()}
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
-        paths = {name: Path(data[name]) for name in ("reference", "scratch", "dumps")}
-        server = Path(data["fork_server"]) if data["fork_server"] else None
-        parts = {
-            "spec": Spec.from_json(data["spec"]),
-            "checked": data["checked"] and Checked(*data["checked"]),
+        paths = {
+            name: Path(data[name]) for name in ("reference", "scratch", "dumps", "fork_server") if data[name]
         }
-        return cls(**{**data, **paths, **parts, "fork_server": server})
+        checked = data["checked"] and Checked(*data["checked"])
+        return cls(**{**data, **paths, "spec": Spec.from_json(data["spec"]), "checked": checked})

@@ -117,5 +117,5 @@ class CellProcess:
             and includes(self.slot.spec.measure, "accuracy")
             and (theirs := read_of_reference(self.slot.root / self.slot.spec.reference))
         ):
-            read.include(theirs, theirs.moved_to(read.anchors))
+            read.include(theirs)
         return unless_edited(result)

@@ -33,8 +33,7 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
             variables |= WHEN_NOT_TIMED
         elif spec.cell.device == "cpu":
             variables |= KEEP_HEAP
-        compiles = spec.backend.compiler or spec.backend.runtime or on_xla
-        if spec.cell.device == "cpu" and compiles and not for_reference:
+        if spec.cell.device == "cpu" and spec.backend.compiles and not for_reference:
             variables["TORCH_WARM_POOL"] = "0"  # Triton's workers would import torch again, for nothing
         if on_xla:
             variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}

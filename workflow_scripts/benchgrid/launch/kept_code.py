@@ -44,12 +44,10 @@ def restore(record: Record, scratch: Path) -> None:
     """Whole or not at all: another sweep may be removing it."""
     if not (folder := folder_for(record)).exists():
         return
-    try:
+    with suppress(OSError):
         copy_caches(folder, scratch)
         if folder.exists():
             return
-    except OSError:
-        pass
     for cache in [path for pattern in CACHES for path in scratch.glob(pattern)]:
         shutil.rmtree(cache, ignore_errors=True)
 

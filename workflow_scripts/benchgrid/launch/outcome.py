@@ -34,12 +34,11 @@ def origin_of(slot: Slot, settings: Settings) -> Origin:
 
 def clear_outcome(slot: Slot) -> None:
     """Nothing older may answer for a process that dies. A record of a lower level does not, and stays."""
+    slot.failure.unlink(missing_ok=True)
     with suppress(DamagedRecordError):
         if (record := read_record(slot.record)) and not slot.is_served_by(record):
-            slot.failure.unlink(missing_ok=True)
             return
-    for path in (slot.record, slot.failure):
-        path.unlink(missing_ok=True)
+    slot.record.unlink(missing_ok=True)
 
 
 def publish(slot: Slot, record: Record, settings: Settings) -> Record:

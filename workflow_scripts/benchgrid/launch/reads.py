@@ -38,5 +38,5 @@ def read_of_reference(folder: Path) -> Dependencies | None:
 def add_to_reference(folder: Path, found: Dependencies) -> None:
     """Its parts may come from several processes."""
     if earlier := read_of_reference(folder):
-        found.include(earlier, earlier.moved_to(found.anchors))
+        found.include(earlier)
     write_json(folder / OF_A_REFERENCE, vars(found))

@@ -13,9 +13,8 @@ NORMAL_95 = 1.96
 @cache
 def t_critical(confidence: float, freedom: int) -> float:
     """The t for which Student's T lies between -t and t with that probability."""
-    from scipy.special import (
-        stdtrit,  # only now: it brings numpy, and would slow every parse of the Snakefile
-    )
+    # Only now: it brings numpy, and would slow every parse of the Snakefile.
+    from scipy.special import stdtrit
 
     return -float(stdtrit(freedom, (1 - confidence) / 2))
 
