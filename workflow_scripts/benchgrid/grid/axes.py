@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
@@ -30,20 +30,20 @@ USUAL_COMPILERS = ("aot_eager", "aot_eager_decomp_partition", "cudagraphs", "tvm
 @dataclass
 class Axes:
     device: str
-    backends: dict[str, BackendRow]
+    backends: list[str]
     variants: dict[str, Variant]
     envs: dict[str, Env]
     passed_variables: dict[str, str]
     speedup_over: str | None
     precisions: list[str]
     compare: Sides | None
-    precision_rows: dict[str, Precision] = field(default_factory=lambda: PRECISIONS)
-    own_device: dict[str, Any] | None = None
-    known_backends: dict[str, BackendRow] = field(default_factory=lambda: BACKENDS)
+    precision_rows: dict[str, Precision]
+    own_device: dict[str, Any] | None
+    backend_rows: dict[str, BackendRow]
     """Also those outside the grid, one of which may be the controls'."""
 
     def backend_of(self, cell: Cell) -> BackendRow:
-        return self.backends.get(cell.backend) or self.known_backends[cell.backend]
+        return self.backend_rows[cell.backend]
 
     def variant_of(self, cell: Cell) -> Variant:
         return self.variants.get(cell.variant) or VARIANTS[cell.variant]
@@ -79,17 +79,13 @@ def defined_variant(definition: VariantDefinition) -> Variant:
 
 
 def all_variants(config: Config) -> dict[str, Variant]:
-    for name, definition in config.define.variants.items():
-        if definition.mode and definition.options:
-            raise config.refuse(
-                f"define.variants.{name}", "torch.compile takes `mode` or `options`. Keep one."
-            )
-        if definition.devices and not definition.parallel:
-            raise config.refuse(
-                f"define.variants.{name}", "say how its devices work: `parallel: ddp` or fsdp."
-            )
     variants = dict(VARIANTS)
     for name, definition in config.define.variants.items():
+        key = f"define.variants.{name}"
+        if definition.mode and definition.options:
+            raise config.refuse(key, "torch.compile takes `mode` or `options`. Keep one.")
+        if definition.devices and not definition.parallel:
+            raise config.refuse(key, "say how its devices work: `parallel: ddp` or fsdp.")
         variants[name] = defined_variant(definition)
     return variants
 
@@ -137,15 +133,10 @@ def all_backends(config: Config, envs: Iterable[Env]) -> dict[str, BackendRow]:
         if given.runtime:
             backends[name] = BackendRow(None, False, given.module, given.options, given.runtime)
             continue
-        if ":" not in (given.compiler or name) and not given.module:
-            chosen(
-                config,
-                f"define.backends.{name}",
-                [given.compiler or name],
-                ["inductor", *registered],
-                "compiler",
-            )
-        backends[name] = BackendRow(given.compiler or name, given.xla, given.module, given.options)
+        compiler = given.compiler or name
+        if ":" not in compiler and not given.module:
+            chosen(config, f"define.backends.{name}", [compiler], ["inductor", *registered], "compiler")
+        backends[name] = BackendRow(compiler, given.xla, given.module, given.options)
     return backends
 
 
@@ -198,8 +189,8 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
     return Sides(axis, found[0][axis], found[1][axis], gates=axis in ("variant", "env"))
 
 
-def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axes:
-    device, precisions = device or device_named(config), all_precisions(config)
+def resolve_axes(config: Config, suite: Suite, device: str) -> Axes:
+    precisions = all_precisions(config)
     own = config.define.devices.get(device)
     env_names, variants = [*BUILT_IN_ENVS, *config.define.envs], all_variants(config)
     open_once = cache(lambda name: open_env(name, config))
@@ -229,7 +220,7 @@ def resolve_axes(config: Config, suite: Suite, device: str | None = None) -> Axe
     }
     return Axes(
         device,
-        {name: backends[name] for name in chosen(config, "backends", words["backend"], backends, "backend")},
+        chosen(config, "backends", words["backend"], backends, "backend"),
         {name: variants[name] for name in chosen(config, "variants", words["variant"], variants, "variant")},
         envs,
         passed,

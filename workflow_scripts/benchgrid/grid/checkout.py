@@ -12,6 +12,7 @@ from benchgrid.core.devices import DEVICES, is_nvidia, local_hardware
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
 from benchgrid.core.text import digest
+from benchgrid.grid.config import Config
 from benchgrid.grid.probe import git
 from benchgrid.grid.source import parse
 from benchgrid.grid.yamlfile import load_mapping
@@ -34,12 +35,12 @@ class Checkout(NamedTuple):
         return self.root / "torchbenchmark"
 
 
-def open_checkout(given: str) -> Checkout:
-    """Raises ValueError if it is none."""
+def open_checkout(given: str, config: Config) -> Checkout:
     root = Path(given).expanduser().absolute()
     root = root.parent if root.name == "torchbenchmark" and (root / "models").is_dir() else root
     if not any((root / "torchbenchmark" / "models").glob("*/__init__.py")):
-        raise ValueError(f"{given} has no torchbenchmark/models. Name a checkout of pytorch/benchmark.")
+        problem = f"{given} has no torchbenchmark/models. Name a checkout of pytorch/benchmark."
+        raise config.refuse("torchbench_dir", problem)
     commit = git(root, "rev-parse", "--short=12", "HEAD").decode().strip() if (root / ".git").exists() else ""
     return Checkout(root, commit or "of an unknown commit")
 

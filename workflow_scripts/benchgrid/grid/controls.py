@@ -40,7 +40,5 @@ def assign_controls(grid: list[PlannedCell], over: str, beyond_grid: Callable[[C
         controls += [(anchor, first) for anchor in others]
         for anchor, group in zip(anchors, groups.values(), strict=True):
             controls += [(spec, anchor) for spec in group if spec is not anchor]
-    alone = {control.cell: control for _, control in controls}
-    alone = {cell: replace(control) for cell, control in alone.items()}  # before any has a control of its own
     for spec, control in controls:
-        spec.control = alone[control.cell]
+        spec.control = replace(control, control=None)

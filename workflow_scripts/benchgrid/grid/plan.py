@@ -16,7 +16,8 @@ from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
 from benchgrid.core.redaction import command_as_stored, without_credentials
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.secrets import DIGEST, KNOWN, is_credential
-from benchgrid.core.settings import DeployLimits, Settings
+from benchgrid.core.settings import Settings
+from benchgrid.core.typed_json import parsed
 from benchgrid.core.variables import changes_a_cell, warnings_for
 from benchgrid.core.workloads import workload_of
 from benchgrid.grid.axes import Axes, device_named, resolve_axes
@@ -26,7 +27,7 @@ from benchgrid.grid.entry import Entry, in_scope
 from benchgrid.grid.memory import device_memory_mb, host_needed_mb, needed_mb
 from benchgrid.grid.probe import git
 from benchgrid.grid.pytorch_files import apply_pytorch_files
-from benchgrid.grid.schema import Rule, distinct, selects
+from benchgrid.grid.schema import distinct, selects
 from benchgrid.grid.specs import SpecMaker
 from benchgrid.grid.stored_secrets import conceal_all_in
 from benchgrid.grid.suite import Suite, suite_for
@@ -102,7 +103,7 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
 
 
 def memory_for(
-    entry: Entry, cell: Cell, on_xla: bool, room_mb: int | None, devices: int = 1
+    entry: Entry, cell: Cell, on_xla: bool, room_mb: int | None, devices: int
 ) -> tuple[int | None, str]:
     """The host memory that the cell needs, and why it cannot run if its device has too little."""
     if not entry.parameters:
@@ -127,14 +128,10 @@ def check_size(config: Config, suite: Suite, axes: Axes) -> None:
         raise UsageError(f"the grid has {size}, and a run holds at most {MOST_PROCESSES:,} processes. {fix}")
 
 
-def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -> Iterator[PlannedCell]:
+def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool) -> list[PlannedCell]:
     maker, device = SpecMaker(config, suite, axes), axes.device
-
-    def prepared(rules: list[Rule]) -> list[tuple[dict[str, list[str]], str]]:
-        return [(rule.fields(), rule.reason) for rule in rules]
-
-    skips = [] if config.no_skip else prepared([*config.skip, *suite.skip])
-    flaky = prepared([*config.flaky, *suite.flaky])
+    skips = [] if config.no_skip else [(rule.fields(), rule.reason) for rule in (*config.skip, *suite.skip)]
+    flaky = [(rule.fields(), rule.reason) for rule in (*config.flaky, *suite.flaky)]
     room_mb = config.device_memory_mb or (None if on_cluster else device_memory_mb(device))
 
     def planned(cell: Cell, shard: int = 1) -> PlannedCell:
@@ -174,14 +171,14 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool = False) -
         over = control_backend(axes)
         beyond = over in axes.backends or not (axes.compare or axes.device_row.is_tpu)
         assign_controls(grid, over, lambda cell: planned(cell).spec if beyond else None)
-    return iter(grid)
+    return grid
 
 
 def control_backend(axes: Axes) -> str:
     return axes.speedup_over or ("lazy" if axes.device_row.xla_only else "eager")
 
 
-def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False) -> Iterator[str]:
+def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool) -> Iterator[str]:
     specs = [planned.spec for planned in plan.cells if planned.spec]
     if stray := sorted(set(filter(changes_a_cell, os.environ)) - set(axes.passed_variables)):
         yield f"Cells do not get {', '.join(stray)} from your shell. To pass on: pass_env={','.join(stray)}"
@@ -198,41 +195,19 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool = False
         yield "This shard has no model: there are more shards than models."
     elif not specs:
         yield f"Every cell is skipped. The first: {plan.cells[0].reason}."
-    elif config.measure == "time" and not (axes.compare or any(spec.control for spec in specs)):
-        over = plan.settings.speedup_over
-        if over not in axes.backends:
-            yield f"No speed-ups: they are over {over}, which is not among the backends."
     elif (over := plan.settings.speedup_over) not in axes.backends and not axes.compare:
         controls = {spec.control.cell for spec in specs if spec.control}
-        if len(controls) > len({(cell.model, cell.mode) for cell in controls}):
+        if config.measure == "time" and not controls:
+            yield f"No speed-ups: they are over {over}, which is not among the backends."
+        elif len(controls) > len({(cell.model, cell.mode) for cell in controls}):
             yield f"To rank precisions, sizes and variants by paired times too, add {over} to the backends."
 
 
 def settings_of(config: Config, suite: str, device: str, source: str) -> Settings:
     """The settings that follow from the config alone, with no look at the axes or the working directory."""
-    return Settings(
-        suite=suite,
-        device=device,
-        source=source,
-        speedup_over="eager",
-        measure=config.measure,
-        replicates=config.replicates,
-        timeout=config.timeout,
-        gate=config.gate,
-        memory_limit_mb=config.memory_limit_mb,
-        cells_per_device=config.cells_per_device,
-        lock_clocks=config.lock_clocks,
-        threshold=config.threshold,
-        compare_budget=config.compare_budget,
-        alternate=config.alternate,
-        baseline=config.baseline,
-        artifact=config.artifact,
-        history=config.history,
-        label=config.label,
-        trend_reference=config.trend_reference,
-        plots=config.plots,
-        limits=DeployLimits(**config.limits.model_dump()),
-    )
+    keys = config.model_dump(exclude={"compare", "fetch_command"})
+    resolved = {"suite": suite, "device": device, "source": source, "speedup_over": "eager"}
+    return parsed(Settings, keys | resolved)
 
 
 def expanded(command: str) -> str:
@@ -269,7 +244,7 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
         fetch_command=expanded(config.fetch_command),
     )
     check_size(config, suite, axes)
-    grid = list(expand(config, suite, axes, on_cluster))
+    grid = expand(config, suite, axes, on_cluster)
     conceal_all_in(config.model_dump(include={"variables", "define"}))  # also those that no cell gets
     specs = (planned.spec for planned in grid if planned.spec)
     if KNOWN and any(

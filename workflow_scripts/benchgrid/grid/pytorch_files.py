@@ -16,15 +16,16 @@ from benchgrid.grid.yamlfile import load_mapping
 
 # The lists only name models. The figures are those that PyTorch's runner gives each list.
 HALF = ("fp16", "amp")
-TOLERANCES = {
-    "higher": (1e-3, PRECISIONS, "cuda.train"),
-    "even_higher": (8e-2, PRECISIONS, "cuda.train"),
-    "higher_fp16": (1e-2, HALF, None),
-    "higher_bf16": (1e-2, ["bf16"], None),
-    "higher_training": (2e-2, PRECISIONS, "train"),
-    "higher_inference": (4e-3, PRECISIONS, "eval"),
-    "higher_inference_cpu": (5e-3, PRECISIONS, "cpu.eval"),
-}
+TOLERANCES = [
+    ("higher", 1e-3, PRECISIONS, "cuda.train"),
+    ("even_higher", 8e-2, PRECISIONS, "cuda.train"),
+    ("higher_fp16", 1e-2, HALF, None),
+    ("higher_bf16", 1e-2, ["bf16"], None),
+    ("higher_training", 2e-2, PRECISIONS, "train"),
+    ("higher_inference", 4e-3, PRECISIONS, "eval"),
+    ("higher_inference_cpu", 5e-3, PRECISIONS, "cpu.eval"),
+    ("even_higher", 8e-2, HALF, None),
+]
 SKIPS: dict[str, tuple[dict[str, list[str]], str]] = {
     "skip.all": ({}, "skips it"),
     "skip.test.training": ({"mode": ["train"]}, "skips it in training"),
@@ -83,8 +84,7 @@ class PytorchSettings:
         for key, mode in (("training", "train"), ("inference", "eval")):
             for name, size in self.numbers(f"batch_size.{key}").items():
                 suite.models[name].batch_size = {**suite.models[name].batch_size, f"{device}.{mode}": size}
-        tolerances = [(key, *rest) for key, rest in TOLERANCES.items()] + [("even_higher", 8e-2, HALF, None)]
-        for key, tolerance, precisions, scope in tolerances:
+        for key, tolerance, precisions, scope in TOLERANCES:
             modes = [mode for mode in MODES if scope in (None, mode, f"{device}.{mode}")]
             for name in self.models(f"tolerance.{key}"):
                 suite.least_tolerances.update(

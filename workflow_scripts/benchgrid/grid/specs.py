@@ -1,6 +1,7 @@
 """A cell's spec, with the fingerprint under which its record is reused."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -62,16 +63,14 @@ class SpecMaker:
         self.variable_rules = [
             (rule.when.fields() if rule.when else {}, rule.env) for rule in config.variables
         ]
-        self._sources: dict[tuple[str, Path, str], Source] = {}
-        self._models: dict[tuple[Cell, str], tuple[Any, Any, Any]] = {}
+        self._read_source = cache(lambda target, folder, env: read_source(target, folder, axes.envs[env]))
+        self._model_of: Callable[[Cell, str], tuple[Any, Any, Any]] = cache(self.model_of)
 
     def source(self, target: str, folder: Path, env: str, where: str) -> Source:
-        if (target, folder, env) not in self._sources:
-            try:
-                self._sources[target, folder, env] = read_source(target, folder, self.axes.envs[env])
-            except ValueError as problem:
-                raise UsageError(f"{where}: {problem}") from None
-        return self._sources[target, folder, env]
+        try:
+            return self._read_source(target, folder, env)
+        except ValueError as problem:
+            raise UsageError(f"{where}: {problem}") from None
 
     def entry_of(self, cell: Cell, precision: str) -> dict[str, Any]:
         model = self.suite.models[cell.model].for_cell(cell.device, cell.mode, precision)
@@ -130,12 +129,11 @@ class SpecMaker:
         modules |= source.libraries
         return [source.hashes]
 
-    def make(self, cell: Cell, precision: str, memory_mb: int | None = None) -> Spec:
+    def make(self, cell: Cell, precision: str, memory_mb: int | None) -> Spec:
         config, axes = self.config, self.axes
         backend, variant, env = axes.backend_of(cell), axes.variant_of(cell), axes.envs[cell.env]
-        if (key := (cell._replace(backend="", variant=""), precision)) not in self._models:
-            self._models[key] = self.model_of(cell, precision)
-        model, identity, modules = (each.copy() for each in self._models[key])
+        of_all_backends = self._model_of(cell._replace(backend="", variant=""), precision)
+        model, identity, modules = (each.copy() for each in of_all_backends)
         own_precision = (
             vars(axes.precision_rows[precision]) if precision in config.define.precisions else None
         )

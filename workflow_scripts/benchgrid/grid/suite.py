@@ -51,8 +51,8 @@ class Suite:
             return f"checkout {self.checkout.commit}"
         return "built-in" if self.path.resolve().parent == WORKFLOW / "suites" else "own"
 
-    def matching(self, patterns: list[str]) -> set[str]:
-        """Raises ValueError for a pattern that matches nothing."""
+    def matching(self, config: Config, key: str, patterns: list[str]) -> set[str]:
+        """Refuses the config's `key` for a pattern that matches nothing."""
         tags = {tag.casefold() for entry in self.models.values() for tag in entry.tags}
         chosen: set[str] = set()
         for pattern in patterns:
@@ -67,24 +67,18 @@ class Suite:
                 }
                 if not found:
                     nearest = suggest(word, [*self.models, *sorted(tags)])
-                    raise ValueError(f"no model or tag of the suite {self.name} matches '{word}'. {nearest}")
+                    problem = f"no model or tag of the suite {self.name} matches '{word}'."
+                    raise config.refuse(key, f"{problem} {nearest}")
                 chosen |= {word} if word in self.models else found
         return chosen
 
     def select(self, config: Config) -> list[str]:
         has_quick = any(QUICK in entry.tags for entry in self.models.values())
-        sets = []
-        for key, patterns in (
-            ("models", config.models or self.listed or [QUICK if has_quick else "all"]),
-            ("exclude", config.exclude),
-        ):
-            try:
-                sets.append(self.matching(patterns))
-            except ValueError as problem:
-                raise config.refuse(key, problem) from None
-        if not sets[0] - sets[1]:
+        wanted = config.models or self.listed or [QUICK if has_quick else "all"]
+        chosen = self.matching(config, "models", wanted) - self.matching(config, "exclude", config.exclude)
+        if not chosen:
             raise config.refuse("exclude", "this leaves no model. Exclude less, or add models=all.")
-        return [name for name in self.models if name in sets[0] - sets[1]]
+        return [name for name in self.models if name in chosen]
 
 
 def find_suite(config: Config) -> Path:
@@ -131,10 +125,7 @@ def suite_for(config: Config, device: str) -> Suite:
         return suite
     if config.suite.casefold() != "torchbench":
         raise config.refuse("torchbench_dir", "this replaces the suite torchbench. Leave out one of the two.")
-    try:
-        checkout = open_checkout(config.torchbench_dir)
-    except ValueError as problem:
-        raise config.refuse("torchbench_dir", problem) from None
+    checkout = open_checkout(config.torchbench_dir, config)
     suite = suite_from(as_suite_file(checkout, device), checkout.package, config.own_names)
     suite.checkout = checkout
     for name, built_in in load_suite(find_suite(config)).models.items():

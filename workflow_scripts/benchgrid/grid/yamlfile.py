@@ -8,7 +8,7 @@ import yaml
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import read_text
-from benchgrid.grid.yaml_limits import MOST_BYTES, BoundedLoader
+from benchgrid.grid.yaml_limits import MOST_BYTES, BoundedLoader, refusal
 
 
 class Decimal(float):
@@ -27,7 +27,7 @@ class Loader(BoundedLoader):
             if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
                 if key.value in lines:
                     problem = f"'{key.value}' is already given on line {lines[key.value]}. Keep one"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                    raise refusal(problem, key.start_mark)
                 lines[key.value] = key.start_mark.line + 1
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
@@ -53,7 +53,7 @@ def load_mapping(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         fix = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else " Correct the YAML there."
-        fix = "" if error.note or "already given" in str(error.problem) else fix
+        fix = "" if error.note else fix
         raise UsageError(f"{path}, line {mark.line + 1 if mark else 1}: {error.problem}.{fix}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
