@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchgrid.analysis.merge import gather, merge
 from benchgrid.analysis.results import collect
-from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
+from benchgrid.cli.options import add_overrides, apply_options
 from benchgrid.cli.report import absent_lines
 from benchgrid.core.run import Run
 from benchgrid.launch.scratch import scratch_folder
@@ -16,11 +16,9 @@ SUMMARY = "write runs' results to a baseline, or make them the baseline of a his
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_gate(parser)
     parser.add_argument("--accept-lost", action="store_true", help="also expect time-outs and lost jobs")
     parser.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
-    add_baseline(parser)
-    add_history(parser)
+    add_overrides(parser)
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from benchgrid.cli.check import AN_ENV, BAD, GOOD, UNDECIDED, WORDS, Search, add_search_arguments, search_of
+from benchgrid.cli.check import AN_ENV, BAD, GOOD, UNDECIDED, WORDS, Search, add_search_arguments
 from benchgrid.core.errors import UsageError
 
 SUMMARY = "find the first bad env for one cell"
@@ -21,7 +21,13 @@ def first_bad(count: int, check: Callable[[int], int]) -> list[int]:
     return list(range(good + 1, bad + 1))
 
 
-def bisect(search: Search, envs: list[str]) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {AN_ENV}")
+    add_search_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    search, envs = Search(options), options.envs
     if len(envs) < 2:
         raise UsageError("bisect needs a good env, and then one or more later ones.")
     if (status := search.check(envs[0], envs[-1])) != BAD:
@@ -35,12 +41,3 @@ def bisect(search: Search, envs: list[str]) -> int:
         return UNDECIDED
     print(f"The first bad env is {suspects[0]}")
     return 0
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {AN_ENV}")
-    add_search_arguments(parser)
-
-
-def execute(options: argparse.Namespace) -> int:
-    return bisect(search_of(options), options.envs)

@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from benchgrid.analysis.compare import METRICS, Compared, compare_all
@@ -60,28 +59,28 @@ def exit_status(pair: Compared, asked: list[str]) -> int:
     return GOOD if pair.b.sound or pair.a.outcome == pair.b.outcome else UNDECIDED
 
 
-@dataclass
 class Search:
-    config: list[str]
-    """KEY=VALUE words that select one cell."""
-    configfiles: list[str]
-    metrics: list[str]
-    directory: Path
+    def __init__(self, options: argparse.Namespace) -> None:
+        for name in options.configfile:
+            if not (options.directory / name).is_file():
+                raise UsageError(f"--configfile: there is no {options.directory / name}. Correct the path.")
+        self.options = options
+        self.metrics: list[str] = options.metric or []
 
     def _snakemake(self, scratch: Path, target: str, envs: list[str]) -> Run:
-        given = [word for word in self.config if word.partition("=")[0] not in OURS]
+        given = [word for word in self.options.config if word.partition("=")[0] not in OURS]
         ours = [f"compare={','.join(envs)}", "baseline=none", f"results={scratch}", "run=check", "shard=1/1"]
         ours.append("plots=false")
         done = subprocess.run(
             [
                 *(sys.executable, "-m", "snakemake", target, "--snakefile", str(WORKFLOW / "Snakefile")),
-                *("--cores", "1", "--configfile", *self.configfiles, str(scratch / "envs.json")),
+                *("--cores", "1", "--configfile", *self.options.configfile, str(scratch / "envs.json")),
                 *("--config", *given, *ours, f"envs={','.join(envs)}"),
             ],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            cwd=self.directory,
+            cwd=self.options.directory,
         )
         if not (scratch / "check" / "plan.json").exists():
             raise UsageError(done.stdout.rpartition("benchgrid: ")[2].strip())
@@ -125,13 +124,6 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="selects the cell")
 
 
-def search_of(options: argparse.Namespace) -> Search:
-    for name in options.configfile:
-        if not (options.directory / name).is_file():
-            raise UsageError(f"--configfile: there is no {options.directory / name}. Correct the path.")
-    return Search(options.config, options.configfile, options.metric or [], options.directory)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--good", required=True, metavar="ENV", help=AN_ENV)
     parser.add_argument("--env", default="current", help="the build to judge (default: current)")
@@ -139,4 +131,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    return search_of(options).check(options.good, options.env)
+    return Search(options).check(options.good, options.env)

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    profile, levels = getattr(options, "profile", None), set()
-    for level, text in examine_cluster(find_profile(profile)) if profile else examine():
+    levels = set()
+    for level, text in examine_cluster(find_profile(options.profile)) if options.profile else examine():
         print(visible(f"{level:<5}{text}"), flush=True)
         levels.add(level)
     return int(FIX in levels)

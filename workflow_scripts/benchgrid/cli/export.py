@@ -8,6 +8,7 @@ from benchgrid.analysis.results import collect
 from benchgrid.core.checksums import altered, checksum_of, not_ours, note_written
 from benchgrid.core.files import write_atomically
 from benchgrid.core.run import Run
+from benchgrid.formats.exporting import export
 from benchgrid.launch.scratch import scratch_folder
 
 SUMMARY = "write a run in other tools' formats"
@@ -33,8 +34,6 @@ def deliver(files: list[Path], folder: Path) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from benchgrid.formats.exporting import export
-
     results = collect(Run.open(options.run))
     with scratch_folder() as draft:
         lines = export(results, options.format or FORMATS, draft, options.hardware)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchgrid.core.text import count
+from benchgrid.formats.importing import read_files, write_run
 from benchgrid.pipeline import stages
 from benchgrid.report.ownership import refuse_the_users
 from benchgrid.report.trend_files import TREND_FILES, write_trends
@@ -20,8 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from benchgrid.formats.importing import read_files, write_run
-
     given = {key: value for key in IMPORT_OPTIONS if (value := getattr(options, key))}
     runs, notices = read_files(options.files, given)
     refuse_the_users(options.to, TREND_FILES, "import --to another folder")

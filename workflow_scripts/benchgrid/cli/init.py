@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from benchgrid.cli.sample_texts import sample_text
+from benchgrid.cli.sample_texts import BY_TASK, SENTENCES
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_atomically
 from benchgrid.core.packaged import WORKFLOW
@@ -90,15 +90,15 @@ def source_of(model: str) -> tuple[str, str]:
     return "huggingface", model
 
 
-def copy_profile(name: str, folder: Path) -> list[str]:
+def copy_profile(name: str) -> Path:
     shipped = sorted(path.name for path in (WORKFLOW / "profiles").glob("slurm-*"))
     if name not in shipped:
         raise UsageError(f"--profile: unknown profile '{name}'. {suggest(name, shipped)}")
-    relative = f"profiles/{name}/config.yaml"
-    if (folder / relative).exists():
+    relative = Path("profiles", name, "config.yaml")
+    if relative.exists():
         raise UsageError(f"{relative} is already here, so nothing was written. Edit it, or move it away.")
-    write_atomically(folder / relative, (WORKFLOW / relative).read_bytes())
-    return [relative]
+    write_atomically(relative, (WORKFLOW / relative).read_bytes())
+    return relative
 
 
 def write_starter(model: str | None, folder: Path) -> list[str]:
@@ -111,7 +111,7 @@ def write_starter(model: str | None, folder: Path) -> list[str]:
     suite = SUITE.format(name=json.dumps(name, ensure_ascii=False), source=source, batch_size=batch_size)
     files = {LOCAL_CONFIG: CONFIG, "suite.yaml": suite, **({} if model else {"models.py": MODELS})}
     if "text" in more and not (folder / more["text"]).exists():
-        files[more["text"]] = sample_text(task)
+        files[more["text"]] = BY_TASK.get(task, SENTENCES)
     if taken := [name for name in files if (folder / name).exists()]:
         fix = "Move it away, or use another folder."
         if taken == ["models.py"]:
@@ -131,7 +131,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     run = " ".join(filter(None, [os.environ.get("BENCHGRID_RUN"), "benchgrid run"]))
     if options.profile:
-        (written,) = copy_profile(options.profile, Path())
+        written = copy_profile(options.profile)
         print(f"Wrote {written}. Edit it, and type:\n  {run} --profile profiles/{options.profile}")
     else:
         print(f"Wrote {', '.join(write_starter(options.model, Path()))}. To measure, type:\n  {run}")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchgrid.analysis.merge import gather, join, merge
-from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
+from benchgrid.cli.options import add_overrides, apply_options
 from benchgrid.cli.report import refuse_what_would_be_lost, report_on, settle_baseline
 from benchgrid.core.run import Run
 from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
@@ -14,11 +14,9 @@ SUMMARY = "join shards into one run"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_gate(parser)
     parser.add_argument("--to", type=Path, required=True, metavar="DIR")
     parser.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
-    add_baseline(parser)
-    add_history(parser)
+    add_overrides(parser)
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -20,11 +20,9 @@ def add_gate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gate", metavar="METRICS", help="the gated metrics, as a,b (default: the run's)")
 
 
-def add_baseline(parser: argparse.ArgumentParser) -> None:
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    add_gate(parser)
     parser.add_argument("--baseline", metavar="FILE", help="default: the run's")
-
-
-def add_history(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--history", metavar="DIR", help="add the run to this history")
 
 

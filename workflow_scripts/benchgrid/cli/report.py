@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchgrid.analysis.previous import settle_previous
 from benchgrid.baselines import locate
-from benchgrid.cli.options import add_baseline, add_gate, add_history, apply_options
+from benchgrid.cli.options import add_overrides, apply_options
 from benchgrid.core.errors import UsageError
 from benchgrid.core.output import say
 from benchgrid.core.run import Run
@@ -17,10 +17,8 @@ SUMMARY = "rebuild a run's tables and plots from its records"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_gate(parser)
     parser.add_argument("run", type=Path, metavar="RUN")
-    add_baseline(parser)
-    add_history(parser)
+    add_overrides(parser)
 
 
 def absent_lines(run: Run) -> list[str]:

@@ -4,6 +4,7 @@ import argparse
 
 from benchgrid.cli.options import add_cell
 from benchgrid.core.run import Run
+from benchgrid.launch.repro import repro_script
 
 SUMMARY = "print the command that runs one cell by hand"
 
@@ -13,7 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from benchgrid.launch.repro import repro_script
-
     print(repro_script(Run.open(options.run), " ".join(options.cell)))
     return 0

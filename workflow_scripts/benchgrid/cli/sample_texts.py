@@ -61,14 +61,10 @@ What is added after the onions?\tStir the onions until they are soft, then add t
 How long does brown rice take?\tWhite rice cooks in about 15 minutes, and brown rice takes 40 minutes.
 Where does Maria work?\tMaria Okafor joined Siemens last spring.
 """
-BY_TASK = {
+BY_TASK: dict[tasks.Task | None, str] = {
     tasks.RERANKER: QUERIES,
     tasks.SCORER: QUERIES,
     tasks.INFERENCE: PREMISES,
     tasks.ANSWERING: QUESTIONS,
     tasks.TAGGER: NAMES,
 }
-
-
-def sample_text(task: tasks.Task | None) -> str:
-    return BY_TASK.get(task, SENTENCES) if task else SENTENCES

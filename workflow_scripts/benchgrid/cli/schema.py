@@ -2,6 +2,8 @@
 
 import argparse
 
+from benchgrid.formats.schemas import schema_text
+
 SUMMARY = "print a JSON Schema"
 
 
@@ -10,7 +12,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from benchgrid.formats.schemas import schema_text
-
     print(schema_text(options.kind), end="")
     return 0
