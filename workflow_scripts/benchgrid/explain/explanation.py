@@ -94,7 +94,7 @@ class Explanation(ExitStack):
                 findings.notes.append(f"since the cell was measured, {changes}")
             self._find_faults(ours) if is_broken else self._list_sites(ours)
             if other and theirs:
-                self._compare(ours, theirs, other, is_broken)
+                self._compare(ours, theirs, other)
         except BudgetSpentError:
             findings.finished = False
         except NoAnswerError as failure:
@@ -132,7 +132,7 @@ class Explanation(ExitStack):
             sites += side.ask("sites")["sites"]
             side.stop()  # XLA would find its programs compiled
 
-    def _compare(self, ours: LiveSide, theirs: LiveSide, other: OtherSide, is_broken: bool) -> None:
+    def _compare(self, ours: LiveSide, theirs: LiveSide, other: OtherSide) -> None:
         findings, one_at_a_time = self.findings, ours.spec.device_row.is_tpu
         findings.against = other.name
         self.progress(f"compiling it, and {other.name}")
@@ -158,7 +158,7 @@ class Explanation(ExitStack):
             findings.graphs_differ = first_difference(*(each.get("graphs", []) for each in answers))
         if one_at_a_time:
             findings.notes.append("its device serves one process, so nothing was timed in turns")
-        elif not is_broken:
+        elif findings.matter == "none":
             search = SlownessSearch(ours, theirs, findings, self.progress)
             if search.time_the_step(answers):
                 search.rank_operators()

@@ -18,7 +18,7 @@ from benchgrid.core.findings import (
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import IN_A_SERIES
 from benchgrid.core.text import count
-from benchgrid.explain.outcomes import EXCEPTION, Outcomes, is_same_fault
+from benchgrid.explain.outcomes import EXCEPTION, Outcomes
 from benchgrid.explain.reproduction import NoReproductionError, write_reproduction
 from benchgrid.explain.search import smallest_failing, split
 from benchgrid.explain.side import BudgetSpentError, NoAnswerError
@@ -126,7 +126,7 @@ class FaultSearch:
 
     def _narrowed(self, places: list[int], symptom: Outcome) -> list[int]:
         def fails(some: list[int]) -> bool:
-            failed = is_same_fault(self.trials.outcome(self.case(some)), symptom)
+            failed = self.trials.fails_like(self.case(some), symptom)
             self.narrowest = some if failed and len(some) < len(self.narrowest) else self.narrowest
             return failed
 
@@ -142,7 +142,7 @@ class FaultSearch:
             if self.trials.outcome(self.case(others)).kind == RIGHT:
                 return
             for tried, place in enumerate(others[:MOST_OTHER_USES], 1):  # noqa: B007
-                if is_same_fault(self.trials.outcome(self.case([place])), symptom):
+                if self.trials.fails_like(self.case([place]), symptom):
                     fault.also_in.append(self.operators[place].module)
         if untried := len(others) - tried:
             self.findings.notes.append(f"{count(untried, 'other use')} of {name} went untried")
@@ -152,7 +152,7 @@ class FaultSearch:
         trials, symptom = self.trials, self.trials.outcome(case)
 
         def fails(some: list[int]) -> bool:
-            return is_same_fault(trials.outcome(replace(case, lowered=some)), symptom)
+            return trials.fails_like(replace(case, lowered=some), symptom)
 
         with suppress(NoAnswerError):
             names = trials.side.ask_about_operators("lowered_operators", **asdict(case))["names"]

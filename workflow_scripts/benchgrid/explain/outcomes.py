@@ -14,12 +14,6 @@ EXCEPTION = re.compile(r"\b(?!ExportError)\w*(?:Error|Exception|Failed)\b")
 PATIENCE = 4
 
 
-def is_same_fault(one: Outcome, other: Outcome) -> bool:
-    if one.kind == ERROR == other.kind:
-        return EXCEPTION.findall(one.reason)[:2] == EXCEPTION.findall(other.reason)[:2]
-    return one.kind == other.kind and one.failed
-
-
 class Outcomes:
     """With `apart`, each trial has a process of its own. One that takes over `limit_s` counts as hanging."""
 
@@ -32,6 +26,12 @@ class Outcomes:
             outcome = self.outcomes[key] = self._run(case, self.limit_s)
             self.progress(f"{self._name(case)}: {outcome.kind}")
         return self.outcomes[key]
+
+    def fails_like(self, case: Case, symptom: Outcome) -> bool:
+        outcome = self.outcome(case)
+        if outcome.kind == ERROR == symptom.kind:
+            return EXCEPTION.findall(outcome.reason)[:2] == EXCEPTION.findall(symptom.reason)[:2]
+        return outcome.kind == symptom.kind and outcome.failed
 
     def _name(self, case: Case) -> str:
         places = case.operators
@@ -50,7 +50,7 @@ class Outcomes:
 
     def _run(self, case: Case, limit_s: float) -> Outcome:
         side = self.side
-        side.prepare_for_trials()  # a failure of this is not the case's
+        side.ask_about_operators("start_toolchain")  # a failure of this is not the case's
         try:
             outcome = Outcome(**side.ask("trial", limit_s, **asdict(case))["outcome"])
         except NoAnswerError as ended:

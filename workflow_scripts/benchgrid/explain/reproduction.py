@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchgrid.core.files import write_atomically
 from benchgrid.core.findings import ERROR, NORMAL, REAL, TIMEOUT, UNIFORM, WRONG, Case, Outcome
-from benchgrid.explain.outcomes import EXCEPTION, PATIENCE, Outcomes, is_same_fault
+from benchgrid.explain.outcomes import EXCEPTION, PATIENCE, Outcomes
 from benchgrid.explain.side import BudgetSpentError
 from benchgrid.launch.cleanup import run_on_exit
 from benchgrid.launch.environment import whole_environment
@@ -24,19 +24,15 @@ class NoReproductionError(Exception):
 def simpler_cases(trials: Outcomes, case: Case) -> list[Case]:
     """That fail in the same way, the simplest first. The last has the model's own values."""
     symptom = trials.outcome(case)
-
-    def fails(other: Case) -> bool:
-        return is_same_fault(trials.outcome(other), symptom)
-
     sizes = trials.side.ask_about_operators("sizes", **asdict(case))["sizes"]
     for made_up in (replace(case, values=values) for values in (NORMAL, UNIFORM)):
         # Statistics need many elements.
-        if not case.random and fails(smallest := replace(made_up, shrunk=sizes)):
+        if not case.random and trials.fails_like(smallest := replace(made_up, shrunk=sizes), symptom):
             return [smallest, made_up, case]
-        if fails(small := made_up):
+        if trials.fails_like(small := made_up, symptom):
             for size in [] if case.random else sizes[:MOST_SIZES_TRIED]:
                 smaller = replace(small, shrunk=[*small.shrunk, size])
-                small = smaller if fails(smaller) else small
+                small = smaller if trials.fails_like(smaller, symptom) else small
             return [small, case] if small == made_up else [small, made_up, case]
     return [case]
 
@@ -70,8 +66,9 @@ def write_reproduction(trials: Outcomes, case: Case, title: str, script: Path) -
     side, symptom = trials.side, trials.outcome(case)
     problem = "as a script of its own, the same operators do not fail"
     for each in simpler_cases(trials, case):
-        if not is_same_fault(outcome := trials.outcome(each), symptom):
+        if not trials.fails_like(each, symptom):
             continue
+        outcome = trials.outcome(each)
         text = side.ask_about_operators(
             "script",
             case=asdict(each),

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.core.findings import Operator
-from benchgrid.core.record import Record
 from benchgrid.core.redaction import with_text_redacted
 from benchgrid.core.run import Slot
 from benchgrid.core.settings import Settings
@@ -27,9 +26,9 @@ class BudgetSpentError(Exception):
 class NoAnswerError(Exception):
     """The worker raised, died or hung. `source` is the model's line, where it raised in one."""
 
-    def __init__(self, record: Record, source: str = "") -> None:
-        super().__init__(record.reason)
-        self.status, self.reason, self.source = record.status, record.reason, source
+    def __init__(self, reason: str, status: str = "error", source: str = "") -> None:
+        super().__init__(reason)
+        self.status, self.reason, self.source = status, reason, source
 
 
 class Budget:
@@ -68,8 +67,8 @@ class LiveSide(ExitStack):
         self.slot, self.settings, self.turns, self.unit = slot._replace(spec=self.spec), settings, turns, unit
         self.log, self.budget = log, budget
         self._process: AnsweringProcess | None = None
-        self._is_ready = self._has_graphs = False
-        self._operators: list[Operator] = []
+        self._is_ready = False
+        self._operators: list[Operator] | None = None
         self.failed_because = ""
         self.missed: list[str] = []
         """Why some of the model is in no graph."""
@@ -85,7 +84,7 @@ class LiveSide(ExitStack):
 
     def stop(self) -> None:
         self.close()
-        self._process, self._is_ready, self._has_graphs = None, False, False
+        self._process, self._is_ready, self._operators = None, False, None
 
     def _next_answer(self, limit_s: float) -> Json:
         worker = self.start().worker
@@ -95,10 +94,10 @@ class LiveSide(ExitStack):
             record = worker.result()
             self.stop()
             self.budget.left_s()
-            raise NoAnswerError(record)
+            raise NoAnswerError(record.reason, record.status)
         answer = with_text_redacted(answer)
         if "failure" in answer:
-            raise NoAnswerError(Record("error", answer["failure"]), answer["source"])
+            raise NoAnswerError(answer["failure"], source=answer["source"])
         return answer
 
     def ask(self, question: str, limit_s: float = float("inf"), /, **arguments: Any) -> Json:
@@ -117,15 +116,11 @@ class LiveSide(ExitStack):
         return self.ask("settings")
 
     def operators(self) -> list[Operator]:
-        if not self._has_graphs:
+        if self._operators is None:
             answer = self.ask("operators")
             self._operators = [Operator(**each) for each in answer["operators"]]
-            self.missed, self._has_graphs = answer["missed"], True
+            self.missed = answer["missed"]
         return self._operators
-
-    def prepare_for_trials(self) -> None:
-        self.operators()
-        self.ask("start_toolchain")
 
     def ask_about_operators(self, question: str, /, **arguments: Any) -> Json:
         """A worker that has replaced another captures the graphs first."""

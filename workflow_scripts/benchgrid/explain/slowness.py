@@ -8,7 +8,6 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from benchgrid.core.findings import Culprit, Findings, Operator
-from benchgrid.core.record import Record
 from benchgrid.core.rounds import ProcessTimes, RoundSet
 from benchgrid.core.stats import half_width
 from benchgrid.core.text import count
@@ -93,14 +92,14 @@ class SlownessSearch:
             for side in self.sides:
                 side.stop()
             self.sides[0].budget.left_s()
-            raise NoAnswerError(Record("error", "a side failed while it was timed"))
+            raise NoAnswerError("a side failed while it was timed")
         taken = [
             (ProcessTimes(name, {}, ""), each.turns)
             for name, each in zip((OURS, THEIRS), taking, strict=True)
         ]
         found, host_blocks = estimate(taken)
         if not all(each.usual_ms for each in found):
-            raise NoAnswerError(Record("error", "other work kept disturbing its turns"))
+            raise NoAnswerError("other work kept disturbing its turns")
         return RoundSet("", found, host_blocks=host_blocks)
 
     def _loss_in(self, sets: list[RoundSet]) -> tuple[Loss, float, float]:
