@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from benchgrid.analysis.aggregate import Aggregate
 from benchgrid.analysis.compare import Compared
@@ -17,7 +16,7 @@ from benchgrid.baselines.table import Values
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
 from benchgrid.core.margins import judged as judged_under
-from benchgrid.core.metrics import COSTS, DEFAULT_GATE, GATEABLE
+from benchgrid.core.metrics import DEFAULT_GATE, GATEABLE
 from benchgrid.core.record import FINISHED
 from benchgrid.core.run import Plan
 from benchgrid.core.typed_json import Json
@@ -109,7 +108,7 @@ class Gate:
         self.timed_cells = plan.measured_cells
 
     def differences(self, result: Result, expectations: Expectations) -> Iterator[Difference]:
-        expected, status = expectations.baseline.expects(result.cell), result.row.status
+        expected = expectations.baseline.expects(result.cell)
         # Whoever does not own the baseline cannot make it follow.
         demanding = ("regressed", "missing") if expectations.location.shipped else CHANGES
         for metric in self.metrics:
@@ -123,16 +122,9 @@ class Gate:
                 why = "; ".join(filter(None, [result.row.reason, why]))
             values = ((expected or {}).get(metric), result.row[metric])
             yield Difference(metric, *values, verdict, why, verdict in demanding)
-        if expectations.run and self.settings.measure == "time" and status != "skipped":
-            for metric in COSTS:
-                if found := expectations.run.difference(metric, result, self.settings, self.timed_cells):
-                    yield found._replace(fails=found.verdict == "regressed")
-        for found in (
-            expectations.run.work_differences(result, self.settings.threshold / 100)
-            if expectations.run
-            else []
-        ):
-            yield found._replace(fails=found.verdict == "regressed")
+        if expectations.run:
+            for found in expectations.run.differences(result, self.settings, self.timed_cells):
+                yield found._replace(fails=found.verdict == "regressed")
 
     def __call__(self, result: Result) -> Judged:
         expectations, status = self.expectations, result.row.status
@@ -179,16 +171,13 @@ class Diff:
     def noteworthy(self) -> list[Judged]:
         return sorted((each for each in self.cells if each.fails or each.changes), key=lambda each: each.rank)
 
-    def rows(self) -> Iterator[dict[str, Any]]:
-        for judged in self.cells:
-            for difference in judged.differences:
-                yield {
-                    **judged.result.cell._asdict(),
-                    **difference._asdict(),
-                }
-
     def write(self, path: Path) -> None:
-        write_csv(path, COLUMNS, self.rows())
+        rows = (
+            judged.result.cell._asdict() | each._asdict()
+            for judged in self.cells
+            for each in judged.differences
+        )
+        write_csv(path, COLUMNS, rows)
 
 
 def judge(plan: Plan, aggregate: Aggregate, location: Location | None) -> Diff:

@@ -34,6 +34,10 @@ def is_lost(result: Result) -> bool:
     return result.row.status in LOST or bool(result.record.lost) or result.record.found_the_disk_full
 
 
+def is_declined(result: Result, lost_too: bool) -> bool:
+    return result.record.found_the_disk_full if lost_too else is_lost(result)
+
+
 def observed(result: Result, metrics: Iterable[str]) -> Values:
     return {name: result.row[name] for name in metrics if result.row[name] is not None}
 
@@ -57,7 +61,7 @@ def accept_results(
         is_flaky = result.planned.flaky or baseline.flaky(result.cell)
         if not result.planned.spec or (is_flaky and expected):
             continue
-        if not is_lost(result) or (lost_too and not result.record.found_the_disk_full):
+        if not is_declined(result, lost_too):
             accepted.append(result)
         elif result.row.status != (expected or {}).get("status"):
             declined.append(result)
@@ -100,13 +104,11 @@ def load_expectations(location: Location, follows_history: bool) -> Expectations
 
 def checked_expectations(location: Location | None, plan: Plan) -> Expectations | None:
     """A baseline that judges no cell would pass any run."""
-    expectations = load_expectations(location, plan.settings.follows_history) if location else None
-    baseline = expectations and expectations.baseline
-    if (
-        location
-        and isinstance(baseline, PytorchBaseline)
-        and not any(baseline.covers(p.cell) for p in plan.grid)
-    ):
+    if not location:
+        return None
+    expectations = load_expectations(location, plan.settings.follows_history)
+    baseline = expectations.baseline
+    if isinstance(baseline, PytorchBaseline) and not any(baseline.covers(p.cell) for p in plan.grid):
         scope = " ".join(baseline.scope.values())
         fix = "Name the file for this run's backend and mode."
         raise UsageError(f"baseline: by its name {location.path} is about {scope}, and no cell is. {fix}")

@@ -154,10 +154,9 @@ def point_of(folder: Path, results: list[Result], settings: Settings, time: str,
         versions |= {name + env: version for name, version in result.record.versions.items()}
     label, commit, source = settings.label or "", settings.commit, settings.source
     point = Point(folder, time, label, commit, source, versions, settings.speedup_over, rows)
-    in_sets = any(result.in_rounds for result in results)
-    return replace(
-        point, gated=gated_by(settings), followed_history=settings.follows_history, in_sets=in_sets
-    )
+    point.gated, point.followed_history = gated_by(settings), settings.follows_history
+    point.in_sets = any(result.in_rounds for result in results)
+    return point
 
 
 def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
@@ -210,8 +209,7 @@ def add_to_history(
         folder = own.folder if own else history / f"{name}-{digest(list(now.values()))[:6]}"
         seen = {row["record"] for point in points if point is not own for row in point.rows if row["record"]}
         copy_evidence(run, results, folder)
-        point = replace(
-            point_of(folder, results, run.plan.settings, time, seen), failed=failed, accepted=accepted
-        )
+        point = point_of(folder, results, run.plan.settings, time, seen)
+        point.failed, point.accepted = failed, accepted
         point.save()
         return point

@@ -47,9 +47,8 @@ def gather(sources: list[Path], scratch: Path, but: Path | None = None) -> list[
 
 
 def gated(run: Run, planned: PlannedCell) -> dict[str, object]:
-    row = result_of(
-        run, planned, TimedModel({planned.cell: run.slots(planned.spec)}) if planned.spec else None
-    ).row
+    model = TimedModel({planned.cell: run.slots(planned.spec)}) if planned.spec else None
+    row = result_of(run, planned, model).row
     return {name: row[name] for name in DEFAULT_GATE}
 
 
@@ -119,7 +118,7 @@ def merge(runs: list[tuple[str, Run]], root: Path) -> Run:
         for slot in merged.slots(planned.spec):
             slot.record.unlink(missing_ok=True)
             slot.failure.unlink(missing_ok=True)
-        for folder in (planned.cell.folder, planned.spec.reference) if owner else ():
+        for folder in (planned.cell.folder, planned.spec.reference):
             if owner and (owner.root / folder).is_dir():
                 shutil.copytree(
                     owner.root / folder, root / folder, dirs_exist_ok=True, copy_function=copy_file

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchgrid.analysis.expectations import is_lost
+from benchgrid.analysis.expectations import is_declined
 from benchgrid.analysis.history import Point, add_to_history, gated_by, is_same_run, read_points
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import collect
@@ -81,12 +81,8 @@ def accept_into_history(run: Run, results: list[Result], lost_too: bool) -> tupl
         raise UsageError(
             "a shard is no point of the history. Accept all shards at once: benchgrid accept RUN..."
         )
-    declined = [
-        result
-        for result in results
-        if result.planned.spec and not result.planned.flaky and is_lost(result)
-        if not lost_too or result.record.found_the_disk_full
-    ]
+    steady = [result for result in results if result.planned.spec and not result.planned.flaky]
+    declined = [result for result in steady if is_declined(result, lost_too)]
     if declined or not any(result.identity for result in results):
         return None, declined
     return add_to_history(run, results, history, accepted=datetime.now(UTC).isoformat()), []

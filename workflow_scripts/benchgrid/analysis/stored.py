@@ -107,57 +107,53 @@ class StoredRun:
             default=None,
         )
 
-    def difference(self, metric: str, result: Result, settings: Settings, cells: int) -> Difference | None:
+    def differences(self, result: Result, settings: Settings, cells: int) -> Iterator[Difference]:
         stored = self.counterpart(result.cell)
-        shown = (metric, stored.row[metric] if stored else None, result.row[metric])
-        if not any(shown[1:]):
-            return None
-        if not (stored and all(shown)):
-            return Difference(
-                *shown, "incomparable", f"{'this' if shown[1] else 'the stored'} run has no such figure"
-            )
-        if stored.cell.batch_size != result.cell.batch_size:
-            sizes = f"{stored.cell.batch_size} and {result.cell.batch_size}"
-            return Difference(*shown, "incomparable", f"batch sizes differ ({sizes})")
-        if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
-            return Difference(*shown, "incomparable", terms)
-        if metric in OF_TIMED_PROCESSES and stored.in_rounds != result.in_rounds:
-            return Difference(*shown, "incomparable", OTHER_METHOD)
-        again, threshold = result.costs_anew[metric], settings.threshold_of(metric)
-        if metric == "step_ms" and (withheld := result.withheld or stored.withheld):
-            return Difference(*shown, "inconclusive", withheld)
-        if (
-            metric == "step_ms"
-            and stored.link
-            and result.link
-            and same_control(result.cell, result.link.control, stored)
-        ):
-            is_rechecked = len(result.link.by_process) > PROCESSES * settings.replicates
-            return Difference(*shown, *judge_ratio(stored.link, result.link, is_rechecked, threshold, cells))
-        if not ((before := stored.costs[metric]) and (now := result.costs[metric])):
-            return Difference(*shown, "inconclusive", result.withheld or stored.withheld)
-        verdict, why = judge_cost(now, before, again, threshold, cells)
-        return Difference(
-            *shown, *unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates])
-        )
+        for metric in COSTS if settings.measure == "time" and result.row.status != "skipped" else ():
+            before, now = stored.row[metric] if stored else None, result.row[metric]
+            if stored and before and now:
+                yield Difference(metric, before, now, *cost_verdict(metric, stored, result, settings, cells))
+            elif before or now:
+                why = f"{'this' if before else 'the stored'} run has no such figure"
+                yield Difference(metric, before, now, "incomparable", why)
+        if stored and stored.cell.batch_size == result.cell.batch_size and result.row.status == "ok":
+            yield from work_differences(stored, result, settings.threshold / 100)
 
-    def work_differences(self, result: Result, threshold: float) -> Iterator[Difference]:
-        """Of the counts that both runs have, from the same kind of step on the same terms."""
-        stored = self.counterpart(result.cell)
-        if not stored or stored.cell.batch_size != result.cell.batch_size or result.row.status != "ok":
-            return
-        records = stored.record, result.record
-        # A checked step starts from the initial state, and so also makes the optimizer's.
-        if (
-            unequal_terms(*records, TERMS)
-            or len({includes(each.origin.measure, "accuracy") for each in records}) > 1
-        ):
-            return
-        for metric in WORK:
-            before, now = stored.row[metric], result.row[metric]
-            if before is not None and now is not None:
-                more, less = now > before * (1 + threshold), before > now * (1 + threshold)
-                yield Difference(metric, before, now, "regressed" if more else "improved" if less else "same")
+
+def cost_verdict(
+    metric: str, stored: Result, result: Result, settings: Settings, cells: int
+) -> tuple[str, str]:
+    if stored.cell.batch_size != result.cell.batch_size:
+        return "incomparable", f"batch sizes differ ({stored.cell.batch_size} and {result.cell.batch_size})"
+    if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
+        return "incomparable", terms
+    if metric in OF_TIMED_PROCESSES and stored.in_rounds != result.in_rounds:
+        return "incomparable", OTHER_METHOD
+    withheld, threshold = result.withheld or stored.withheld, settings.threshold_of(metric)
+    if metric == "step_ms":
+        if withheld:
+            return "inconclusive", withheld
+        if stored.link and result.link and same_control(result.cell, result.link.control, stored):
+            is_rechecked = len(result.link.by_process) > PROCESSES * settings.replicates
+            return judge_ratio(stored.link, result.link, is_rechecked, threshold, cells)
+    if not ((before := stored.costs[metric]) and (now := result.costs[metric])):
+        return "inconclusive", withheld
+    verdict, why = judge_cost(now, before, result.costs_anew[metric], threshold, cells)
+    return unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates])
+
+
+def work_differences(stored: Result, result: Result, threshold: float) -> Iterator[Difference]:
+    """Of the counts that both runs have, from the same kind of step on the same terms."""
+    records = stored.record, result.record
+    # A checked step starts from the initial state, and so also makes the optimizer's.
+    checked = {includes(each.origin.measure, "accuracy") for each in records}
+    if unequal_terms(*records, TERMS) or len(checked) > 1:
+        return
+    for metric in WORK:
+        before, now = stored.row[metric], result.row[metric]
+        if before is not None and now is not None:
+            more, less = now > before * (1 + threshold), before > now * (1 + threshold)
+            yield Difference(metric, before, now, "regressed" if more else "improved" if less else "same")
 
 
 def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, StoredCosts]]:
@@ -218,18 +214,13 @@ def judge_cost(
 ) -> tuple[str, str]:
     estimate = cost_ratio(now, before, cells)
     verdict = stats.decide(estimate, threshold)
+    size = f"{estimate.value:.3f} times the stored run"
     if estimate.low is None:
-        return (
-            verdict,
-            f"{estimate.value:.3f} times the stored run; too few processes: set replicates=5 in both",
-        )
-    size = f"{estimate.value:.3f} times the stored run ({estimate.low:.3f} to {estimate.high:.3f})"
+        return verdict, f"{size}; too few processes: set replicates=5 in both"
+    size += f" ({estimate.low:.3f} to {estimate.high:.3f})"
     if verdict == "inconclusive":
-        spent = min(len(now), len(before))
-        return (
-            verdict,
-            f"{size}; {what_would_settle(estimate, threshold, 'replicates', spent)}; compare needs less",
-        )
+        remedy = what_would_settle(estimate, threshold, "replicates", min(len(now), len(before)))
+        return verdict, f"{size}; {remedy}; compare needs less"
     if verdict == "regressed":
         # A slow spell of the host can outlast a run, so each new process must be worse than each stored one.
         # Between two finished runs nothing can be measured again, and the replicates stand in.

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 
 from benchgrid.analysis.history import Point
 from benchgrid.core.cell import BASE_VARIANT
+from benchgrid.core.record import outcome_word
 from benchgrid.core.typed_json import Json
 
 WHEN = ("time", "label", "commit")
@@ -84,10 +85,10 @@ def what_changed(before: Point, after: Point) -> str:
     return "; ".join(changed) or "nothing that is recorded"
 
 
-def mark_steps(rows: list[Json], points: list[Point], column: str, threshold: float) -> None:
+def mark_steps(rows: Iterable[tuple[Json, Point]], column: str, threshold: float) -> None:
     """Figures from two methods of timing may differ with no change of speed."""
     lines = defaultdict(list)
-    for row, point in zip(rows, points, strict=True):
+    for row, point in rows:
         if row.get(column):
             lines[row["paired"], point.in_sets].append((row, point))
     for line in lines.values():
@@ -172,9 +173,7 @@ def series_rows(observations: list[Observation], reference: dict[Workload, float
         if compiled and is_compiled[index]:
             figures["compile_s"] = statistics.median(rows[each]["compile_s"] for each in compiled)
         if tried and is_tried[index]:
-            passed = [
-                rows[each]["status"] == "ok" and rows[each]["accuracy"] in (None, "pass") for each in tried
-            ]
+            passed = [outcome_word(rows[each]["status"], rows[each]["accuracy"]) == "ok" for each in tried]
             figures["pass_rate"] = statistics.fmean(passed)
         yield figures
 
@@ -195,7 +194,7 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
             {**head, "reference": f"{over} in turns" if figures.get("paired") == "true" else named, **figures}
             for head, figures in zip(heads, series_rows(observations, reference), strict=True)
         ]
-        mark_steps(rows, [point for point, _ in observations], "geomean", threshold)
+        mark_steps(zip(rows, (point for point, _ in observations), strict=True), "geomean", threshold)
         trends.rows += rows
         lines: dict[Workload, list[tuple[Json, Point]]] = defaultdict(list)
         for head, (point, cells) in zip(heads, observations, strict=True):
@@ -205,6 +204,6 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
                     own |= {"speedup": speedup, "paired": str(PAIRED in cell).lower()}
                     lines[workload].append(({**head, **own}, point))
         for line in lines.values():
-            mark_steps([row for row, _ in line], [point for _, point in line], "speedup", threshold)
+            mark_steps(line, "speedup", threshold)
             trends.models += [row for row, _ in line]
     return trends
