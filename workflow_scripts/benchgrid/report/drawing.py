@@ -6,13 +6,15 @@ import multiprocessing
 import re
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unicodedata import east_asian_width
 
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -45,9 +47,13 @@ LONGEST_LABEL = 100
 CJK_FONT = re.compile(r"CJK|WenQuanYi|PingFang|Hiragino|Source Han|Microsoft YaHei|Droid Sans Fallback")
 
 
-def style() -> dict[Any, Any]:
+@contextmanager
+def styled() -> Iterator[None]:
     fallbacks = sorted({font.name for font in fontManager.ttflist if CJK_FONT.search(font.name)})[:1]
-    return {**STYLE, "font.family": ["DejaVu Sans", *fallbacks, "sans-serif"]}
+    style: dict[Any, Any] = {**STYLE, "font.family": ["DejaVu Sans", *fallbacks, "sans-serif"]}
+    with rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|AutoDateLocator")
+        yield
 
 
 def inches_of(text: str, points: float) -> float:
@@ -161,7 +167,12 @@ def set_margins(figure: Figure, left: float, right: float) -> None:
     figure.texts[0].set_y(1 - 0.08 / height)
 
 
-def save(figure: Figure, folder: Path, name: str) -> None:
+def save(figure: Figure | None, folder: Path, name: str) -> None:
+    """With no figure, an earlier one of that name is removed."""
+    if not figure:
+        for kind in ("png", "svg"):
+            remove_if_ours(folder / f"{name}.{kind}")
+        return
     dpi = 150 if math.prod(figure.get_size_inches()) < 150 else 100
     options: dict[str, Any] = {
         "png": {"pil_kwargs": {"compress_level": 4}, "metadata": {"Software": CREATOR}},
@@ -174,17 +185,12 @@ def save(figure: Figure, folder: Path, name: str) -> None:
         figure.set_layout_engine(None)  # laying out is most of the time, and once is enough
 
 
-def remove(folder: Path, name: str) -> None:
-    for kind in ("png", "svg"):
-        remove_if_ours(folder / f"{name}.{kind}")
-
-
 def save_all(drawings: dict[str, Drawing], folder: Path) -> None:
     """On several cores where forking is safe. What a child fails to draw is drawn again here, and raises."""
 
     def draw(names: list[str]) -> None:
         for name in names:
-            save(figure, folder, name) if (figure := drawings[name]()) else remove(folder, name)
+            save(drawings[name](), folder, name)
 
     def draw_quietly(names: list[str]) -> None:
         with suppress(Exception):

@@ -1,11 +1,9 @@
 """A run's plots, from its tables. report/captions.py says what each shows."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -29,7 +27,7 @@ from benchgrid.report.drawing import (
     read_table,
     save_all,
     set_margins,
-    style,
+    styled,
     styles_for,
 )
 from benchgrid.report.quality_plot import quality_and_speed
@@ -140,7 +138,16 @@ def name_rows(axes: Axes, names: list[str], size: float) -> None:
         )
 
 
+def placeholder(title: str) -> Figure:
+    figure = Figure(figsize=(6, 1.2))
+    text = f"{title}: this run has no such figure.\nresults.csv says why."
+    figure.text(0.5, 0.5, text, ha="center", va="center")
+    return figure
+
+
 def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
+    if shown[metric].isna().all():
+        return placeholder(title)
     styles = {name: style for name, style in styles_for(frame).items() if name in set(shown.series)}
     order = np.log(shown[metric]).groupby(shown.workload, sort=False).mean().sort_values(ascending=False)
     workloads = list(order.index)
@@ -249,20 +256,6 @@ def changes(diff: pd.DataFrame) -> Figure | None:
     return figure
 
 
-def placeholder(title: str) -> Figure:
-    figure = Figure(figsize=(6, 1.2))
-    figure.text(
-        0.5, 0.5, f"{title}: this run has no such figure.\nresults.csv says why.", ha="center", va="center"
-    )
-    return figure
-
-
-def metric_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
-    return (
-        model_chart(frame, shown, metric, title, axis) if shown[metric].notna().any() else placeholder(title)
-    )
-
-
 def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
     frame, title = read_results(results), f"Speed-up over {speedup_over}"
     # The base of the speed-ups is the line at 1, unless it is all there is.
@@ -276,7 +269,7 @@ def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
     timed, diff = others[others.speedup.notna()], results.with_name("diff.csv")
     both = timed[timed.compile_s.notna()]
     return {
-        **{name: partial(metric_chart, frame, *chart) for name, chart in charts.items()},
+        **{name: partial(model_chart, frame, *chart) for name, chart in charts.items()},
         "speedup_curves": lambda: curves(frame, timed, title) if timed.workload.nunique() > 1 else None,
         "compile_vs_speedup": lambda: None if both.empty else cost_and_gain(frame, both, title),
         "quality_vs_speed": partial(quality_and_speed, frame),
@@ -286,6 +279,5 @@ def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
 
 
 def write_plots(results: Path, folder: Path, speedup_over: str) -> None:
-    with matplotlib.rc_context(style()), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled():
         save_all(drawings(results, speedup_over), folder)

@@ -1,9 +1,7 @@
 """A history's plots, from its two tables."""
 
-import warnings
 from pathlib import Path
 
-import matplotlib
 import matplotlib.dates as dates
 import numpy as np
 import pandas as pd
@@ -18,9 +16,8 @@ from benchgrid.report.drawing import (
     labelled,
     log_axis,
     read_table,
-    remove,
     save,
-    style,
+    styled,
     styles_for,
     wrapped,
 )
@@ -104,25 +101,15 @@ def by_model(frame: pd.DataFrame) -> Figure:
         axes.set_title(wrapped(name, 2.3, 8), fontsize=8)
         axes.tick_params(labelsize=7)
         axes.xaxis.get_offset_text().set_fontsize(7)
-    some = (
-        f": the {len(names)} of {count(len(moved), 'line')} that moved most"
-        if len(moved) > len(names)
-        else ""
-    )
-    return finish(
-        figure,
-        f"Speed over the control, or if unpaired the reference run{some}",
-        frame.assign(panel=""),
-        styles,
-    )
+    title = "Speed over the control, or if unpaired the reference run"
+    if len(moved) > len(names):
+        title += f": the {len(names)} of {count(len(moved), 'line')} that moved most"
+    return finish(figure, title, frame.assign(panel=""), styles)
 
 
 def write_trend_plots(history: Path) -> None:
-    with matplotlib.rc_context(style()), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|AutoDateLocator")
+    with styled():
         for name, draw in (("trends", overall), ("model_trends", by_model)):
             path = history / f"{name}.csv"
-            if len(path.read_bytes().splitlines()) > 1:
-                save(draw(read_trends(path)), history / "plots", name)
-            else:
-                remove(history / "plots", name)
+            has_rows = len(path.read_bytes().splitlines()) > 1
+            save(draw(read_trends(path)) if has_rows else None, history / "plots", name)
