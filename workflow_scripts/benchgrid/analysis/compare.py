@@ -1,6 +1,5 @@
 """compare=A,B: B against A, a row for each pair and metric."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from benchgrid.timing.timed_model import TimedModel
 
 COUNTED = [name for name, metric in metrics.METRICS.items() if metric.compared]
 METRICS = list(dict.fromkeys(["step_ms", "status", "accuracy", *COSTS, *COUNTED]))
+CHANGED = ("regressed", "improved")
 # A pair's interval is looked at after each set, and that many looks need a level this many times as strict.
 REPEATED_LOOKS = 5
 
@@ -35,6 +35,11 @@ class Reading(NamedTuple):
     ratio_low: float | None = None
     ratio_high: float | None = None
 
+    @property
+    def inverse(self) -> stats.Estimate:
+        """A's over B's."""
+        return stats.Estimate._make(end and 1 / end for end in (self.ratio, self.ratio_high, self.ratio_low))
+
 
 @dataclass
 class Compared:
@@ -44,6 +49,14 @@ class Compared:
     threshold: float
     gates: bool
     """Not if it is flaky. Nor between backends or precisions, where slower is an answer and not a fault."""
+
+    @property
+    def changes(self) -> list[Reading]:
+        return [reading for reading in self.readings.values() if reading.verdict in CHANGED]
+
+    @property
+    def regressed(self) -> list[str]:
+        return [reading.metric for reading in self.changes if reading.verdict == "regressed"]
 
     @property
     def fails(self) -> bool:
@@ -84,8 +97,12 @@ def evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence | None:
     else:
         costs = list(zip(a.costs[metric], b.costs[metric], strict=False))
     ratios = [after / before for before, after in costs if before and after]
+    return evidence_of_processes(ratios, settings.replicates, settings)
+
+
+def evidence_of_processes(ratios: list[float], replicates: int, settings: Settings) -> Evidence:
     estimate = intervals.typical(ratios, stats.confidence_for(settings.pairs)) if ratios else None
-    return Evidence(estimate, ratios, "replicates", settings.replicates)
+    return Evidence(estimate, ratios, "replicates", replicates)
 
 
 def stored_evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence | None:
@@ -95,12 +112,9 @@ def stored_evidence_on(metric: str, a: Result, b: Result, run: Run) -> Evidence 
         return None
     ratios = list(filter(None, (session.ratio(metric) for session in sessions)))
     if metric == "step_ms" and sessions[0].rounds:
-        return Evidence(
-            released.step_ratio(sessions, settings.pairs), ratios, "compare_budget", settings.compare_budget
-        )
-    return Evidence(
-        released.process_ratio(sessions, metric, settings.pairs), ratios, "replicates", len(sessions)
-    )
+        step = released.step_ratio(sessions, settings.pairs)
+        return Evidence(step, ratios, "compare_budget", settings.compare_budget)
+    return evidence_of_processes(ratios, len(sessions), settings)
 
 
 def read_cost(metric: str, a: Result, b: Result, run: Run) -> Reading:
@@ -154,7 +168,7 @@ def compare_two(run: Run, a: Result, b: Result) -> Compared:
         if metric in COSTS and settings.measure != "time":
             continue
         reading = read_cost(metric, a, b, run) if metric in COSTS else read_outcome(metric, a, b)
-        if metric == "step_ms" or reading.verdict in ("regressed", "improved"):
+        if metric == "step_ms" or reading.verdict in CHANGED:
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading
     gates = settings.compare is not None and settings.compare.gates
@@ -170,11 +184,7 @@ def compare_all(run: Run, results: list[Result]) -> list[Compared]:
 
 
 def write_comparisons(path: Path, compared: list[Compared], axis: str) -> None:
-    def rows() -> Iterator[dict[str, Any]]:
-        for pair in compared:
-            yield from ({**pair.a.cell._asdict(), **reading._asdict()} for reading in pair.readings.values())
-
     shared = [name for name in KEY_COLUMNS if name != axis]
-    write_csv(
-        path, [*shared, "metric", "ratio", "ratio_low", "ratio_high", "verdict", "why", "a", "b"], rows()
-    )
+    columns = [*shared, "metric", "ratio", "ratio_low", "ratio_high", "verdict", "why", "a", "b"]
+    rows = (pair.a.cell._asdict() | each._asdict() for pair in compared for each in pair.readings.values())
+    write_csv(path, columns, rows)

@@ -31,7 +31,6 @@ LIMITED = {
     "memory_mb": "peak_mem_mb",
     **{name: name for name in ("error", "quality", "first_token_ms", "next_token_ms")},
 }
-AXES = ("backend", "precision", "variant", "env")
 # For two cells that `compare` timed: the first's lead over the second, and whether that is decided.
 Direct = dict[tuple[Cell, Cell], tuple[Ratio, bool]]
 
@@ -53,13 +52,6 @@ class Advice:
     paired: bool = False
     tied: list[NamedResult] = field(default_factory=list)
     """All that the best is not surely faster than."""
-
-    @property
-    def axes_apart(self) -> list[str]:
-        best, other = self.best, self.runner_up
-        return [
-            axis for axis in AXES if best and other and getattr(best.cell, axis) != getattr(other.cell, axis)
-        ]
 
     @property
     def row(self) -> Json:
@@ -164,9 +156,8 @@ def direct_leads(compared: list[Compared]) -> Direct:
     for pair in compared:
         if (step := pair.readings.get("step_ms")) and step.ratio:
             of_a = Estimate(step.ratio, step.ratio_low, step.ratio_high)
-            of_b = Estimate(1 / step.ratio, of_a.high and 1 / of_a.high, of_a.low and 1 / of_a.low)
             direct[pair.a.cell, pair.b.cell] = Ratio(of_a, True), step.verdict == "regressed"
-            direct[pair.b.cell, pair.a.cell] = Ratio(of_b, True), step.verdict == "improved"
+            direct[pair.b.cell, pair.a.cell] = Ratio(step.inverse, True), step.verdict == "improved"
     return direct
 
 

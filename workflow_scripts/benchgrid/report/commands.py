@@ -1,5 +1,7 @@
 """Commands that follow from a run, built from the one that was typed."""
 
+import os
+
 from benchgrid.analysis.deploy import Advice
 from benchgrid.core.cell import Cell
 from benchgrid.core.redaction import shell_command
@@ -11,6 +13,8 @@ SWEEP_KEYS = (
     *("compare", "envs", "baseline", "results", "run", "shard", "exclude", "replicates", "gate"),
     *("history", "label", "fresh"),
 )
+
+AXES = ("backend", "precision", "variant", "env")
 
 
 def typed_values(words: list[str], flag: str) -> list[str]:
@@ -39,13 +43,20 @@ def launcher(plan: Plan) -> list[str]:
     return plan.command[:1] if plan.command and plan.command[0].endswith("run") else []
 
 
+def config_words(plan: Plan, settings: dict[str, str]) -> list[str]:
+    """The config files that were typed, and these settings over them."""
+    files = typed_values(plan.command, "--configfile")
+    entries = [f"{key}={value}" for key, value in settings.items()]
+    return [*(["--configfile", *files] if files else []), "--config", *entries]
+
+
 def compare_command(plan: Plan, advice: Advice) -> str:
     """What would settle a lead that is within the noise."""
     if not (advice.within_noise and advice.best and advice.runner_up and plan.command):
         return ""
     best, other = advice.best.cell, advice.runner_up.cell
     settings = selecting(plan, best) | {"envs": best.env, "run": "compare", "baseline": "none"}
-    axes = advice.axes_apart
+    axes = [axis for axis in AXES if getattr(best, axis) != getattr(other, axis)]
     for axis in axes:
         settings[f"{axis}s"] = f"{getattr(other, axis)},{getattr(best, axis)}"
     if axes:
@@ -54,8 +65,17 @@ def compare_command(plan: Plan, advice: Advice) -> str:
     if len(axes) != 1 or best.batch_size != other.batch_size:
         sizes = dict.fromkeys(map(str, (other.batch_size, best.batch_size)))
         settings |= {"batch_sizes": ",".join(sizes), "replicates": "5"}
-    files, profiles = (typed_values(plan.command, flag) for flag in ("--configfile", "--profile"))
+    profiles = typed_values(plan.command, "--profile")
     words = [*launcher(plan), "benchgrid", "run", *(["--profile", profiles[0]] if profiles else [])]
-    if files:
-        words += ["--configfile", *files]
-    return shell_command([*words, "--config", *(f"{key}={value}" for key, value in settings.items())])
+    return shell_command([*words, *config_words(plan, settings)])
+
+
+def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
+    """For git bisect run, in the checkout that the cell's env is built from."""
+    # It is typed in another folder.
+    folder = plan.settings.directory
+    words = [os.path.normpath(os.path.join(folder, each)) for each in launcher(plan)]
+    words += ["benchgrid", "check", "--directory", folder, "--good", good, "--env", cell.env]
+    if metric != "step_ms":
+        words += ["--metric", metric]
+    return shell_command([*words, *config_words(plan, selecting(plan, cell))])

@@ -1,17 +1,11 @@
 """The words for a comparison of two cells."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from benchgrid.analysis.compare import Compared, Reading
+from benchgrid.analysis.compare import CHANGED, Compared, Reading
 from benchgrid.analysis.context import show
-from benchgrid.core.cell import Cell
-from benchgrid.core.redaction import shell_command
 from benchgrid.core.run import Plan
-from benchgrid.report.commands import launcher, selecting, typed_values
-
-CHANGED = ("regressed", "improved")
 
 
 def pair_label(pair: Compared) -> str:
@@ -29,8 +23,8 @@ def ratio_text(reading: Reading | None) -> str:
 def other_changes(pair: Compared) -> list[str]:
     return [
         f"{reading.metric} {reading.verdict}: {show(reading.a)} -> {show(reading.b)}"
-        for reading in pair.readings.values()
-        if reading.metric != "step_ms" and reading.verdict in CHANGED
+        for reading in pair.changes
+        if reading.metric != "step_ms"
     ]
 
 
@@ -44,8 +38,8 @@ def whys(pair: Compared) -> list[str]:
 
 
 def headline(pair: Compared) -> str:
-    verdicts = [reading.verdict for reading in pair.readings.values()]
-    return "regressed" if "regressed" in verdicts else "improved" if "improved" in verdicts else verdicts[0]
+    first, *_ = pair.changes or pair.readings.values()
+    return "regressed" if pair.regressed else first.verdict
 
 
 def title(plan: Plan, compared: list[Compared]) -> str:
@@ -64,21 +58,3 @@ def reading_lines(pair: Compared, metrics: Iterable[str]) -> Iterator[str]:
         )
         yield f"  {reading.metric} {reading.verdict}: {change}"
     yield from (f"  {why}" for why in whys(pair))
-
-
-def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
-    """For git bisect run, in the checkout that the cell's env is built from."""
-    files, settings = typed_values(plan.command, "--configfile"), selecting(plan, cell)
-    # It is typed in another folder.
-    folder = plan.settings.directory
-    command = [
-        *(os.path.normpath(os.path.join(folder, each)) for each in launcher(plan)),
-        "benchgrid",
-        "check",
-    ]
-    command += ["--directory", folder, "--good", good, "--env", cell.env]
-    if metric != "step_ms":
-        command += ["--metric", metric]
-    if files:
-        command += ["--configfile", *files]
-    return shell_command([*command, "--config", *(f"{key}={value}" for key, value in settings.items())])

@@ -78,7 +78,7 @@ def what_explain_found(diff: Diff, run: Run) -> dict[Cell, str]:
     return found
 
 
-def details(judged: Judged, run: Run, history: list[Point]) -> dict[str, Any]:
+def details(judged: Judged, run: Run, lines: dict[tuple[Cell, str], list[Point]]) -> dict[str, Any]:
     result, record = judged.result, judged.result.record
     repro = [*launcher(run.plan), "benchgrid", "repro", str(run.root), result.cell.label]
     figures = {name: short(value) for name, value in vars(result.row).items() if value not in (None, "")}
@@ -100,7 +100,7 @@ def details(judged: Judged, run: Run, history: list[Point]) -> dict[str, Any]:
         "operators": profile.get("top_kernels") or profile.get("top_operators") or record.top_operators or [],
         "explained": stored_findings(result, run).get("text", ""),
         "explain": shlex.join(explain) if can_run and (judged.fails or not result.sound) else "",
-        "history": history,
+        "history": lines.get((result.cell, record.hardware), []),
         "log": log_end(run.root / result.row.log) if result.row.log else "",
         "command": shlex.join(repro) if can_run else "",
     }
@@ -114,8 +114,7 @@ def quality_of(row: Row) -> str:
     return "" if row.quality is None else quality_text(row.quality_measure, row.quality)
 
 
-def page_data(run: Run, diff: Diff) -> dict[str, Any]:
-    index = {judged.result.cell: number for number, judged in enumerate(diff.cells)}
+def page_data(run: Run, diff: Diff, index: dict[Cell, int]) -> dict[str, Any]:
     rows = [
         [
             *judged.result.cell,
@@ -128,10 +127,6 @@ def page_data(run: Run, diff: Diff) -> dict[str, Any]:
         for judged in diff.cells
     ]
     lines = lines_of(history_of(run))
-
-    def details_of(judged: Judged) -> dict[str, Any]:
-        return details(judged, run, lines.get((judged.result.cell, judged.result.record.hardware), []))
-
     blocks = (diff.cells[start : start + BLOCK] for start in range(0, len(diff.cells), BLOCK))
     return {
         "columns": [
@@ -146,7 +141,7 @@ def page_data(run: Run, diff: Diff) -> dict[str, Any]:
         "over": run.plan.settings.speedup_over,
         "figures": GRID_FIGURES,
         "block": BLOCK,
-        "details": [packed(list(map(details_of, block))) for block in blocks],
+        "details": [packed([details(judged, run, lines) for judged in block]) for block in blocks],
         "advice": [
             {
                 **{name: getattr(each, name) for name in ("model", "mode", "within_noise", "why", "command")},
@@ -168,6 +163,7 @@ def report_html(run: Run, diff: Diff) -> str:
     script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
     records = [judged.result.record for judged in diff.cells]
     versions = {name: version for record in records for name, version in record.versions.items()}
+    index = {judged.result.cell: number for number, judged in enumerate(diff.cells)}
     order = dict.fromkeys([*SHOWN_FIRST, *CAPTIONS])
     plots = [path for name in order if is_ours(path := run.root / "plots" / f"{name}.svg")]
     facts = [
@@ -185,9 +181,9 @@ def report_html(run: Run, diff: Diff) -> str:
         answers=sorted(overview(diff, run.plan), key=lambda answer: not answer.bad),
         explained=what_explain_found(diff, run),
         panels=panels_of(diff, run.plan),
-        index={judged.result.cell: number for number, judged in enumerate(diff.cells)},
+        index=index,
         limits=settings.limits.given,
-        data=page_data(run, diff),
+        data=page_data(run, diff, index),
         plots=[(CAPTIONS[path.stem], base64.b64encode(path.read_bytes()).decode()) for path in plots],
         style=(PAGE / "report.css").read_text(encoding="utf-8"),
         script=script,

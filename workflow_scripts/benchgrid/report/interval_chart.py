@@ -58,9 +58,9 @@ def comparison_panels(diff: Diff, plan: Plan) -> Iterator[Panel]:
     lanes, sides = [], plan.settings.compare
     for pair in diff.compared:
         if (step := pair.readings.get("step_ms")) and step.ratio:
-            cell, (low, high) = pair.b.cell, (end and 1 / end for end in (step.ratio_high, step.ratio_low))
+            cell = pair.b.cell
             setting = cell.label.removeprefix(f"{cell.model} ")
-            lanes.append(Lane(cell.model, setting, 1 / step.ratio, low, high, True, cell, step.verdict))
+            lanes.append(Lane(cell.model, setting, *step.inverse, True, cell, step.verdict))
     if lanes and sides:
         shown = lanes if len(lanes) <= MOST_LANES else sorted(lanes, key=lambda each: each.value)[:MOST_LANES]
         yield Panel(f"Speed of {sides.b} over {sides.a}", shown, len(lanes) - len(shown))

@@ -90,12 +90,9 @@ def changed(diff: Diff) -> Answer:
         if each.changes
     ]
     for pair in diff.compared:
-        for reading in pair.readings.values():
-            if reading.verdict in ("regressed", "improved"):
-                size = f" {reading.ratio:.3f}×" if reading.ratio else ""
-                lines.append(
-                    Line(f"{reading.verdict}: {pair.b.cell.label} {reading.metric}{size}", pair.b.cell)
-                )
+        for reading in pair.changes:
+            size = f" {reading.ratio:.3f}×" if reading.ratio else ""
+            lines.append(Line(f"{reading.verdict}: {pair.b.cell.label} {reading.metric}{size}", pair.b.cell))
     for row in diff.step_changes:
         series = Summary(**{name: row[name] for name in GROUP})
         when = f"{series_name(series)} {series.mode} {series.precision} on {row['time'][:10]}"
@@ -159,5 +156,4 @@ def trust(results: list[Result], plan: Plan) -> Answer:
 
 
 def overview(diff: Diff, plan: Plan) -> list[Answer]:
-    results = diff.results
-    return [fastest(results, plan), changed(diff), failed(diff), trust(results, plan)]
+    return [fastest(diff.results, plan), changed(diff), failed(diff), trust(diff.results, plan)]

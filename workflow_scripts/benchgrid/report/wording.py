@@ -15,7 +15,7 @@ from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.redaction import shell_command
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
-from benchgrid.report.comparison import check_command
+from benchgrid.report.commands import check_command
 
 TARGETS = ("all", "report", "plan", "update_baseline")
 ARTIFACT_FOLDER = "artifacts"
@@ -75,28 +75,15 @@ def tally(diff: Diff) -> str:
 
 def ungated(diff: Diff) -> str:
     """What a comparison found that fails no run, if nothing else does."""
-    found = [
-        (pair, reading.metric)
-        for pair in diff.compared
-        for reading in pair.readings.values()
-        if reading.verdict == "regressed"
-    ]
-    if diff.fails or not found:
+    pairs = [pair for pair in diff.compared if pair.regressed]
+    if diff.fails or not pairs:
         return ""
-    a, b = found[0][0].a.cell, found[0][0].b.cell
-    worse, better = (
-        next(x for x, y in zip(one, other, strict=True) if x != y) for one, other in ((b, a), (a, b))
-    )
-    metrics, pairs = (
-        ", ".join(dict.fromkeys(metric for _, metric in found)),
-        len({id(pair) for pair, _ in found}),
-    )
-    why = (
-        "between backends or precisions"
-        if (a.backend, a.precision) != (b.backend, b.precision)
-        else "in a flaky cell"
-    )
-    what = f"{worse} regressed against {better} in {metrics}, in {count(pairs, 'pair')}"
+    a, b = pairs[0].a.cell, pairs[0].b.cell
+    better, worse = next((x, y) for x, y in zip(a, b, strict=True) if x != y)
+    metrics = ", ".join(dict.fromkeys(metric for pair in pairs for metric in pair.regressed))
+    is_a_choice = (a.backend, a.precision) != (b.backend, b.precision)
+    why = "between backends or precisions" if is_a_choice else "in a flaky cell"
+    what = f"{worse} regressed against {better} in {metrics}, in {count(len(pairs), 'pair')}"
     return f"{what}. That does not gate {why}."
 
 
@@ -131,6 +118,10 @@ def typed(plan: Plan, target: str | None = None) -> str:
     return shell_command([*words[:start], *filter(None, [target]), *rest])
 
 
+def benchgrid_command(*words: str) -> str:
+    return shlex.join([*filter(None, [os.environ.get("BENCHGRID_RUN")]), "benchgrid", *words])
+
+
 def fetch_command(plan: Plan, artifact: str) -> str:
     return plan.settings.fetch_command.replace("{artifact}", artifact).replace("{folder}", ARTIFACT_FOLDER)
 
@@ -139,13 +130,9 @@ def how_to_accept_into_history(plan: Plan, root: str) -> list[str]:
     sentence = (
         "Later runs fail too, until this is mended. If it is intended, accept it where the history is kept:"
     )
-    accept, artifact = (
-        [*filter(None, [os.environ.get("BENCHGRID_RUN")]), "benchgrid", "accept"],
-        plan.settings.artifact,
-    )
-    if artifact:
-        return [sentence, fetch_command(plan, artifact), shlex.join([*accept, ARTIFACT_FOLDER])]
-    return [sentence, shlex.join([*accept, root, "--history", plan.settings.history or ""])]
+    if artifact := plan.settings.artifact:
+        return [sentence, fetch_command(plan, artifact), benchgrid_command("accept", ARTIFACT_FOLDER)]
+    return [sentence, benchgrid_command("accept", root, "--history", plan.settings.history or "")]
 
 
 def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
@@ -157,28 +144,20 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
         return []
     path = diff.location.path if plan.settings.baseline else default_path(plan.settings)
     inside = path.is_absolute() and path.is_relative_to(os.getcwd())
-    accept = f"benchgrid accept {{}} --baseline {shlex.quote(os.path.relpath(path) if inside else str(path))}"
+    into = ["--baseline", os.path.relpath(path) if inside else str(path)]
     if artifact := plan.settings.artifact:
         sentence = f"If this is intended, accept it from the artifact '{artifact}', and commit the baseline:"
-        return [sentence, fetch_command(plan, artifact), accept.replace("{}", ARTIFACT_FOLDER, 1)]
-    launcher = "".join(f"{shlex.quote(word)} " for word in filter(None, [os.environ.get("BENCHGRID_RUN")]))
-    command = (
-        typed(plan, "update_baseline")
-        if plan.command
-        else launcher + accept.replace("{}", shlex.quote(root), 1)
-    )
+        accept = shlex.join(["benchgrid", "accept", ARTIFACT_FOLDER, *into])
+        return [sentence, fetch_command(plan, artifact), accept]
+    command = typed(plan, "update_baseline") if plan.command else benchgrid_command("accept", root, *into)
     return ["If this is intended, accept it, and commit the baseline:", command]
 
 
 def how_to_find(diff: Diff, plan: Plan) -> list[str]:
     """For the first cell that regressed from one build to another."""
     sides = plan.settings.compare
-    suspects = [
-        (pair.b.cell, pair.a.cell.env, reading.metric)
-        for pair in diff.compared
-        for reading in pair.readings.values()
-        if reading.verdict == "regressed" and sides and sides.axis == "env"
-    ]
+    builds = diff.compared if sides and sides.axis == "env" else []
+    suspects = [(pair.b.cell, pair.a.cell.env, metric) for pair in builds for metric in pair.regressed]
     suspects += [
         (judged.result.cell, GOOD, each.metric)
         for judged in diff.noteworthy()
@@ -201,12 +180,10 @@ def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
         if (each.verdict == "regressed" or each.result.outcome in BROKEN) and not each.result.record.imported
         if not each.result.record.lost and each.result.planned.spec
     }
-    for pair in diff.compared:
-        if plan.settings.compare and any(each.verdict == "regressed" for each in pair.readings.values()):
-            against[pair.b.cell] = plan.settings.compare.a
-    command = [*filter(None, [os.environ.get("BENCHGRID_RUN")]), "benchgrid", "explain", root]
+    if sides := plan.settings.compare:
+        against |= {pair.b.cell: sides.a for pair in diff.compared if pair.regressed}
     commands = [
-        shlex.join([*command, cell.label, *(["--against", side] if side else [])])
+        benchgrid_command("explain", root, cell.label, *(["--against", side] if side else []))
         for cell, side in list(against.items())[:MOST_EXPLAINED]
     ]
     more = f", in the first {MOST_EXPLAINED} of {len(against)} cells" if len(against) > MOST_EXPLAINED else ""

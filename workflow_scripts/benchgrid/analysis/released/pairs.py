@@ -73,12 +73,6 @@ def round_ratio(session: Session, cells: int) -> Estimate:
     return around(trimmed_mean(rounds), t_critical(confidence, freedom) * error)
 
 
-def process_ratio(sessions: list[Session], metric: str, cells: int) -> Estimate | None:
-    """From one value for each process."""
-    ratios = list(filter(None, (session.ratio(metric) for session in sessions)))
-    return typical(ratios, confidence_for(cells)) if ratios else None
-
-
 def without_outliers(estimates: list[Estimate]) -> list[Estimate]:
     """Now and then a threaded process is a seventh slower for all its life. Two thirds outvote the rest."""
     middle = statistics.median(math.log(each.value) for each in estimates)
@@ -86,11 +80,9 @@ def without_outliers(estimates: list[Estimate]) -> list[Estimate]:
     return kept if len(kept) >= max(FEWEST_AGREEING, 2 * len(estimates) / 3) else estimates
 
 
-def step_ratio(sessions: list[Session], cells: int) -> Estimate | None:
-    """B's step time over A's."""
+def step_ratio(sessions: list[Session], cells: int) -> Estimate:
+    """B's step time over A's. At least one of the sessions has rounds."""
     estimates = [round_ratio(session, cells) for session in sessions if session.rounds]
-    if not estimates:
-        return process_ratio(sessions, "step_ms", cells)
     # A session of too few rounds for an interval must not take away that of the others.
     bounded = [each for each in estimates if each.high]
     if not bounded:
