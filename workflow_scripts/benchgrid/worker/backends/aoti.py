@@ -99,7 +99,7 @@ class Aoti(Runtime):
     def loader(self, file: str) -> list[str]:
         return [
             "import torch",
-            f"model = {inductor.PACKAGE}.aoti_load_package({file})",
+            f"model = {PACKAGE}.aoti_load_package({file})",
             "outputs = model(list(inputs.values()))",
         ]
 
@@ -107,9 +107,6 @@ class Aoti(Runtime):
         made = f"torch.ones({list(like.shape)}, dtype={like.dtype}, device={like.device.type!r})"
         is_channels_last = not like.is_contiguous() and like.dim() == 4
         return f"{made}.to(memory_format=torch.channels_last)" if is_channels_last else made
-
-    def graphs(self) -> list[str]:
-        return self.lowered.texts or super().graphs()
 
     def code(self) -> dict[str, list[str]]:
         return {**super().code(), "lowered": self.lowered.texts}

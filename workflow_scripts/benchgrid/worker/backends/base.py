@@ -96,13 +96,14 @@ class Backend(ABC):
         """The seconds so far in each phase or pass of compiling."""
         return {}
 
-    def graphs(self) -> list[str]:
-        """The model's graphs as text, at the lowest level that this backend shows. Call `describe` first."""
-        return []
-
     def code(self) -> dict[str, list[str]]:
         """The texts of the graphs that were `traced`, and of those that were `lowered` in this process."""
         return {"traced": [], "lowered": []}
+
+    def graphs(self) -> list[str]:
+        """The model's graphs as text, at the lowest level that this backend shows."""
+        code = self.code()
+        return code["lowered"] or code["traced"]
 
     def running_totals(self) -> dict[str, float]:
         """Their difference across some steps is what those steps did."""
@@ -150,5 +151,4 @@ class Backend(ABC):
 
 
 def backend_class(spec: Spec) -> type[Backend]:
-    kind: type[Backend] = own_class(f"backends.{spec.backend.family.code}")
-    return kind
+    return own_class(f"backends.{spec.backend.family.code}")

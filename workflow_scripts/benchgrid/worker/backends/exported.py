@@ -184,9 +184,6 @@ class Runtime(Backend):
     def compile_count(self) -> int:
         return self._exports
 
-    def graphs(self) -> list[str]:
-        return [str(each.traced.program.graph) for each in self.artifacts]
-
     def code(self) -> dict[str, list[str]]:
         return {**super().code(), "traced": [str(each.traced.program.graph) for each in self.artifacts]}
 

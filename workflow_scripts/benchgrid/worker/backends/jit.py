@@ -43,12 +43,8 @@ class JitBackend(Backend):
         return toy(batch, weight)
 
     def describe(self, record: Record, per_step: dict[str, float]) -> None:
-        self._add_details(record, per_step)
         if graphs := self.graphs():
             record.metrics["graph_hash"] = digest(graphs)
-
-    def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
-        """Fills in the record's fields and metrics."""
 
     def proof(self, metrics: dict[str, Any], events: list[Event] | None) -> Proof:
         if reason := self._why_not_compiled(metrics, events):

@@ -97,7 +97,7 @@ class TorchCompile(JitBackend):
     def compile_phases(self) -> dict[str, float]:
         return {**super().compile_phases(), **(compile_seconds_by_phase() or {})}
 
-    def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
+    def describe(self, record: Record, per_step: dict[str, float]) -> None:
         metrics, counters, sites = record.metrics, dynamo.counters(), self._breaks.sites()
         record.graph_breaks = sites or []
         if checkout := self.spec.model.get("checkout"):
@@ -107,10 +107,7 @@ class TorchCompile(JitBackend):
         metrics["recompiles"] = dynamo.recompiles()
         for column, counter in (("graphs", "unique_graphs"), ("calls_captured", "calls_captured")):
             metrics[column] = None if counters is None else counters.get(f"stats.{counter}", 0)
-        super()._add_details(record, per_step)
-
-    def graphs(self) -> list[str]:
-        return self._captured
+        super().describe(record, per_step)
 
     def code(self) -> dict[str, list[str]]:
         return {**super().code(), "traced": self._captured}
@@ -157,9 +154,6 @@ class Inductor(TorchCompile):
     def _generated_files(self) -> list[Path]:
         """The wrapper modules for the model, which hold its kernels' source."""
         return [path for path in inductor.generated_files() or [] if path not in self._generated_before]
-
-    def graphs(self) -> list[str]:
-        return self.lowered.texts or super().graphs()
 
     def code(self) -> dict[str, list[str]]:
         return {**super().code(), "lowered": self.lowered.texts}

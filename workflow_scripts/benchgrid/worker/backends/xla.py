@@ -49,7 +49,7 @@ class Xla(JitBackend):
         self._device = workload.device
         workload.device.finish_step()
         xla.clear()
-        self._hlo_before = set(self._dumped_hlo())
+        self._hlo_before.update(self._hlo_of_the_model())
         if "stablehlo" in self.spec.extras:
             xla.on_stablehlo(self._stablehlo.append, through_dynamo=bool(self.spec.backend.compiler))
         super().attach(workload)
@@ -65,14 +65,12 @@ class Xla(JitBackend):
     def cause_of_error(self, tensor: str) -> str:
         return BIASED_VARIANCE if tensor.endswith("running_var") and self._has_biased_running_variance else ""
 
-    def _dumped_hlo(self) -> list[Path]:
-        return sorted((self.scratch / "hlo").glob("*before_optimizations.txt"))
-
     def _hlo_of_the_model(self) -> list[Path]:
-        return [path for path in self._dumped_hlo() if path not in self._hlo_before]
+        dumped = set((self.scratch / "hlo").glob("*before_optimizations.txt"))
+        return sorted(dumped - self._hlo_before)
 
     def compile_count(self) -> int:
-        return super().compile_count() + (xla.metric("CompileTime") or (0,))[0]
+        return super().compile_count() + xla.how_often("CompileTime")
 
     def counters(self) -> dict[str, int]:
         return {**super().counters(), **(xla.counters() or {})}
@@ -90,7 +88,7 @@ class Xla(JitBackend):
             totals["xla_execute_ms"] = sum(seconds for _, seconds in executed) * 1000
         return totals
 
-    def _add_details(self, record: Record, per_step: dict[str, float]) -> None:
+    def describe(self, record: Record, per_step: dict[str, float]) -> None:
         self._hlo_files = self._hlo_of_the_model()
         record.fallbacks = {name: n for name, n in per_step.items() if name.startswith("aten::") and n}
         metrics = record.metrics
@@ -104,19 +102,18 @@ class Xla(JitBackend):
             breaks = max(graphs - self.spec.micro_batches, 0)
             metrics.update(xla_compile_s=compiled[1], graphs=graphs, graph_breaks=breaks)
             metrics["recompiles"] = max(compiled[0] - graphs, 0)
-        super()._add_details(record, per_step)  # last, so that Dynamo's counts replace these
+        super().describe(record, per_step)  # last, so that Dynamo's counts replace these
 
     def graphs(self) -> list[str]:
-        return [hlo.without_names(path.read_text()) for path in self._hlo_files]
+        return [hlo.without_names(path.read_text()) for path in self._hlo_of_the_model()]
 
     def code(self) -> dict[str, list[str]]:
-        files = self._hlo_of_the_model()
-        return {**super().code(), "lowered": [hlo.without_names(path.read_text()) for path in files]}
+        return {**super().code(), "lowered": self.graphs()}
 
     def _why_not_compiled(self, metrics: dict[str, Any], events: list[Event] | None) -> str | None:
         if reason := super()._why_not_compiled(metrics, events):
             return reason
-        if (xla.metric("EagerOpExecuteTime") or (0,))[0]:
+        if xla.how_often("EagerOpExecuteTime"):
             return "XLA ran each operator alone, in its eager mode"
         if metrics.get("executions_per_step") == 0:
             return "XLA executed nothing in a step"
@@ -133,11 +130,9 @@ class Xla(JitBackend):
         return StepCounts(hlo_kernels(files), flops_of(hlo_work(files, self.spec.cell.device)))
 
     def collectives(self, events: list[Event] | None) -> list[str] | None:
-        programs = list(map(optimised_hlo, self._steady_programs()))
+        steady = self._hlo_files[-self._executions :]
+        programs = list(map(optimised_hlo, steady))
         return None if None in programs else hlo.collectives_in("\n".join(filter(None, programs)))
-
-    def _steady_programs(self) -> list[Path]:
-        return self._hlo_files[-self._executions :]
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         if kind == "hlo":

@@ -30,7 +30,7 @@ class Traced(NamedTuple):
 def events_so_far() -> Counter[tuple[str, str]]:
     counters = (xla.counters() or {}).items()
     events = Counter({("fallback", name): n for name, n in counters if name.startswith("aten::")})
-    events.update({("transfer", way): (xla.metric(name) or (0,))[0] for way, name in TRANSFERS.items()})
+    events.update({("transfer", way): xla.how_often(name) for way, name in TRANSFERS.items()})
     return events
 
 
@@ -81,14 +81,14 @@ def xla_sites(workload: Workload, folder: str | None) -> list[Json]:
         workload.step()
     with CountedCalls(workload, folder) as earlier:
         workload.step()
-    compiles = (xla.metric("CompileTime") or (0,))[0]
+    compiles = xla.how_often("CompileTime")
     with CountedCalls(workload, folder) as counted:
         workload.step()
     sites = [
         {"kind": kind, "what": what, "module": module, "source": source, "per_step": n}
         for (kind, what, module, source), n in counted.events.most_common()
     ]
-    if recompiles := (xla.metric("CompileTime") or (0,))[0] - compiles:
+    if recompiles := xla.how_often("CompileTime") - compiles:
         sites.insert(
             0, {"kind": "recompile", **first_change(earlier.calls, counted.calls), "per_step": recompiles}
         )

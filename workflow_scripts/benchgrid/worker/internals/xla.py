@@ -67,6 +67,10 @@ def metric(name: str) -> tuple[int, float]:
     return (data[0], data[1] / 1e9) if data else (0, 0.0)
 
 
+def how_often(name: str) -> int:
+    return (metric(name) or (0,))[0]
+
+
 @optional
 def counters() -> dict[str, int]:
     return {name: metrics().counter_value(name) or 0 for name in metrics().counter_names()}
