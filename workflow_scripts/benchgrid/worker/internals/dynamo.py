@@ -22,23 +22,20 @@ BREAK_ERRORS = re.compile(r"Unsupported|UserError|SkipFrame|Observed|UncapturedH
 
 @optional
 def counters() -> dict[str, int]:
-    from torch._dynamo.utils import counters
-
-    return {f"{group}.{name}": value for group, values in counters.items() for name, value in values.items()}
+    groups = torch._dynamo.utils.counters
+    return {f"{group}.{name}": value for group, values in groups.items() for name, value in values.items()}
 
 
 @optional
 def compile_count() -> int:
     """Grows whenever a frame, or the backward graph of one, is compiled."""
-    from torch._dynamo.utils import counters, get_compilation_metrics
-
-    return counters["frames"]["total"] + len(get_compilation_metrics())
+    utils = torch._dynamo.utils
+    return utils.counters["frames"]["total"] + len(utils.get_compilation_metrics())
 
 
 @optional
 def clear() -> None:
-    from torch._dynamo import utils
-
+    utils = torch._dynamo.utils
     utils.counters.clear()
     utils.graph_break_reasons.clear()
     utils.clear_compilation_metrics()
@@ -47,19 +44,15 @@ def clear() -> None:
 
 @optional
 def recompiles() -> int:
-    from torch._dynamo.utils import get_compilation_metrics
-
-    attempts = {str(entry.compile_id) for entry in get_compilation_metrics()}
+    attempts = {str(entry.compile_id) for entry in torch._dynamo.utils.get_compilation_metrics()}
     return sum(bool(re.search(r"/[1-9]\d*$", attempt)) for attempt in attempts)
 
 
 @optional
 def abandoned() -> list[str]:
     """Why frames that should have compiled run in eager."""
-    from torch._dynamo.utils import get_compilation_metrics
-
     causes = []
-    for entry in get_compilation_metrics():
+    for entry in torch._dynamo.utils.get_compilation_metrics():
         failure = f"{entry.fail_type}: {entry.fail_reason}"
         function = entry.co_name or "a function"
         if re.search(r"RecompileLimit|CacheLimit|(recompile|cache_size)_limit", failure):
@@ -89,10 +82,8 @@ class BreakLog(logging.Handler):
     @optional
     def sites(self) -> list[GraphBreak]:
         """One entry for each source line, however many callers and recompiles met it."""
-        from torch._dynamo.utils import graph_break_reasons
-
         found = dict(self.logged)
-        for entry in graph_break_reasons:
+        for entry in torch._dynamo.utils.graph_break_reasons:
             if entry.user_stack:
                 frame = entry.user_stack[-1]
                 found.setdefault((frame.filename, frame.lineno), entry.reason.splitlines()[0])
@@ -103,9 +94,7 @@ class BreakLog(logging.Handler):
 
 
 @optional
-def on_captured_graph(
-    keep: Callable[[torch.fx.GraphModule], None], around: Callable[[], Any] = contextlib.nullcontext
-) -> None:
+def on_captured_graph(keep: Callable[[torch.fx.GraphModule], None], around: Callable[[], Any]) -> None:
     from torch._dynamo.output_graph import OutputGraph
 
     original = OutputGraph.call_user_compiler

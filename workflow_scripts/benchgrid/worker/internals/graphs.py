@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -36,13 +35,11 @@ def operator_name(node: torch.fx.Node) -> str:
     return f"aten.{name}" if hasattr(torch.ops.aten, name) else name
 
 
-@contextlib.contextmanager
-def weights_as_inputs() -> Iterator[None]:
+def weights_as_inputs() -> AbstractContextManager[Any]:
     """With freezing, Dynamo would hide whole layers in single nodes."""
     from torch._inductor import config
 
-    with config.patch(freezing=False):
-        yield
+    return config.patch(freezing=False)
 
 
 @optional
@@ -62,6 +59,4 @@ def compiler_settings() -> dict[str, Any]:
 @optional
 def compile_seconds_by_phase() -> dict[str, float]:
     """Since the process began. A phase includes those that it calls."""
-    from torch._dynamo.utils import compilation_time_metrics
-
-    return {name: sum(seconds) for name, seconds in compilation_time_metrics.items()}
+    return {name: sum(seconds) for name, seconds in torch._dynamo.utils.compilation_time_metrics.items()}

@@ -127,15 +127,11 @@ def static_size(size: Any) -> int:
 
 
 def compile_package(program: Any, path: Path, options: dict[str, Any]) -> None:
-    from torch._inductor import aoti_compile_and_package
-
-    aoti_compile_and_package(program, package_path=str(path), inductor_configs=dict(options))
+    torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=dict(options))
 
 
 def load_package(path: Path) -> Callable[..., Any]:
-    from torch._inductor import aoti_load_package
-
-    return aoti_load_package(str(path))
+    return torch._inductor.aoti_load_package(str(path))
 
 
 # For the scripts that we write.
