@@ -25,13 +25,13 @@ ERROR_OF_DRAWS = (
 )
 
 
-def import_lines(source: str, name: str) -> tuple[list[str], str | None]:
-    """For `file.py` or `package.module`: the statements, and the folder that must be on the path."""
+def import_line(source: str, name: str) -> tuple[str, str]:
+    """For `file.py` or `package.module`: the statement, and the folder that must be on the path."""
     is_file = source.endswith(".py")
     module, folder = (Path(source).stem, str(Path(source).expanduser().parent)) if is_file else (source, "")
     if all(word.isidentifier() and not keyword.iskeyword(word) for word in module.split(".")):
-        return [f"from {module} import {name}" if name else f"import {module}"], folder
-    return [f"{name} = __import__({module!r}).{name}" if name else f"__import__({module!r})"], folder
+        return (f"from {module} import {name}" if name else f"import {module}"), folder
+    return (f"{name} = __import__({module!r}).{name}" if name else f"__import__({module!r})"), folder
 
 
 class Script:
@@ -54,8 +54,8 @@ class Script:
         variables |= {"ORT_DISABLE_TELEMETRY": "1"} if backend.takes_onnx else {}
         source, _, function = (backend.compiler or "").rpartition(":")
         sources = [(spec.device_row.module, ""), (backend.module, ""), (source, function.partition(".")[0])]
-        own = [import_lines(module, name) for module, name in sources if module]
-        folders = dict.fromkeys(str(Path(spec.directory or "", folder or "")) for _, folder in own)
+        own = [import_line(module, name) for module, name in sources if module]
+        folders = dict.fromkeys(str(Path(spec.directory or "", folder)) for _, folder in own)
         apart = self.outcome.kind in (CRASH, TIMEOUT)
         needed = {"os": variables, "subprocess": apart, "sys": True}
         lines = [*(f"import {module}" for module, is_needed in needed.items() if is_needed), ""]
@@ -74,7 +74,7 @@ class Script:
         lines += [
             "import torch",
             *(["import torch_xla"] if backend.xla else []),
-            *(line for each, _ in own for line in each),
+            *(line for line, _ in own),
         ]
         if self.home == "cuda" and spec.precision != "native":
             tf32 = spec.precision == "tf32"

@@ -8,7 +8,7 @@ import math
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -111,9 +111,9 @@ class Server:
             "missed": dynamo.abandoned() or [],
         }
 
-    def _cut(self, places: list[int], dropout: bool, also: list[int] | None = None) -> list[Graph]:
+    def _cut(self, places: list[int], dropout: bool, also: Collection[int] = ()) -> list[Graph]:
         """One graph for each of the model's that has some of these operators."""
-        extra = {self.calls[place].node for place in also or []}
+        extra = {self.calls[place].node for place in also}
         groups = itertools.groupby((self.calls[place] for place in places), lambda call: id(call.graph))
         return [
             calls[0].graph.cut([call.node for call in calls], dropout, extra)

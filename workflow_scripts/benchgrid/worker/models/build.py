@@ -67,11 +67,8 @@ def build_model(spec: Spec) -> Built:
 def checksum(built: Built) -> str:
     """Of weights and inputs before any cast. Equal terms means equal checksums."""
     value = 0
-    for tensor in [
-        *built.module.parameters(),
-        *built.module.buffers(),
-        *tensors_in((built.inputs, built.labels)),
-    ]:
+    given = tensors_in((built.inputs, built.labels))
+    for tensor in [*built.module.parameters(), *built.module.buffers(), *given]:
         if not torch.nn.parameter.is_lazy(tensor):
             value = zlib.crc32(bytes_of(tensor).data, value)
     return f"{value:08x}"

@@ -18,12 +18,11 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     options = dict(entry["optimizer"])
     name = options.pop("name")
-    known = [each for each in dir(torch.optim) if each[0].isupper()]
-    make = (
-        resolve(name, entry["folder"])
-        if ":" in name
-        else getattr(torch.optim, choose(name, known, "optimizer"))
-    )
+    if ":" in name:
+        make = resolve(name, entry["folder"])
+    else:
+        known = [each for each in dir(torch.optim) if each[0].isupper()]
+        make = getattr(torch.optim, choose(name, known, "optimizer"))
     if device_type == "cpu":
         options.pop("capturable", None)  # XLA's cells want it, and their reference on the CPU refuses it
     elif device_type == "xla" and is_compiled and "capturable" in inspect.signature(make).parameters:

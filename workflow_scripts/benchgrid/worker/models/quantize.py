@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from benchgrid.worker.internals.kernels import int8_product
+from benchgrid.worker.models.weight_only import as_linear
 
 LARGEST = 127
 
@@ -32,10 +33,9 @@ class Int8Linear(torch.nn.Module):
 
 def int8(module: torch.nn.Module) -> torch.nn.Module:
     torch.backends.mha.set_fastpath_enabled(False)  # it would read the layers' weights itself
+    module = as_linear(module)
     if type(module) is torch.nn.Linear:
         return Int8Linear(module.weight, module.bias)
-    if type(module).__name__ == "Conv1D":  # transformers' transposed linear layer
-        return Int8Linear(module.weight.t(), module.bias)
     for name, child in module.named_children():
         setattr(module, name, int8(child))
     return module

@@ -52,9 +52,5 @@ class Text:
         tokens = self.tokenizer(" ".join(text for (text,) in self.samples), verbose=False)["input_ids"]
         length = most_tokens if self.has_one_length else min(most_tokens, max(len(tokens) - new_tokens, 1))
         for rows in in_groups(list(in_groups(tokens, length + new_tokens)), batch_size):
-            yield dict(
-                zip(
-                    ("input_ids", "script"),
-                    (each.clone() for each in torch.tensor(rows).split([length, new_tokens], 1)),
-                )
-            )
+            prompt, script = torch.tensor(rows).split([length, new_tokens], 1)
+            yield {"input_ids": prompt.clone(), "script": script.clone()}

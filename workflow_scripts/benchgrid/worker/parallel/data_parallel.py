@@ -80,7 +80,7 @@ class Replicated(DataParallel):
         return any(weight.requires_grad and weight.grad is None for weight in trial.module.parameters())
 
     def distribute(self) -> None:
-        check_can_be_split(self, self.spec.cell.batch_size)
+        check_can_be_split(self)
         self.forward = self.called = torch.nn.parallel.DistributedDataParallel(
             self.module, find_unused_parameters=any(group.of_all(self._has_unused_weights()))
         )
@@ -104,7 +104,7 @@ class Sharded(DataParallel):
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
-        check_can_be_split(self, self.spec.cell.batch_size)
+        check_can_be_split(self)
         mesh, module = init_device_mesh(self.device.handle.type, (group.size(),)), self.module
         blocks = getattr(module, "_no_split_modules", None) or ()  # as transformers' own Trainer wraps
         usual = [

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from benchgrid.core.spec import Spec
@@ -16,7 +14,8 @@ def is_batched(tensor: torch.Tensor, batch_size: int) -> bool:
     return tensor.shape[:1] == (batch_size,)
 
 
-def check_can_be_split(workload: Workload, batch_size: int) -> None:
+def check_can_be_split(workload: Workload) -> None:
+    batch_size = workload.spec.cell.batch_size
     if not all(any(is_batched(t, batch_size) for t in tensors_in(each.inputs)) for each in workload.batches):
         raise ValueError(
             f"no input has the batch size, {batch_size}, as its first dimension, so the batch cannot be "
@@ -45,9 +44,8 @@ class SharesInTurn(Training):
     What remains in buffers and inputs is the first rank's, and all shares draw the same random numbers.
     """
 
-    def __init__(self, spec: Spec, *rest: Any) -> None:
-        super().__init__(spec, *rest)
-        check_can_be_split(self, spec.cell.batch_size)
+    def distribute(self) -> None:
+        check_can_be_split(self)
 
     def backpropagate(self, batch: Batch, weight: float = 1) -> torch.Tensor:
         ranks, losses = self.spec.variant.devices, []

@@ -37,7 +37,7 @@ class Spmd(Training):
         return [weight for weight in self.module.parameters() if is_fsdp and weight.dim()]
 
     def distribute(self) -> None:
-        check_can_be_split(self, self.spec.cell.batch_size)
+        check_can_be_split(self)
         for weight in self._weights_to_shard():
             self._shard(weight)
 

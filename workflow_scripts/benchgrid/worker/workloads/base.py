@@ -57,13 +57,12 @@ class Workload(ABC):
     def __init__(self, spec: Spec, built: Built, precision: Precision, device: Device) -> None:
         self.spec, self.device, self.training = spec, device, spec.cell.mode == "train"
         self.dtype = precision.dtype and getattr(torch, precision.dtype)
-        self._channels_last = spec.variant.channels_last
         self._autocast: Callable[[], Any] = contextlib.nullcontext
         if precision.autocast:
             self._autocast = functools.partial(
                 torch.autocast, device.handle.type, getattr(torch, precision.autocast)
             )
-        self.module = self._prepare(built.module, spec, precision, not built.only_rounded)
+        self.module = self._prepare(built, precision)
         self.forward: Callable[..., Any] = self.module
         self.called: Any = self.module
         """What an entry's own step is given."""
@@ -79,22 +78,21 @@ class Workload(ABC):
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.dtype and tensor.is_floating_point():
             tensor = tensor.to(self.dtype)
-        if self._channels_last and tensor.dim() == 4:
+        if self.spec.variant.channels_last and tensor.dim() == 4:
             tensor = tensor.to(memory_format=torch.channels_last)
         return tensor
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._cast(tensor.detach()).to(self.device.handle).requires_grad_(tensor.requires_grad)
 
-    def _prepare(
-        self, module: torch.nn.Module, spec: Spec, precision: Precision, stores_weights: bool
-    ) -> torch.nn.Module:
+    def _prepare(self, built: Built, precision: Precision) -> torch.nn.Module:
+        module, spec = built.module, self.spec
         kept = layers_matching(module, spec.model.get("keep_fp32", []))
         narrow = precision.autocast or self.dtype in (torch.bfloat16, torch.float16)
         cast_module(module, self._cast, kept if narrow else [])
         for layer in kept if narrow else []:
             run_in_fp32(layer, self.dtype, self.device.handle.type)
-        if spec.weight_bits and stores_weights:
+        if spec.weight_bits and not built.only_rounded:
             (store_for_onnx if spec.backend.takes_onnx else store_for_torch)(module, spec.weight_bits)
         elif precision.transform:
             transformed = resolve(precision.transform, spec.directory)(module)
@@ -142,10 +140,8 @@ class Workload(ABC):
         (inputs, labels), first = self.given, self.batches[0]
         if not isinstance(inputs, list):
             return first.inputs, first.labels
-        each_label = [batch.labels for batch in self.batches]
-        return [batch.inputs for batch in self.batches], each_label if isinstance(
-            labels, list
-        ) else first.labels
+        placed_labels = [batch.labels for batch in self.batches] if isinstance(labels, list) else first.labels
+        return [batch.inputs for batch in self.batches], placed_labels
 
     def _output(self, batch: Batch) -> Any:
         if self.own_step:
