@@ -38,7 +38,7 @@ def least_ms(flops, arithmetic="fp32"):
         training=False,
         reads_of_each_weight=lambda: 1,
     )
-    return roofline.least_ms(workload, flops, arithmetic, SimpleNamespace(weight_bits=None, model={}))
+    return roofline.least_ms(workload, flops, arithmetic, weight_bits=None)
 
 
 def test_the_least_time_is_that_of_the_arithmetic_or_the_bytes_and_each_peak_is_probed_once(probes):

@@ -85,9 +85,8 @@ class Measurement:
         spec = task.spec
         self.spec, self.task, self.channel = spec, task, channel
         self.precision = spec.precision_row
-        self.checks_accuracy = includes(spec.measure, "accuracy")
-        if task.is_control and not spec.backend.compiles:
-            self.checks_accuracy = False  # eager is what others are checked against
+        is_yardstick = task.is_control and not spec.backend.compiles  # others are checked against eager
+        self.checks_accuracy = includes(spec.measure, "accuracy") and not is_yardstick
         self.check: CellCheck | None = None
         self.metrics: dict[str, Any] = {}
         self.record = Record("ok", metrics=self.metrics)
@@ -96,7 +95,6 @@ class Measurement:
         """The same, with a mark around each of the backend's graphs."""
         self.result: Any = None
         self.idle: bool | None = None
-        self.process_peak_mb = 0.0
 
         if spec.device_row.is_tpu:
             channel.enter(OPENING_A_TPU)
@@ -106,7 +104,7 @@ class Measurement:
             self.device.use_arithmetic(spec.precision)
         channel.enter("building the model")
         built = build_model(spec)
-        self.record.checksum = self.checksum = checksum(built)
+        self.record.checksum = checksum(built)
         self.moved = built.moved
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
@@ -135,7 +133,7 @@ class Measurement:
         self.backend.describe(self.record, per_step)
         self.channel.enter("checking")
         found = self.examine(compiles)
-        return self.final_record({**found, **proofs.of_all_ranks(group.of_all(self.prove_fair_play()))})
+        return self.final_record({**found, **proofs.of_all_ranks(self.prove_fair_play())})
 
     def begin_the_series(self) -> None:
         spec, state = self.spec, self.upkeep.state
@@ -147,7 +145,7 @@ class Measurement:
         )
         note = replace(note, draws=min(note.draws, *draws) if note.draws else 0)
         self.upkeep.before_step()  # warm-up may have ended within a list of inputs
-        self.process_peak_mb = resident_peak_mb()
+        self.record.process_peak_mb = resident_peak_mb()
         with self.peak.paused():
             state.keep_as_settled()
             trials = Trials(state, spec.seed, note.unseen)
@@ -176,8 +174,8 @@ class Measurement:
     def examine(self, compiles: int) -> dict[str, Proof]:
         """`compiles` is how many there were in the steady steps."""
         self.check_step(self.observed_step)
-        self.count_work()
-        found = self.prove(compiles)
+        precision, flops = self.count_work()
+        found = self.prove(compiles, precision, flops)
         self.dump_and_profile()
         confine_to(self.all_cores)  # or cells that check side by side would share theirs
         if self.check and found["weights"].holds:  # or the answers are to another question
@@ -202,7 +200,7 @@ class Measurement:
         state = State(self.workload, self.channel.scratch / "state", includes(self.spec.measure, "accuracy"))
         upkeep = self.upkeep = Upkeep(state, self.backend)
         next_batch = self.workload.one_by_one().__next__
-        self.warm_up_steps = warm_up(
+        steps = self.record.warm_up = warm_up(
             next_batch,
             upkeep.compile_count,
             self.channel.clock,
@@ -210,10 +208,9 @@ class Measurement:
             return_free_memory,
             upkeep.after_warm_up_step,
         )
-        self.record.warm_up = self.warm_up_steps
-        if self.spec.measure == "time" and not self.warm_up_steps[-1].compiled:
-            self.metrics["compile_s"] = compile_seconds(self.warm_up_steps)
-            self.metrics["recompile_s"] = compile_seconds(self.warm_up_steps[1:])
+        if self.spec.measure == "time" and not steps[-1].compiled:
+            self.metrics["compile_s"] = compile_seconds(steps)
+            self.metrics["recompile_s"] = compile_seconds(steps[1:])
 
     def plain_step(self) -> Any:
         self.result = self.workload.step()
@@ -246,25 +243,28 @@ class Measurement:
             self.upkeep.before_step()
             step()
 
-    def count_work(self) -> None:
-        self.dtypes = self.backend.dtype_shares(self.device, self.events)
+    def count_work(self) -> tuple[Proof, int]:
+        """Returns the proof of its precision, and its FLOPs where they are known."""
+        dtypes = self.backend.dtype_shares(self.device, self.events)
         counts = self.backend.step_counts(self.events, self.metrics)
         eager_flops = self.check.reference_flops if self.check else 0
-        self.known_flops = eager_flops or counts.flops_per_step or 0
-        self.work_is_hidden = self.backend.hides_its_work(self.dtypes, counts.flops_per_step, eager_flops)
-        if self.work_is_hidden:
-            self.dtypes, counts = DtypeShares(None), StepCounts()
-        self.record.dtype_shares, self.metrics["dtype_seen"] = self.dtypes.shares, self.dtypes.dtype_seen
+        flops = eager_flops or counts.flops_per_step or 0
+        is_hidden = self.backend.hides_its_work(dtypes, counts.flops_per_step, eager_flops)
+        if is_hidden:
+            dtypes, counts = DtypeShares(None), StepCounts()
+        self.record.dtype_shares = dtypes.shares
+        self.metrics["dtype_seen"] = next(iter(dtypes.shares or {}), None)
         self.metrics.update(
             {name: n // self.batches for name, n in counts._asdict().items() if n is not None}
         )
-        if self.dtypes.unraised:
-            self.metrics["unraised_share"] = self.dtypes.unraised
+        if dtypes.unraised:
+            self.metrics["unraised_share"] = dtypes.unraised
             self.record.notes.append(
-                f"{self.dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
+                f"{dtypes.unraised:.0%} of the work is in operators that a TPU cannot raise to fp32 "
                 "(einsum, transposed convolution, convolution backward): they round to bf16, and the "
                 "accuracy check allows for that"
             )
+        return proofs.precision_proof(dtypes.shares, self.precision.expect, is_hidden), flops
 
     def rules(self, check: CellCheck, metrics: dict[str, Any]) -> tuple[Precision, Precision]:
         """What its answers are allowed: without a quality, and with one to say what a transform costs."""
@@ -298,24 +298,19 @@ class Measurement:
         self.record.notes += notes
         return "quality" in self.metrics
 
-    def prove(self, compiles: int) -> dict[str, Proof]:
+    def prove(self, compiles: int, precision: Proof, flops: int) -> dict[str, Proof]:
         reference_checksum = self.check.eager.note.checksum if self.check else None
         counters = self.backend.counters()
         found = {
             "backend": self.backend.proof(self.metrics, self.events),
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
-            "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
-            "precision": proofs.precision_proof(
-                self.dtypes.shares, self.precision.expect, self.work_is_hidden
-            ),
+            "steady_state": proofs.steady_proof(self.record.warm_up, compiles, self.idle),
+            "precision": precision,
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
-            "weights": proofs.weights_proof(self.checksum, reference_checksum, self.moved),
+            "weights": proofs.weights_proof(self.record.checksum, reference_checksum, self.moved),
         }
-        if (
-            self.check
-            and self.spec.measure == "time"
-            and not (eager := self.check.parts[FALLBACK_TRUTH]).failure
-        ):
+        eager = self.check.parts[FALLBACK_TRUTH] if self.check else None
+        if eager and not eager.failure and self.spec.measure == "time":
             found["same_work"] = proofs.same_work_proof(eager.note.changing_work)
         if bits := self.spec.weight_bits:
             stored = self.backend.quantised_weights(self.workload.module, bits)
@@ -328,15 +323,15 @@ class Measurement:
         if "outputs" in self.spec.extras:  # before another step can overwrite them
             dump_outputs(self.result, self.task.dumps)
         if self.backend.takes_over_calls and all(group.of_all(found["backend"].holds)):
-            found["backend"] = with_share(found["backend"], self.compiled_share())
+            found["backend"] = with_share(found["backend"], self.compiled_share(flops))
         if evidence := variant_proof(self.workload, self.backend, self.metrics, counters):
             found["variant"] = replace(evidence, seen=f"{self.spec.cell.variant}: {evidence.seen}")
-        return proofs.of_all_ranks(group.of_all(found))
+        return proofs.of_all_ranks(found)
 
-    def compiled_share(self) -> int | None:
+    def compiled_share(self, flops: int) -> int | None:
         self.upkeep.before_step()
         percent = compiled_percent(
-            self.workload, self.backend, self.marked_events, self.known_flops, self.channel.scratch
+            self.workload, self.backend, self.marked_events, flops, self.channel.scratch
         )
         if percent is not None and percent < 100:
             self.record.notes.append(
@@ -351,7 +346,7 @@ class Measurement:
             self.backend.keep_artifacts(folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
-            profile = profiling.profile(self.upkeep, self.warm_up_steps[-1].seconds, folder)
+            profile = profiling.profile(self.upkeep, self.record.warm_up[-1].seconds, folder)
             self.metrics.update(profile.pop("metrics"))
             self.record.profile = profile
 
@@ -370,7 +365,7 @@ class Measurement:
             proofs=found,
             batches=self.batches,
             hardware=self.device.name(),
-            process_peak_mb=max(self.process_peak_mb, resident_peak_mb()),
+            process_peak_mb=max(self.record.process_peak_mb or 0, resident_peak_mb()),
             threads=torch.get_num_threads(),
             versions=loaded_versions(),
         )

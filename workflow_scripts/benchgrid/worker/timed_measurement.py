@@ -7,8 +7,6 @@ import gc
 
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import FALLBACK_TRUTH, read_note
-from benchgrid.core.worker_task import WorkerTask
-from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.measure import Measurement
@@ -23,26 +21,22 @@ CHECKED_ITSELF = "a timed process had other graphs than the checked one, and so 
 class TimedMeasurement(Measurement):
     """Some of its timed steps are checked. If its graphs are not the checked ones, it also has all trials."""
 
-    def __init__(self, task: WorkerTask, channel: Channel) -> None:
-        super().__init__(task, channel)
-        self.checked = task.checked
-
     def start_toolchain(self) -> None:
         """Its compile time is not asked for, so no toy need be compiled first."""
-        if self.checked:
+        if self.task.checked:
             self.backend.set_up(self.device)
         else:
             super().start_toolchain()
 
     def take_steady_steps(self) -> int:
-        if self.warm_up_steps[-1].compiled:
+        if self.record.warm_up[-1].compiled:
             return 0
         gc.collect()
         gc.freeze()  # a collection inside a step would walk all that the compiler left behind
         self.peak.reset()
         timer = Timer(self.series, self.spec, self.task.cores)
         self.channel.enter("being timed")
-        warm_step_ms = 1000 * min(step.seconds for step in self.warm_up_steps if not step.compiled)
+        warm_step_ms = 1000 * min(step.seconds for step in self.record.warm_up if not step.compiled)
         timer.serve(self.channel, warm_step_ms, self.find_the_least_time)
         self.metrics["peak_mem_mb"] = max(group.of_all(self.peak.mb), key=lambda mb: mb or 0)
         timer.describe(self.record)
@@ -52,23 +46,22 @@ class TimedMeasurement(Measurement):
 
     def find_the_least_time(self) -> None:
         eager = read_note(self.task.reference, FALLBACK_TRUTH)
-        if self.checked and eager and eager.failure is None and self.spec.variant.devices == 1:
-            arithmetic = self.checked.metrics.get("dtype_seen") or self.precision.expect
+        if self.task.checked and eager and eager.failure is None and self.spec.variant.devices == 1:
+            arithmetic = self.task.checked.metrics.get("dtype_seen") or self.precision.expect
             # A probe may be disturbed or find no room, which is no fault of the cell.
             with self.peak.paused(), self.upkeep.uncounted(), contextlib.suppress(RuntimeError):
-                self.metrics["least_ms"] = least_ms(
-                    self.workload, eager.flops / self.batches, arithmetic, self.spec
-                )
+                flops = eager.flops / self.batches
+                self.metrics["least_ms"] = least_ms(self.workload, flops, arithmetic, self.spec.weight_bits)
 
     def prove_fair_play(self) -> dict[str, Proof]:
         found, accuracy = super().prove_fair_play(), self.record.accuracy
         if self.spec.backend.compiles and self.check and accuracy and accuracy.verdict == "pass":
-            rule, _ = self.rules(self.check, self.checked.metrics if self.checked else self.metrics)
+            rule, _ = self.rules(self.check, self.task.checked.metrics if self.task.checked else self.metrics)
             found["fresh_inputs"] = self.check.fresh_inputs_proof(rule)
         return found
 
     def examine(self, compiles: int) -> dict[str, Proof]:
-        checked, code = self.checked, self.record.code
+        checked, code = self.task.checked, self.record.code
         if not (checked and checked.code and code):
             return super().examine(compiles)
         if not group.of_first(proofs.is_same_code(code, checked.code)):
@@ -76,9 +69,9 @@ class TimedMeasurement(Measurement):
         self.check_step(self.plain_step)
         found = {
             "device": proofs.device_proof(self.workload, self.spec.cell.device, self.result),
-            "steady_state": proofs.steady_proof(self.warm_up_steps, compiles, self.idle),
+            "steady_state": proofs.steady_proof(self.record.warm_up, compiles, self.idle),
             "cores": proofs.cores_proof(self.task.cores, self.spec.sets_threads),
-            "weights": proofs.weights_proof(self.checksum, checked.checksum, self.moved),
+            "weights": proofs.weights_proof(self.record.checksum, checked.checksum, self.moved),
             "timed_code": Proof(True, SAME_CODE),
         }
         confine_to(self.all_cores)
@@ -86,4 +79,4 @@ class TimedMeasurement(Measurement):
             rule, lenient = self.rules(self.check, checked.metrics)
             is_lenient = self.spec.quality and (self.task.is_control or "quality" in checked.metrics)
             self.record.accuracy = self.check.brief_verdict(lenient if is_lenient else rule)
-        return proofs.of_all_ranks(group.of_all(found))
+        return proofs.of_all_ranks(found)

@@ -10,11 +10,12 @@ from benchgrid.core.record_parts import Proof, WarmUpStep
 from benchgrid.core.text import count
 from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.models.weight_only import converted_weights, weights_of_products
+from benchgrid.worker.parallel import group
 from benchgrid.worker.trees import tensors_in
 from benchgrid.worker.workloads.base import Workload
 
 
-def precision_proof(shares: dict[str, float] | None, expected: str | None, hidden: bool = False) -> Proof:
+def precision_proof(shares: dict[str, float] | None, expected: str | None, hidden: bool) -> Proof:
     if hidden:
         return Proof(None, "its precision, since most of the arithmetic ran outside torch's operators")
     if shares is None:
@@ -76,7 +77,7 @@ def cores_proof(cores: list[int], threads_are_ours: bool) -> Proof:
     return Proof(True, f"{confined}, and torch uses {count(threads, 'thread')}")
 
 
-def weights_proof(own: str, references: str | None, moved: int) -> Proof:
+def weights_proof(own: str | None, references: str | None, moved: int) -> Proof:
     if references in (None, own):
         after = (
             f", once {count(moved, 'tensor')} had been moved from a constant initial value" if moved else ""
@@ -91,8 +92,9 @@ def is_same_code(own: dict[str, list[str]], checked: dict[str, list[str]]) -> bo
     return own["traced"] == checked["traced"] and set(own["lowered"]) <= set(checked["lowered"])
 
 
-def of_all_ranks(by_rank: list[dict[str, Proof]]) -> dict[str, Proof]:
+def of_all_ranks(own: dict[str, Proof]) -> dict[str, Proof]:
     """The first rank's, but where another's is worse."""
+    by_rank = group.of_all(own)
     found = dict(by_rank[0])
     for rank, theirs in enumerate(by_rank):
         for name, proof in theirs.items():

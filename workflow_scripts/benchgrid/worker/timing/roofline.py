@@ -14,7 +14,6 @@ import torch
 
 from benchgrid.core.files import write_json
 from benchgrid.core.host import cache_folder
-from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 from benchgrid.worker.cores import cores_in_use
 from benchgrid.worker.devices import Device
@@ -76,11 +75,8 @@ def bytes_per_s(device: Device, size: int) -> float:
 def once_for_this_host(device: Device, what: list[Any], measure: Callable[[], float]) -> float:
     """A rate that was too low would be kept for good, so a disturbed probe raises."""
     key = [os.uname().nodename, device.name(), torch.get_num_threads(), torch.__version__, *what]
-    key += (
-        [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
-        if device.kind() == "cuda"
-        else []
-    )
+    if device.kind() == "cuda":
+        key += [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32]
     path = cache_folder() / "peaks" / f"{digest(key)}.json"
     with contextlib.suppress(OSError, ValueError, KeyError):
         return float(json.loads(path.read_bytes())["per_s"])
@@ -110,7 +106,9 @@ def bytes_of_a_call(workload: Workload, weight_bits: int | None) -> int:
     return int(held + sum(inputs.values()) / len(workload.batches))
 
 
-def least_ms(workload: Workload, flops: float, arithmetic: str | None, spec: Spec) -> float | None:
+def least_ms(
+    workload: Workload, flops: float, arithmetic: str | None, weight_bits: int | None
+) -> float | None:
     """Of one call that has so many FLOPs in eager. None for a type whose peak we cannot measure.
 
     Call it while nothing else runs.
@@ -118,14 +116,11 @@ def least_ms(workload: Workload, flops: float, arithmetic: str | None, spec: Spe
     if flops and arithmetic not in DTYPES:
         return None
     device = Device() if workload.device.kind() == "cpu" else workload.device
-    moved, seconds = bytes_of_a_call(workload, spec.weight_bits), 0.0
+    moved, seconds = bytes_of_a_call(workload, weight_bits), 0.0
     if flops:
-        # A backend may widen a type that a CPU only emulates.
-        kinds = (
-            {str(arithmetic), "fp32"}
-            if arithmetic != "fp64" and device.kind() == "cpu"
-            else {str(arithmetic)}
-        )
+        kinds = {str(arithmetic)}
+        if arithmetic != "fp64" and device.kind() == "cpu":
+            kinds.add("fp32")  # a backend may widen a type that a CPU only emulates
         seconds = flops / max(
             once_for_this_host(device, [kind], partial(flops_per_s, device, DTYPES[kind])) for kind in kinds
         )
