@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.reference import ReferenceNote
 from benchgrid.core.typed_json import parsed
-from benchgrid.worker.checks.accuracy import judge
+from benchgrid.worker.checks.accuracy import Judge
 from benchgrid.worker.checks.answers import Part
 from benchgrid.worker.checks.sketch import SIZE, sketch_all
 
@@ -22,7 +22,8 @@ def verdict_and_notes(cell, eager=TRUTH, truth=TRUTH, name="output", **note):
         "fp64": Part(sketch_all(truth, name), ReferenceNote()),
         "fp32": Part(sketch_all(eager, name), parsed(ReferenceNote, note)),
     }
-    return judge(sketch_all(cell, name), parts, "fp32", PRECISIONS["fp32"])
+    judge = Judge(parts, "fp32", PRECISIONS["fp32"])
+    return judge.verdict(sketch_all(cell, name)), judge.notes
 
 
 def verdict(*arguments, **keywords):

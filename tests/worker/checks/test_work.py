@@ -21,7 +21,7 @@ ENTRY %main.9 (p0: f32[4,16]) -> (f32[4,8]) {
 def work_of(function):
     with torch.autograd.profiler.profile(record_shapes=True) as profile:
         function()
-    return dispatched_work(events_of(profile), skip_inductor=False)
+    return dispatched_work(events_of(profile))
 
 
 def test_dispatched_work_is_counted_once_in_the_type_that_ran():

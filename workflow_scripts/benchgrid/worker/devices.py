@@ -190,11 +190,9 @@ def device_of(spec: Spec) -> Device:
     row = spec.device_row
     if row.module:
         import_source(row.module, spec.directory)
-    device: Device = (Xla if spec.backend.xla else own_class(row.code))(spec)
-    return device
+    return (Xla if spec.backend.xla else own_class(row.code))(spec)
 
 
 def open_device(name: str) -> Device:
     """For a reference."""
-    device: Device = own_class(DEVICES[name].code)()
-    return device
+    return own_class(DEVICES[name].code)()

@@ -175,13 +175,10 @@ class Reads:
         self._watch_variables()
         for name in ("listdir", "scandir"):
             self._before(os, name, self._note_listing)
-        hooks: list[tuple[list[Any], int, Any]] = [
-            (sys.path_hooks, 0, self._note_import_folder),
-            (sys.meta_path, len(sys.meta_path), self),
-        ]
-        for installed, place, hook in hooks:
-            installed.insert(place, hook)
-            self._patches.callback(discard, installed, hook)
+        sys.path_hooks.insert(0, hook := self._note_import_folder)
+        self._patches.callback(discard, sys.path_hooks, hook)
+        sys.meta_path.append(self)
+        self._patches.callback(discard, sys.meta_path, self)
 
     def stop(self) -> None:
         self._patches.close()

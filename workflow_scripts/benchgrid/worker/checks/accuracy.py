@@ -76,9 +76,8 @@ def difference_in_form(answers: Answers, expected: Answers) -> str | None:
 def overall(findings: Iterable[Finding], amounts: dict[str, float]) -> float | None:
     """The relative error of all outputs, or all gradients, taken as one vector."""
     chosen = [found for found in findings if group_of(found.name) in ("output", "gradient")]
-    scale, amount = (
-        math.hypot(*each) for each in ([f.scale for f in chosen], [amounts[f.name] for f in chosen])
-    )
+    scale = math.hypot(*(found.scale for found in chosen))
+    amount = math.hypot(*(amounts[found.name] for found in chosen))
     return amount / scale if scale and math.isfinite(amount) else None
 
 
@@ -121,7 +120,7 @@ class Judge:
         self.notes: list[str] = []
         self._needed, self._worst_share = 0.0, -1.0
         self._varying: str | None = None
-        self._expected: dict[str, tuple[Answers, Answers]] = {}
+        self.expected = functools.cache(self._sound_answers)
         own = results_of(of_trial(OWN, self.truth.answers))
         if problem := self.truth.failure or (has_nan(own) and "it gives NaN"):
             self.truth = self.eager if is_rounded else parts[FALLBACK_TRUTH]
@@ -132,24 +131,17 @@ class Judge:
     def tolerance(self) -> float:
         return self.rule.tolerance if self.own_tolerance is None else self.own_tolerance
 
-    def expected(self, kind: str) -> tuple[Answers, Answers]:
-        """Eager's answers and the truth. Both are empty where eager gives nothing sound to compare with."""
-        if kind not in self._expected:
-            self._expected[kind] = self._sound_answers(kind)
-        return self._expected[kind]
-
     def _sound_answers(self, kind: str) -> tuple[Answers, Answers]:
+        """Eager's answers and the truth. Both are empty where eager gives nothing sound to compare with."""
         eager, truth = of_trial(kind, self.eager.answers), of_trial(kind, self.truth.answers)
         ours, theirs = self.eager.note, self.truth.note
-        if (kind == UNSEEN and ours.unseen != theirs.unseen) or (
-            kind.startswith(DRAW) and ours.drawn != theirs.drawn
-        ):
+        if kind == UNSEEN and ours.unseen != theirs.unseen:
             return {}, {}
-        if (
-            not truth
-            or why_unsound(eager, truth)
-            or (kind in EXTREMES and not self._agree(kind, eager, truth))
-        ):
+        if kind.startswith(DRAW) and ours.drawn != theirs.drawn:
+            return {}, {}
+        if not truth or why_unsound(eager, truth):
+            return {}, {}
+        if kind in EXTREMES and not self._agree(kind, eager, truth):
             return {}, {}
         # A data-dependent shape may differ in fp64. Eager is then the truth for that tensor.
         apart = distances(truth, eager)
@@ -224,10 +216,9 @@ class Judge:
             raise WrongAnswerError(mismatch + trial.remark, in_form=True)
         note = self._variability_in(trial.kind)
         if trial.kind == LATER:
-            # Where a step is random, so is all that follows it.
-            return (
-                [] if self._varying else examine_training(answers, eager, truth, note.sensitivity, self.rule)
-            )
+            if self._varying:  # where a step is random, so is all that follows it
+                return []
+            return examine_training(answers, eager, truth, note.sensitivity, self.rule)
         for name in (name for name in answers if not note.variation.get(name)):
             if wrong := beyond_ties(answers[name], eager[name], self.rule.tolerance):
                 where = f"{count(wrong, 'element')} of {math.prod(answers[name].shape)}"
@@ -301,11 +292,3 @@ class Judge:
         for weakness in weaknesses(self.expected(OWN)[0], accuracy, self.precision):
             self.note(weakness)
         return accuracy
-
-
-def judge(
-    answers: Answers, parts: dict[str, Part], precision: str, rule: Precision
-) -> tuple[Accuracy, list[str]]:
-    """The verdict on a single step, and notes for the record."""
-    judging = Judge(parts, precision, rule)
-    return judging.verdict(answers), judging.notes

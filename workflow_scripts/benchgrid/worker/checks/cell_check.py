@@ -152,9 +152,8 @@ class CellCheck:
             judge.note(f"its dropout could not be probed: {describe_failure(error).reason}")
             return Probed("", False, 0.0)
         same_masks = probed.draws_eagers_masks and beside_eager and self.backend.keeps_eagers_layouts
-        if not same_masks and (
-            unprobed := [kind for kind, _ in uses if kind not in KINDS] or (["dropout"] if not uses else [])
-        ):
+        unprobed = [kind for kind, _ in uses if kind not in KINDS] if uses else ["dropout"]
+        if unprobed and not same_masks:
             judge.note(f"the rate and scale of its {unprobed[0]} are not checked")
         return probed._replace(draws_eagers_masks=same_masks)
 

@@ -38,7 +38,7 @@ def eager_work(workload: Workload, way: AbstractContextManager[Any], scratch: Pa
         traceback.print_exc()
         return None
     events = events_of(profile)
-    if events is None or (work := dispatched_work(left_to_eager(events), skip_inductor=False)) is None:
+    if events is None or (work := dispatched_work(left_to_eager(events))) is None:
         return None
     products = sum((work.matmul + work.convolution).values())
     return products if counts_only_products(workload) else products + sum(work.other.values())

@@ -45,10 +45,8 @@ def fault_in(gaps: Sequence[Gap], eagers: Sequence[Gap], rounding: float) -> str
     found = Gap(*(sorted(each)[len(gaps) // 4] for each in zip(*gaps)))
     most = Gap(*map(max, zip(*eagers)))
     are_enough = len(gaps) >= FEWEST_STEPS
-    if (
-        found.log_size
-        > max(math.log(LEAST_FACTOR if are_enough else WILD_FACTOR), MULTIPLE * most.log_size) + rounding
-    ):
+    least_allowed = math.log(LEAST_FACTOR if are_enough else WILD_FACTOR)
+    if found.log_size > max(least_allowed, MULTIPLE * most.log_size) + rounding:
         factor = math.exp(found.log_size)
         return f"with {AT_THE_REAL_RATE}, its gradients' size is off by a factor of {factor:.3g}"
     # Where masks often drop nothing, a few of them do not show how far others can move the answer.

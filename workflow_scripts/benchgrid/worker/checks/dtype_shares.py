@@ -21,10 +21,6 @@ class DtypeShares(NamedTuple):
     unraised: float = 0
     """The share that a TPU rounds to bf16 although fp32 was asked for."""
 
-    @property
-    def dtype_seen(self) -> str | None:
-        return next(iter(self.shares or {}), None)
-
 
 @optional
 def hlo_work(files: list[Path], device: str) -> Work:
@@ -39,21 +35,15 @@ def shares_of_hlo(device: Device, files: list[Path]) -> DtypeShares:
     if work is None or hlo.ROUNDED not in work.shares():
         return DtypeShares(work.shares() if work else None)
     square = torch.ones(2, 2).to(device.handle)
-    unraised = hlo.resolve_rounded(
-        work, "operand_precision={highest" in (xla.hlo_of([square @ square]) or "")
-    )
+    unraised = hlo.resolve_rounded(work, hlo.RAISED in (xla.hlo_of([square @ square]) or ""))
     return DtypeShares(work.shares(), unraised)
 
 
 def shares_of_operators(
     device: Device, events: list[Event] | None, lowered: Work | None = None
 ) -> DtypeShares:
-    """`lowered` is the work of Inductor's graphs, and stands for the events inside them."""
-    work = dispatched_work(events, skip_inductor=lowered is not None) if events else None
-    if work is None:
-        return DtypeShares(None)
-    work.add(lowered or Work())
-    return shares_of_torchs_work(device, work)
+    work = dispatched_work(events, lowered) if events else None
+    return shares_of_torchs_work(device, work) if work else DtypeShares(None)
 
 
 def shares_of_torchs_work(device: Device, work: Work) -> DtypeShares:

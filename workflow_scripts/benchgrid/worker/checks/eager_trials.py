@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.reference import FALLBACK_TRUTH, TRYING, ReferenceNote
+from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.accuracy import has_nan, results_of
 from benchgrid.worker.checks.allowance import NOISE, distances, norm
@@ -89,23 +89,20 @@ def random_states(device: torch.device) -> list[Any]:
 
 
 class EagerTrials:
-    """`studies_itself` is for fp32, whose variation stands for that of all precisions.
-
-    `lead` is fp32's note, if there is one yet. Its draws are then taken as they are.
-    """
+    """`lead` is fp32's note, if there is one yet. Its draws are then taken as they are."""
 
     def __init__(
         self,
         state: State,
-        seed: int,
-        check_steps: int,
+        spec: Spec,
+        part: str,
         tolerance: float,
-        studies_itself: bool,
         lead: ReferenceNote | None,
         attempts: Attempts,
     ) -> None:
-        self.workload, self.trials, self.lead = state.workload, Trials(state, seed), lead
-        self.check_steps, self.tolerance, self.studies_itself = check_steps, tolerance, studies_itself
+        self.workload, self.trials, self.lead = state.workload, Trials(state, spec.seed), lead
+        self.check_steps, self.tolerance = spec.check_steps, tolerance
+        self.studies_itself = part == FALLBACK_TRUTH  # its variation stands for that of all precisions
         self.note = ReferenceNote()
         self._works: list[Work] = []
         self._events: list[Event] = []
@@ -138,7 +135,7 @@ class EagerTrials:
         self.note.is_random = self.note.is_random or random_states(self.workload.device.handle) != before
         self.note.subclasses = subclasses_in(result)
         if self.studies_itself:
-            self._works.append(dispatched_work(self._events, False) or Work())
+            self._works.append(dispatched_work(self._events) or Work())
         return result
 
     def _first(self) -> Answers:
@@ -171,7 +168,7 @@ class EagerTrials:
             return {**self._without_dropout(first), **self._drawn(first)}
         answers = {**prefixed(DROPOUT, first), **self._drawn(first)}
         if self.studies_itself:
-            self.note.sensitivity |= prefixed(DROPOUT, distances(self._nudged(self.trials.start_own), first))
+            self._note_sensitivity(DROPOUT, self._nudged(self.trials.start_own), first)
         with dropout_at(NEGLIGIBLE_RATE, self.workload.module):
             self._works.clear()
             self.trials.start_own()
@@ -188,14 +185,10 @@ class EagerTrials:
             self.note.changing_work = self._changing_work(own)
         if self.studies_itself and training:
             nudged = self._nudged(trials.start_own)
-            self.note.sensitivity |= distances(nudged, own)
-            self.note.sensitivity |= prefixed(
-                LATER, distances(trials.train_on(nudged, self.check_steps), later)
-            )
+            self._note_sensitivity(OWN, nudged, own)
+            self._note_sensitivity(LATER, trials.train_on(nudged, self.check_steps), later)
             if unseen:
-                self.note.sensitivity |= prefixed(
-                    UNSEEN, distances(self._nudged(trials.start_unseen), unseen)
-                )
+                self._note_sensitivity(UNSEEN, self._nudged(trials.start_unseen), unseen)
         if self.tolerance and not training:
             own = with_ties(own, trials, trials.start_own, self.tolerance)
             unseen = with_ties(unseen, trials, trials.start_unseen, self.tolerance)
@@ -223,12 +216,12 @@ class EagerTrials:
             return with_ties(answers, self.trials, start, self.tolerance) if self.tolerance else answers
         if self.studies_itself:
             start()
-            self.trials.nudge_weights(PRECISIONS[FALLBACK_TRUTH].tolerance)
+            self.trials.nudge_weights()
             if has_masks := self.note.dropout is not None and trial not in EXTREMES:
                 seed_everything(self.trials.seed + 1 + len(self.note.mask_gaps))
             other = self.trials.take_results()
             if not has_masks:
-                self.note.sensitivity |= prefixed(trial, distances(other, answers))
+                self._note_sensitivity(trial, other, answers)
             elif gap := gap_between(other, answers):
                 self.note.mask_gaps.append(list(gap))
         return answers
@@ -264,10 +257,8 @@ class EagerTrials:
         else:
             if not (self.studies_itself and self.note.dropout is None):  # the very first step may do more
                 self._changed(None, OWN, own, profiled=True)
-            changes, own_operators = (
-                list(filter(self.trials.writer.choose, CHANGES)),
-                operators_in(self._events),
-            )
+            changes = list(filter(self.trials.writer.choose, CHANGES))
+            own_operators = operators_in(self._events)
             self.note.reads_values = any(
                 name.removeprefix("aten::") in READS_VALUES for name, _ in own_operators
             )
@@ -309,10 +300,12 @@ class EagerTrials:
         return found
 
     def _nudged(self, start: Callable[[], None]) -> Answers:
-        """After a change to the weights of the size of fp32's tolerance."""
         start()
-        self.trials.nudge_weights(PRECISIONS[FALLBACK_TRUTH].tolerance)
+        self.trials.nudge_weights()
         return self.trials.take()
+
+    def _note_sensitivity(self, trial: str, nudged: Answers, answers: Answers) -> None:
+        self.note.sensitivity |= prefixed(trial, distances(nudged, answers))
 
     def _again(self, own: Answers, seed: int) -> dict[str, float]:
         self.trials.start_own()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable
 
 from benchgrid.worker.checks.work import Work
 
@@ -21,10 +19,11 @@ MOVES_DATA = {
 }
 # f32 operands prove nothing on an accelerator: it rounds them unless the operator says otherwise.
 ROUNDED = "rounded fp32"
+RAISED = "operand_precision={highest"
 
 
 def arithmetic(dtype: str, attributes: str, device: str) -> str:
-    if dtype != "fp32" or device == "cpu" or "operand_precision={highest" in attributes:
+    if dtype != "fp32" or device == "cpu" or RAISED in attributes:
         return dtype
     return "tf32" if device == "cuda" else ROUNDED
 
@@ -55,9 +54,8 @@ def hlo_work(text: str, device: str) -> Work:
 
 def resolve_rounded(work: Work, raised: bool) -> float:
     """Names a TPU's rounded fp32, and returns its share of the work if it is what could not be raised."""
-    kinds: Iterable[Counter[str]] = (work.matmul, work.convolution)
     share = work.shares().get(ROUNDED, 0.0)
-    for kind in kinds:
+    for kind in (work.matmul, work.convolution):
         kind["fp32" if raised else "bf16"] += kind.pop(ROUNDED, 0)
     return share if raised else 0.0
 

@@ -74,9 +74,8 @@ class InputWriter:
             self.restore()
             self._change, self._draws = change, []
             for each in self._inputs if change else ():
-                with contextlib.suppress(
-                    RuntimeError
-                ):  # some types, such as uint16, have hardly any operators
+                # Some types, such as uint16, have hardly any operators.
+                with contextlib.suppress(RuntimeError):
                     is_spared = each.is_label and change in EXTREMES
                     if not is_spared and (draw := {**CHANGES, **EXTREMES}[str(change)](each.own)):
                         self._draws.append((each, as_real(each.given), draw))

@@ -69,8 +69,12 @@ def precision_of(spec: Spec, part: str) -> Precision:
 
 
 def compute_part(
-    spec: Spec, part: str, state: Path, build: Builder, lead: ReferenceNote | None, attempts: Attempts
+    spec: Spec, folder: Path, part: str, build: Builder, attempts: Attempts
 ) -> tuple[Answers, ReferenceNote]:
+    fp32 = read_note(folder, FALLBACK_TRUTH) or ReferenceNote(failure="it was not computed")
+    if is_truth(part):
+        check_room_for_truth(spec, fp32.weights)
+    lead = fp32 if fp32.failure is None and part != FALLBACK_TRUTH else None
     device = open_device(spec.reference_device)
     if part != "native":
         device.use_arithmetic(part)
@@ -81,23 +85,15 @@ def compute_part(
         spec, built._replace(only_rounded=True), precision, device
     )
     weights = weights_in(workload.module)
-    trials = EagerTrials(
-        State(workload, state),
-        spec.seed,
-        spec.check_steps,
-        precision.tolerance,
-        part == FALLBACK_TRUTH,
-        lead,
-        attempts,
-    )
+    state = State(workload, attempts.channel.scratch / "state")
+    trials = EagerTrials(state, spec, part, precision.tolerance, lead, attempts)
     answers, note = trials.run(), trials.note
     trials.trials.return_to_own_inputs()  # a factory may hand the same tensors to the next part
     return answers, replace(note, checksum=built_checksum, weights=weights)
 
 
-def check_room_for_truth(spec: Spec, folder: Path) -> None:
+def check_room_for_truth(spec: Spec, weights: int) -> None:
     """Better the fp32 answers than the OOM killer."""
-    weights = (read_note(folder, FALLBACK_TRUTH) or ReferenceNote()).weights
     needed_mb = 1.5 * weights * 8 * (2 if spec.cell.mode == "train" else 1) / 2**20
     if needed_mb > 0.9 * open_device(spec.reference_device).memory_mb():
         raise MemoryError(f"it would need about {needed_mb / 1024:.0f} GB")
@@ -110,17 +106,11 @@ def compute_reference(
     build = Builder(spec, len(parts))
     # `native` goes first, while torch's switches are still as they ship.
     for part in sorted(parts, key=lambda name: name != "native"):
-        channel.enter(f"computing {part}")
+        attempts = Attempts(channel, f"computing {part}", fatal_changes)
+        channel.enter(attempts.phase)
         gc.collect()  # the last part's model
         try:
-            if is_truth(part):
-                check_room_for_truth(spec, folder)
-            lead = read_note(folder, FALLBACK_TRUTH)
-            lead = lead if lead and lead.failure is None and part != FALLBACK_TRUTH else None
-            attempts = Attempts(channel, f"computing {part}", fatal_changes)
-            save_part(
-                folder, part, *compute_part(spec, part, channel.scratch / "state", build, lead, attempts)
-            )
+            save_part(folder, part, *compute_part(spec, folder, part, build, attempts))
         except Exception as error:
             traceback.print_exc()
             write_note(folder, part, ReferenceNote(failure=describe_failure(error).reason))

@@ -40,9 +40,7 @@ def counts_of_events(
     events: list[Event], lowered: Work | None = None, wrappers: list[str] | None = None
 ) -> StepCounts:
     """`lowered` and `wrappers` are Inductor's, whose own kernels the profiler does not see."""
-    work = dispatched_work(events, skip_inductor=lowered is not None)
-    if work and lowered:
-        work.add(lowered)
+    work = dispatched_work(events, lowered)
     generated = sum(len(GENERATED_CALL.findall(text.partition("def call(")[2])) for text in wrappers or [])
     allocated = sum(max(event.nbytes, 0) for event in events if event.name == ALLOCATION)
     return StepCounts(outermost_operators(events) + generated, flops_of(work), allocated)

@@ -74,10 +74,8 @@ class TamperCheck:
         for part in parts:
             note, answers = read_note(reference, part), answers_path(reference, part)
             if note and note.failure is None and crc_of(answers) == note.answers_crc:
-                self._files |= {
-                    answers: note.answers_crc,
-                    note_path(reference, part): crc_of(note_path(reference, part)),
-                }
+                self._files[answers] = note.answers_crc
+                self._files[note_path(reference, part)] = crc_of(note_path(reference, part))
 
     def look_at_the_reference(self) -> None:
         """A file that was changed is removed, so that the next call computes it again."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchgrid.worker.checks.allowance import NOISE, norm
 from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, OWN, UNSEEN, Answers
 from benchgrid.worker.checks.input_writer import InputWriter
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
@@ -45,12 +46,8 @@ class Trials:
         """For a step whose `results` are wanted. The optimizer keeps its state where they cannot show it."""
         workload, optimizer = self.workload, self.workload.optimizer
         # Nesterov's momentum is added to the gradients in place, and a user's optimizer may do anything.
-        is_plain = (
-            optimizer
-            and type(optimizer).__module__.startswith("torch.")
-            and not optimizer.defaults.get("nesterov")
-        )
-        if is_plain and len(workload.batches) == 1:
+        is_torchs = optimizer and type(optimizer).__module__.startswith("torch.")
+        if is_torchs and not optimizer.defaults.get("nesterov") and len(workload.batches) == 1:
             self.state.rewind(weights_too=True)
         else:
             self.state.reset()
@@ -100,10 +97,10 @@ class Trials:
         """The least noise in a gradient can turn a weight's last bit, which is much beside a small update."""
         last_bit = float(np.finfo(np.float32).eps)
         sketches = sketch_all(self._trained_weights(), "update")
-        return {name: last_bit * float(np.linalg.norm(sketch.values)) for name, sketch in sketches.items()}
+        return {name: last_bit * norm(sketch.values) for name, sketch in sketches.items()}
 
-    def nudge_weights(self, size: float) -> None:
-        """Each by about this share of itself."""
+    def nudge_weights(self) -> None:
+        """Each by a share of itself of about fp32's tolerance."""
         self._start, generator = None, torch.Generator().manual_seed(0)
         for weight in filter(torch.is_floating_point, self.workload.module.parameters()):
             parts = (
@@ -111,7 +108,7 @@ class Trials:
                 if weight.numel() > MOST_DRAWN
                 else [weight.detach()]
             )
-            factors = torch.randn(parts[0].shape, generator=generator).mul_(size).add_(1).to(weight.device)
+            factors = torch.randn(parts[0].shape, generator=generator).mul_(NOISE).add_(1).to(weight.device)
             for part in parts:
                 part.mul_(factors[tuple(map(slice, part.shape))])
 
@@ -170,7 +167,7 @@ class Trials:
         """After `take` gave `first`: each loss up to `steps`, and what all steps did to the weights."""
         answers = {}
         for number in range(1, steps + 1):
-            taken = first if number == 1 else {}
+            taken = first
             if number > 1:
                 self.state.rewind()
                 taken = self._loss(self.workload.step())

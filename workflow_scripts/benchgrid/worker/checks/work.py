@@ -96,7 +96,8 @@ def is_arithmetic(name: str) -> bool:
 
 
 @optional
-def dispatched_work(events: list[Event], skip_inductor: bool) -> Work:
+def dispatched_work(events: list[Event], lowered: Work | None = None) -> Work:
+    """`lowered` is the work of Inductor's graphs, and stands for the events inside them."""
     work, counted_until = Work(), 0
     for index, event in enumerate(events):
         if event.start < counted_until:
@@ -104,7 +105,7 @@ def dispatched_work(events: list[Event], skip_inductor: bool) -> Work:
         # Autocast calls the same operator again, and the inner call has the types that ran.
         inner = next((later for later in events[index + 1 : index + 64] if later.name == event.name), None)
         if "::" not in event.name.split(" ")[0] or (inner and inner.start < event.end):
-            if skip_inductor and event.name.startswith(IN_INDUCTOR):
+            if lowered and event.name.startswith(IN_INDUCTOR):
                 counted_until = event.end
         elif QUANTIZED.match(event.name):
             shape = event.shapes[0]
@@ -112,6 +113,7 @@ def dispatched_work(events: list[Event], skip_inductor: bool) -> Work:
             counted_until = event.end
         elif work.count(event.name.rpartition("::")[2], event.shapes, event.dtypes, event.constants):
             counted_until = event.end
+    work.add(lowered or Work())
     return work
 
 

@@ -59,7 +59,7 @@ class Timer:
         if self.upkeep.has_just_diverged():
             return self._take_turn(**order)
         self._turns.append(turn)
-        return self._turns[-1]
+        return turn
 
     def _take(self, is_probe: bool = False, **order: Any) -> tuple[Usage, list[TimedStep]]:
         if not is_probe:
@@ -89,11 +89,8 @@ class Timer:
         for name in counted[0].metrics:
             record.metrics[name] = statistics.median(step.metrics[name] for step in counted) or None
         record.metrics["page_faults_per_step"] = round(total.page_faults / len(counted) / self.batches, 1)
-        if (
-            KERNEL_SHARE * max(total.cpu_ms, total.wall_ms)
-            < total.system_ms
-            < DEAREST_FAULT_MS * total.page_faults
-        ):
+        dominant_ms = KERNEL_SHARE * max(total.cpu_ms, total.wall_ms)
+        if dominant_ms < total.system_ms < DEAREST_FAULT_MS * total.page_faults:
             record.notes.append(
                 "page faults dominate its time: the step takes fresh memory from the system, "
                 "so see page_faults_per_step, and reuse buffers or try another allocator"
