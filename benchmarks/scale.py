@@ -109,8 +109,12 @@ def dry_runs(config: list[str]) -> tuple[float, float]:
 def parsing_in_a_job(run: Run, config: list[str]) -> float:
     """What Snakemake does on a node before the job's command, less the same for a Snakefile of two jobs."""
     tasks = run.root / ".tasks" / "measure_cell"
+    task = next(tasks.rglob("*.json"))
+    task.write_text(
+        json.dumps(json.loads(task.read_text()) | {"resources": {"mem_mb": 1}})
+    )  # as on a cluster
     on_a_node = ["--mode", "remote", "--dry-run", "--allowed-rules"]
-    target = f"measure_cell:name={next(tasks.rglob('*.json')).relative_to(tasks).with_suffix('')}"
+    target = f"measure_cell:name={task.relative_to(tasks).with_suffix('')}"
     ours = ["env", f"BENCHGRID_FOLDER_0={run.root}", *OURS, *on_a_node, "measure_cell"]
     ours += ["--target-jobs", target, *config]
     Path("bare.smk").write_text(BARE.format(jobs=2))

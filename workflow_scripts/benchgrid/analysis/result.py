@@ -1,6 +1,8 @@
 """One cell's row, with what its verdicts and its part of the page are made from."""
 
 import statistics
+from array import array
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
@@ -67,6 +69,8 @@ class Result:
     """From the processes that were started because it looked worse than in a stored run."""
     latency_ms: float | None = None
     """With too few calls for a percentile, any of them may be the tail, so the slowest counts."""
+    shown_samples: str = ""
+    """Once it is condensed: some of its timed steps, as base64 of 32-bit floats."""
     link: Link | None = None
     withheld: str = ""
     """Why its turns gave no speed-up."""
@@ -102,26 +106,21 @@ class Result:
         """Of a step in a long run. An older or imported record has only its usual step."""
         return self.row.step_ms_mean or self.row.step_ms or 0
 
-    @property
-    def shown_samples(self) -> list[float]:
-        samples = [ms for each in self.replicates or [self.record] for ms in each.samples_ms]
-        return samples[:: -(-len(samples) // MOST_SHOWN) or 1]
-
     def condense(self) -> None:
         """Lets go of all that only its own model's figures needed, which is most of its records."""
-        record, samples = self.record, [float(f"{ms:.4g}") for ms in self.shown_samples]
+        record = self.record
+        samples = [ms for each in self.replicates or [record] for ms in each.samples_ms]
+        self.shown_samples = b64encode(array("f", samples[:: -(-len(samples) // MOST_SHOWN) or 1])).decode()
         self.model, self.replicates = None, list(map(terms_only, self.replicates))
         self.record = replace(
             record,
-            samples_ms=[] if self.replicates else samples,
+            samples_ms=[],
             calls_ms=record.calls_ms[-max(MOST_SHOWN, record.batches or 1) :],
             metrics={},
             code=None,
             origin=replace(record.origin, cell=None, host=None, limits=None, spec=None),
             launch=Launch(wall_s=record.launch.wall_s),
         )
-        for first in self.replicates[:1]:
-            first.samples_ms = samples
 
 
 def terms_only(record: Record) -> Record:

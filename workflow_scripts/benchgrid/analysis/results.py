@@ -1,5 +1,6 @@
 """One row for each cell of the plan, whatever became of it."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from contextlib import suppress
@@ -143,8 +144,10 @@ def left_untimed(slot: Slot, why: str) -> Record:
 
 
 def identity_of(record: Record) -> str | None:
-    # Stored points hold this digest, in which a failure's absent samples differ from empty ones.
     origin, samples = record.origin, record.samples_ms if record.finished or record.imported else None
+    if samples and record.launch.timed_as:  # thousands, which would be slow to spell out
+        samples = [len(samples), math.fsum(samples)]
+    # Stored points hold this digest, in which a failure's absent samples differ from empty ones.
     return digest([origin.fingerprint, origin.ended, samples, record.launch.wall_s]) if origin.ended else None
 
 

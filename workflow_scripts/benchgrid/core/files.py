@@ -10,9 +10,9 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from benchgrid.core.errors import UsageError
 
@@ -20,13 +20,14 @@ from benchgrid.core.errors import UsageError
 NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+@contextlib.contextmanager
+def written_atomically(path: Path) -> Iterator[IO[bytes]]:
     named, path = path, Path(os.path.realpath(path))  # through a symlink, not over it
     partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "wb") as file:
-            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
@@ -35,6 +36,11 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with written_atomically(path) as file:
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
@@ -51,6 +57,10 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def hash_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 @functools.cache

@@ -18,6 +18,7 @@ from benchgrid.core.record_parts import (
     Proof,
     WarmUpStep,
 )
+from benchgrid.core.redaction import HIDES_SECRETS
 from benchgrid.core.typed_json import Json, parsed
 
 FORMAT = 1
@@ -99,7 +100,7 @@ class Record:
         def stored(pairs: list[tuple[str, Any]]) -> Json:
             return {STORED_AS.get(n, n): v for n, v in pairs if v is not None or n in NEVER_LEFT_OUT}
 
-        data = {"format": FORMAT, **asdict(self, dict_factory=stored)}
+        data = {"format": FORMAT, HIDES_SECRETS: True, **asdict(self, dict_factory=stored)}
         for part in PARTS:
             data.update(data.pop(part, {}))
         data.update({part: True for part in PARTS[2:] if getattr(self, part)})

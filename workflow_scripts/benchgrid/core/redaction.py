@@ -28,6 +28,8 @@ from benchgrid.core.secrets import (
 
 # A shorter value, such as 1, would be found all over a log.
 SHORTEST = 6
+# Set in a plan or record that was written with digests in place of secrets, and so need not be searched.
+HIDES_SECRETS = "secrets_hidden"
 # Keys of a stored plan or record.
 HOLD_VARIABLES = ("variables", "reference_variables", "env")
 HOLD_FREE_TEXT = {"reason", "notes", "seen", "code", "withheld", "unpaired", "otherwise", "failure", "text"}
@@ -147,7 +149,8 @@ def with_text_redacted(data: Any, is_free_text: bool = False) -> Any:
 
 def without_secrets(data: Any) -> Any:
     """Of a plan or record. Those that earlier versions stored hold them in clear."""
-    data = with_digests(data)
+    if not (isinstance(data, dict) and data.get(HIDES_SECRETS)):
+        data = with_digests(data)
     if isinstance(data, dict) and "command" in data:
         data["command"] = command_as_stored(data["command"])
     return with_text_redacted(data) if secret_texts() else data

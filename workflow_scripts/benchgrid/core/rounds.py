@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.files import write_json
+from benchgrid.core.files import hash_bytes, write_atomically
 from benchgrid.core.record import FORMAT, check_format
-from benchgrid.core.text import digest, slug
+from benchgrid.core.text import slug
 from benchgrid.core.typed_json import Json, parsed
 
 FOLDER, DIGEST = "rounds", "[0-9a-f]" * 16
@@ -73,8 +73,9 @@ class RoundSet:
     def save(self, root: Path) -> Path:
         """Under the digest of its content, by which a damaged file is known."""
         data = {"format": FORMAT, **vars(self), "processes": list(map(vars, self.processes))}
-        path = root / f"{stem_for(Cell.of(self.processes[0].cell))}-{digest(data)}.json"
-        write_json(path, data, indent=None)
+        content = json.dumps(data).encode()
+        path = root / f"{stem_for(Cell.of(self.processes[0].cell))}-{hash_bytes(content)}.json"
+        write_atomically(path, content)
         return path
 
 
@@ -93,9 +94,9 @@ def read_sets(root: Path, cell: Cell) -> dict[Path, RoundSet]:
     sets = {}
     for path in sorted(root.glob(f"{stem_for(cell)}-{DIGEST}.json")):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            data = json.loads(path.read_bytes())
+            data = json.loads(content := path.read_bytes())
             check_format(data, path)
-            if path.stem.endswith(digest(data)):
+            if path.stem.endswith(hash_bytes(content)):
                 sets[path] = parsed(RoundSet, data)
     return sets
 

@@ -15,7 +15,7 @@ from benchgrid.core.files import write_csv, write_json
 from benchgrid.core.margins import judged
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format
 from benchgrid.core.record_file import read_record
-from benchgrid.core.redaction import with_text_redacted, without_secrets
+from benchgrid.core.redaction import HIDES_SECRETS, with_text_redacted, without_secrets
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes, with_whole_control
 from benchgrid.core.typed_json import Json, parsed
@@ -177,6 +177,7 @@ class Run:
         ]
         return {
             "format": FORMAT,
+            HIDES_SECRETS: True,
             "settings": asdict(plan.settings),
             "shard": plan.shard,
             "command": plan.command,

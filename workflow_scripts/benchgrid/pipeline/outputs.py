@@ -14,7 +14,7 @@ from benchgrid.report.ownership import PLOT_FILES, is_in_a_run, refuse_the_users
 from benchgrid.report.trend_files import TREND_FILES, TREND_PLOT_FILES, history_of
 
 # What one stage hands to the next.
-AGGREGATE, JUDGED, PLOTTED = (f"{FOLDER}/{name}" for name in ("aggregate.jsonl", "judged.json", "plots.done"))
+AGGREGATE, JUDGED = f"{FOLDER}/aggregate.jsonl", f"{FOLDER}/judged.json"
 STAGE_FILES = (AGGREGATE, JUDGED)
 # A job of each writes logs/RULE.log.
 LOCAL_RULES = ["plan", "report", "update_baseline", "store_plan", "aggregate_records", "diff_baseline"]

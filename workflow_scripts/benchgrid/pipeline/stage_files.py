@@ -9,7 +9,7 @@ from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.result import Result
 from benchgrid.core.cell import Cell
 from benchgrid.core.checksums import note_written
-from benchgrid.core.files import write_atomically
+from benchgrid.core.files import write_atomically, written_atomically
 from benchgrid.core.run import Run
 from benchgrid.core.typed_json import dumped, parsed
 from benchgrid.pipeline.outputs import AGGREGATE, JUDGED
@@ -21,8 +21,9 @@ def line_of(kind: type, value: Any) -> bytes:
 
 def write_aggregate(root: Path, aggregate: Aggregate) -> None:
     """A line for each result, and a last one with all else."""
-    lines = [*(line_of(Result, result) for result in aggregate.results), line_of(Aggregate, aggregate)]
-    write_atomically(root / AGGREGATE, b"".join(lines))
+    with written_atomically(root / AGGREGATE) as file:
+        file.writelines(line_of(Result, result) for result in aggregate.results)
+        file.write(line_of(Aggregate, aggregate))
     note_written(root, [AGGREGATE])
 
 

@@ -15,7 +15,7 @@ from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.checksums import listed_in, note_written
-from benchgrid.core.files import write_atomically, write_csv
+from benchgrid.core.files import write_atomically, write_csv, written_atomically
 from benchgrid.core.output import say
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
@@ -101,7 +101,8 @@ def write_page(run: Run, diff: Diff) -> None:
     from benchgrid.report.html import report_html
 
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in diff.advice))
-    write_atomically(run.root / "report.html", report_html(run, diff))
+    with written_atomically(run.root / "report.html") as file:
+        file.writelines(part.encode(errors="backslashreplace") for part in report_html(run, diff))
     note_written(run.root, ["deploy.csv", "report.html"])
 
 

@@ -5,7 +5,7 @@ import gzip
 import hashlib
 import json
 import shlex
-from array import array
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ def details(judged: Judged, run: Run, lines: dict[tuple[Cell, str], list[Point]]
         "reason": result.row.reason,
         "notes": result.notes,
         "changes": [list(map(short, each[:5])) for each in judged.changes],
-        "samples": base64.b64encode(array("f", result.shown_samples)).decode(),
+        "samples": result.shown_samples,
         "calls": list(map(short, record.calls_ms)),
         "batches": record.batches,
         "warm_up": [[short(step.seconds * 1000), step.compiled] for step in record.warm_up],
@@ -158,7 +158,7 @@ def page_data(run: Run, diff: Diff, index: dict[Cell, int]) -> dict[str, Any]:
     }
 
 
-def report_html(run: Run, diff: Diff) -> str:
+def report_html(run: Run, diff: Diff) -> Iterator[str]:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(PAGE), autoescape=True, trim_blocks=True)
     script, settings = (PAGE / "report.js").read_text(encoding="utf-8"), run.plan.settings
     records = [judged.result.record for judged in diff.cells]
@@ -174,7 +174,7 @@ def report_html(run: Run, diff: Diff) -> str:
         *sorted({record.hardware for record in records if record.hardware}),
         *(f"{name} {versions[name]}" for name in ("torch", "torch_xla") if name in versions),
     ]
-    return environment.get_template("report.html").render(
+    return environment.get_template("report.html").generate(
         title=f"{settings.suite} on {settings.device}",
         facts=list(filter(None, facts)),
         fails=diff.fails,
