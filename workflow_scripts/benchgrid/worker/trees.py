@@ -37,7 +37,9 @@ def map_tensors(convert: Callable[[torch.Tensor], torch.Tensor], value: Any) -> 
         items = [map_tensors(convert, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, Mapping):
-        return {key: map_tensors(convert, item) for key, item in value.items()}
+        mapped = {key: map_tensors(convert, item) for key, item in value.items()}
+        # Such as transformers' outputs, whose items are read as attributes too.
+        return type(value)(**mapped) if is_instance_of_dataclass(value) else mapped
     if is_instance_of_dataclass(value):
         value = copy.copy(value)
         for field in dataclasses.fields(value):

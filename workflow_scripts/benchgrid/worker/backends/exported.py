@@ -208,7 +208,7 @@ class Runtime(Backend):
         return StepCounts()
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
-        return {"fx_exported_{}.txt": self.graphs()} if kind == "fx" else {}
+        return {"fx_exported_{}.txt": self.code()["traced"]} if kind == "fx" else {}
 
     def keep_artifacts(self, folder: Path) -> None:
         folders = self._folders()
