@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from benchgrid.core.variables import changes_a_cell
 from projects import Project
 
+LONG_SHARES = 8
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -15,6 +17,17 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would the sweeps that tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--commit", default="0", help="its hash chooses the long tests that are marked `due`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    long = [item for item in items if item.get_closest_marker("long")]
+    for item in long[int(config.getoption("commit"), 16) % LONG_SHARES :: LONG_SHARES]:
+        item.add_marker("due")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -170,6 +170,7 @@ def test_a_slow_operator_is_ranked_first_and_an_equal_side_accuses_nothing(proje
 
 @pytest.mark.slow
 @needs_xla
+@pytest.mark.long
 def test_xlas_fallbacks_transfers_and_recompiles_have_their_lines(project):
     found = explain(measured(project, "grows_and_falls_back", "lazy", measure="counts"), "lazy")
     lines = {

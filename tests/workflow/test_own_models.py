@@ -55,6 +55,7 @@ def test_a_defined_precision_is_held_to_its_type_and_its_tolerance(own):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_backend_and_a_device_come_from_the_config(own):
     define = {
         "backends": {"vendor": {"module": "fake_accelerator"}},

@@ -27,6 +27,7 @@ def started(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_rerankers_scores_and_their_order_are_those_of_a_plain_loop(started):
     """The last pair is too long, and the last batch of three is not full."""
     text = f"{started.text}short query\t{'long passage ' * 50}\n"

@@ -117,6 +117,7 @@ def test_a_suppressed_compiler_error_is_invalid(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_model_that_never_stops_compiling_is_invalid(project):
     _, rows = sweep(
         project, ["never_stops_compiling"], backends=["aot_eager", *COMPILED[1:]], measure="counts"

@@ -93,6 +93,7 @@ def test_ranks_are_timed_in_turns_with_one_device(project):
     assert (project.run / "plots/scaling.png").exists()
 
 
+@pytest.mark.long
 def test_a_missing_all_reduce_and_a_sum_in_place_of_a_mean_are_caught(project):
     with_ranks(project).suite("no_all_reduce", "sums").snakemake(
         modes="train", variants="ddp", measure="accuracy"
@@ -104,6 +105,7 @@ def test_a_missing_all_reduce_and_a_sum_in_place_of_a_mean_are_caught(project):
     assert "off by 1 of its size" in sums["reason"]
 
 
+@pytest.mark.long
 def test_a_failing_rank_costs_its_cell_and_is_named_with_its_own_cause(project):
     words = (
         with_ranks(project)
