@@ -23,6 +23,8 @@ from typing import NamedTuple
 from benchgrid.core.packaged import PACKAGE, WORKFLOW
 from benchgrid.core.rounds import read_sets
 from benchgrid.core.run import Run
+from benchgrid.pipeline.jobs import Job
+from benchgrid.pipeline.task_files import write_tasks
 from benchgrid.timing.timed_model import by_model
 
 MODEL = """
@@ -108,13 +110,11 @@ def dry_runs(config: list[str]) -> tuple[float, float]:
 
 def parsing_in_a_job(run: Run, config: list[str]) -> float:
     """What Snakemake does on a node before the job's command, less the same for a Snakefile of two jobs."""
-    tasks = run.root / ".tasks" / "measure_cell"
-    task = next(tasks.rglob("*.json"))
-    task.write_text(
-        json.dumps(json.loads(task.read_text()) | {"resources": {"mem_mb": 1}})
-    )  # as on a cluster
+    spec = next(planned.spec for planned in run.plan.cells if planned.spec)
+    job = Job("measure_cell", "one", run.slots(spec), run.plan.settings, False, resources={"mem_mb": 1})
+    write_tasks(run.root, [job])
     on_a_node = ["--mode", "remote", "--dry-run", "--allowed-rules"]
-    target = f"measure_cell:name={task.relative_to(tasks).with_suffix('')}"
+    target = f"measure_cell:name={job.name}"
     ours = ["env", f"BENCHGRID_FOLDER_0={run.root}", *OURS, *on_a_node, "measure_cell"]
     ours += ["--target-jobs", target, *config]
     Path("bare.smk").write_text(BARE.format(jobs=2))

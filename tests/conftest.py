@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(config, items):
     long = [item for item in items if item.get_closest_marker("long")]
     for item in long[int(config.getoption("commit"), 16) % LONG_SHARES :: LONG_SHARES]:
         item.add_marker("due")
+    items.sort(key=lambda item: not item.get_closest_marker("due"))  # so that none runs alone at the end
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -107,7 +107,7 @@ def test_private_torch_apis_stay_in_internals():
 
 def test_nothing_private_of_snakemake_is_used():
     public = {"snakemake.logging.logger", "snakemake.io.ancient"}
-    public |= {"snakemake.cli.main", "snakemake.cli.get_profile_dir"}
+    public |= {f"snakemake.cli.{name}" for name in ("main", "get_profile_dir", "get_argument_parser")}
     sources = {path: path.read_text() for path in PACKAGE.rglob("*.py")}
     assert {name for path in sources for name in imports_in(path) if name.startswith("snakemake.")} <= public
     users = {path.name for path, text in sources.items() if re.search(r"workflow\.[a-z_]", text)}

@@ -62,6 +62,12 @@ def test_update_baseline_accepts_into_the_history(project):
     assert [night(project, {"breaks": lines}, **config) for lines in ([1], [1, 2])] == [False, True]
 
 
+def test_a_report_with_the_nightly_config_does_not_judge_a_run_by_itself(project):
+    config = {"backends": "inductor", "measure": "counts", **NIGHTLY}
+    assert not night(project.suite("linear"), {}, **config)
+    assert "no comparable run yet" in project.snakemake("report", fresh=True, **config).stdout
+
+
 def night(project, fields, accepts=False, **config):
     """Whether it fails. `fields` are of every model's record, or of each by its name."""
     config = {"backends": "inductor", "plots": False, **NIGHTLY, **config}

@@ -1,5 +1,6 @@
 """What a Snakemake user tries does what it does in any workflow."""
 
+import json
 import os
 import re
 import shutil
@@ -178,6 +179,13 @@ def test_a_baseline_that_is_swapped_for_an_older_file_is_judged_by(finished):
     baseline.write_text(baseline.read_text().replace(",ok,", ",error,"))
     os.utime(baseline, (10**9, 10**9))
     assert "IMPROVED" in finished.snakemake(baseline="expected.csv").stdout
+
+
+def test_a_record_that_is_replaced_reaches_the_tables(measured):
+    (path,) = measured.run.glob("cells/*/*/*.json")
+    path.write_text(json.dumps({**json.loads(path.read_text()), "notes": ["from another copy"]}))
+    assert measured.snakemake().returncode == 0
+    assert measured.results()["linear"]["notes"] == "from another copy"
 
 
 def test_a_stage_that_fails_shows_its_log(finished):

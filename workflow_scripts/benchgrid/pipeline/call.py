@@ -14,6 +14,7 @@ from benchgrid.baselines import locate
 from benchgrid.cluster.profile import Site
 from benchgrid.core.checksums import altered, refuse_edited
 from benchgrid.core.dependencies import ALL_VARIABLES, variable_state
+from benchgrid.core.host import read_system_file
 from benchgrid.core.metrics import COSTS, WORK
 from benchgrid.core.secrets import KNOWN, carriers
 from benchgrid.grid.config import load_config
@@ -23,10 +24,12 @@ from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline import run_folder, task_files
 from benchgrid.pipeline.invocation import Invocation
 from benchgrid.pipeline.outputs import (
+    AGGREGATED,
     STAGE_FILES,
     derived_files_of,
     refuse_own_baseline,
     refuse_the_users_files_in_a_sweep,
+    state_of_records,
 )
 from benchgrid.pipeline.priorities import prioritise
 from benchgrid.pipeline.resources import request_of
@@ -65,9 +68,12 @@ class Call:
         self.expectations = found = self._expectations()
         expected = found.baseline if found and self.config.retry != "failed" else None
         self.wanted = self._wanted(expected=expected, stored=found and found.run)
-        for slot in (slot for job in self.wanted.to_run for slot in job.slots if slot.spec.extras):
-            refuse_edited(slot.dumps)
-        self.is_outdated = bool(self.wanted.to_run) or self._are_tables_outdated()
+        for job in self.wanted.to_run if invocation.measures else ():
+            for slot in (slot for slot in job.slots if slot.spec.extras):
+                refuse_edited(slot.dumps)
+        self.is_outdated = (
+            bool(self.wanted.to_run) or forces_measuring(sys.argv) or self._are_tables_outdated()
+        )
         if not has_begun:
             self._take_over()
         if not invocation.only_looks:
@@ -82,13 +88,15 @@ class Call:
         """Locks the folder, and waits for the jobs of a call that was killed."""
         if not self.invocation.only_looks:
             self._lock = run_folder.lock_run(self.run.root)
-            Submissions(self.run.root).wait()
+            if self.invocation.measures:
+                Submissions(self.run.root).wait()
             remove_abandoned_folders()
 
     def _expectations(self) -> Expectations | None:
         config, settings = self.config, self.run.plan.settings
         if names_previous(settings.baseline):
-            changing, forces = self._wanted().changing_cells, forces_measuring(sys.argv)
+            changing = self._wanted().changing_cells if self.invocation.measures else set()
+            forces = forces_measuring(sys.argv)
             self.notices += settle_previous(
                 self.run, lambda cell: not (forces or cell in changing), not self.site.is_cluster
             )
@@ -112,6 +120,7 @@ class Call:
         ]
         return (
             task_files.draft_differs(self.run)
+            or read_system_file(root / AGGREGATED) != state_of_records(root)
             or bool(altered(root, present) or altered(root / "plots"))
             or Verdict.is_outdated(self.run)
         )
@@ -121,7 +130,8 @@ class Call:
         prioritise(wanted.to_run or wanted.jobs, self.config.replicates, self.side_by_side)
         for job in wanted.jobs if self.site.is_cluster else ():
             job.resources = request_of(job, self.site, self.config)
-        task_files.write_tasks(root, wanted.jobs)
+        if self.invocation.measures:
+            task_files.write_tasks(root, wanted.jobs)
         if self.is_outdated:
             run_folder.remove_partial_files(root)
             task_files.renew(root / task_files.DRAFT, task_files.draft_of(self.run), root / "plan.json")

@@ -4,9 +4,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from snakemake.cli import get_argument_parser
+
 # With one of these Snakemake runs no job. One that is not listed only costs a needless lock.
 LOOKING = {"--dag", "--rulegraph", "--filegraph", "--d3dag", "--summary", "-S", "--detailed-summary", "-D"}
 LOOKING |= {"--lint", "--list", "-l", "--list-rules", "--list-target-rules"}
+NOT_MEASURING = {"plan", "report"}
+
+
+def asks_only_for(rules: set[str]) -> bool:
+    """The `workflow` learns its targets only after the Snakefile is parsed."""
+    if not rules & set(sys.argv):
+        return False
+    targets = get_argument_parser().parse_known_args()[0].targets
+    return bool(targets) and set(targets) <= rules
 
 
 class Invocation:
@@ -19,6 +30,7 @@ class Invocation:
         self.in_module = not self._modifier.is_main_snakefile()
         self.is_dry_run: bool = workflow.output_settings.dryrun
         self.only_looks = self.is_dry_run or any(word.partition("=")[0] in LOOKING for word in sys.argv)
+        self.measures = self.in_module or not asks_only_for(NOT_MEASURING)
         self.config_files = list(map(Path, workflow.config_settings.configfiles))
         self.cores: int = workflow.resource_settings.cores or 1
         # Snakemake has turned sizes and times, such as 2h, into numbers.

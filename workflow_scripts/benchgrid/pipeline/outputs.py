@@ -7,7 +7,7 @@ from pathlib import Path
 from benchgrid.core.checksums import not_ours
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Plan, Run
-from benchgrid.core.text import slug
+from benchgrid.core.text import digest, slug
 from benchgrid.pipeline.jobs import FOLDER
 from benchgrid.pipeline.verdict import VERDICT
 from benchgrid.report.ownership import PLOT_FILES, is_in_a_run, refuse_the_users
@@ -15,6 +15,8 @@ from benchgrid.report.trend_files import TREND_FILES, TREND_PLOT_FILES, history_
 
 # What one stage hands to the next.
 AGGREGATE, JUDGED = f"{FOLDER}/aggregate.jsonl", f"{FOLDER}/judged.json"
+# Which records and rounds the aggregate was made from.
+AGGREGATED = f"{FOLDER}/aggregated.txt"
 STAGE_FILES = (AGGREGATE, JUDGED)
 # A job of each writes logs/RULE.log.
 LOCAL_RULES = ["plan", "report", "update_baseline", "store_plan", "aggregate_records", "diff_baseline"]
@@ -33,6 +35,12 @@ def diff_files_of(plan: Plan) -> list[str]:
 def derived_files_of(plan: Plan) -> list[str]:
     """But for the plots, which depend on the figures."""
     return [*tables_of(plan), *diff_files_of(plan), "report.html", "deploy.csv"]
+
+
+def state_of_records(root: Path) -> str:
+    paths = sorted([*root.glob("cells/*/*/*.json"), *root.glob("rounds/*/*.json")])
+    states = ((path.name, path.stat()) for path in paths if path.is_file())
+    return digest([(name, state.st_size, state.st_mtime_ns) for name, state in states])
 
 
 def refuse_own_baseline(run: Run) -> None:

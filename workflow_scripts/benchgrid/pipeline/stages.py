@@ -23,7 +23,7 @@ from benchgrid.core.run import Run
 from benchgrid.core.text import count, visible
 from benchgrid.launch.locks import locked_beside
 from benchgrid.pipeline import stage_files
-from benchgrid.pipeline.outputs import diff_files_of, tables_of
+from benchgrid.pipeline.outputs import AGGREGATED, diff_files_of, state_of_records, tables_of
 from benchgrid.pipeline.run_folder import remove_verdicts, store_plan
 from benchgrid.pipeline.submissions import Submissions
 from benchgrid.pipeline.task_files import DRAFT
@@ -195,7 +195,9 @@ def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
         remove_verdicts(root)
         store_plan(run)
     elif rule == "aggregate_records":
+        state = state_of_records(root)
         stage_files.write_aggregate(root, aggregate(run))
+        write_atomically(root / AGGREGATED, state)
     elif rule == "diff_baseline":
         diff = diff_baseline(run, locate.to_read(run.plan.settings), stage_files.read_aggregate(run))
         stage_files.write_judged(root, diff)

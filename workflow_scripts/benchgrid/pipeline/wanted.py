@@ -123,7 +123,7 @@ class Wanted:
         return [*env, job]
 
     def _is_kept(self, slot: Slot) -> bool:
-        """Whether what its process left still serves. This is the one place that makes a cell run again."""
+        """Whether what its process left still serves. Under another fingerprint it has left nothing."""
         spec, staleness = slot.spec, self._staleness
         if self._is_new:
             return False
