@@ -177,12 +177,12 @@ class Run:
         ]
         return {
             "format": FORMAT,
-            HIDES_SECRETS: True,
             "settings": asdict(plan.settings),
             "shard": plan.shard,
             "command": plan.command,
             "absent_shards": plan.absent_shards,
             "grid": grid,
+            HIDES_SECRETS: True,
         }
 
     def save(self) -> None:
