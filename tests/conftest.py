@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from benchgrid.core.variables import changes_a_cell
 from projects import Project
 
-LONG_SHARES = 8
+LONG_SHARES = 12
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

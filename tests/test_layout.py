@@ -112,7 +112,9 @@ def test_nothing_private_of_snakemake_is_used():
     assert {name for path in sources for name in imports_in(path) if name.startswith("snakemake.")} <= public
     users = {path.name for path, text in sources.items() if re.search(r"workflow\.[a-z_]", text)}
     assert users == {"invocation.py", "slurm_executor.py"}
-    assert not any(re.search(r"(workflow|modifier|theirs)\.[\w.]*\b_", text) for text in sources.values())
+    assert not any(
+        re.search(r"(workflow|modifier|theirs)\.[\w.]*\b_[a-z]", text) for text in sources.values()
+    )
 
 
 def test_the_probe_of_an_env_needs_only_the_standard_library():

@@ -77,6 +77,7 @@ def test_torch_tpu_has_its_own_env_and_backends_and_shares_the_chips(project):
         assert (one, other) == ("0", "1")
 
 
+@pytest.mark.long
 def test_a_train_step_with_rounded_products_is_right_at_native(fake_torch_tpu):
     run = fake_torch_tpu.planning(**ON_THE_FAKE, modes="train", precisions="native").run
     (slot,), settings = run.slots(run.plan.cells[0].spec), run.plan.settings
@@ -87,6 +88,7 @@ def test_a_train_step_with_rounded_products_is_right_at_native(fake_torch_tpu):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_on_a_chip_whole_processes_alternate(fake_torch_tpu, monkeypatch):
     # Its locks are its own, so the tests beside it are not stopped for its turns.
     monkeypatch.setattr(Disturbance, "spoils", lambda self, usage: False)

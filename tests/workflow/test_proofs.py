@@ -57,6 +57,7 @@ def test_every_backend_is_timed_on_the_code_that_was_checked(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_model_that_stays_fp32_under_bf16_is_invalid(project):
     done, rows = sweep(project, ["stays_fp32"], precisions="bf16")
     assert done.returncode == 1
@@ -88,6 +89,7 @@ def test_xla_storing_fp32_as_bf16_is_seen_in_the_hlo(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_disabled_compiler_is_invalid(project):
     variables = [
         {"env": {"TORCHDYNAMO_DISABLE": 1}},

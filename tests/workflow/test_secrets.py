@@ -143,6 +143,7 @@ def test_one_that_is_typed_is_in_no_file_and_the_command_that_goes_on_asks_for_i
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_what_is_made_from_a_run_of_the_released_commit_shows_none(project, tmp_path_factory):
     released, made = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("made")
     archive = subprocess.run(["git", "-C", ROOT, "archive", "5b1c3a8"], capture_output=True)
@@ -197,7 +198,7 @@ def test_any_marked_value_is_in_no_file_of_any_stage(mark, shape, name, way):
             log.write(character.encode())
         log.close()
         stages.accept_run(run, collect(run), False, "")
-        with mock.patch.object(trend_files, "unless_drawn"):
+        with mock.patch.object(trend_files, "write_trends", return_value=[]):
             stages.report(run, locate.to_read(run.plan.settings))
         export(collect(run), ["xla", "pytorch", "database"], project.folder / "exported", None)
         (project.folder / "repro.sh").write_text(repro_script(run, "linear"))

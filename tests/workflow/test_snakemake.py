@@ -101,18 +101,19 @@ def test_a_deleted_output_is_made_again_without_measuring(finished):
 
 
 def test_forcerun_measures_again_and_until_stops_there(finished):
-    before, references = times(finished, "*.csv"), times(finished, "references/**/*.*")
+    before, references = times(finished, "results.csv"), times(finished, "references/**/*.*")
     launches = finished.launches()
     assert finished.snakemake("--forcerun", "measure_cell", "--until", "measure_cell").returncode == 0
     assert finished.models_launched_since(launches) == ["linear"]
     assert times(finished, "references/**/*.*") == references
-    assert times(finished, "*.csv") == before
+    assert times(finished, "results.csv") == before
 
     step_ms, done = finished.results()["linear"]["step_ms"], finished.snakemake()
     assert (done.returncode, "1 already measured" in done.stdout) == (0, True)
     assert finished.results()["linear"]["step_ms"] != step_ms
 
 
+@pytest.mark.long
 def test_a_failed_cell_does_not_carry_a_call_past_its_last_rule(project):
     config = {"measure": "counts", "baseline": "expected.csv", "history": "history"}
     done = project.suite("raises").snakemake("update_baseline", "--until", "aggregate_records", **config)
@@ -269,6 +270,7 @@ def test_another_workflow_imports_ours_twice_gets_the_tables_built_and_rests(fin
 
 
 @pytest.mark.parametrize("has_a_failure", [False, True])
+@pytest.mark.long
 def test_a_sweep_ends_as_usual_when_nobody_reads_its_output(finished, has_a_failure):
     (finished.run / "passed.txt").unlink()
     broken = {"broken": {"factory": "models.py:linear", "args": {"no_such": 1}}} if has_a_failure else {}

@@ -120,6 +120,7 @@ def test_a_steps_work_is_counted(rows):
 
 
 @of_the_sweep
+@pytest.mark.long
 def test_a_late_cell_is_timed_with_the_control_and_the_others_are_left_alone(rows, shared_project):
     project = shared_project
     files = [path for path in project.run.glob("cells/*/*/*.*") if path.suffix in (".json", ".log")]
@@ -139,6 +140,7 @@ def timed_here(project, model, **config):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_on_a_host_that_stays_busy_the_speedup_is_withheld(project):
     spin = f"import os\nos.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin]) as neighbour:
@@ -152,6 +154,7 @@ def test_on_a_host_that_stays_busy_the_speedup_is_withheld(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_where_not_all_fit_groups_share_the_control(project, monkeypatch):
     monkeypatch.setattr(model_timer, "need_of", lambda spec, checked: Memory(1))
     monkeypatch.setattr(model_timer, "free_memory", lambda gpu, granted_mb: Memory(2))

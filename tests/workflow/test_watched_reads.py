@@ -124,6 +124,7 @@ def test_a_variable_that_is_read_in_a_compiled_step_is_seen_and_causes_no_recomp
                 assert list(project.wanted(**config).reasons.values()) == [f"the variable {name} has changed"]
 
 
+@pytest.mark.long
 def test_nothing_watches_a_timed_step(project):
     Path("of_a_step.txt").write_text("8")
     assert with_readers(project).suite("says_what_watches").snakemake().returncode == 0
