@@ -33,6 +33,7 @@ def test_a_wrong_gradient_with_a_right_output_fails(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_what_is_eagers_own_is_marked_as_such(project):
     models = ["nan_in_eager_too", "noisy", "crashes_in_fp64", "fails_in_the_reference", "unseeded", "caches"]
     tolerant = {"tolerant": {"factory": "models.py:wrong_output", "tolerance": {"fp32": 0.02}}}

@@ -133,6 +133,7 @@ def test_a_model_that_never_stops_compiling_is_invalid(project):
 
 @needs_xla
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_compile_inside_the_timed_steps_is_invalid(project):
     _, rows = sweep(project, ["compiles_late"], backends="lazy", steps=200)
     assert "compiled again during the timed steps" in rows["compiles_late", "lazy"]["reason"]

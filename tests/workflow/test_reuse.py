@@ -133,6 +133,7 @@ def test_an_upgrade_a_variable_other_cores_and_a_setting_are_named(copied, monke
     )
 
 
+@pytest.mark.long
 def test_the_reason_is_in_a_dry_run_the_terminal_and_the_diff_and_the_reference_is_renewed(copied):
     copied.env["SCALE"] = "2"
     said = "since the variable SCALE has changed: reads eval mine fp32 b4"

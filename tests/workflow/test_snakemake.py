@@ -287,6 +287,7 @@ def test_a_sweep_ends_as_usual_when_nobody_reads_its_output(finished, has_a_fail
     }
 
 
+@pytest.mark.long
 def test_without_our_profile_a_failed_cell_holds_nothing_up_and_nothing_is_measured_twice(project):
     command = project.suite("raises", "linear").command("--workflow-profile", "none", measure="counts")
     done = project.call(command)
