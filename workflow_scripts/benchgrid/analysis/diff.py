@@ -21,7 +21,7 @@ from benchgrid.core.record import FINISHED
 from benchgrid.core.run import Plan
 from benchgrid.core.typed_json import Json
 
-COLUMNS = (*KEY_COLUMNS, "metric", "baseline", "current", "verdict", "why", "fails")
+COLUMNS = (*KEY_COLUMNS, *Difference._fields)
 WORST_FIRST = ("regressed", "missing", "new", "improved", "inconclusive", "incomparable", "same")
 CHANGES = WORST_FIRST[:4]
 

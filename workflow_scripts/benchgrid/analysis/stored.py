@@ -29,6 +29,8 @@ from benchgrid.timing.side import PROCESSES
 FEWEST_REPLICATES = 3
 TERMS = ("hardware", "threads")
 OTHER_METHOD = "one run was timed by an earlier method or another tool: measure it again"
+# A verdict on a cost, why, and the ratio that it rests on.
+CostVerdict = tuple[str, str, stats.Estimate | None]
 
 
 class StoredCosts(NamedTuple):
@@ -112,7 +114,8 @@ class StoredRun:
         for metric in COSTS if settings.measure == "time" and result.row.status != "skipped" else ():
             before, now = stored.row[metric] if stored else None, result.row[metric]
             if stored and before and now:
-                yield Difference(metric, before, now, *cost_verdict(metric, stored, result, settings, cells))
+                verdict, why, ratio = cost_verdict(metric, stored, result, settings, cells)
+                yield Difference(metric, before, now, verdict, why, False, *ratio or ())
             elif before or now:
                 why = f"{'this' if before else 'the stored'} run has no such figure"
                 yield Difference(metric, before, now, "incomparable", why)
@@ -120,26 +123,25 @@ class StoredRun:
             yield from work_differences(stored, result, settings.threshold / 100)
 
 
-def cost_verdict(
-    metric: str, stored: Result, result: Result, settings: Settings, cells: int
-) -> tuple[str, str]:
+def cost_verdict(metric: str, stored: Result, result: Result, settings: Settings, cells: int) -> CostVerdict:
     if stored.cell.batch_size != result.cell.batch_size:
-        return "incomparable", f"batch sizes differ ({stored.cell.batch_size} and {result.cell.batch_size})"
+        sizes = f"{stored.cell.batch_size} and {result.cell.batch_size}"
+        return "incomparable", f"batch sizes differ ({sizes})", None
     if terms := unequal_terms(stored.replicates[0], result.replicates[0], TERMS):
-        return "incomparable", terms
+        return "incomparable", terms, None
     if metric in OF_TIMED_PROCESSES and stored.in_rounds != result.in_rounds:
-        return "incomparable", OTHER_METHOD
+        return "incomparable", OTHER_METHOD, None
     withheld, threshold = result.withheld or stored.withheld, settings.threshold_of(metric)
     if metric == "step_ms":
         if withheld:
-            return "inconclusive", withheld
+            return "inconclusive", withheld, None
         if stored.link and result.link and same_control(result.cell, result.link.control, stored):
             is_rechecked = len(result.link.by_process) > PROCESSES * settings.replicates
             return judge_ratio(stored.link, result.link, is_rechecked, threshold, cells)
     if not ((before := stored.costs[metric]) and (now := result.costs[metric])):
-        return "inconclusive", withheld
-    verdict, why = judge_cost(now, before, result.costs_anew[metric], threshold, cells)
-    return unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates])
+        return "inconclusive", withheld, None
+    verdict, why, ratio = judge_cost(now, before, result.costs_anew[metric], threshold, cells)
+    return *unless_under_load(metric, verdict, why, [*stored.replicates, *result.replicates]), ratio
 
 
 def work_differences(stored: Result, result: Result, threshold: float) -> Iterator[Difference]:
@@ -180,7 +182,7 @@ def stored_costs(run: Run, stored: StoredRun | None) -> Iterator[tuple[Spec, Sto
             yield spec, StoredCosts(values, before.row.hardware, before.row.threads, link)
 
 
-def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, cells: int) -> tuple[str, str]:
+def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, cells: int) -> CostVerdict:
     """The host's drift between the runs is in neither ratio. Nor is a change that slows the control alike."""
     given, (before, now) = now, on_equal_terms(before, now)
     load = "" if now is given else " at equal load"
@@ -195,12 +197,21 @@ def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, c
     if verdict in ("regressed", "improved"):
         slower, faster = (now, before) if verdict == "regressed" else (before, now)
         if min(len(each.by_process) for each in (before, now)) < FEWEST_SETS:
-            return "inconclusive", f"{why}, but on one process; more replicates in both runs would settle it"
+            return (
+                "inconclusive",
+                f"{why}, but on one process; more replicates in both runs would settle it",
+                estimate,
+            )
         if max(without_extremes(slower.by_process)) >= min(without_extremes(faster.by_process)):
-            return "inconclusive", f"{why}, but not in every process; compare would settle it"
+            return "inconclusive", f"{why}, but not in every process; compare would settle it", estimate
     if verdict == "inconclusive":
-        return verdict, f"{why}; more replicates in both runs would narrow it, and compare needs less"
-    return verdict, f"{why}, and again when measured anew" if verdict == "regressed" and is_rechecked else why
+        return (
+            verdict,
+            f"{why}; more replicates in both runs would narrow it, and compare needs less",
+            estimate,
+        )
+    why += ", and again when measured anew" if verdict == "regressed" and is_rechecked else ""
+    return verdict, why, estimate
 
 
 def without_extremes(values: list[float]) -> list[float]:
@@ -211,22 +222,22 @@ def without_extremes(values: list[float]) -> list[float]:
 
 def judge_cost(
     now: list[float], before: list[float], again: list[float], threshold: float, cells: int
-) -> tuple[str, str]:
+) -> CostVerdict:
     estimate = cost_ratio(now, before, cells)
     verdict = stats.decide(estimate, threshold)
     size = f"{estimate.value:.3f} times the stored run"
     if estimate.low is None:
-        return verdict, f"{size}; too few processes: set replicates=5 in both"
+        return verdict, f"{size}; too few processes: set replicates=5 in both", estimate
     size += f" ({estimate.low:.3f} to {estimate.high:.3f})"
     if verdict == "inconclusive":
         remedy = what_would_settle(estimate, threshold, "replicates", min(len(now), len(before)))
-        return verdict, f"{size}; {remedy}; compare needs less"
+        return verdict, f"{size}; {remedy}; compare needs less", estimate
     if verdict == "regressed":
         # A slow spell of the host can outlast a run, so each new process must be worse than each stored one.
         # Between two finished runs nothing can be measured again, and the replicates stand in.
         slowest_before = max(before) * (1 + threshold)
         if min(again or now) <= slowest_before:
             doubt = "but not when measured again" if again else "but not in every process"
-            return "inconclusive", f"{size}, {doubt}; compare would settle it"
+            return "inconclusive", f"{size}, {doubt}; compare would settle it", estimate
         size += ", and again when measured anew" if again else ""
-    return verdict, size
+    return verdict, size, estimate

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchgrid.analysis.history import Point
+from benchgrid.analysis.shared_models import SHARED_COLUMNS, Speedups, Workload, add_shared_figures
 from benchgrid.core.cell import BASE_VARIANT
 from benchgrid.core.record import outcome_word
 from benchgrid.core.typed_json import Json
@@ -36,13 +37,12 @@ class Series(NamedTuple):
 
 COLUMNS = (
     *(*WHEN, *Series._fields, "reference", "models", "geomean", "p5", "p50", "p95", "pass_rate"),
-    *("compile_s", "step_change", "what_changed", "paired"),
+    *("compile_s", "step_change", "what_changed", "paired", *SHARED_COLUMNS),
 )
 MODEL_COLUMNS = (
     *(*WHEN, *Series._fields, "model", "batch_size", "step_ms", "speedup", "step_change"),
     *("what_changed", "paired"),
 )
-Workload = tuple[str, int]
 Observation = tuple[Point, dict[Workload, Json]]
 
 
@@ -148,7 +148,9 @@ def speed_figures(speedups: dict[Workload, float]) -> Json:
     return {"models": len(values), "geomean": statistics.geometric_mean(values), **percentiles}
 
 
-def series_rows(observations: list[Observation], reference: dict[Workload, float]) -> Iterator[Json]:
+def series_rows(
+    observations: list[Observation], reference: dict[Workload, float]
+) -> Iterator[tuple[Json, Speedups]]:
     def having(column: str) -> list[set[Workload]]:
         return [{workload for workload, row in rows.items() if row[column]} for _, rows in observations]
 
@@ -175,11 +177,12 @@ def series_rows(observations: list[Observation], reference: dict[Workload, float
         if tried and is_tried[index]:
             passed = [outcome_word(rows[each]["status"], rows[each]["accuracy"]) == "ok" for each in tried]
             figures["pass_rate"] = statistics.fmean(passed)
-        yield figures
+        yield figures, speedups[index]
 
 
 def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
     trends, found = Trends(), observations_of(points)
+    speedups: list[Speedups] = []
     for series, stored in sorted(found.items()):
         over = stored[-1][0].over
         observations = [(point, rows if point.over == over else unpaired(rows)) for point, rows in stored]
@@ -190,9 +193,11 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
             {**{name: getattr(point, name) for name in WHEN}, **series._asdict()} for point, _ in observations
         ]
         named = f"{'latest' if latest else 'oldest'} {base.backend}"
+        measured = list(series_rows(observations, reference))
+        speedups += [each for _, each in measured]
         rows = [
             {**head, "reference": f"{over} in turns" if figures.get("paired") == "true" else named, **figures}
-            for head, figures in zip(heads, series_rows(observations, reference), strict=True)
+            for head, (figures, _) in zip(heads, measured, strict=True)
         ]
         mark_steps(zip(rows, (point for point, _ in observations), strict=True), "geomean", threshold)
         trends.rows += rows
@@ -206,4 +211,5 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
         for line in lines.values():
             mark_steps(line, "speedup", threshold)
             trends.models += [row for row, _ in line]
+    add_shared_figures(list(zip(trends.rows, speedups, strict=True)))
     return trends

@@ -15,6 +15,10 @@ class Difference(NamedTuple):
     verdict: str
     why: str = ""
     fails: bool = False
+    ratio: float | None = None
+    """Of a cost over the baseline's, as it was judged. For a step time, it allows for the host's drift."""
+    ratio_low: float | None = None
+    ratio_high: float | None = None
 
 
 def badness(metric: str, value: Any) -> float:

@@ -131,10 +131,10 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
     written = {"compare.csv": diff.compared, "diff.md": True, "plots/": settings.plots}
     files = ["report.html", "results.csv", "summary.csv", *filter(written.get, written)]
     paragraphs = [
+        terminal.comparison_lines(diff.compared, run.plan),
         terminal.summary_lines(summary.summarize(results), run.plan),
         list(terminal.note_lines(results)),
         advice_lines(run, diff.advice) if settings.source == "own" and not settings.compare else [],
-        terminal.comparison_lines(diff.compared, run.plan),
         [*terminal.diff_lines(diff, run.root), f"In {run.root}: {', '.join(files)}"],
         terminal.step_lines(next_steps(diff, run.plan, str(run.root), rerun)),
     ]

@@ -6,7 +6,7 @@ from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.result import Result
 from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run
-from benchgrid.report.terminal import figure
+from benchgrid.report.view.figures import figure, speedup_figure, speedup_interval
 
 MOST_MODELS, MOST_TIED = 10, 4
 # An error that a user would want to hear of, if they have not said what quality means.
@@ -25,9 +25,8 @@ def figures_of(result: Result) -> str:
         parts = [f"{figure(result.cost_ms)} ms on average, {tail} {figure(latency_ms)} ms"]
     if row.first_token_ms and row.next_token_ms:
         parts.append(f"first token {figure(row.first_token_ms)} ms, then {figure(row.next_token_ms)} ms each")
-    if row.speedup_fp32_low not in (None, 1):
-        interval = f"{row.speedup_fp32_low:.2f} to {row.speedup_fp32_high:.2f}"
-        parts.append(f"{row.speedup_fp32:.2f}x ({interval}) over eager at fp32")
+    if row.speedup_fp32 and (interval := speedup_interval(row.speedup_fp32_low, row.speedup_fp32_high)):
+        parts.append(f"{speedup_figure(row.speedup_fp32)}x ({interval}) over eager at fp32")
     if row.quality is not None:
         parts.append(quality_text(row.quality_measure, row.quality))
     elif (row.error or 0) > NOTABLE_ERROR:

@@ -3,21 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from benchgrid.analysis.compare import CHANGED, Compared, Reading
+from benchgrid.analysis.compare import CHANGED, Compared
 from benchgrid.analysis.context import show
 from benchgrid.core.run import Plan
+from benchgrid.report.view.changes import ratio_text
 
 
 def pair_label(pair: Compared) -> str:
     return pair.a.cell.label_shared_with(pair.b.cell)
-
-
-def ratio_text(reading: Reading | None) -> str:
-    if reading is None or reading.ratio is None:
-        return "-"
-    if reading.ratio_high is None or reading.ratio_high > 100 * reading.ratio:
-        return f"{reading.ratio:.3f}"
-    return f"{reading.ratio:.3f} ({reading.ratio_low:.3f} to {reading.ratio_high:.3f})"
 
 
 def other_changes(pair: Compared) -> list[str]:

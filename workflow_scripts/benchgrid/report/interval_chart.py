@@ -12,7 +12,7 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.files import as_in_a_table
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
-from benchgrid.report.wording import series_name
+from benchgrid.report.view.standings import name_of as series_name
 
 MOST_PANELS, MOST_LANES = 6, 12
 # An interval that reaches further is drawn to the edge.

@@ -8,6 +8,7 @@ from benchgrid.core.run import Plan
 from benchgrid.core.text import one_line
 from benchgrid.report import comparison
 from benchgrid.report.progress import again_lines
+from benchgrid.report.view.changes import ratio_text
 from benchgrid.report.wording import heading, reasons, tally, undecided_lines, ungated, what_changed
 
 OPEN_ROWS = 20
@@ -44,18 +45,28 @@ def folded(title: str, lines: list[str]) -> list[str]:
 def comparison_table(compared: list[Compared]) -> list[str]:
     rows = [
         f"| {comparison.headline(pair)} | {escape(comparison.pair_label(pair))} "
-        f"| {comparison.ratio_text(pair.readings.get('step_ms'))} "
+        f"| {ratio_text(pair.readings.get('step_ms'))} "
         f"| {escape('; '.join([*comparison.other_changes(pair), *comparison.whys(pair)]))} |"
         for pair in compared
     ]
     return ["| verdict | cell | step time, B over A | why |", "|---|---|---|---|", *rows] if rows else []
 
 
+def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
+    if not compared:
+        return []
+    pairs = sorted(compared, key=lambda pair: WORST_FIRST.index(comparison.headline(pair)))
+    shown = min(sum(comparison.headline(pair) != "same" for pair in pairs), OPEN_ROWS)
+    lines = [f"{escape(comparison.title(plan, compared))}.", "", *comparison_table(pairs[:shown])]
+    return lines + folded(f"{len(pairs) - shown} more pairs", comparison_table(pairs[shown:]))
+
+
 def diff_markdown(diff: Diff, plan: Plan, steps: list[list[str]]) -> str:
     noteworthy = diff.noteworthy()
     quiet = [each.result for each in diff.cells if not (each.fails or each.changes)]
     against = f"Against {escape(diff.location.path.name)}" if diff.location else "No baseline"
-    lines = [f"### benchgrid: {'failed' if diff.fails else 'passed'}", "", f"{against}: {tally(diff)}.", ""]
+    lines = [f"### benchgrid: {'failed' if diff.fails else 'passed'}", ""]
+    lines += [*comparison_lines(diff.compared, plan), "", f"{against}: {tally(diff)}.", ""]
     if found := ungated(diff):
         lines[0] = "### benchgrid: regressed, which does not gate"
         lines[2:2] = [escape(found), ""]
@@ -67,11 +78,6 @@ def diff_markdown(diff: Diff, plan: Plan, steps: list[list[str]]) -> str:
     lines += [line for text in undecided_lines(diff) for line in ("", escape(text))]
     why = {each.result.cell: reason for each in diff.cells if (reason := each.result.measured_because)}
     lines += [line for text in again_lines(why, "Measured again") for line in ("", escape(text))]
-    if diff.compared:
-        pairs = sorted(diff.compared, key=lambda pair: WORST_FIRST.index(comparison.headline(pair)))
-        shown = min(sum(comparison.headline(pair) != "same" for pair in pairs), OPEN_ROWS)
-        lines += ["", f"{escape(comparison.title(plan, pairs))}.", "", *comparison_table(pairs[:shown])]
-        lines += folded(f"{len(pairs) - shown} more pairs", comparison_table(pairs[shown:]))
     for sentence, *commands in steps:
         lines += ["", escape(sentence), "", *(f"    {command}" for command in commands)]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"

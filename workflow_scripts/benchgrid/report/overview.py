@@ -11,7 +11,8 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.files import as_in_a_table
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count, one_line
-from benchgrid.report.wording import heading, series_name, tally, undecided_lines, what_changed
+from benchgrid.report.view.standings import name_of as series_name
+from benchgrid.report.wording import heading, tally, undecided_lines, what_changed
 
 MOST_LINES = 4
 

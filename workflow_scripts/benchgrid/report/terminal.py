@@ -3,7 +3,6 @@
 import csv
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 
 from benchgrid.analysis.compare import Compared
@@ -11,15 +10,20 @@ from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.expectations import Acceptance
 from benchgrid.analysis.result import Result
-from benchgrid.analysis.summary import Summary, leaders
+from benchgrid.analysis.summary import Summary
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import unguard
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report import comparison
+from benchgrid.report.view.changes import ratio_text
+from benchgrid.report.view.doubts import topics_of
+from benchgrid.report.view.figures import figure, speedup_figure, speedup_interval
+from benchgrid.report.view.standings import OWN_CONTROL, is_only_its_own_control, standings_of
 from benchgrid.report.wording import heading, reasons, tally, undecided_lines, ungated, what_changed
 
 LISTED_AT_MOST = 60
+MOST_TOPICS, MOST_WORDINGS = 6, 3
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -27,10 +31,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return [
         "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip() for row in rows
     ]
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
 def plan_lines(root: Path) -> Iterator[str]:
@@ -43,14 +43,22 @@ def plan_lines(root: Path) -> Iterator[str]:
     yield f"The plan is in {root / 'plan.csv'}."
 
 
-def standings_of(summary: list[Summary], over: str) -> dict[int, str]:
-    """By a row's id, among those of its mode and precision."""
-    standings: dict[int, str] = {}
-    for _, group in groupby(summary, key=lambda row: (row.mode, row.precision)):
-        if len(rows := [row for row in group if row.passed]) > 1:
-            first = leaders(rows, over)
-            standings |= dict.fromkeys(map(id, first), "fastest" if len(first) == 1 else "tie for fastest")
-    return standings
+def fastest_marks(summary: list[Summary], over: str) -> dict[int, str]:
+    """By a row's id, where it had a rival."""
+    return {
+        id(row): "fastest" if len(standing.fastest) == 1 else "tie for fastest"
+        for standing in standings_of(summary, over)
+        if sum(bool(row.passed) for row in standing.rows) > 1
+        for row in standing.fastest
+    }
+
+
+def geomean_text(row: Summary) -> str:
+    if not row.geomean_speedup:
+        return "-"
+    if is_only_its_own_control(row.geomean_low, row.geomean_high, row.standing):
+        return OWN_CONTROL
+    return f"{speedup_figure(row.geomean_speedup)}x on {count(row.models, 'model')}"
 
 
 def summary_lines(summary: list[Summary], plan: Plan) -> list[str]:
@@ -65,31 +73,33 @@ def summary_lines(summary: list[Summary], plan: Plan) -> list[str]:
         [*names, "passed"]
         + ([f"speed-up over {plan.settings.speedup_over}", "95% interval", "compile", ""] if timed else [])
     ]
-    standings = standings_of(shown, plan.settings.speedup_over)
+    marks = fastest_marks(shown, plan.settings.speedup_over)
     for row in shown:
-        speedup = (
-            f"{row.geomean_speedup:.2f}x on {count(row.models, 'model')}" if row.geomean_speedup else "-"
-        )
-        interval = "-" if row.paired is None else f"{row.geomean_low:.2f} to {row.geomean_high:.2f}"
+        interval = speedup_interval(row.geomean_low, row.geomean_high) or "-"
         interval += ", unpaired" if row.paired is False else ""
         compile_s = f"{figure(row.compile_s)} s" if row.compile_s else "-"
         passed = f"{row.passed}/{row.cells - row.skipped}"
         passed += f", {row.unproven} not proven" if row.unproven else ""
-        figures = [speedup, interval, compile_s, standings.get(id(row), "")]
+        figures = [geomean_text(row), interval, compile_s, marks.get(id(row), "")]
         rows.append([*(getattr(row, name) for name in names), passed] + (figures if timed else []))
     return aligned(rows) if shown else []
 
 
 def note_lines(results: list[Result]) -> Iterator[str]:
-    notes = Counter(note for result in results for note in result.notes)
+    topics = topics_of(results)
     hardware = sorted({result.record.hardware for result in results if result.replicates})
     if len(hardware) > 1:
         yield f"Note: these times come from different hardware: {', '.join(hardware)}."
     for reason, cells in Counter(r.row.reason for r in results if r.row.status == "skipped").most_common(4):
         yield f"Skipped ({count(cells, 'cell')}): {reason}."
-    for note, cells in notes.most_common(6):
-        yield f"Note ({count(cells, 'cell')}): {note}."
-    if len(notes) > 6:
+    for topic in topics[:MOST_TOPICS]:
+        start, wordings = f"Note ({count(len(topic.cells), 'cell')})", topic.notes.most_common(MOST_WORDINGS)
+        if len(wordings) == 1:
+            yield f"{start}: {wordings[0][0]}."
+        else:
+            yield f"{start}{', such as' if len(topic.notes) > MOST_WORDINGS else ''}:"
+            yield from (f"    {note} ({count(cells, 'cell')})." for note, cells in wordings)
+    if len(topics) > MOST_TOPICS:
         yield "More notes are in results.csv."
 
 
@@ -125,9 +135,9 @@ def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
     rows = [["cell", "step time, B over A", "verdict"]]
     for pair in shown:
         step = pair.readings.get("step_ms") or pair.readings["status"]
-        rows.append([comparison.pair_label(pair), comparison.ratio_text(step), step.verdict])
+        rows.append([comparison.pair_label(pair), ratio_text(step), step.verdict])
     header, *table = aligned(rows)
-    lines = [header]
+    lines = [f"{comparison.title(plan, compared)}.", header]
     # Between envs, the same versions differ in pair after pair.
     repeats = Counter(why for pair in compared for why in comparison.whys(pair) if " -> " in why)
     common = [why for why, pairs in repeats.items() if pairs >= max(3, len(compared) / 3)]
@@ -138,7 +148,7 @@ def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
         ]
         lines += [line, *(f"    {detail}" for detail in details if comparison.headline(pair) != "same")]
     lines += [f"Also, in {count(repeats[why], 'pair')}: {why}" for why in common]
-    return [*lines, f"{comparison.title(plan, compared)}."]
+    return lines
 
 
 def step_lines(steps: list[list[str]]) -> list[str]:

@@ -1,21 +1,21 @@
-"""The sentences about a diff that the terminal, Markdown and JUnit share."""
+"""The sentences about a diff that the terminal, Markdown, JUnit and the page share."""
 
 import os
 import shlex
 from collections import Counter
 
 from benchgrid.analysis.compare import METRICS
-from benchgrid.analysis.context import OTHER_SOURCE, show
+from benchgrid.analysis.context import OTHER_SOURCE
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
-from benchgrid.analysis.summary import Summary
 from benchgrid.baselines.locate import default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
-from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
+from benchgrid.core.cell import Cell
 from benchgrid.core.redaction import shell_command
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.commands import check_command
+from benchgrid.report.view.changes import change_text
 
 TARGETS = ("all", "report", "plan", "update_baseline")
 ARTIFACT_FOLDER = "artifacts"
@@ -30,12 +30,6 @@ UNDECIDED = (
 )
 
 
-def series_name(of: Cell | Summary) -> str:
-    return " ".join(
-        name for name in (of.backend, of.variant, of.env) if name not in (BASE_VARIANT, CURRENT_ENV)
-    )
-
-
 def heading(judged: Judged) -> str:
     """What happened to the cell, in a word."""
     if judged.verdict == "regressed" or not judged.unexpected:
@@ -43,16 +37,11 @@ def heading(judged: Judged) -> str:
     return judged.result.outcome
 
 
-def what_changed(judged: Judged) -> str:
+def what_changed(judged: Judged, times: str = "x") -> str:
     if judged.result.row.status == "missing":
         return ""
-    return ", ".join(
-        f"{each.metric} {show(each.current)}"
-        if each.baseline is None
-        else f"{each.metric} {show(each.baseline)} -> {show(each.current)}"
-        for each in judged.changes
-        if each.current is not None
-    )
+    changes = (each for each in judged.changes if each.current is not None)
+    return ", ".join(change_text(each, judged.verdict, times) for each in changes)
 
 
 def reasons(judged: Judged) -> list[str]:
@@ -153,8 +142,8 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
     return ["If this is intended, accept it, and commit the baseline:", command]
 
 
-def how_to_find(diff: Diff, plan: Plan) -> list[str]:
-    """For the first cell that regressed from one build to another."""
+def to_bisect(diff: Diff, plan: Plan) -> dict[Cell, tuple[str, str]]:
+    """Each cell that regressed from one build to another, with the good build and the metric."""
     sides = plan.settings.compare
     builds = diff.compared if sides and sides.axis == "env" else []
     suspects = [(pair.b.cell, pair.a.cell.env, metric) for pair in builds for metric in pair.regressed]
@@ -164,15 +153,25 @@ def how_to_find(diff: Diff, plan: Plan) -> list[str]:
         for each in judged.changes
         if each.fails and each.verdict == "regressed" and each.metric in METRICS
     ]
-    if not suspects or not plan.command:
-        return []
+    found: dict[Cell, tuple[str, str]] = {}
+    for cell, good, metric in suspects if plan.command else ():
+        found.setdefault(cell, (good, metric))
+    return found
+
+
+def bisect_step(plan: Plan, cell: Cell, good: str, metric: str) -> list[str]:
     sentence = "To find the commit, give this to git bisect run in the checkout that the env is built from"
-    sentence += f", with a good build's Python for {GOOD}:" if suspects[0][1] == GOOD else ":"
-    return [sentence, check_command(plan, *suspects[0])]
+    sentence += f", with a good build's Python for {GOOD}:" if good == GOOD else ":"
+    return [sentence, check_command(plan, cell, good, metric)]
 
 
-def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
-    """For each cell that failed, is inaccurate or regressed, with the side that it is worse than."""
+def how_to_find(diff: Diff, plan: Plan) -> list[str]:
+    """For the first cell that can be bisected."""
+    return next((bisect_step(plan, cell, *how) for cell, how in to_bisect(diff, plan).items()), [])
+
+
+def to_explain(diff: Diff, plan: Plan) -> dict[Cell, str | None]:
+    """Each cell that failed, is inaccurate or regressed, with the side that it is worse than."""
     stored = str(diff.location.path) if diff.location and diff.location.path.is_dir() else None
     against: dict[Cell, str | None] = {
         each.result.cell: stored if each.result.sound else None
@@ -182,10 +181,16 @@ def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
     }
     if sides := plan.settings.compare:
         against |= {pair.b.cell: sides.a for pair in diff.compared if pair.regressed}
-    commands = [
-        benchgrid_command("explain", root, cell.label, *(["--against", side] if side else []))
-        for cell, side in list(against.items())[:MOST_EXPLAINED]
-    ]
+    return against
+
+
+def explain_command(root: str, cell: Cell, against: str | None) -> str:
+    return benchgrid_command("explain", root, cell.label, *(["--against", against] if against else []))
+
+
+def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
+    against = to_explain(diff, plan)
+    commands = [explain_command(root, cell, side) for cell, side in list(against.items())[:MOST_EXPLAINED]]
     more = f", in the first {MOST_EXPLAINED} of {len(against)} cells" if len(against) > MOST_EXPLAINED else ""
     return [f"To find the operator at fault{more}:", *commands] if commands else []
 
