@@ -41,6 +41,12 @@ class Turn(NamedTuple):
     number: int = 0
     """Among all that the worker has taken."""
 
+    @property
+    def row(self) -> list[float]:
+        """As a set of rounds stores it."""
+        middles = statistics.median_low(self.samples_ms), statistics.fmean(self.samples_ms)
+        return [self.round, len(self.samples_ms), *(float(f"{ms:.5g}") for ms in middles)]
+
 
 def unsteady_steps(probes: Sequence[Sequence[float]]) -> int:
     """How many steps after a pause are slower, in every probe, than those at its end. Rounded up."""

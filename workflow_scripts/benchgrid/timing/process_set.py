@@ -1,6 +1,5 @@
 """One set of rounds: starts a process for each side, lets them take turns, and has their answers checked."""
 
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -115,15 +114,7 @@ def times_of(process: TimedProcess, record: Record, gpu_shared: bool) -> Process
         entry.side,
         entry.slot.spec.cell._asdict(),
         entry.slot.spec.fingerprint,
-        turns=[
-            [
-                turn.round,
-                len(ms),
-                *(float(f"{each:.5g}") for each in (statistics.median_low(ms), statistics.fmean(ms))),
-            ]
-            for turn in taken.turns
-            for ms in [turn.samples_ms]
-        ],
+        turns=[turn.row for turn in taken.turns],
         warm_steps=taken.warm_steps,
         retaken=len(taken.disturbed),
         seconds=round(taken.seconds, 3),
