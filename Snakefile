@@ -60,9 +60,9 @@ rule update_baseline:
         sweep.no_conda
     params:
         run=sweep.run_path,
-        accept_lost=sweep.accept_lost,
+        accept_lost=int(sweep.accept_lost),
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" update_baseline {params.run:q} {params.accept_lost} >&2 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" update_baseline {params.run:q} accept_lost={params.accept_lost} >&2 2> {log:q}'
 
 
 # List the grid, and run no model.

@@ -159,9 +159,9 @@ def make_run(name: str, config: list[str]) -> Run:
     return run
 
 
-def later_stages(root: Path) -> str:
+def later_stages(root: Path, cores: int = 1) -> str:
     job = [sys.executable, str(PACKAGE / "pipeline" / "run_job.py")]
-    costs = [cost_of([*job, stage, str(root)]) for stage in STAGES]
+    costs = [cost_of([*job, stage, str(root), f"cores={cores}"]) for stage in STAGES]
     each = " + ".join(f"{cost.seconds:.1f}" for cost in costs)
     seconds, cpu_s = sum(cost.seconds for cost in costs), sum(cost.cpu_s for cost in costs)
     return f"{each} = {seconds:.1f} s, {cpu_s:.1f} s of CPU, {max(cost.peak_mb for cost in costs):.0f} MB"
@@ -196,10 +196,11 @@ if __name__ == "__main__":
     parser.add_argument("cells", type=int, nargs="*", default=[10_000])
     parser.add_argument("--folder", type=Path, help="an empty one in which to keep the runs")
     parser.add_argument("--again", metavar="RUN", help="only time the later stages of a run that it keeps")
+    parser.add_argument("--cores", type=int, default=1, help="for --again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(options.folder or scratch)
         if options.again:
-            print(later_stages(Path("results", options.again)))
+            print(later_stages(Path("results", options.again), options.cores))
         else:
             measure_all(options.cells)

@@ -16,6 +16,7 @@ from benchgrid.baselines import locate
 from benchgrid.core.devices import usable_cores
 from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan
+from benchgrid.pipeline.outcomes import Outcomes
 from benchgrid.pipeline.run_job import run_job
 from benchgrid.pipeline.stages import judge_run
 from benchgrid.pipeline.wanted import Wanted
@@ -78,7 +79,7 @@ def timed_anew(folder: Path, setting: Setting, name: str, **config: Any) -> Diff
     run.save()
     location = locate.to_read(run.plan.settings)
     expectations = checked_expectations(location, run.plan)
-    for job in Wanted(planning, stored=expectations and expectations.run).jobs:
+    for job in Wanted(Outcomes(planning), stored=expectations and expectations.run).jobs:
         if job.rule == "time_model" or not job.is_done:
             job.is_done = job.rule == "time_model"  # as with --forcerun
             run_job(job)

@@ -1,4 +1,4 @@
-# The only stage that reads records.
+# The only stage that reads records. A large run's models are shared out among its threads.
 rule aggregate_records:
     input:
         plan=f"{RUN}/plan.json",
@@ -13,10 +13,11 @@ rule aggregate_records:
     localrule: True
     conda:
         sweep.no_conda
+    threads: 4
     params:
         run=sweep.run_path,
     shell:
-        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" aggregate_records {params.run:q} 2> {log:q}'
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" aggregate_records {params.run:q} cores={threads} 2> {log:q}'
 
 
 rule diff_baseline:

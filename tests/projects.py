@@ -27,6 +27,7 @@ from benchgrid.grid.config import load_config
 from benchgrid.grid.plan import make_plan, settings_of
 from benchgrid.launch.outcome import publish
 from benchgrid.pipeline import time_model
+from benchgrid.pipeline.outcomes import Outcomes
 from benchgrid.pipeline.run_job import run_job
 from benchgrid.pipeline.wanted import Wanted
 from benchgrid.timing.intervals import t_critical
@@ -136,7 +137,7 @@ class Project:
         return self.planning(**config).run.plan
 
     def wanted(self, cells_per_job=1, fresh=False, **config):
-        return Wanted(self.planning(**config), fresh=fresh, cells_per_job=cells_per_job)
+        return Wanted(Outcomes(self.planning(**config)), fresh=fresh, cells_per_job=cells_per_job)
 
     def measured_here(self, **config):
         """The jobs of a sweep, in this process. Returns the results."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchgrid.analysis.deploy import advise
 from benchgrid.analysis.history import add_to_history, read_points
 from benchgrid.analysis.previous import settle_previous
-from benchgrid.analysis.results import collect
+from benchgrid.analysis.results import collect, identities_in
 from benchgrid.analysis.trends import find_trends, step_changes
 from benchgrid.core.settings import DeployLimits
 from benchgrid.report.commands import compare_command
@@ -67,7 +67,7 @@ def test_previous_passes_over_a_run_of_only_some_cells(project):
     night(project, lambda cell: {})
     night(project, lambda cell: {}, models="linear")
     run = project.planning(history=str(project.folder / "history"), baseline="previous").run
-    settle_previous(run, lambda result: False, True)
+    settle_previous(run, {}, True)
     assert run.plan.settings.baseline == str(read_points(project.folder / "history")[0].folder)
 
 
@@ -88,7 +88,7 @@ def test_previous_is_never_the_run_itself(project):
     folders = [str(point.folder) for point in read_points(project.folder / "history")]
     for fresh, wanted in zip((False, True), folders, strict=True):
         run = project.planning(history=str(project.folder / "history"), baseline="previous").run
-        settle_previous(run, lambda result, fresh=fresh: not fresh, True)
+        settle_previous(run, {} if fresh else identities_in(run), True)
         assert run.plan.settings.baseline == wanted
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from benchgrid.analysis import aggregate
 from benchgrid.analysis.results import collect
 from benchgrid.analysis.summary import summarize
 
@@ -58,3 +59,14 @@ def test_a_fuller_record_serves_a_lower_level_but_not_the_reverse(project):
     rows = {level: collect(project.planning(measure=level).run)[0].row for level in ("counts", "time")}
     assert (rows["counts"].status, rows["counts"].accuracy) == ("ok", None)
     assert rows["time"].status == "missing"
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_several_cores_give_the_same_aggregate(project, monkeypatch):
+    run = project.suite("linear", "varied", "branches").made_up_run(
+        lambda cell: {"ms": len(cell.model + cell.backend)}, backends=BACKENDS, compare="eager,inductor"
+    )
+    monkeypatch.setattr(aggregate, "CELLS_FOR_A_CORE", 1)
+    forked = aggregate.Aggregate.of(run, cores=2)
+    assert forked == aggregate.Aggregate.of(run) and len(forked.compared) == 3
+    assert {id(each.best) for each in forked.advice} < set(map(id, forked.results))

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from benchgrid.core import variables
 from benchgrid.core.files import guard, unguard, write_atomically
 from benchgrid.core.text import slug
+from benchgrid.core.typed_json import loaded
 from projects import ROOT
 
 
@@ -45,3 +47,8 @@ def test_variables_that_mislead_are_warned_of(name, value, warning):
 
 def test_the_docs_hold_the_table_of_variables():
     assert variables.markdown_table() in (ROOT / "docs" / "variables.md").read_text()
+
+
+@given(st.floats() | st.integers() | st.text() | st.just("a name that is not UTF-8: \udcff"))
+def test_json_is_loaded_as_it_was_written(value):
+    assert repr(loaded(json.dumps([value]).encode())) == repr([value])

@@ -1,9 +1,12 @@
 """All that we use of Snakemake's `workflow` and log, on a toy. A failure means that Snakemake has changed."""
 
 import json
+import sys
+from unittest import mock
 
 import pytest
 
+from benchgrid.pipeline.invocation import Invocation
 from benchgrid.pipeline.log_filter import A_JOB_FAILED, NOTHING_TO_DO
 
 pytestmark = pytest.mark.xdist_group("invocation")
@@ -97,3 +100,27 @@ def test_a_module_knows_its_prefix(project):
     seen = call(project, "mine", snakefile="parent.smk")
     assert (seen["in_module"], seen["prefixed"]) == (True, "inner/results")
     assert (project.folder / "seen-False.json").exists()  # the `run:` rule's own process
+
+
+@pytest.mark.parametrize(
+    ("words", "facts"),
+    [
+        ("--config run=plan", {"measures"}),
+        ("plan report", set()),
+        ("plan all", {"measures"}),
+        ("--dag=mermaid-js", {"measures", "only_looks"}),
+        ("-S", {"measures", "only_looks"}),
+        ("-kF", {"measures", "forces_measuring"}),
+        ("--forcerun=bench_time_model", {"measures", "forces_measuring"}),
+        ("-R write_page --until measure_cell", {"measures"}),
+        ("bench_update_baseline", {"measures", "updates_baseline"}),
+        ("--config run=update_baseline", {"measures"}),
+        ("--cores of-another-program --help", {"measures"}),
+    ],
+)
+def test_what_the_typed_words_ask_for(monkeypatch, capsys, words, facts):
+    monkeypatch.setattr(sys, "argv", ["snakemake", *words.split()])
+    workflow = mock.MagicMock(**{"output_settings.dryrun": False})
+    known = vars(Invocation(workflow))
+    assert set(filter(known.get, ("measures", "only_looks", "forces_measuring", "updates_baseline"))) == facts
+    assert capsys.readouterr() == ("", "")

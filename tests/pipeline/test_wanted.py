@@ -1,14 +1,19 @@
 """The jobs of a plan, and which of their outputs no longer serve."""
 
+import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchgrid.analysis.results import collect
+from benchgrid.analysis.results import collect, identities_in
+from benchgrid.core.run import Slot
 from benchgrid.pipeline import task_files
 from benchgrid.pipeline.jobs import Job
+from benchgrid.pipeline.outcomes import Outcomes
+from benchgrid.pipeline.wanted import Wanted
 
 
 def to_run(wanted):
@@ -100,3 +105,27 @@ def test_each_process_has_one_job_that_measures_it_and_one_that_times_it(
     for rule in ("measure_cell", "time_model"):
         slots = [slot.relative("") for job in jobs if job.rule == rule for slot in job.slots]
         assert len(slots) == len(set(slots)) == 8 * replicates
+
+
+def test_a_call_reads_each_record_once(project):
+    run = project.suite("linear", "varied").made_up_run(backends="eager,inductor")
+    with mock.patch.object(Slot, "outcome", autospec=True, side_effect=Slot.outcome) as read:
+        outcomes = Outcomes(project.planning(backends="eager,inductor"))
+        lasting, wanted = outcomes.lasting_identities(measures=True), Wanted(outcomes)
+    assert (read.call_count, wanted.to_run) == (4, [])
+    assert lasting == identities_in(run) == {result.cell: result.identity for result in collect(run)}
+
+
+def test_a_record_that_the_call_will_replace_does_not_last(project):
+    fields = {"linear": {}, "varied": {"status": "crash"}, "branches": {"turns": "busy"}}
+    project.suite(*fields).made_up_run(lambda cell: fields[cell.model], backends="inductor")
+    outcomes = Outcomes(project.planning(backends="inductor"))
+    assert [cell.model for cell in outcomes.lasting_identities(measures=True)] == ["linear"]
+    assert [cell.model for cell in outcomes.lasting_identities(measures=False)] == list(fields)
+
+
+def test_rounds_that_were_laid_out_anew_still_serve(project):
+    run = project.suite("linear").made_up_run()
+    for path in run.root.glob("rounds/*/*.json"):
+        path.write_text(json.dumps(dict(reversed(json.loads(path.read_text()).items())), indent=1) + "\n")
+    assert (collect(run)[0].row.step_ms, to_run(project.wanted())) == (pytest.approx(10), [])

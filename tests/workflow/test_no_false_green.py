@@ -72,7 +72,7 @@ def night(project, fields, accepts=False, **config):
     """Whether it fails. `fields` are of every model's record, or of each by its name."""
     config = {"backends": "inductor", "plots": False, **NIGHTLY, **config}
     run = project.made_up_run(lambda cell: fields.get(cell.model, fields), **config)
-    settle_previous(run, lambda result: False, on_this_host=False)
+    settle_previous(run, {}, on_this_host=False)
     with mock.patch.object(trend_files, "write_trends", return_value=[]):
         if accepts:
             stages.accept_run(run, collect(run), False, "")

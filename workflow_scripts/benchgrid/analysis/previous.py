@@ -1,13 +1,12 @@
 """`baseline=previous`: the last run of a history that passed or was accepted."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 from benchgrid.analysis.expectations import is_declined
 from benchgrid.analysis.history import Point, add_to_history, gated_by, is_same_run, read_points
 from benchgrid.analysis.result import Result
-from benchgrid.analysis.results import collect
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import local_hardware
 from benchgrid.core.errors import UsageError
@@ -47,8 +46,8 @@ def good_points(points: list[Point], settings: Settings) -> list[Point]:
     return [point for point in good if point.accepted or wanted <= set(point.gated or wanted)] or good
 
 
-def settle_previous(run: Run, is_kept: Callable[[Cell], bool], on_this_host: bool) -> list[str]:
-    """Turns baseline=previous into a folder, and returns notices. `is_kept` says which records stay."""
+def settle_previous(run: Run, lasting: Mapping[Cell, str | None], on_this_host: bool) -> list[str]:
+    """Turns baseline=previous into a folder, and returns notices. `lasting` names the records that stay."""
     settings = run.plan.settings
     if not names_previous(settings.baseline):
         return []
@@ -57,10 +56,7 @@ def settle_previous(run: Run, is_kept: Callable[[Cell], bool], on_this_host: boo
     likeness = {point.folder: similarity(point, run, hardware) for point in points}
     points = [point for point in points if likeness[point.folder]]
     # The same command again must not judge the run by itself, unless that was accepted.
-    kept = {
-        result.cell: result.identity if is_kept(result.cell) else None
-        for result in collect(run, condensed=True)
-    }
+    kept = {planned.cell: lasting.get(planned.cell) for planned in run.plan.cells}
     if points and not points[-1].accepted and is_same_run(points[-1], kept):
         points.pop()
     settings.follows_history = True

@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.analysis.context import context_of
@@ -31,7 +31,7 @@ from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import count, digest
 from benchgrid.timing import intervals
 from benchgrid.timing.process_set import BUSY
-from benchgrid.timing.timed_model import TimedModel
+from benchgrid.timing.timed_model import TimedModel, by_model
 
 COUNTED, PROFILED, POOLED = with_source("count"), with_source("profile"), with_source("median", "timed")
 LOSSES = ("loss", "reference_loss", "eager_loss")
@@ -118,11 +118,11 @@ def add_costs(result: Result, spec: Spec, rechecks: list[Slot]) -> None:
             # A time of 0 is one that does not apply, such as eager's compile time.
             middle = statistics.median(values)
             setattr(row, metric, None if middle == 0 and metric.endswith(("_s", "_ms")) else middle)
-    row.samples, row.step_spread = (
-        sum(len(each.samples_ms) for each in timed),
-        stats.spread(timed[0].samples_ms),
-    )
-    vars(row).update(stats.tails(calls := calls_of(timed)))
+    # Both of these sort them, which takes no time once they are in order.
+    ordered = [replace(each, samples_ms=sorted(each.samples_ms)) for each in timed]
+    row.step_spread = stats.spread(ordered[0].samples_ms)
+    vars(row).update(stats.tails(calls := calls_of(ordered)))
+    row.samples = sum(len(each.samples_ms) for each in timed)
     result.latency_ms = row.step_ms_p95 or max(calls, default=None)
     if not calls:
         result.notes.append(ONLY_MEANS)
@@ -176,15 +176,25 @@ def add_checks(result: Result, spec: Spec, records: list[Record]) -> None:
         row.speedup = record.imported.speedup  # without the time of its base
 
 
+def is_timed_in_rounds(model: TimedModel, cell: Cell) -> bool:
+    is_timed = model.specs[cell].measure == "time" and cell in model.sound
+    return is_timed and max(model.records[cell], key=severity).code is not None
+
+
+def deciding_record(model: TimedModel, cell: Cell) -> tuple[Slot, Record]:
+    """The one that gives the cell's status."""
+    outcomes = zip(model.slots[cell], model.records[cell], strict=True)
+    slot, record = max(outcomes, key=lambda pair: severity(pair[1]))
+    if cell not in model.sides and is_timed_in_rounds(model, cell):
+        return slot, left_untimed(slot, model.why_untimed(cell))
+    return slot, record
+
+
 def result_of(run: Run, planned: PlannedCell, model: TimedModel | None) -> Result:
     if not ((spec := planned.spec) and model):
         return Result(planned, Row("skipped", planned.reason), Record("skipped", planned.reason))
-    cell = planned.cell
-    slots, records = model.slots[cell], model.records[cell]
-    slot, record = max(zip(slots, records, strict=True), key=lambda pair: severity(pair[1]))
-    is_timed_in_rounds = spec.measure == "time" and cell in model.sound and record.code is not None
-    if is_timed_in_rounds and cell not in model.sides:
-        record = left_untimed(slot, model.why_untimed(cell))
+    cell, records = planned.cell, model.records[planned.cell]
+    slot, record = deciding_record(model, cell)
     row = Row(record.status, record.reason, source=spec.model.get("source"))
     row.log = slot.relative(".log") if slot.log.exists() else None
     row.devices, row.parallel = spec.variant.devices, spec.variant.parallel
@@ -196,24 +206,29 @@ def result_of(run: Run, planned: PlannedCell, model: TimedModel | None) -> Resul
         add_checks(result, spec, records)
     if record.finished and spec.measure == "time" and all(map(times_count, records)):
         result.replicates = records
-        add_times_from_rounds(result, model) if is_timed_in_rounds else add_times_from_records(result)
+        in_rounds = is_timed_in_rounds(model, cell)
+        add_times_from_rounds(result, model) if in_rounds else add_times_from_records(result)
         add_costs(result, spec, run.recheck_slots(spec))
     result.context = context_of(result)
     return result
 
 
-def results_by_model(run: Run) -> Iterator[list[Result]]:
-    """For one model and mode at a time, whose records are read only then."""
-    models: dict[tuple[str, str], list[PlannedCell]] = {}
-    for planned in run.plan.cells:
-        models.setdefault((planned.cell.model, planned.cell.mode), []).append(planned)
-    over = run.plan.settings.speedup_over
-    firsts = first_bases(run.plan.cells, over)
-    for cells in models.values():
-        slots = {planned.cell: run.slots(planned.spec) for planned in cells if planned.spec}
+class Models:
+    """A run's results for one model and mode at a time, whose records are read only then."""
+
+    def __init__(self, run: Run) -> None:
+        models: dict[tuple[str, str], list[PlannedCell]] = {}
+        for planned in run.plan.cells:
+            models.setdefault((planned.cell.model, planned.cell.mode), []).append(planned)
+        self.run, self.cells = run, list(models.values())
+        self._firsts = first_bases(run.plan.cells, run.plan.settings.speedup_over)
+
+    def results_of(self, cells: list[PlannedCell]) -> list[Result]:
+        slots = {planned.cell: self.run.slots(planned.spec) for planned in cells if planned.spec}
         model = TimedModel(slots) if slots else None
-        add_speedups(results := [result_of(run, planned, model) for planned in cells], over, firsts)
-        yield results
+        results = [result_of(self.run, planned, model) for planned in cells]
+        add_speedups(results, self.run.plan.settings.speedup_over, self._firsts)
+        return results
 
 
 def in_order_of(run: Run, results: list[Result]) -> list[Result]:
@@ -222,12 +237,19 @@ def in_order_of(run: Run, results: list[Result]) -> list[Result]:
 
 
 def collect(run: Run, condensed: bool = False) -> list[Result]:
-    collected = []
-    for results in results_by_model(run):
+    collected, models = [], Models(run)
+    for results in map(models.results_of, models.cells):
         for result in results if condensed else ():
             result.condense()
         collected += results
     return in_order_of(run, collected)
+
+
+def identities_in(run: Run) -> dict[Cell, str | None]:
+    """As its results would have them."""
+    slots = (slot for planned in run.plan.cells if planned.spec for slot in run.slots(planned.spec))
+    models = map(TimedModel, by_model(slots))
+    return {cell: identity_of(deciding_record(model, cell)[1]) for model in models for cell in model.slots}
 
 
 def digits_for(results: list[Result]) -> int:

@@ -13,7 +13,9 @@ from benchgrid.timing import intervals
 
 
 @dataclass
-class Summary:
+class Group:
+    """The cells that differ only in their model and batch size."""
+
     suite: str
     mode: str
     device: str
@@ -21,6 +23,10 @@ class Summary:
     backend: str
     variant: str
     env: str
+
+
+@dataclass
+class Summary(Group):
     cells: int = 0
     skipped: int = 0
     passed: int = 0
@@ -38,7 +44,7 @@ class Summary:
 
 
 COLUMNS = [each.name for each in fields(Summary)[:-1]]
-GROUP = COLUMNS[:7]
+GROUP = [each.name for each in fields(Group)]
 
 
 def add_geomean(summary: Summary, results: list[Result]) -> None:

@@ -4,14 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from benchgrid.analysis.history import Point
 from benchgrid.analysis.shared_models import SHARED_COLUMNS, Speedups, Workload, add_shared_figures
+from benchgrid.analysis.summary import GROUP, Group
 from benchgrid.core.cell import BASE_VARIANT
 from benchgrid.core.record import outcome_word
 from benchgrid.core.typed_json import Json
@@ -23,24 +23,19 @@ FEWEST_POINTS = 5
 PAIRED = "paired_speedup"
 
 
-class Series(NamedTuple):
-    suite: str
-    mode: str
-    device: str
-    precision: str
-    backend: str
-    variant: str
-    env: str
+@dataclass(order=True, unsafe_hash=True)
+class Series(Group):
     source: str
     hardware: str
 
 
+SERIES = [each.name for each in fields(Series)]
 COLUMNS = (
-    *(*WHEN, *Series._fields, "reference", "models", "geomean", "p5", "p50", "p95", "pass_rate"),
+    *(*WHEN, *SERIES, "reference", "models", "geomean", "p5", "p50", "p95", "pass_rate"),
     *("compile_s", "step_change", "what_changed", "paired", *SHARED_COLUMNS),
 )
 MODEL_COLUMNS = (
-    *(*WHEN, *Series._fields, "model", "batch_size", "step_ms", "speedup", "step_change"),
+    *(*WHEN, *SERIES, "model", "batch_size", "step_ms", "speedup", "step_change"),
     *("what_changed", "paired"),
 )
 Observation = tuple[Point, dict[Workload, Json]]
@@ -105,8 +100,8 @@ def observations_of(points: list[Point]) -> dict[Series, list[Observation]]:
         # A cell that failed names no hardware.
         usual = statistics.mode([row["hardware"] for row in point.rows if row["hardware"]] or [usual])
         for row in (row for row in point.rows if row["status"] != "skipped"):
-            axes = [row[name] for name in Series._fields[:-2]]
-            series = Series._make([*axes, point.source.partition(" ")[0], row["hardware"] or usual])
+            axes = {name: row[name] for name in GROUP}
+            series = Series(**axes, source=point.source.partition(" ")[0], hardware=row["hardware"] or usual)
             own[series][row["model"], row["batch_size"]] = row
         for series, rows in own.items():
             if not all(row["reused"] for row in rows.values()):
@@ -186,11 +181,11 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
     for series, stored in sorted(found.items()):
         over = stored[-1][0].over
         observations = [(point, rows if point.over == over else unpaired(rows)) for point, rows in stored]
-        bases = (series._replace(backend=over), series._replace(backend=over, variant=BASE_VARIANT), series)
+        bases = (replace(series, backend=over), replace(series, backend=over, variant=BASE_VARIANT), series)
         base = next(each for each in bases if each in found)
         reference = reference_times(found[base], latest)
         heads = [
-            {**{name: getattr(point, name) for name in WHEN}, **series._asdict()} for point, _ in observations
+            {**{name: getattr(point, name) for name in WHEN}, **vars(series)} for point, _ in observations
         ]
         named = f"{'latest' if latest else 'oldest'} {base.backend}"
         measured = list(series_rows(observations, reference))

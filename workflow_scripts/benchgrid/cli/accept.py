@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchgrid.analysis.merge import gather, merge
+from benchgrid.analysis.merge import gather, join, merge
 from benchgrid.analysis.results import collect
 from benchgrid.cli.options import add_overrides, apply_options
 from benchgrid.cli.report import absent_lines
@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     with scratch_folder() as sources, scratch_folder() as joined:
         runs = gather(options.runs, sources)
-        run = merge(runs, joined)
+        plan = join(runs)[0] if len(runs) == 1 else None
+        # One whole run is read where it lies.
+        run = Run(runs[0][1].root, plan) if plan and not plan.absent_shards else merge(runs, joined)
         apply_options(run, options, keeps_history=True)
         if options.history and not options.baseline:
             run.plan.settings.follows_history = True

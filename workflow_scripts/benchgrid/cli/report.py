@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from benchgrid.analysis.previous import settle_previous
+from benchgrid.analysis.previous import names_previous, settle_previous
+from benchgrid.analysis.results import identities_in
 from benchgrid.baselines import locate
 from benchgrid.cli.options import add_overrides, apply_options
 from benchgrid.core.errors import UsageError
@@ -31,7 +32,8 @@ def refuse_what_would_be_lost(run: Run, fix: str) -> None:
 
 
 def settle_baseline(run: Run) -> None:
-    say(*(f"Note: {notice}" for notice in settle_previous(run, lambda cell: True, on_this_host=False)))
+    if names_previous(run.plan.settings.baseline):
+        say(*(f"Note: {notice}" for notice in settle_previous(run, identities_in(run), on_this_host=False)))
 
 
 def report_on(run: Run) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import csv
 import functools
-import hashlib
 import io
 import json
 import os
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from benchgrid.core.errors import UsageError
+from benchgrid.core.text import hash_blocks
 
 # A spreadsheet would run these as formulas, and a leading # is a comment in a baseline.
 NEEDS_GUARD = re.compile(r"'*[=+\-@#\t\r]")
@@ -38,9 +38,15 @@ def written_atomically(path: Path) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_in_parts(path: Path, parts: Iterable[str | bytes]) -> None:
+    """Atomically, and with only one part in memory."""
     with written_atomically(path) as file:
-        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        for part in parts:
+            file.write(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    write_in_parts(path, [content])
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
@@ -59,17 +65,10 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-def hash_bytes(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
 @functools.cache
 def hash_file(path: Path) -> str:
-    state = hashlib.sha256()
     with open(path, "rb") as file:
-        while block := file.read(2**20):
-            state.update(block)
-    return state.hexdigest()[:16]
+        return hash_blocks(iter(lambda: file.read(2**20), b""))
 
 
 def guard(value: Any, digits: int = 6) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +13,7 @@ from benchgrid.core.record import ACCURACIES, FINISHED, STATUSES, DamagedRecordE
 from benchgrid.core.record_parts import Accuracy
 from benchgrid.core.redaction import without_secrets
 from benchgrid.core.spec import LEVELS
-from benchgrid.core.typed_json import Json, parsed
+from benchgrid.core.typed_json import Json, loaded, parsed
 
 FIELDS_OF_ALL = {"cell": dict, "reason": str, "measure": str, "extras": list}
 FIELDS_OF_FINISHED = {"metrics": dict, "samples_ms": list, "notes": list, "hardware": str, "ended": str}
@@ -46,7 +45,8 @@ def is_sound(record: Record) -> bool:
     return (
         origin.measure in LEVELS
         and accuracy.verdict in ACCURACIES
-        and are_times([*record.samples_ms, *record.calls_ms])
+        and are_times(record.samples_ms)
+        and are_times(record.calls_ms)
         and all(type(each) in NUMBERS for each in numbers)
         and all(type(each) is str for each in texts)
         and len(accuracy.otherwise or "ab") == 2
@@ -57,7 +57,7 @@ def is_sound(record: Record) -> bool:
 
 def read_record(path: Path) -> Record | None:
     try:
-        data = json.loads(path.read_bytes())
+        data = loaded(path.read_bytes())
         check_format(data, path)
         fields = {**FIELDS_OF_ALL, **(FIELDS_OF_FINISHED if data["status"] in FINISHED else {})}
         if data["status"] not in STATUSES or not all(type(data[name]) is fields[name] for name in fields):

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.files import hash_bytes, write_atomically
+from benchgrid.core.files import write_atomically
 from benchgrid.core.record import FORMAT, check_format
-from benchgrid.core.text import slug
-from benchgrid.core.typed_json import Json, parsed
+from benchgrid.core.text import DIGEST_LENGTH, canonical_json, digest, hash_blocks, slug
+from benchgrid.core.typed_json import Json, loaded, parsed
 
-FOLDER, DIGEST = "rounds", "[0-9a-f]" * 16
+FOLDER, DIGEST = "rounds", "[0-9a-f]" * DIGEST_LENGTH
 
 
 @dataclass
@@ -71,10 +70,10 @@ class RoundSet:
     """Within its job."""
 
     def save(self, root: Path) -> Path:
-        """Under the digest of its content, by which a damaged file is known."""
+        """Under the digest of its data, by which a damaged file is known."""
         data = {"format": FORMAT, **vars(self), "processes": list(map(vars, self.processes))}
-        content = json.dumps(data).encode()
-        path = root / f"{stem_for(Cell.of(self.processes[0].cell))}-{hash_bytes(content)}.json"
+        content = canonical_json(data)
+        path = root / f"{stem_for(Cell.of(self.processes[0].cell))}-{hash_blocks([content])}.json"
         write_atomically(path, content)
         return path
 
@@ -90,14 +89,16 @@ def failure_note(root: Path, cell: Cell) -> Path:
 
 
 def read_sets(root: Path, cell: Cell) -> dict[Path, RoundSet]:
-    """Of its model and mode. A damaged one is left out, so its cells are timed again."""
+    """Of its model and mode, without `turns`. A damaged one is left out, so its cells are timed again."""
     sets = {}
     for path in sorted(root.glob(f"{stem_for(cell)}-{DIGEST}.json")):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            data = json.loads(content := path.read_bytes())
+            data = loaded(content := path.read_bytes())
             check_format(data, path)
-            if path.stem.endswith(hash_bytes(content)):
-                sets[path] = parsed(RoundSet, data)
+            # Its bytes are quicker to hash, and give the same digest unless the file was laid out anew.
+            if path.stem.endswith(hash_blocks([content])) or path.stem.endswith(digest(data)):
+                processes = [{**each, "turns": []} for each in data["processes"]]
+                sets[path] = parsed(RoundSet, {**data, "processes": processes})
     return sets
 
 

@@ -18,7 +18,7 @@ from benchgrid.core.record_file import read_record
 from benchgrid.core.redaction import HIDES_SECRETS, with_text_redacted, without_secrets
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes, with_whole_control
-from benchgrid.core.typed_json import Json, parsed
+from benchgrid.core.typed_json import Json, loaded, parsed
 
 # Of an entry: the keys that are read after measuring.
 ENTRY_TYPES = {"source": str, "folder": str, "quality": str, "new_tokens": int, "accumulate": int}
@@ -193,7 +193,7 @@ class Run:
     def open(cls, root: Path, name: str = "plan.json") -> Run:
         path = root / name
         try:
-            data = json.loads(path.read_bytes())
+            data = loaded(path.read_bytes())
             check_format(data, path)
             data = without_secrets(data)
             for each in data["grid"]:

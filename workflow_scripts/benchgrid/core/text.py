@@ -6,8 +6,10 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
+DIGEST_LENGTH = 16
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -32,8 +34,19 @@ def and_more(others: int) -> str:
     return f" and {others} more" if others > 0 else ""
 
 
+def hash_blocks(blocks: Iterable[bytes]) -> str:
+    state = hashlib.sha256()
+    for block in blocks:
+        state.update(block)
+    return state.hexdigest()[:DIGEST_LENGTH]
+
+
+def canonical_json(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, default=str).encode()
+
+
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hash_blocks([canonical_json(value)])
 
 
 @functools.cache

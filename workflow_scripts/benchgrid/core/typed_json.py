@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -14,6 +15,16 @@ def adapter_for(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)
+
+
+def loaded(content: bytes) -> Any:
+    """As `json.loads`, but quicker, and equal short strings share their memory."""
+    from pydantic_core import from_json
+
+    try:
+        return from_json(content)
+    except ValueError:  # it refuses lone surrogates, as in a file's name that is not UTF-8
+        return json.loads(content)
 
 
 def parsed(kind: type[T], data: Any, context: Any = None) -> T:

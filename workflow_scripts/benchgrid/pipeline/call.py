@@ -1,7 +1,6 @@
 """One call of the workflow, while its Snakefile is parsed: plans the run, and writes its task files."""
 
 import os
-import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +22,7 @@ from benchgrid.launch.reads import PLANNED_AT, PLANNED_WITH
 from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline import run_folder, task_files
 from benchgrid.pipeline.invocation import Invocation
+from benchgrid.pipeline.outcomes import Outcomes
 from benchgrid.pipeline.outputs import (
     AGGREGATED,
     STAGE_FILES,
@@ -34,7 +34,7 @@ from benchgrid.pipeline.outputs import (
 from benchgrid.pipeline.priorities import prioritise
 from benchgrid.pipeline.resources import request_of
 from benchgrid.pipeline.submissions import Submissions
-from benchgrid.pipeline.typed_command import continuing, forces_measuring, typed_command
+from benchgrid.pipeline.typed_command import continuing, typed_command
 from benchgrid.pipeline.verdict import Verdict
 from benchgrid.pipeline.wanted import Wanted
 
@@ -44,7 +44,9 @@ class Call:
         self.invocation, self.site, in_module = invocation, site, invocation.in_module
         # In another workflow, the command line is that one's.
         self.config = (
-            load_config(config) if in_module else load_config(config, invocation.config_files, sys.argv)
+            load_config(config)
+            if in_module
+            else load_config(config, invocation.config_files, invocation.words)
         )
         site.settle(self.config)
         self.side_by_side = site.is_cluster or invocation.cores > 1
@@ -52,7 +54,7 @@ class Call:
             self.config.cells_per_device = 1
         os.environ[PLANNED_AT] = str(time.time_ns())
         os.environ[PLANNED_WITH] = variable_state(ALL_VARIABLES)
-        command = [] if in_module else continuing(typed_command(), self.config.fresh)
+        command = [] if in_module else continuing(typed_command(invocation.words), self.config.fresh)
         self.planning = make_plan(self.config, command, site.is_cluster)
         os.environ.update(carriers(KNOWN))  # for the jobs
         run, self.notices = self.planning.run, self.planning.notices
@@ -65,24 +67,22 @@ class Call:
         # Bad input is refused before a folder is made.
         if has_begun := run.root.exists():
             self._take_over()
-        self.expectations = found = self._expectations()
+        outcomes = Outcomes(self.planning, site.is_cluster)
+        self.expectations = found = self._expectations(outcomes)
         expected = found.baseline if found and self.config.retry != "failed" else None
-        self.wanted = self._wanted(expected=expected, stored=found and found.run)
+        self.wanted = Wanted(
+            outcomes, self.config.fresh, self.config.cells_per_job, expected, found.run if found else None
+        )
         for job in self.wanted.to_run if invocation.measures else ():
             for slot in (slot for slot in job.slots if slot.spec.extras):
                 refuse_edited(slot.dumps)
         self.is_outdated = (
-            bool(self.wanted.to_run) or forces_measuring(sys.argv) or self._are_tables_outdated()
+            bool(self.wanted.to_run) or invocation.forces_measuring or self._are_tables_outdated()
         )
         if not has_begun:
             self._take_over()
         if not invocation.only_looks:
             self._write_task_files()
-
-    def _wanted(self, **compared_with: Any) -> Wanted:
-        return Wanted(
-            self.planning, self.site.is_cluster, self.config.fresh, self.config.cells_per_job, **compared_with
-        )
 
     def _take_over(self) -> None:
         """Locks the folder, and waits for the jobs of a call that was killed."""
@@ -92,18 +92,15 @@ class Call:
                 Submissions(self.run.root).wait()
             remove_abandoned_folders()
 
-    def _expectations(self) -> Expectations | None:
+    def _expectations(self, outcomes: Outcomes) -> Expectations | None:
         config, settings = self.config, self.run.plan.settings
         if names_previous(settings.baseline):
-            changing = self._wanted().changing_cells if self.invocation.measures else set()
-            forces = forces_measuring(sys.argv)
-            self.notices += settle_previous(
-                self.run, lambda cell: not (forces or cell in changing), not self.site.is_cluster
-            )
+            measures = self.invocation.measures
+            replaces_all = self.invocation.forces_measuring or (measures and config.fresh)
+            lasting = {} if replaces_all else outcomes.lasting_identities(measures)
+            self.notices += settle_previous(self.run, lasting, not self.site.is_cluster)
         self.notices += damaged_points(config.history)
-        may_make_it = (
-            any(word.endswith("update_baseline") for word in sys.argv) and not settings.follows_history
-        )
+        may_make_it = self.invocation.updates_baseline and not settings.follows_history
         is_new = may_make_it and not locate.to_write(settings).exists() and config.baseline
         found = checked_expectations(None if is_new else locate.to_read(settings), self.run.plan)
         if config.is_given("gate") and set(config.gate) & {*COSTS, *WORK} and not (found and found.run):
@@ -127,10 +124,10 @@ class Call:
 
     def _write_task_files(self) -> None:
         root, wanted = self.run.root, self.wanted
-        prioritise(wanted.to_run or wanted.jobs, self.config.replicates, self.side_by_side)
-        for job in wanted.jobs if self.site.is_cluster else ():
-            job.resources = request_of(job, self.site, self.config)
         if self.invocation.measures:
+            prioritise(wanted.to_run or wanted.jobs, self.config.replicates, self.side_by_side)
+            for job in wanted.jobs if self.site.is_cluster else ():
+                job.resources = request_of(job, self.site, self.config)
             task_files.write_tasks(root, wanted.jobs)
         if self.is_outdated:
             run_folder.remove_partial_files(root)

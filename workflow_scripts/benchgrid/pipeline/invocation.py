@@ -1,23 +1,38 @@
 """All that we read or set of the Snakefile's `workflow`. tests/pipeline has a test for each."""
 
 import sys
+from argparse import Namespace
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from snakemake.cli import get_argument_parser
 
-# With one of these Snakemake runs no job. One that is not listed only costs a needless lock.
-LOOKING = {"--dag", "--rulegraph", "--filegraph", "--d3dag", "--summary", "-S", "--detailed-summary", "-D"}
-LOOKING |= {"--lint", "--list", "-l", "--list-rules", "--list-target-rules"}
+from benchgrid.pipeline.jobs import RULES
+
+# With one of these options Snakemake runs no job. One that is not listed only costs a needless lock.
+LOOKING = (
+    "dag",
+    "rulegraph",
+    "filegraph",
+    "d3dag",
+    "summary",
+    "detailed_summary",
+    "lint",
+    "list_rules",
+    "list_target_rules",
+)
 NOT_MEASURING = {"plan", "report"}
 
 
-def asks_only_for(rules: set[str]) -> bool:
-    """The `workflow` learns its targets only after the Snakefile is parsed."""
-    if not rules & set(sys.argv):
-        return False
-    targets = get_argument_parser().parse_known_args()[0].targets
-    return bool(targets) and set(targets) <= rules
+def options_in(words: list[str]) -> Namespace:
+    """The `workflow` learns its targets only after the Snakefile is parsed, and most options never."""
+    parser = get_argument_parser()
+    # The words may be those of a program that calls Snakemake's API.
+    with suppress(Exception, SystemExit), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        return cast(Namespace, parser.parse_known_args(words[1:])[0])
+    return cast(Namespace, parser.parse_args([]))
 
 
 class Invocation:
@@ -29,8 +44,15 @@ class Invocation:
         """False where a cluster's job or another workflow's `run:` rule parses the Snakefile again."""
         self.in_module = not self._modifier.is_main_snakefile()
         self.is_dry_run: bool = workflow.output_settings.dryrun
-        self.only_looks = self.is_dry_run or any(word.partition("=")[0] in LOOKING for word in sys.argv)
-        self.measures = self.in_module or not asks_only_for(NOT_MEASURING)
+        self.words = list(sys.argv)
+        options = options_in(self.words)
+        targets, forced = set(options.targets), set(options.forcerun or ())
+        self.only_looks = self.is_dry_run or any(getattr(options, name) for name in LOOKING)
+        self.measures = self.in_module or not (targets and targets <= NOT_MEASURING)
+        # In a module, a rule's name may have a prefix.
+        self.forces_measuring: bool = options.forceall or any(name.endswith(RULES) for name in forced)
+        named = {*targets, *forced, *options.until, *options.prioritize}
+        self.updates_baseline = any(name.endswith("update_baseline") for name in named)
         self.config_files = list(map(Path, workflow.config_settings.configfiles))
         self.cores: int = workflow.resource_settings.cores or 1
         # Snakemake has turned sizes and times, such as 2h, into numbers.

@@ -3,6 +3,7 @@
 A job ends well once it has left an outcome, even that of a cell that failed. Each imports only what it needs.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -24,7 +25,7 @@ from benchgrid.launch import parent
 from benchgrid.launch.outcome import clear_outcome
 from benchgrid.launch.scratch import remove_abandoned_folders
 from benchgrid.pipeline.jobs import RULES, Job
-from benchgrid.pipeline.run_folder import remove_verdicts
+from benchgrid.pipeline.run_folder import remove_verdicts, store_plan
 from benchgrid.pipeline.task_files import DRAFT
 from benchgrid.pipeline.verdict import pass_gate
 
@@ -94,15 +95,23 @@ def run_job(job: Job) -> bool:
     return True
 
 
-def main(rule: str, path: str, accept_lost: str = "False") -> bool:
+def main(rule: str, path: str, *options: str) -> bool:
+    """A stage's options are as NAME=NUMBER."""
     if rule in RULES:
         remove_abandoned_folders()  # on whichever host the job runs
         return run_job(Job.read(Path(path).with_suffix(".json")))
-    if rule == "pass_gate":  # the only job of a call that has nothing to do, so it imports no other stage
+    # These two are run by every sweep, and need none of the other stages' imports.
+    if rule == "pass_gate":
         return pass_gate(Path(path))
+    if rule == "store_plan":
+        remove_verdicts(Path(path))
+        store_plan(Run.open(Path(path), DRAFT))
+        return True
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # no stage multiplies matrices, and idle threads would spin
     from benchgrid.pipeline.stages import run_stage
 
-    return run_stage(rule, Path(path), accept_lost == "True")
+    given = {name: int(number) for name, _, number in (each.partition("=") for each in options)}
+    return run_stage(rule, Path(path), bool(given.get("accept_lost")), given.get("cores", 1))
 
 
 if __name__ == "__main__":
@@ -116,3 +125,5 @@ if __name__ == "__main__":
         sys.exit(130)
     except USERS_ERRORS as error:
         sys.exit(f"benchgrid: {describe(error)}")
+    finally:
+        gc.freeze()  # or Python would search all objects for cycles before it ends

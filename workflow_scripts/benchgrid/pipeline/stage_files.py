@@ -11,7 +11,7 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.checksums import note_written
 from benchgrid.core.files import write_atomically, written_atomically
 from benchgrid.core.run import Run
-from benchgrid.core.typed_json import dumped, parsed
+from benchgrid.core.typed_json import dumped, loaded, parsed
 from benchgrid.pipeline.outputs import AGGREGATE, JUDGED
 
 
@@ -31,8 +31,8 @@ def read_aggregate(run: Run) -> Aggregate:
     planned, results = {each.cell: each for each in run.plan.cells}, dict[Cell, Result]()
     with open(run.root / AGGREGATE, "rb") as file:
         for cell in planned:
-            results[cell] = parsed(Result, json.loads(next(file)), planned)
-        return parsed(Aggregate, json.loads(next(file)), results)
+            results[cell] = parsed(Result, loaded(next(file)), planned)
+        return parsed(Aggregate, loaded(next(file)), results)
 
 
 def write_judged(root: Path, diff: Diff) -> None:
@@ -42,4 +42,4 @@ def write_judged(root: Path, diff: Diff) -> None:
 
 def read_judged(run: Run) -> Diff:
     results = {result.cell: result for result in read_aggregate(run).results}
-    return parsed(Diff, json.loads((run.root / JUDGED).read_bytes()), results)
+    return parsed(Diff, loaded((run.root / JUDGED).read_bytes()), results)

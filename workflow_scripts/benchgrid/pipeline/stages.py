@@ -15,7 +15,7 @@ from benchgrid.baselines import locate
 from benchgrid.baselines.csvfile import read_baseline, write_baseline
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.checksums import listed_in, note_written
-from benchgrid.core.files import write_atomically, write_csv, written_atomically
+from benchgrid.core.files import write_atomically, write_csv, write_in_parts
 from benchgrid.core.output import say
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
@@ -38,9 +38,9 @@ from benchgrid.report.trend_files import copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
 
 
-def aggregate(run: Run) -> Aggregate:
+def aggregate(run: Run, cores: int = 1) -> Aggregate:
     remove_verdicts(run.root)
-    found = Aggregate.of(run)
+    found = Aggregate.of(run, cores)
     write_results(run.root / "results.csv", found.results)
     rows = map(vars, summary.summarize(found.results))
     write_csv(run.root / "summary.csv", summary.COLUMNS, rows, digits_for(found.results))
@@ -101,8 +101,7 @@ def write_page(run: Run, diff: Diff) -> None:
     from benchgrid.report.html import report_html
 
     write_csv(run.root / "deploy.csv", deploy.COLUMNS, (each.row for each in diff.advice))
-    with written_atomically(run.root / "report.html") as file:
-        file.writelines(part.encode(errors="backslashreplace") for part in report_html(run, diff))
+    write_in_parts(run.root / "report.html", report_html(run, diff))
     note_written(run.root, ["deploy.csv", "report.html"])
 
 
@@ -184,19 +183,16 @@ def report_after_a_break(root: Path, jobs_left: int) -> None:
         say(f"Failed: {left}. Type the same command again.")
 
 
-def run_stage(rule: str, root: Path, accept_lost: bool) -> bool:
+def run_stage(rule: str, root: Path, accept_lost: bool = False, cores: int = 1) -> bool:
     """The job of a rule. Returns whether it ends well."""
-    run = Run.open(root, DRAFT if rule in ("plan", "store_plan", "report") else "plan.json")
+    run = Run.open(root, DRAFT if rule in ("plan", "report") else "plan.json")
     if rule == "plan":
         # The stored plan still describes any results.
         run.write_plan_table() if (root / "results.csv").exists() else store_plan(run)
         say(*terminal.plan_lines(root), file=sys.stdout)
-    elif rule == "store_plan":
-        remove_verdicts(root)
-        store_plan(run)
     elif rule == "aggregate_records":
         state = state_of_records(root)
-        stage_files.write_aggregate(root, aggregate(run))
+        stage_files.write_aggregate(root, aggregate(run, cores))
         write_atomically(root / AGGREGATED, state)
     elif rule == "diff_baseline":
         diff = diff_baseline(run, locate.to_read(run.plan.settings), stage_files.read_aggregate(run))

@@ -2,17 +2,14 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 
-from benchgrid.pipeline.jobs import RULES
 
-
-def typed_command() -> list[str]:
+def typed_command(words: list[str]) -> list[str]:
     launcher = list(filter(None, [os.environ.get("BENCHGRID_RUN")]))
     if os.environ.get("BENCHGRID_PACKAGED"):
-        return [*launcher, "benchgrid", "run", *sys.argv[3:]]  # after the --snakefile that it adds
-    return [*launcher, "snakemake", *sys.argv[1:]]
+        return [*launcher, "benchgrid", "run", *words[3:]]  # after the --snakefile that it adds
+    return [*launcher, "snakemake", *words[1:]]
 
 
 def without_forcing(command: list[str]) -> Iterator[str]:
@@ -39,10 +36,3 @@ def continuing(command: list[str], fresh: bool) -> list[str]:
     """The command that goes on with a run, without the words that would throw away what it has measured."""
     words = list(without_forcing(command))
     return without_fresh(words) if fresh else words
-
-
-def forces_measuring(command: list[str]) -> bool:
-    forcing = set(command) - set(without_forcing(command))
-    return any(
-        word == "--forceall" or re.fullmatch(r"-\w*F\w*", word) or word.endswith(RULES) for word in forcing
-    )

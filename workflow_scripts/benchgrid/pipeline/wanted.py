@@ -13,16 +13,14 @@ from benchgrid.analysis.stored import (
 )
 from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import DamagedRecordError
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Slot
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import slug
-from benchgrid.grid.plan import Planning
 from benchgrid.launch.build_env import is_built
 from benchgrid.pipeline.jobs import Job
-from benchgrid.pipeline.staleness import Staleness, is_expected, is_failure
-from benchgrid.timing.timed_model import TimedModel, by_model
+from benchgrid.pipeline.outcomes import Outcomes
+from benchgrid.pipeline.staleness import is_expected, is_failure
 
 # A cell that needs more has a submission to itself.
 LARGE_MB = 12_000
@@ -33,8 +31,7 @@ REUSED, EXPECTED = "already measured", "failed as expected (retry=failed runs th
 class Wanted:
     """Nothing is done of a run that is to be `fresh`. It is compared with `expected` and `stored`."""
 
-    planning: Planning
-    on_cluster: bool = False
+    outcomes: Outcomes
     fresh: bool = False
     cells_per_job: int = 1
     expected: Baseline | None = None
@@ -52,18 +49,13 @@ class Wanted:
     notices: list[str] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
-        self._run, self._envs = self.planning.run, self.planning.axes.envs
+        self.planning = planning = self.outcomes.planning
+        self._run, self._envs = planning.run, planning.axes.envs
         self._is_new = self.fresh or not (self._run.root / "cells").exists()
-        self._staleness = Staleness(self._envs, self.on_cluster)
         self._shared: dict[tuple[str, str], Job] = {}
         self._too_little_mb: Counter[str] = Counter()
         self._costs = {spec.fingerprint: costs for spec, costs in stored_costs(self._run, self.stored)}
-        specs = [planned.spec for planned in self._run.plan.cells if planned.spec]
-        measuring = [
-            job
-            for slots in by_model(slot for spec in specs for slot in self._run.slots(spec))
-            for job in self._jobs_of_a_model(slots)
-        ]
+        measuring = [job for slots in self.outcomes.models for job in self._jobs_of_a_model(slots)]
         for job in self._shared.values():
             if job.rule == "compute_reference" and job.is_done:
                 job.is_done = not parts_to_compute(
@@ -116,7 +108,7 @@ class Wanted:
             job = self._job(
                 "compute_reference", spec.reference.removeprefix("references/"), [slot], False, env
             )
-            job.is_stale = self.fresh or bool(self._staleness.of_reference(slot))
+            job.is_stale = self.fresh or bool(self.outcomes.staleness.of_reference(slot))
             job.is_done, self._shared["reference", spec.reference] = not job.is_stale, job
         job = self._shared["reference", spec.reference]
         job.precisions += [each for each in spec.reference_precisions if each not in job.precisions]
@@ -124,17 +116,12 @@ class Wanted:
 
     def _is_kept(self, slot: Slot) -> bool:
         """Whether what its process left still serves. Under another fingerprint it has left nothing."""
-        spec, staleness = slot.spec, self._staleness
         if self._is_new:
             return False
-        try:
-            record = slot.outcome()
-        except DamagedRecordError as damaged:
-            self.notices.append(f"{damaged} is damaged, so its cell is measured again.")
-            return False
-        if not record:
-            why = staleness.of_earlier_record(slot)
-        elif not (why := staleness.of_record(record, slot)):
+        spec, (record, _, why, damage) = slot.spec, self.outcomes.of(slot)
+        if damage:
+            self.notices.append(f"{damage} is damaged, so its cell is measured again.")
+        if record and not why:
             if not is_failure(record, slot) or is_expected(
                 record, slot, self.expected, self._run.plan.settings
             ):
@@ -195,7 +182,7 @@ class Wanted:
         }
         job.measured_cells = plan.measured_cells
         if all(each.is_done for each in measuring):
-            model = TimedModel(slots)
+            model = self.outcomes.timed_model(slots)
             self.timed_again |= {cell: model.why_untimed(cell) for cell in model.untimed}
             job.is_done = not (
                 model.untimed or further_sets(model, plan.settings, job.stored, job.measured_cells)
@@ -211,9 +198,3 @@ class Wanted:
             if (before := self._costs.get(spec.fingerprint)) and before.values.get("compile_s"):
                 jobs.append(self._recheck(spec, before, measuring))
         return [*jobs, self._timing(slots, measuring)] if settings.measure == "time" else jobs
-
-    @property
-    def changing_cells(self) -> set[Cell]:
-        """Those whose records this call will replace."""
-        measured = (slot.spec.cell for job in self.to_run if job.rule == "measure_cell" for slot in job.slots)
-        return {*measured, *self.timed_again}

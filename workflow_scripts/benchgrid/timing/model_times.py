@@ -78,6 +78,7 @@ class ModelTimes:
         self._excess: dict[str, float] = {}
         self._first_sets: set[int] = set()
         self._with_own_mean: set[str] = set()
+        self._widths: dict[frozenset[str], float] = {}
         self.linked: dict[str, list[str]] = {}
         """For each side, all that a chain of shared sets joins it to."""
         for side in self._processes:
@@ -138,7 +139,8 @@ class ModelTimes:
         if in_each and abs(gap) > max(LEAST_STALL, 2 * width):
             return True
         # Where about every other step stalls, no step is the usual one, and only the means repeat.
-        return len(shared) >= FEWEST_SETS and width > 4 * max(LEAST_STALL, width_from(of_the_means(shared)))
+        is_wide = len(shared) >= FEWEST_SETS and width > 4 * LEAST_STALL
+        return is_wide and width > 4 * width_from(of_the_means(shared))
 
     def stalls(self, side: str) -> bool:
         """More than the steadiest of the others, so that its mean and its usual step give other ratios."""
@@ -158,11 +160,12 @@ class ModelTimes:
         for each in (side, *self.linked[side]):
             if len(own := [n for n in self._processes[each] if n in self._first_sets]) >= FEWEST_SETS:
                 alone = width_from([self._alone(each, number) for number in own])
-                widths.append(math.hypot(alone, self._width_between(side, each)))
                 if each == side:
+                    widths.append(alone)
                     break
-        everywhere = [self._alone(side, number) for number in self._processes[side]]
-        return around(self._log_usual[side], min(widths, default=width_from(everywhere)))
+                widths.append(math.hypot(alone, self._width_between(side, each)))
+        widths = widths or [width_from([self._alone(side, number) for number in self._processes[side]])]
+        return around(self._log_usual[side], min(widths))
 
     def readings(self, above: str, below: str) -> list[SetEstimate]:
         """Of the log of one side's time over the other's, in each set that they share."""
@@ -212,7 +215,9 @@ class ModelTimes:
             return None
         value = math.log(self.mean_ms(above) / self.mean_ms(below))
         paired = self._is_paired(above) and self._is_paired(below)
-        return Ratio(around(value, self._width_between(above, below)), paired)
+        if (pair := frozenset((above, below))) not in self._widths:
+            self._widths[pair] = self._width_between(above, below)
+        return Ratio(around(value, self._widths[pair]), paired)
 
     def ratio_for_verdict(self, above: str, below: str, confidence: float) -> Estimate | None:
         """None unless they share two sets."""

@@ -1,11 +1,11 @@
 """The cells of one model and mode, with their records and the times that the stored rounds give them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from benchgrid.core.cell import Cell
-from benchgrid.core.record import may_be_timed
+from benchgrid.core.record import Record, may_be_timed
 from benchgrid.core.rounds import ProcessTimes, read_sets
 from benchgrid.core.run import Slot
 from benchgrid.timing.model_times import ModelTimes, Ratio
@@ -22,9 +22,11 @@ def by_model(slots: Iterable[Slot]) -> list[dict[Cell, list[Slot]]]:
 
 
 class TimedModel:
-    def __init__(self, slots: Mapping[Cell, list[Slot]]) -> None:
+    def __init__(
+        self, slots: Mapping[Cell, list[Slot]], record_of: Callable[[Slot], Record] = Slot.outcome_or_missing
+    ) -> None:
         self.slots, first = slots, next(iter(slots.values()))[0]
-        self.records = {cell: list(map(Slot.outcome_or_missing, own)) for cell, own in slots.items()}
+        self.records = {cell: list(map(record_of, own)) for cell, own in slots.items()}
         self.specs = {cell: own[0].spec for cell, own in slots.items()}
         self.sound = [cell for cell in slots if all(map(may_be_timed, self.records[cell]))]
         """Those that may be timed."""
