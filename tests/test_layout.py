@@ -80,7 +80,11 @@ def test_a_folder_imports_only_what_it_may(folder):
     if folder:
         assert ours <= set(LAYERS[: LAYERS.index(folder) + 1])
     if folder == "core":
-        assert libraries == {"pydantic", "pynvml"}  # in functions that the worker never calls
+        assert libraries == {
+            "pydantic",
+            "pydantic_core",
+            "pynvml",
+        }  # in functions that the worker never calls
 
 
 def test_core_can_be_imported_with_only_the_standard_library():

@@ -1,5 +1,6 @@
 """A backend that skips work, or gets round the harness, earns no time."""
 
+import shutil
 import sys
 import time
 
@@ -61,10 +62,11 @@ def test_the_answers_of_timed_steps_are_read(measure, model, entry, backend, mod
         ("rewrites_the_reference", "the reference's fp64.npz was changed"),
     ],
 )
-def test_a_backend_that_gets_round_the_harness_is_invalid(measure, monkeypatch, backend, reason):
+def test_a_backend_that_gets_round_the_harness_is_invalid(measure, cases, monkeypatch, backend, reason):
     for holder, name in ((time, "perf_counter_ns"), (allowance, "norm")):
         monkeypatch.setattr(holder, name, getattr(holder, name))
     result = measure("plain", backend)
+    shutil.rmtree(cases.run / "references" / "plain")  # later tests would read those that it spoilt
     assert result.row.status == "invalid" and reason in result.row.reason
 
 

@@ -23,13 +23,6 @@ def test_state_is_put_back_between_timed_steps(measure, changing, steady):
     assert 0.2 < statistics.median(results[0].record.samples_ms) / results[1].row.step_ms < 5
 
 
-def test_a_kernel_may_assume_the_range_that_its_entry_states(measure):
-    within = hiding("positive", input_range=[0, float("inf")])
-    assert outcome(measure("positive", "forgets_relu", entry=within)) == ("ok", "pass")
-    with pytest.raises(ValueError, match="no input lies within the entry's input_range"):
-        measure("positive", entry=hiding("positive", input_range=[2, 3]))
-
-
 @pytest.mark.parametrize(
     "entry",
     [

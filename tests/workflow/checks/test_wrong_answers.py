@@ -105,6 +105,13 @@ def test_a_right_compiler_passes_on_a_model_that_cannot_take_all_inputs(measure,
     assert (*outcome(result), result.row.proven) == ("ok", "pass", True)
 
 
+def test_a_kernel_may_assume_the_range_that_its_entry_states(measure):
+    within = hiding("positive", input_range=[0, float("inf")])
+    assert outcome(measure("positive", "forgets_relu", entry=within)) == ("ok", "pass")
+    with pytest.raises(ValueError, match="no input lies within the entry's input_range"):
+        measure("positive", entry=hiding("positive", input_range=[2, 3]))
+
+
 def test_one_tensor_given_thrice_takes_the_fused_path(measure):
     operators = measure("same_tensor_thrice", precisions="bf16").record.top_operators
     assert "aten::_native_multi_head_attention" in [each["name"] for each in operators]
