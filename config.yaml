@@ -2,8 +2,10 @@
 # A list may be typed a,b. docs/config.md has the details.
 
 # Which cells
-suite: torchbench # torchbench, huggingface, timm, or a suite file's path
+suite: torchbench # torchbench, huggingface, timm, kernelbench, or a suite file's path
 torchbench_dir: # a checkout of pytorch/benchmark, whose models then replace the built-in ones
+kernelbench_dir: # a checkout of ScalingIntelligence/KernelBench, for suite=kernelbench
+candidates: # a folder of kernels that were generated for its problems
 pytorch_files: [] # PyTorch's own settings and model lists, such as torchbench.yaml
 models: # names, globs, tags or all; by default the suite's quick tag if it has one, else all
 exclude: [] # the same, taken away

@@ -43,6 +43,8 @@ class Speeds:
 def base_of(planned: PlannedCell, over: str, measured: Container[Cell]) -> Cell:
     """The cell that `speedup` is over."""
     twin, spec = planned.cell._replace(backend=over), planned.spec
+    if spec and spec.variant.rewrite:
+        return twin._replace(variant=BASE_VARIANT)
     if twin != planned.cell and spec and spec.control and spec.control.cell.backend == over:
         return spec.control.cell
     return twin if twin in measured else twin._replace(variant=BASE_VARIANT)

@@ -92,6 +92,11 @@ class Spec:
         return 1 if self.backend.xla else self.variant.devices
 
     @property
+    def is_plain_eager(self) -> bool:
+        """Whether it runs the very code that its reference ran, with no compiler and no rewrite."""
+        return not (self.backend.compiles or self.variant.rewrite)
+
+    @property
     def tolerance(self) -> float | None:
         """The user's own, from the entry or from `define`. It is no part of the fingerprint."""
         own: float | None = self.model.get("tolerance")

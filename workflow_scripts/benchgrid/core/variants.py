@@ -24,6 +24,10 @@ class Variant:
     parallel: str | None = None
     """One of `PARALLEL`."""
     devices: int = 1
+    rewrite: str | None = None
+    """`file.py:function`, which is given the model and returns what is measured in its place."""
+    is_candidate: bool = False
+    """Of KernelBench: its rewrite is a class, whose file differs from model to model."""
 
     @property
     def compiles_more_than_the_module(self) -> bool:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from benchgrid.core.backends import BACKENDS, RUNTIMES, BackendRow, backend_named
-from benchgrid.core.cell import CURRENT_ENV, Cell
+from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
 from benchgrid.core.devices import DEVICES, DeviceRow, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.gpus import AMD_DRIVER, refuse_rocm
@@ -25,6 +25,8 @@ from benchgrid.grid.suite import Suite
 
 # For an env that is not built yet, whose torch cannot be asked.
 USUAL_COMPILERS = ("aot_eager", "aot_eager_decomp_partition", "cudagraphs", "tvm")
+# KernelBench judges a candidate as it is written. A compiler could not trace its kernels.
+CANDIDATE = Variant(when={"backend": ["eager"]}, is_candidate=True)
 
 
 @dataclass
@@ -40,13 +42,14 @@ class Axes:
     precision_rows: dict[str, Precision]
     own_device: dict[str, Any] | None
     backend_rows: dict[str, BackendRow]
-    """Also those outside the grid, one of which may be the controls'."""
+    variant_rows: dict[str, Variant]
+    """These two also have those outside the grid, one of which may be the controls'."""
 
     def backend_of(self, cell: Cell) -> BackendRow:
         return self.backend_rows[cell.backend]
 
     def variant_of(self, cell: Cell) -> Variant:
-        return self.variants.get(cell.variant) or VARIANTS[cell.variant]
+        return self.variant_rows[cell.variant]
 
     @property
     def device_row(self) -> DeviceRow:
@@ -75,6 +78,7 @@ def defined_variant(definition: VariantDefinition) -> Variant:
         xla=True if flags else None,
         parallel=definition.parallel,
         devices=definition.devices or (USUAL_DEVICES if definition.parallel else 1),
+        rewrite=definition.rewrite,
     )
 
 
@@ -86,6 +90,9 @@ def all_variants(config: Config) -> dict[str, Variant]:
             raise config.refuse(key, "torch.compile takes `mode` or `options`. Keep one.")
         if definition.devices and not definition.parallel:
             raise config.refuse(key, "say how its devices work: `parallel: ddp` or fsdp.")
+        if definition.rewrite and (definition.parallel or name == BASE_VARIANT):
+            problem = "runs on one device" if definition.parallel else f"is compared with {BASE_VARIANT}"
+            raise config.refuse(key, f"a rewrite {problem}. Give it a variant of its own.")
         variants[name] = defined_variant(definition)
     return variants
 
@@ -192,7 +199,8 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
 def resolve_axes(config: Config, suite: Suite, device: str) -> Axes:
     precisions = all_precisions(config)
     own = config.define.devices.get(device)
-    env_names, variants = [*BUILT_IN_ENVS, *config.define.envs], all_variants(config)
+    env_names = [*BUILT_IN_ENVS, *config.define.envs]
+    variants = dict.fromkeys(suite.candidates, CANDIDATE) | all_variants(config)
     open_once = cache(lambda name: open_env(name, config))
     takes_its_own_backends = own_backends(device) and config.backends == [*BACKENDS]
     words = {
@@ -230,4 +238,5 @@ def resolve_axes(config: Config, suite: Suite, device: str) -> Axes:
         precisions,
         {"torch_type": own.type or device, "module": own.module} if own else None,
         backends,
+        variants,
     )

@@ -46,7 +46,15 @@ DUMPS = ("fx", "inductor", "hlo", "stablehlo", "outputs", "artifact")
 COMMAND_LINE = "--config"
 # Snakemake reads these as YAML, which turns 2.10 into 2.1 and [a-c] into a list.
 TYPED_AS_TEXT = {"suite", "models", "exclude", "variants", "envs", "baseline", "results", "run", "artifact"}
-TYPED_AS_TEXT |= {"fetch_command", "compare", "torchbench_dir", "history", "label"}
+TYPED_AS_TEXT |= {
+    "fetch_command",
+    "compare",
+    "torchbench_dir",
+    "history",
+    "label",
+    "kernelbench_dir",
+    "candidates",
+}
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 # Well-known cells take fewer turns by default only at these steps and budget.
 USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (USUAL_STEPS, 10)
@@ -75,6 +83,7 @@ def as_patterns(value: Any) -> Any:
 
 
 class VariantDefinition(Strict):
+    rewrite: Text | None = None
     env: Variables = {}
     xla_flags: Text | list[str] = []
     options: dict[str, Any] = {}
@@ -160,6 +169,8 @@ class Limits(Strict):
 class Config(Strict):
     suite: Text
     torchbench_dir: Text | None
+    kernelbench_dir: Text | None
+    candidates: Text | None
     pytorch_files: Listed[str]
     models: Annotated[list[str], BeforeValidator(as_patterns)]
     exclude: Annotated[list[str], BeforeValidator(as_patterns)]

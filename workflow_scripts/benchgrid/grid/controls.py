@@ -2,6 +2,7 @@
 
 A cell's control is its twin on the `speedup_over` backend. That backend's own cells have one of their
 number as control, so that a chain of paired ratios joins any two cells of a model and mode.
+A rewrite's control is the original model on that backend.
 """
 
 from collections import defaultdict
@@ -26,10 +27,11 @@ def assign_controls(grid: list[PlannedCell], over: str, beyond_grid: Callable[[C
     controls: list[tuple[Spec, Spec]] = []
     for spec in filter(None, list(known.values())):
         cell = spec.cell
-        if cell.backend == over:
+        if cell.backend == over and not spec.variant.rewrite:
             bases[cell.model, cell.mode][cell.env, cell.batch_size].append(spec)
             continue
-        for twin in (cell._replace(backend=over), cell._replace(backend=over, variant=BASE_VARIANT)):
+        original = cell._replace(backend=over, variant=BASE_VARIANT)
+        for twin in [original] if spec.variant.rewrite else [cell._replace(backend=over), original]:
             if twin not in known:
                 known[twin] = beyond_grid(twin)
             if control := known[twin]:

@@ -24,7 +24,7 @@ from benchgrid.core.workloads import WORKLOAD_KEYS
 from benchgrid.grid.schema import Listed, Strict, Text, Variables, defined, one_of
 
 LIBRARIES = ("torchvision", "timm", "transformers")
-SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench")
+SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench", "kernelbench")
 OPTIONS = ("pretrained", "architecture", "revision", "trust_remote_code", "step", "keep_fp32", "grad_in_eval")
 OPTIONS_IN_EVAL = ("quality", "quality_data")
 OPTIONS_IN_TRAIN = ("loss", "clip_grad_norm", "accumulate", "wrap")
@@ -60,6 +60,7 @@ class Entry(WithWorkloadKeys):
     transformers: Text | None = None
     huggingface: Text | None = None
     torchbench: Text | None = None
+    kernelbench: Text | None = None
     args: dict[str, Any] = {}
     pretrained: bool = False
     architecture: Text | None = None
@@ -132,7 +133,7 @@ class Entry(WithWorkloadKeys):
     @model_validator(mode="after")
     def one_source(self) -> Self:
         if sum(bool(getattr(self, source)) for source in SOURCES) != 1:
-            sources = ", ".join(SOURCES[:-1])
+            sources = ", ".join(SOURCES[:-2])
             raise ValueError(f"give exactly one of {sources}, as in `factory: models.py:ranker`.")
         if self.transformers and (self.pretrained or not self.transformers.isidentifier()):
             raise ValueError(

@@ -12,6 +12,7 @@ from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
+from benchgrid.core.kernelbench import NO_CANDIDATE
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
 from benchgrid.core.redaction import command_as_stored, without_credentials
 from benchgrid.core.run import Plan, PlannedCell, Run
@@ -97,6 +98,10 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
     if not selects(variant.when, cell, precision):
         wanted = " and ".join(f"{name} is {' or '.join(map(str, v))}" for name, v in variant.when.items())
         return f"{cell.variant} applies only where {wanted}"
+    if (variant.rewrite or variant.is_candidate) and row.transform:
+        return (
+            f"{precision} rounds a rewrite's weights otherwise than the original's, so it cannot be checked"
+        )
     if variant.dynamic_batch and cell.batch_size == 1:
         return "PyTorch never treats a size of 1 as dynamic: set batch_sizes=2 or more"
     return why_not_parallel(cell, variant.devices, axes) if variant.parallel else None
@@ -153,6 +158,10 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool) -> list[P
             reason = (
                 reason or f"a checkout's model has its own train step, to which {cell.variant} cannot apply"
             )
+        if entry.torchbench and variant.rewrite:
+            reason = reason or "a checkout's model is held by its own runner, so it cannot be rewritten"
+        if variant.is_candidate and cell.model not in suite.candidates[cell.variant]:
+            reason = reason or NO_CANDIDATE
         host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb, variant.devices)
         reason = reason or too_large
         return PlannedCell(

@@ -88,7 +88,7 @@ def read_source(target: str, folder: Path, env: Env) -> Source:
         path = (folder / Path(where.replace("\\", "/")).expanduser()).absolute()
         if not path.is_file():
             nearby = [each.name for each in path.parent.glob("*.py")]
-            hint = suggest(path.name, nearby) if nearby else "The path is relative to the suite file."
+            hint = suggest(path.name, nearby) if nearby else f"Relative paths start in {folder}."
             raise ValueError(f"there is no file {path}. {hint}")
         where, queue, folders = str(path), [path], [path.parent, *folders]
     else:

@@ -10,11 +10,13 @@ from typing import Any
 from benchgrid.core.cell import Cell
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
+from benchgrid.core.kernelbench import CANDIDATES_CLASS
 from benchgrid.core.quality import is_function
 from benchgrid.core.samples import samples_in
 from benchgrid.core.secrets import arguments_as_stored, as_stored
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
+from benchgrid.core.variants import Variant
 from benchgrid.grid.axes import Axes
 from benchgrid.grid.checkout import code_in
 from benchgrid.grid.config import Config
@@ -112,6 +114,10 @@ class SpecMaker:
             if saved := saved_model(entry.huggingface, self.folder, where):
                 model["huggingface"] = str(saved)
                 identity.append(folder_state(saved))
+        if entry.kernelbench:
+            source = self.source(f"{entry.kernelbench}:__name__", self.folder, cell.env, where)
+            identity = [{**identity[0], "kernelbench": source.hashes}]
+            modules |= source.libraries
         if checkout := self.suite.checkout:
             model["checkout"] = str(checkout.root)
             for folder in ("util", f"models/{cell.model}"):
@@ -128,6 +134,15 @@ class SpecMaker:
         source = self.source(target, Path.cwd(), cell.env, f"config: define.{where}")
         modules |= source.libraries
         return [source.hashes]
+
+    def rewrite_of(self, cell: Cell, variant: Variant) -> Source | None:
+        if variant.is_candidate:
+            # One that lacks the class fails in its own row.
+            path = self.suite.candidates[cell.variant][cell.model]
+            source = self.source(f"{path}:__name__", path.parent, cell.env, "config: candidates")
+            return source._replace(target=f"{path}:{CANDIDATES_CLASS}")
+        where = f"config: define.variants.{cell.variant}.rewrite"
+        return self.source(variant.rewrite, Path.cwd(), cell.env, where) if variant.rewrite else None
 
     def make(self, cell: Cell, precision: str, memory_mb: int | None) -> Spec:
         config, axes = self.config, self.axes
@@ -170,6 +185,9 @@ class SpecMaker:
                 self.own_code(own_device["module"], cell, f"devices.{cell.device}", modules),
             ]
         effect = {name: value for name, value in vars(variant).items() if name not in ("when", "xla")}
+        if rewrite := self.rewrite_of(cell, variant):
+            variant, modules = replace(variant, rewrite=rewrite.target), modules | rewrite.libraries
+            compiler.append(rewrite.hashes)
         settings = [config.auto_env, config.threads, config.steps, config.budget, config.uncertainty_percent]
         return Spec(
             cell=cell,

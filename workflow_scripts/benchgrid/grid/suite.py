@@ -7,6 +7,7 @@ from typing import Any
 
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.packaged import WORKFLOW, built_in_suites
+from benchgrid.grid import kernelbench
 from benchgrid.grid.checkout import Checkout, as_suite_file, open_checkout
 from benchgrid.grid.config import Config
 from benchgrid.grid.entry import Entry
@@ -44,9 +45,13 @@ class Suite:
     """The models that run by default, where one of PyTorch's lists names them."""
     least_tolerances: dict[tuple[str, str, str], float] = field(default_factory=dict)
     """From PyTorch's files, by model, mode and precision."""
+    candidates: dict[str, dict[str, Path]] = field(default_factory=dict)
+    """Of KernelBench: by variant and model."""
 
     @cached_property
     def source(self) -> str:
+        if any(entry.kernelbench for entry in self.models.values()):
+            return "KernelBench"
         if self.checkout:
             return f"checkout {self.checkout.commit}"
         return "built-in" if self.path.resolve().parent == WORKFLOW / "suites" else "own"
@@ -88,7 +93,9 @@ def find_suite(config: Config) -> Path:
     if not path.is_file():
         nearby = [str(each) for each in sorted(path.parent.glob("*.y*ml"))]
         problem = f"'{config.suite}' is neither a built-in suite nor a file."
-        raise config.refuse("suite", f"{problem} {suggest(config.suite, [*built_in_suites(), *nearby])}")
+        raise config.refuse(
+            "suite", f"{problem} {suggest(config.suite, [*built_in_suites(), kernelbench.NAME, *nearby])}"
+        )
     return path
 
 
@@ -117,7 +124,26 @@ def suite_from(data: dict[str, Any], path: Path, names: dict[str, list[str]] | N
     return Suite(file.name or path.stem, path, models, file.skip, file.flaky)
 
 
+def kernelbench_suite(config: Config) -> Suite:
+    problems = kernelbench.find_problems(config)
+    models = {kernelbench.name_of(path): kernelbench.entry_of(path) for path in problems.values()}
+    folder = next(iter(problems.values())).parent.parent
+    suite = suite_from(
+        {"name": kernelbench.NAME, "models": models}, folder / kernelbench.NAME, config.own_names
+    )
+    suite.candidates = kernelbench.find_candidates(config, problems)
+    tried = {name for files in suite.candidates.values() for name in files}
+    suite.listed = [*tried] or [name for name in models if name.startswith(kernelbench.USUAL_LEVELS)]
+    kernelbench.take_its_defaults(config, [*suite.candidates])
+    return suite
+
+
 def suite_for(config: Config, device: str) -> Suite:
+    if config.suite.casefold() == kernelbench.NAME:
+        return kernelbench_suite(config)
+    for key in ("kernelbench_dir", "candidates"):
+        if getattr(config, key):
+            raise config.refuse(key, "this is for KernelBench's problems. Add suite=kernelbench.")
     if not config.torchbench_dir:
         suite = load_suite(find_suite(config), config.own_names)
         if stray := next((name for name, entry in suite.models.items() if entry.torchbench), None):

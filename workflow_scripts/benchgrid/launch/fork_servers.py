@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.fork_protocol import SWEEP_ALIVE, ForkRequest, short_path
 from benchgrid.core.host import memory_mb
+from benchgrid.core.pickles import is_pickled
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 from benchgrid.launch.environment import cores_for, own_variables, whole_environment
@@ -40,9 +41,14 @@ def what_to_preload(spec: Spec, for_reference: bool) -> list[str]:
     """By the names of `worker/internals/preloading.py`. A cell gets only what it would import anyway."""
     on_inductor = spec.backend.compiler == "inductor" and not for_reference
     # A user's code may set variables that Dynamo and Inductor read when they are imported.
-    has_own_code = any(map(spec.model.get, ("factory", "step", "loss")))
+    targets = [
+        *map(spec.model.get, ("factory", "step", "loss")),
+        None if for_reference else spec.variant.rewrite,
+    ]
+    has_own_code = any(target and not is_pickled(target) for target in targets)
     # Each library of models imports Dynamo, and most of TorchBench's models do.
-    needs_dynamo = not spec.model.get("torchbench") or for_reference
+    is_plain_torch = any(map(spec.model.get, ("factory", "kernelbench")))
+    needs_dynamo = not is_plain_torch and (not spec.model.get("torchbench") or for_reference)
     wanted = {
         "torch_xla": spec.backend.xla and not for_reference,
         "dynamo": needs_dynamo and not has_own_code,

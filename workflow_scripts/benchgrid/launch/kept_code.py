@@ -14,7 +14,7 @@ from benchgrid.core.record import Record
 from benchgrid.core.text import digest
 
 # In a scratch folder.
-CACHES = ("inductor", "rank*/inductor", "artifacts", "xla")
+CACHES = ("inductor", "rank*/inductor", "artifacts", "xla", "extensions", "triton")
 MOST_DAYS, MOST_MB = 14, 5000
 
 

@@ -22,8 +22,8 @@ MOST_NAMED = 3
 SETTINGS = {"budget_s": "budget", "own_precision": "define.precisions", "own_device": "define.devices"}
 SETTINGS |= {name: name for name in ("seed", "threads", "steps", "uncertainty", "auto_env", "check_steps")}
 SETTINGS |= {"backend": "define.backends", "variant": "define.variants"}
-NOT_OF_THE_MODEL = ("folder", "source", "checkout", "tolerance", "factory", "step", "loss")
-READ_FILES = ("factory", "step", "loss", "quality", "huggingface", "pretrained", "checkout")
+NOT_OF_THE_MODEL = ("folder", "source", "checkout", "tolerance", "factory", "step", "loss", "kernelbench")
+READ_FILES = ("factory", "step", "loss", "quality", "huggingface", "pretrained", "checkout", "kernelbench")
 
 
 def named(changes: Iterator[str]) -> str:
@@ -67,7 +67,7 @@ def may_read_any_file(spec: Spec) -> bool:
     own_code = (
         spec.backend.module or ":" in (spec.backend.compiler or "") or spec.own_precision or spec.own_device
     )
-    return bool(own_code) or any(map(spec.model.get, READ_FILES))
+    return bool(own_code or spec.variant.rewrite) or any(map(spec.model.get, READ_FILES))
 
 
 class Staleness:

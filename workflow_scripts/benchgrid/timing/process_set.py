@@ -89,7 +89,7 @@ class TimedProcess(CellProcess):
 
     def finish(self) -> Record:
         record = self.result()
-        if self.slot.spec.backend.compiles and may_be_timed(record):
+        if not self.slot.spec.is_plain_eager and may_be_timed(record):
             kept_code.keep(self.worker.scratch, self.entry.checked or record)
         return record
 

@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +18,8 @@ from benchgrid.worker.gc_pause import gc_paused
 @functools.cache
 def import_file(path: Path) -> Any:
     sys.path.insert(0, str(path.parent))  # it may import its neighbours
-    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "benchgrid_models"
+    names = itertools.chain([path.stem], (f"benchgrid_models_{number}" for number in itertools.count()))
+    name = next(each for each in names if each.isidentifier() and each not in sys.modules)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -41,6 +41,7 @@ from benchgrid.worker.internals.preloading import toolchain_seconds
 from benchgrid.worker.internals.profiler import IN_A_GRAPH, Event, events_of, most_time
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.entry_points import find_entry_points
+from benchgrid.worker.models.rewrite import rewritten
 from benchgrid.worker.models.state import State
 from benchgrid.worker.parallel import group
 from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sharded
@@ -85,7 +86,7 @@ class Measurement:
         spec = task.spec
         self.spec, self.task, self.channel = spec, task, channel
         self.precision = spec.precision_row
-        is_yardstick = task.is_control and not spec.backend.compiles  # others are checked against eager
+        is_yardstick = task.is_control and spec.is_plain_eager  # others are checked against eager
         self.checks_accuracy = includes(spec.measure, "accuracy") and not is_yardstick
         self.check: CellCheck | None = None
         self.metrics: dict[str, Any] = {}
@@ -106,13 +107,18 @@ class Measurement:
         built = build_model(spec)
         self.record.checksum = checksum(built)
         self.moved = built.moved
+        self.deferred = DeferredWork()
+        self.tampering = TamperCheck(task.reference, parts_for(spec.reference_precisions))
+        if spec.variant.rewrite:
+            channel.enter("rewriting the model")
+            built = rewritten(built, spec, self.device, channel)
+        self.rewrite_s = built.rewrite_s
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
         if spec.cell.device == "cuda":
             self.metrics["cudnn_benchmark"] = torch.backends.cudnn.benchmark
-        self.peak, self.deferred = PeakMemory(self.device), DeferredWork()
-        self.tampering = TamperCheck(task.reference, parts_for(spec.reference_precisions))
+        self.peak = PeakMemory(self.device)
         self.backend = backend_class(spec)(spec, channel.scratch)
         if self.moved and "artifact" in spec.extras and spec.backend.runtime:
             self.record.notes.append(MOVED_IN_ARTIFACT)
@@ -144,6 +150,8 @@ class Measurement:
             each.draws if each.drawn == note.drawn else 0 for each in notes.values() if each and each.draws
         )
         note = replace(note, draws=min(note.draws, *draws) if note.draws else 0)
+        if self.workload.counterparts and self.workload.training:
+            self.workload.counterparts.leave_out_replaced(self.workload.module)
         self.upkeep.before_step()  # warm-up may have ended within a list of inputs
         self.record.process_peak_mb = resident_peak_mb()
         with self.peak.paused():
@@ -207,9 +215,10 @@ class Measurement:
             self.batches,
             return_free_memory,
             upkeep.after_warm_up_step,
+            first_compiles=bool(self.spec.variant.rewrite),
         )
         if self.spec.measure == "time" and not steps[-1].compiled:
-            self.metrics["compile_s"] = compile_seconds(steps)
+            self.metrics["compile_s"] = self.rewrite_s + (compile_seconds(steps) or 0) or None
             self.metrics["recompile_s"] = compile_seconds(steps[1:])
 
     def plain_step(self) -> Any:

@@ -55,7 +55,7 @@ class TimedMeasurement(Measurement):
 
     def prove_fair_play(self) -> dict[str, Proof]:
         found, accuracy = super().prove_fair_play(), self.record.accuracy
-        if self.spec.backend.compiles and self.check and accuracy and accuracy.verdict == "pass":
+        if not self.spec.is_plain_eager and self.check and accuracy and accuracy.verdict == "pass":
             rule, _ = self.rules(self.check, self.task.checked.metrics if self.task.checked else self.metrics)
             found["fresh_inputs"] = self.check.fresh_inputs_proof(rule)
         return found

@@ -40,6 +40,7 @@ from benchgrid.worker.checks.answers import (
 from benchgrid.worker.checks.dropout_probe import KINDS, Probed, probe_dropout
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, dropout_at
 from benchgrid.worker.checks.dropout_series import AT_THE_REAL_RATE, Gap, fault_in, gap_between
+from benchgrid.worker.checks.shared_answers import note_on_gradients, shared_part
 from benchgrid.worker.checks.unseen import EXTREMES
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.timing.series import Series
@@ -54,9 +55,13 @@ class CellCheck:
         self.spec, self.workload, self.backend = spec, series.workload, series.upkeep.backend
         self.series, self.trials, self._takes_all_draws = series, series.trials, takes_all_draws
         self.parts = {part: load_part(reference, part) for part in parts_for(spec.reference_precisions)}
+        self._weights_differ = False
+        if counterparts := self.workload.counterparts:
+            self.parts = {name: shared_part(part, counterparts) for name, part in self.parts.items()}
+            self._weights_differ = self.workload.training and counterparts.has_new_weights
         self.eager, self._yardstick = self.parts[spec.precision], spec.precision
         self.written = self.eager.written
-        self.notes: list[str] = []
+        self.notes = [note_on_gradients(counterparts)] if counterparts and self._weights_differ else []
         self.steps = 0
         self.losses: list[list[float | None]] | None = None
 
@@ -121,7 +126,7 @@ class CellCheck:
 
     @property
     def _may_differ_from_eager(self) -> bool:
-        return self.spec.backend.compiles or self.spec.cell.device != self.spec.reference_device
+        return not self.spec.is_plain_eager or self.spec.cell.device != self.spec.reference_device
 
     def _with_dropout(self, judge: Judge) -> Accuracy:
         probed = self._probe(judge)
@@ -152,6 +157,7 @@ class CellCheck:
             judge.note(f"its dropout could not be probed: {describe_failure(error).reason}")
             return Probed("", False, 0.0)
         same_masks = probed.draws_eagers_masks and beside_eager and self.backend.keeps_eagers_layouts
+        same_masks = same_masks and not spec.variant.rewrite  # it may draw them in another order or shape
         unprobed = [kind for kind, _ in uses if kind not in KINDS] if uses else ["dropout"]
         if unprobed and not same_masks:
             judge.note(f"the rate and scale of its {unprobed[0]} are not checked")
@@ -211,7 +217,7 @@ class CellCheck:
 
     def _trials(self, judge: Judge, own: Answers) -> Iterator[Trial]:
         trials, training = self.trials, self.workload.training
-        if training:
+        if training and not self._weights_differ:
             if self.eager.note.dropout is None:  # other steps have run since the first
                 trials.start_own()
                 own = self._take()
@@ -223,9 +229,8 @@ class CellCheck:
             yield Trial(LATER, later, f", in {count(self.spec.check_steps, 'step')} of training")
         (unseen, _), (eager, _) = judge.expected(UNSEEN), judge.expected(OWN)
         apart = distances(results_of(unseen), results_of(eager))
-        if not unseen or not any(
-            apart[name] > judge.rule.tolerance * norm(eager[name].values) for name in apart
-        ):
+        is_telling = any(apart[name] > judge.rule.tolerance * norm(eager[name].values) for name in apart)
+        if not (self._weights_differ or (unseen and is_telling)):
             judge.note("no other inputs were found that change eager's answer, so a stale one would pass")
         if unseen:
             what = "inputs and weights" if training else "inputs"

@@ -102,7 +102,9 @@ def check_room_for_truth(spec: Spec, weights: int) -> None:
 def compute_reference(
     spec: Spec, folder: Path, parts: list[str], channel: Channel, fatal_changes: Collection[str] = ()
 ) -> Record:
-    spec = replace(spec, variant=replace(spec.variant, evidence=None))  # it serves all variants' cells
+    spec = replace(
+        spec, variant=replace(spec.variant, evidence=None, rewrite=None)
+    )  # it serves all variants' cells
     build = Builder(spec, len(parts))
     # `native` goes first, while torch's switches are still as they ship.
     for part in sorted(parts, key=lambda name: name != "native"):

@@ -14,7 +14,7 @@ from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, OWN, UNSE
 from benchgrid.worker.checks.input_writer import InputWriter
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
 from benchgrid.worker.checks.unseen import moved_weight, number_of
-from benchgrid.worker.models.state import INPUTS, State, digest_of
+from benchgrid.worker.models.state import INPUTS, OF_THE_MODULE, State, digest_of
 from benchgrid.worker.parallel import group
 from benchgrid.worker.seeding import seed_everything
 
@@ -90,8 +90,18 @@ class Trials:
         seed_everything(self.seed)
 
     def _trained_weights(self) -> dict[str, Any]:
-        weights = self.workload.module.named_parameters() if self.workload.training else []
-        return {name: weight for name, weight in weights if weight.requires_grad}
+        workload = self.workload
+        weights = workload.module.named_parameters() if workload.training else []
+        trained = {name: weight for name, weight in weights if weight.requires_grad}
+        return workload.counterparts.renamed(trained) if workload.counterparts else trained
+
+    def _held_tensors(self) -> dict[str, torch.Tensor]:
+        """Buffers, caches and inputs. Of a rewrite's buffers, those that the original has too."""
+        tensors, counterparts = self.state.tensors(), self.workload.counterparts
+        if not counterparts:
+            return tensors
+        inputs = {name: each for name, each in tensors.items() if not name.startswith(OF_THE_MODULE)}
+        return inputs | counterparts.renamed(tensors, OF_THE_MODULE)
 
     def rounding_of_updates(self) -> dict[str, float]:
         """The least noise in a gradient can turn a weight's last bit, which is much beside a small update."""
@@ -122,7 +132,9 @@ class Trials:
 
     def _updates(self) -> Answers:
         """The change, not the new weight, in which a wrong or missing update would drown."""
-        before = self._first_weights
+        before, counterparts = self._first_weights, self.workload.counterparts
+        if counterparts and counterparts.has_new_weights:  # clipping then scales all updates
+            return {}
         return {
             name: after._replace(values=after.values - before[name].values) if name in before else after
             for name, after in sketch_all(self._trained_weights(), "update").items()
@@ -153,12 +165,12 @@ class Trials:
 
     def take(self, step: Callable[[], Any] | None = None, also: Collection[str] = ()) -> Answers:
         """Runs a step. Of buffers, caches and inputs, the answers have those that it wrote, and `also`."""
-        before = {name: digest_of(tensor) for name, tensor in self.state.tensors().items()}
+        before = {name: digest_of(tensor) for name, tensor in self._held_tensors().items()}
         self._first_weights = self._sketch_of_the_start()
         answers = {**self.results((step or self.workload.step)()), **self._updates()}
         written = [
             (name, tensor)
-            for name, tensor in self.state.tensors().items()
+            for name, tensor in self._held_tensors().items()
             if name in also or before.get(name) != digest_of(tensor)
         ]
         return group.of_first({**answers, **sketch_leaves(written)})

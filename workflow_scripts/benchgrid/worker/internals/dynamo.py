@@ -6,6 +6,7 @@ import contextlib
 import linecache
 import logging
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,10 @@ from benchgrid.worker.internals import optional
 BREAK_MESSAGE = re.compile(r"in user code at (.+):(\d+)\nGraph Break Reason: (.*)")
 # A frame that is skipped for one of these has a graph break; anything else is a fault, hidden.
 BREAK_ERRORS = re.compile(r"Unsupported|UserError|SkipFrame|Observed|UncapturedHigherOrderOp")
+
+
+def is_imported() -> bool:
+    return "torch._dynamo" in sys.modules
 
 
 @optional

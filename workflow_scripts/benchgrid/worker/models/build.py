@@ -17,6 +17,7 @@ from benchgrid.worker.models.checkout import from_checkout
 from benchgrid.worker.models.factory import from_factory
 from benchgrid.worker.models.huggingface import from_huggingface, from_transformers
 from benchgrid.worker.models.initial_values import move_initial_values, noting_loaded_modules
+from benchgrid.worker.models.kernelbench import from_kernelbench
 from benchgrid.worker.models.timm_models import from_timm
 from benchgrid.worker.models.torchvision_models import from_torchvision
 from benchgrid.worker.seeding import seed_everything
@@ -35,6 +36,8 @@ def from_source(spec: Spec) -> Built:
     entry, cell = spec.model, spec.cell
     if entry.get("factory"):
         return from_factory(spec)
+    if entry.get("kernelbench"):
+        return from_kernelbench(spec)
     if entry.get("torchbench"):
         seed_everything(spec.seed)
         # Where its reference is, so that both draw the same weights.
@@ -55,6 +58,9 @@ def build_model(spec: Spec) -> Built:
     if not entry.get("pretrained"):
         built = built._replace(moved=move_initial_values(built.module, loaded))
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
+    built = built._replace(is_loaded=bool(loaded or entry.get("pretrained")))
+    if entry.get("kernelbench"):  # its own check never calls eval(), and its candidates are written for that
+        return built
     # A model that comes wholly in eval is as a library loads it. Single layers in eval are its author's will.
     by_its_author = entry.get("factory") and built.module.training
     in_eval = [layer for layer in built.module.modules() if by_its_author and not layer.training]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchgrid.worker.models.counterparts import Counterparts
+
 
 class Built(NamedTuple):
     module: torch.nn.Module
@@ -24,8 +26,28 @@ class Built(NamedTuple):
     """Whether quantised weights stay floats, as in a reference, so that no kernel under test runs."""
     moved: int = 0
     """How many of its tensors were moved from a constant initial value."""
+    is_loaded: bool = False
+    """Whether some of its weights come from a checkpoint."""
+    counterparts: Counterparts | None = None
+    rewrite_s: float = 0
+    """These two are of a module that a rewrite has put in the model's place."""
 
 
 def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:
     images = torch.randn(batch_size, *shape)
     return Built(module, images, torch.randint(classes, (batch_size,)) if classes else None)
+
+
+class Function(torch.nn.Module):
+    """A plain function as a module. It holds the module whose weights the function may use."""
+
+    def __init__(self, function: Callable[..., Any], original: torch.nn.Module | None) -> None:
+        super().__init__()
+        self.function, self.original = function, original
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def as_module(model: Callable[..., Any], original: torch.nn.Module | None = None) -> torch.nn.Module:
+    return model if isinstance(model, torch.nn.Module) else Function(model, original)

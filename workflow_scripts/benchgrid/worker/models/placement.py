@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from benchgrid.core.errors import suggest
+from benchgrid.core.precisions import Precision
 from benchgrid.worker.trees import map_tensors
 
 
@@ -51,6 +52,13 @@ def layers_matching(
     chosen |= {name for name in named if weights & set(map(id, module.get_submodule(name).parameters(False)))}
     outer = [name for name in chosen if not any(name.startswith(f"{other}.") for other in chosen)]
     return [module.get_submodule(name) for name in sorted(outer)]
+
+
+def layers_kept_in_fp32(
+    module: torch.nn.Module, entry: dict[str, Any], precision: Precision
+) -> list[torch.nn.Module]:
+    kept = layers_matching(module, entry.get("keep_fp32", []))
+    return kept if precision.autocast or precision.dtype in ("bfloat16", "float16") else []
 
 
 def floats_as(dtype: torch.dtype, value: Any) -> Any:

@@ -21,6 +21,8 @@ DEEPEST, ALIGNMENT = 8, 64
 # From this many bytes on, mapping a file is quicker than reading it.
 LARGE_BYTES = 2**22
 INPUTS = "the inputs"
+# How the names of a module's buffers and caches begin.
+OF_THE_MODULE = "state."
 # Of a module's attributes, these are torch's own bookkeeping, its weights or its layers.
 NOT_STATE = frozenset(vars(torch.nn.Module()))
 
@@ -144,7 +146,7 @@ class State:
         roots = [(f"input{number}", batch.inputs) for number, batch in zip(numbers, batches)]
         roots += [(f"labels{number}", batch.labels) for number, batch in zip(numbers, batches)]
         yield INPUTS, holdings_of(roots, seen)
-        for name, layer in self.workload.module.named_modules(prefix="state"):
+        for name, layer in self.workload.module.named_modules(prefix=OF_THE_MODULE[:-1]):
             own = {key: value for key, value in vars(layer).items() if is_state(key)}
             own |= dict(layer.named_parameters(recurse=False))  # a frozen one may be a cache, or a teacher's
             buffers = vars(layer)["_buffers"]

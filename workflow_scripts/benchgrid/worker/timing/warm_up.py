@@ -21,10 +21,12 @@ def warm_up(
     batches: int = 1,
     after_compiling: Callable[[], None] = lambda: None,
     after_all_batches: Callable[[], bool] = lambda: True,
+    first_compiles: bool = False,
 ) -> list[WarmUpStep]:
     """Ends after a few steps that compile nothing, or fewer slow ones. If the last compiled, it gave up.
 
-    `after_all_batches` says whether warm-up may end.
+    `after_all_batches` says whether warm-up may end. `first_compiles` is for code that may build kernels
+    at its first call, which `compile_count` does not see.
     """
     settled = False
     steps: list[WarmUpStep] = []
@@ -32,7 +34,7 @@ def warm_up(
     while sum(done.compiled for done in steps) < MOST_COMPILING_STEPS + 2 * (batches - 1):
         before, start = compile_count(), clock()
         step()
-        steps.append(WarmUpStep(clock() - start, compile_count() != before))
+        steps.append(WarmUpStep(clock() - start, compile_count() != before or (first_compiles and not steps)))
         if steps[-1].compiled:
             after_compiling()
         quiet = [] if steps[-1].compiled else [*quiet, steps[-1].seconds]

@@ -21,7 +21,7 @@ from benchgrid.worker.models.placement import (
     EntryPoint,
     cast_module,
     compile_entry_points,
-    layers_matching,
+    layers_kept_in_fp32,
     move_keeping_ties,
     run_in_fp32,
 )
@@ -63,6 +63,7 @@ class Workload(ABC):
                 torch.autocast, device.handle.type, getattr(torch, precision.autocast)
             )
         self.module = self._prepare(built, precision)
+        self.counterparts = built.counterparts
         self.forward: Callable[..., Any] = self.module
         self.called: Any = self.module
         """What an entry's own step is given."""
@@ -87,10 +88,9 @@ class Workload(ABC):
 
     def _prepare(self, built: Built, precision: Precision) -> torch.nn.Module:
         module, spec = built.module, self.spec
-        kept = layers_matching(module, spec.model.get("keep_fp32", []))
-        narrow = precision.autocast or self.dtype in (torch.bfloat16, torch.float16)
-        cast_module(module, self._cast, kept if narrow else [])
-        for layer in kept if narrow else []:
+        kept = layers_kept_in_fp32(module, spec.model, precision)
+        cast_module(module, self._cast, kept)
+        for layer in kept:
             run_in_fp32(layer, self.dtype, self.device.handle.type)
         if spec.weight_bits and not built.only_rounded:
             (store_for_onnx if spec.backend.takes_onnx else store_for_torch)(module, spec.weight_bits)
