@@ -137,7 +137,7 @@ def right_in_halves(model):
 
 
 def right_no_key_bias(model):
-    model.attention.k.bias = nn.Parameter(torch.zeros_like(model.attention.k.bias))  # softmax ignores it
+    model.attention.k.bias = None  # softmax ignores it
     return model
 
 

@@ -42,7 +42,7 @@ from benchgrid.worker.internals.profiler import IN_A_GRAPH, Event, events_of, mo
 from benchgrid.worker.models.build import build_model, checksum
 from benchgrid.worker.models.entry_points import find_entry_points
 from benchgrid.worker.models.rewrite import rewritten
-from benchgrid.worker.models.state import State
+from benchgrid.worker.models.state import State, undone
 from benchgrid.worker.parallel import group
 from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sharded
 from benchgrid.worker.parallel.spmd import Spmd
@@ -151,7 +151,7 @@ class Measurement:
         )
         note = replace(note, draws=min(note.draws, *draws) if note.draws else 0)
         if self.workload.counterparts and self.workload.training:
-            self.workload.counterparts.leave_out_replaced(self.workload.module)
+            self.workload.counterparts.leave_out_replaced(self.workload.module, self.forward_in_eager)
         self.upkeep.before_step()  # warm-up may have ended within a list of inputs
         self.record.process_peak_mb = resident_peak_mb()
         with self.peak.paused():
@@ -160,6 +160,10 @@ class Measurement:
             self.series = Series(
                 self.upkeep, trials, note, self.peak, self.deferred if self.checks_accuracy else None
             )
+
+    def forward_in_eager(self) -> None:
+        with self.backend.in_eager(), undone(self.workload, self.channel.scratch):
+            self.workload.run_without_training()
 
     def prove_fair_play(self) -> dict[str, Proof]:
         """Last, since the backend's code runs until the end of the check."""

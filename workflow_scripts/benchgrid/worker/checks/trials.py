@@ -93,7 +93,9 @@ class Trials:
         workload = self.workload
         weights = workload.module.named_parameters() if workload.training else []
         trained = {name: weight for name, weight in weights if weight.requires_grad}
-        return workload.counterparts.renamed(trained) if workload.counterparts else trained
+        return (
+            workload.counterparts.as_the_originals(trained) if trained and workload.counterparts else trained
+        )
 
     def _held_tensors(self) -> dict[str, torch.Tensor]:
         """Buffers, caches and inputs. Of a rewrite's buffers, those that the original has too."""

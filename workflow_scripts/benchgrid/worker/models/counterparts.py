@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from benchgrid.worker.tensors import bytes_of
+from benchgrid.worker.trees import tensors_in
 
 
 class Held(NamedTuple):
@@ -49,12 +51,26 @@ def matched(originals: dict[str, Held], others: dict[str, Held]) -> dict[str, st
     return {found[name]: name for name in originals if name in found}
 
 
+class TensorsRead(torch.overrides.TorchFunctionMode):
+    """Notes those from which another tensor is computed. Asking for a shape does not count."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.addresses: set[int] = set()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if tensors_in(result):
+            self.addresses.update(map(id, tensors_in((args, kwargs))))
+        return result
+
+
 @dataclass
 class Counterparts:
     names: dict[str, str]
     """For each tensor that the rewrite has left as it was, its name in the original."""
-    trained: set[str]
-    """The original's trainable weights."""
+    trained: dict[str, torch.Size]
+    """The shapes of the original's trainable weights."""
     has_new_weights: bool
     """Whether the rewrite trains a weight that the original lacks, as when it folds two into one."""
 
@@ -63,7 +79,7 @@ class Counterparts:
         names = matched(originals, rewritten)
         return cls(
             names,
-            {name for name, held in originals.items() if held.is_trained},
+            {name: held.values[0] for name, held in originals.items() if held.is_trained},
             any(held.is_trained and name not in names for name, held in rewritten.items()),
         )
 
@@ -72,8 +88,20 @@ class Counterparts:
         pairs = ((prefix + own, prefix + original) for own, original in self.names.items())
         return {original: tensors[own] for own, original in pairs if own in tensors}
 
-    def leave_out_replaced(self, module: torch.nn.Module) -> None:
-        """After a train step. Beside new weights, one with no gradient was only left lying in the module."""
-        for name, weight in module.named_parameters() if self.has_new_weights else ():
-            if weight.grad is None:
+    def as_the_originals(self, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Of the rewrite's trainable weights. One that it has dropped for no new one has no gradient."""
+        kept = self.renamed(weights)
+        if self.has_new_weights:
+            return kept
+        return {
+            name: kept[name] if name in kept else torch.zeros(shape) for name, shape in self.trained.items()
+        }
+
+    def leave_out_replaced(self, module: torch.nn.Module, forward: Callable[[], Any]) -> None:
+        """After a train step. Beside new weights, one that is never read was only left lying in the module."""
+        idle = {name: weight for name, weight in module.named_parameters() if weight.grad is None}
+        if self.has_new_weights and idle.keys() & self.names.keys():
+            with TensorsRead() as read:
+                forward()
+            for name in (name for name, weight in idle.items() if id(weight) not in read.addresses):
                 self.names.pop(name, None)
