@@ -14,17 +14,29 @@ from benchgrid.core.host import cpu_name
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 ACCELERATOR = "devices:Accelerator"
 GOOGLE_VENDOR = "0x1ae0"
-TPU_PCI_IDS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0056", "0x0076"}
+TPUS_BY_PCI_ID = {
+    "0x0027": "TPU v2 or v3",
+    "0x005e": "TPU v4",
+    "0x0063": "TPU v5e",
+    "0x006f": "TPU v6e",
+    "0x0076": "TPU 7x",
+    **{unnamed: f"TPU {unnamed}" for unnamed in ("0x0056", "0x0062")},
+}
+
+
+def tpu_chips() -> list[str]:
+    """Their names, from sysfs. torch_xla's own discovery asks a metadata server, with no time limit."""
+    googles = (each for each in PCI_DEVICES.glob("*/vendor") if each.read_text().strip() == GOOGLE_VENDOR)
+    ids = (each.with_name("device").read_text().strip() for each in googles)
+    return [TPUS_BY_PCI_ID[each] for each in ids if each in TPUS_BY_PCI_ID]
+
+
+def tpu_name() -> str:
+    return next(iter(tpu_chips()), "TPU")
 
 
 def visible_tpu_chips() -> list[str]:
-    """From sysfs, because torch_xla's own discovery asks a metadata server, with no time limit."""
-    chips = [
-        vendor
-        for vendor in PCI_DEVICES.glob("*/vendor")
-        if vendor.read_text().strip() == GOOGLE_VENDOR
-        and vendor.with_name("device").read_text().strip() in TPU_PCI_IDS
-    ]
+    chips = tpu_chips()
     chosen = os.environ.get("TPU_VISIBLE_CHIPS")
     return chosen.split(",") if chosen and chips else [str(index) for index in range(len(chips))]
 

@@ -6,18 +6,20 @@ import contextlib
 import re
 import resource
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchgrid.core.devices import DEVICES
+from benchgrid.core.devices import DEVICES, tpu_name
 from benchgrid.core.host import cpu_name, memory_mb, read_system_file
 from benchgrid.core.spec import Spec
 from benchgrid.worker.gc_pause import gc_paused
-from benchgrid.worker.internals import xla
+from benchgrid.worker.internals import inductor, xla
+from benchgrid.worker.internals.profiler import IN_OUR_COPY
 from benchgrid.worker.loading import import_source, own_class
-from benchgrid.worker.trees import tensors_in
+from benchgrid.worker.trees import map_tensors, tensors_in
 
 MB = 2**20
 
@@ -32,12 +34,31 @@ class Device:
     """The CPU, and the base of the others."""
 
     handle = torch.device("cpu")
+    replays_graphs = False
+    """Whether steps run as CUDA graphs, whose results the next call overwrites."""
 
     def __init__(self, spec: Spec | None = None) -> None:
         """It has no spec where it runs eager for a reference."""
 
+    def expect_cuda_graphs(self) -> None:
+        """Before anything is compiled, if the backend will record them where it can."""
+
     def begin_step(self) -> None:
-        pass
+        """Before each call of the model whose predecessor's results are no longer needed."""
+
+    def kept(self, result: Any) -> Any:
+        """A call's result, in memory that later calls leave alone."""
+        if not self.replays_graphs:
+            return result
+        with torch.profiler.record_function(IN_OUR_COPY):
+            return map_tensors(torch.clone, result)
+
+    def empty_cache(self) -> None:
+        """So that a step reads its inputs from the device's memory, although they were just written."""
+
+    def own_ms(self, call: Callable[[], Any]) -> float | None:
+        """Of a call, by the device's clock. With no such clock the call is not made."""
+        return None
 
     def end_micro_batch(self) -> None:
         pass
@@ -76,14 +97,45 @@ class Cuda(Device):
         if torch.version.hip:
             raise RuntimeError(f"torch {torch.__version__} is for ROCm, which is not supported as cuda")
         self.handle = torch.device("cuda", torch.cuda.current_device())
-        self._cuda_graphs = spec and spec.variant.compile.get("mode") in ("reduce-overhead", "max-autotune")
+        self._recorded_mb = 0.0
+        self._filler: torch.Tensor | None = None
+
+    def expect_cuda_graphs(self) -> None:
+        self.replays_graphs = True
+        inductor.around_recording(self._recording)
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        """A replay allocates nothing, so its memory shows only now. Autotuning is over by now."""
+        self.reset_peak_memory()
+        yield
+        self._recorded_mb = self.peak_memory_mb()
 
     def begin_step(self) -> None:
-        if self._cuda_graphs:
+        if self.replays_graphs:
             torch.compiler.cudagraph_mark_step_begin()
 
     def finish_step(self) -> None:
         torch.cuda.synchronize()
+
+    def _fill_the_cache(self) -> None:
+        if self._filler is None:
+            size = 2 * torch.cuda.get_device_properties(self.handle).L2_cache_size
+            self._filler = torch.empty(size, dtype=torch.uint8, device=self.handle)
+        self._filler.zero_()
+
+    def empty_cache(self) -> None:
+        self._fill_the_cache()
+        self.finish_step()
+
+    def own_ms(self, call: Callable[[], Any]) -> float | None:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._fill_the_cache()  # not waited for, so the first kernels are launched meanwhile
+        start.record()
+        call()
+        end.record()
+        self.finish_step()
+        return start.elapsed_time(end)
 
     def is_idle(self, result: Any) -> bool | None:
         return torch.cuda.current_stream().query()
@@ -99,18 +151,19 @@ class Cuda(Device):
         return torch.cuda.get_device_properties(self.handle).total_memory / MB
 
     def reset_peak_memory(self) -> None:
-        if not self._cuda_graphs:  # a replay allocates nothing: its memory shows only while it is recorded
-            torch.cuda.reset_peak_memory_stats()
+        torch.cuda.reset_peak_memory_stats()
 
-    def peak_memory_mb(self) -> float | None:
-        return torch.cuda.max_memory_allocated() / MB
+    def peak_memory_mb(self) -> float:
+        ours = 0 if self._filler is None else self._filler.numel()
+        return max((torch.cuda.max_memory_allocated() - ours) / MB, self._recorded_mb)
 
 
 class Xla(Device):
     def __init__(self, spec: Spec) -> None:
         with gc_paused():
             self._torch_xla = xla.load()
-        if spec.variant.parallel:
+        self._is_spmd = bool(spec.variant.parallel)
+        if self._is_spmd:
             self._torch_xla.runtime.use_spmd()
         self._model = self._torch_xla.core.xla_model
         self.handle = self._torch_xla.device()
@@ -135,10 +188,15 @@ class Xla(Device):
         return xla.real_devices()[0].split(":")[0].lower()
 
     def name(self) -> str:
-        return cpu_name() if self.kind() == "cpu" else self._model.xla_device_kind()
+        """Under SPMD, torch_xla has only a virtual device, and raises if asked for its kind or memory."""
+        if self.kind() in ("cpu", "tpu"):
+            return cpu_name() if self.kind() == "cpu" else tpu_name()
+        return self.kind().upper() if self._is_spmd else self._model.xla_device_kind()
 
     def peak_memory_mb(self) -> float | None:
-        return super().peak_memory_mb() if self.kind() == "cpu" else xla.peak_memory_mb()
+        if self.kind() == "cpu":
+            return super().peak_memory_mb()
+        return None if self._is_spmd else xla.peak_memory_mb()
 
 
 class Accelerator(Device):

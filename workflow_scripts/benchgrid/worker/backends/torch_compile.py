@@ -38,21 +38,27 @@ class TorchCompile(JitBackend):
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
         self._captured: list[str] = []
+        self._replays = False
         self.traced_files: set[str] = set()
         """From whose lines the graphs' operators come."""
-        self._breaks = dynamo.BreakLog()
+        self._breaks = dynamo.GraphBreaks()
         self._installed = dynamo.InstalledGraphs()
         name = spec.backend.compiler or ""
         self._compiler = resolve(name, spec.directory) if ":" in name else name
+
+    def set_up(self, device: Device) -> None:
+        if self._compiler == "cudagraphs":
+            device.expect_cuda_graphs()
 
     def _run_toy(self, batch: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return torch.compile(toy, backend=self._compiler)(batch, weight)
 
     def attach(self, workload: Workload) -> None:
         super().attach(workload)
+        self._replays = workload.device.replays_graphs
         dynamo.clear()
         self._breaks.listen()
-        self._installed.listen()
+        self._installed.find()
         dynamo.on_captured_graph(self._keep, around=READS.resumed)
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
@@ -86,7 +92,7 @@ class TorchCompile(JitBackend):
     def hides_its_work(self, shares: DtypeShares, flops: int | None, eager_flops: int) -> bool:
         if type(self) is not TorchCompile:  # the others' graphs are read, and they may simplify
             return False
-        return (not shares.shares and self._has_floats) or (flops or 0) < eager_flops / 2
+        return self._replays or (not shares.shares and self._has_floats) or (flops or 0) < eager_flops / 2
 
     def compile_count(self) -> int:
         return super().compile_count() + (dynamo.compile_count() or 0)
@@ -139,6 +145,8 @@ class Inductor(TorchCompile):
         inductor.remember_instruction_sets()
         if device.handle.type == "cpu":
             inductor.probe_instruction_sets()
+        elif inductor.asks_for_cuda_graphs(self.spec.compile_arguments):
+            device.expect_cuda_graphs()
 
     def _compile_toy(self, device: Device) -> None:
         with inductor.kernels_shared_on_this_host():
@@ -171,7 +179,9 @@ class Inductor(TorchCompile):
     def step_counts(self, events: list[Event] | None, metrics: dict[str, Any]) -> StepCounts:
         if not events:
             return StepCounts()
-        counts = counts_of_events(events, self.lowered.work, self.dumps("inductor")["inductor_{}.py"])
+        counts = counts_of_events(
+            events, self.lowered.work, self.dumps("inductor")["inductor_{}.py"], self._replays
+        )
         each_ran_once = sum(event.name.startswith(IN_INDUCTOR) for event in events) == len(self.lowered.texts)
         return counts if each_ran_once else StepCounts(None, None, counts.allocated_bytes_per_step)
 

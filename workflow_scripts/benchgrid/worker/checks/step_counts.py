@@ -6,12 +6,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from benchgrid.worker.checks.work import Work, dispatched_work
-from benchgrid.worker.internals.profiler import Event
+from benchgrid.worker.checks.work import IN_INDUCTOR, Work, dispatched_work
+from benchgrid.worker.internals.profiler import IN_OUR_COPY, Event, outside
 
 ALLOCATION = "[memory]"
 # A line of Inductor's wrapper that starts a kernel of its own making.
 GENERATED_CALL = re.compile(r"^\s+(cpp_\w+|triton_\w+\.run)\(", re.MULTILINE)
+LIBRARY_CALL = re.compile(r"^\s+(\w+ = )?(extern_kernels|torch\.ops)\.[\w.]+\(", re.MULTILINE)
+# Where a wrapper's own code begins. With CUDA graphs, most of it is in partitions.
+WRAPPER_CODE = re.compile(r"^ *def (?:call|partition_\d+)\(", re.MULTILINE)
 HLO_KERNEL = re.compile(r"^\s.* = .*?(?<=[ )}\]]) ([a-z][\w-]*)\(", re.MULTILINE)
 NO_HLO_KERNEL = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element"}
 
@@ -37,13 +40,19 @@ def outermost_operators(events: list[Event]) -> int:
 
 
 def counts_of_events(
-    events: list[Event], lowered: Work | None = None, wrappers: list[str] | None = None
+    events: list[Event], lowered: Work | None = None, wrappers: list[str] | None = None, replays: bool = False
 ) -> StepCounts:
-    """`lowered` and `wrappers` are Inductor's, whose own kernels the profiler does not see."""
+    """`lowered` and `wrappers` are Inductor's, whose own kernels the profiler does not see.
+
+    Where it `replays` CUDA graphs, the profiler does not see its calls of libraries either.
+    """
+    events = outside(events, (IN_OUR_COPY,))
     work = dispatched_work(events, lowered)
-    generated = sum(len(GENERATED_CALL.findall(text.partition("def call(")[2])) for text in wrappers or [])
+    code = "\n".join(WRAPPER_CODE.split(text, maxsplit=1)[-1] for text in wrappers or [])
+    kernels = len(GENERATED_CALL.findall(code)) + (len(LIBRARY_CALL.findall(code)) if replays else 0)
+    kernels += outermost_operators(outside(events, (IN_INDUCTOR,)) if replays else events)
     allocated = sum(max(event.nbytes, 0) for event in events if event.name == ALLOCATION)
-    return StepCounts(outermost_operators(events) + generated, flops_of(work), allocated)
+    return StepCounts(kernels, flops_of(work), allocated)
 
 
 def optimised_hlo(submitted: Path) -> str | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import linecache
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +17,6 @@ from benchgrid.core.record_parts import GraphBreak
 from benchgrid.core.text import one_line
 from benchgrid.worker.internals import optional
 
-BREAK_MESSAGE = re.compile(r"in user code at (.+):(\d+)\nGraph Break Reason: (.*)")
 # A frame that is skipped for one of these has a graph break; anything else is a fault, hidden.
 BREAK_ERRORS = re.compile(r"Unsupported|UserError|SkipFrame|Observed|UncapturedHigherOrderOp")
 
@@ -68,26 +68,44 @@ def abandoned() -> list[str]:
     return [one_line(cause) for cause in causes]
 
 
-class BreakLog(logging.Handler):
-    """Dynamo's counters miss data-dependent branches and breaks in loops; its log has both."""
+class GraphBreaks:
+    """Dynamo's counters miss data-dependent branches and breaks in loops. Its log_graph_break gets all."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.logged: dict[tuple[str, int], str] = {}
+        self._reported: dict[tuple[str, int], str] = {}
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if found := BREAK_MESSAGE.search(record.getMessage()):
-            self.logged.setdefault((found[1], int(found[2])), found[3])
+    @optional
+    def note(self, given: dict[str, Any]) -> None:
+        """`given` are that function's arguments. Newer versions put a heading before the error's words."""
+        reason, error = given.get("reason", ""), given.get("exc") or sys.exc_info()[1]
+        stack = given.get("user_stack")
+        if (words := getattr(error, "msg", None)) and words in reason:
+            reason, stack = words, stack or getattr(error, "real_stack", None)
+        stack, code = stack or torch._guards.TracingContext.extract_stack(), given["code_options"]
+        site = (
+            (stack[-1].filename, stack[-1].lineno) if stack else (code["co_filename"], code["co_firstlineno"])
+        )
+        self._reported.setdefault(site, reason.strip().partition("\n")[0])
 
     @optional
     def listen(self) -> None:
-        torch._logging.set_logs(graph_breaks=True)
-        logging.getLogger("torch._dynamo.symbolic_convert.__graph_breaks").addHandler(self)
+        from torch._dynamo import symbolic_convert
+
+        is_a_function = hasattr(symbolic_convert, "log_graph_break")  # later it is a method
+        owner = symbolic_convert if is_a_function else symbolic_convert.InstructionTranslatorBase
+        original = owner.log_graph_break
+
+        def log_graph_break(*args: Any, **kwargs: Any) -> Any:
+            self.note(inspect.signature(original).bind(*args, **kwargs).arguments)
+            return original(*args, **kwargs)
+
+        owner.log_graph_break = functools.wraps(original)(log_graph_break)
+        torch._logging.set_logs(graph_breaks=True)  # for the cell's log
 
     @optional
     def sites(self) -> list[GraphBreak]:
         """One entry for each source line, however many callers and recompiles met it."""
-        found = dict(self.logged)
+        found = dict(self._reported)
         for entry in torch._dynamo.utils.graph_break_reasons:
             if entry.user_stack:
                 frame = entry.user_stack[-1]
@@ -119,7 +137,7 @@ class InstalledGraphs:
         self._places: list[tuple[dict[str, Any], str]] = []
 
     @optional
-    def listen(self) -> None:
+    def find(self) -> None:
         from torch._dynamo.output_graph import OutputGraph
 
         original = OutputGraph.install_global_unsafe

@@ -114,10 +114,33 @@ def generated_files() -> list[Path]:
 
 
 @optional
+def asks_for_cuda_graphs(arguments: dict[str, Any]) -> bool:
+    """By torch.compile's arguments, or else by the config, which a variable or a model may have set."""
+    from torch._inductor import config, list_mode_options
+
+    options = {**list_mode_options(arguments.get("mode") or "default"), **arguments.get("options", {})}
+    return bool(options.get("triton.cudagraphs", config.triton.cudagraphs))
+
+
+@optional
+def around_recording(context: Callable[[], Any]) -> None:
+    """Each CUDA graph is then recorded within it."""
+    from torch._inductor.cudagraph_trees import CUDAGraphTreeManager
+
+    original = CUDAGraphTreeManager.record_function
+
+    def record_function(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return original(*args, **kwargs)
+
+    CUDAGraphTreeManager.record_function = record_function
+
+
+@optional
 def recorded_cuda_graphs() -> int:
     from torch._inductor.cudagraph_trees import get_manager
 
-    manager = get_manager(0, create_if_none_exists=False)
+    manager = get_manager(torch.cuda.current_device(), create_if_none_exists=False)
     return sum(len(nodes) for nodes in manager.roots.values()) if manager else 0
 
 

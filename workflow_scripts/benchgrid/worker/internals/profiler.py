@@ -13,6 +13,7 @@ IN_COMPILED_CODE = "Torch-Compiled Region"
 IN_BACKWARD, IN_UPDATE = "autograd::engine::evaluate_function", "Optimizer.step#"
 # Our own mark. Dynamo's region also covers what runs in eager after a graph break.
 IN_A_GRAPH = "benchgrid graph"
+IN_OUR_COPY = "benchgrid copy"
 
 
 class Event(NamedTuple):

@@ -5,9 +5,11 @@ torchao chooses the integers and their scales. Every backend gets those same one
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,6 +19,8 @@ from benchgrid.worker.loading import import_source
 
 # So many inputs of a row share a scale in 4 bits. The kernel also wants rows in blocks.
 GROUP, ROWS = 32, 16
+# Where releases of torchao have their tensor for 4-bit weights on a CPU, from the oldest on.
+INT4_HOMES = ("quantization", "prototype.int4_opaque_tensor", "prototype.quantization.int4")
 
 
 class Integers(NamedTuple):
@@ -62,7 +66,9 @@ def torchao_int8(weight: torch.Tensor) -> torch.Tensor:
 
 def integers_of(weight: torch.Tensor, bits: int) -> Integers:
     if bits == 8:
-        values, scales, _ = torchao_int8(weight).tensor_impl.get_plain()
+        stored = torchao_int8(weight)
+        is_plain = hasattr(stored, "qdata")  # older releases keep them one level down
+        values, scales = (stored.qdata, stored.scale) if is_plain else stored.tensor_impl.get_plain()[:2]
         scales = scales.view(-1, 1)
         return Integers((values.int() + 128).to(torch.uint8), scales, torch.full_like(scales, 128))
     # With whole zero points, which unlike those of torchao's own recipe fit every runtime's kernels.
@@ -74,12 +80,19 @@ def integers_of(weight: torch.Tensor, bits: int) -> Integers:
     return Integers(values, scales.view(len(weight), -1), zeros.view(len(weight), -1).float())
 
 
+def int4_tensor_class() -> Any:
+    for home in INT4_HOMES:
+        with contextlib.suppress(ImportError, AttributeError):
+            return importlib.import_module(f"torchao.{home}").Int4OpaqueTensor
+    version = import_source("torchao").__version__
+    raise RuntimeError(f"torchao {version} has no Int4OpaqueTensor that we know of: install 0.18 or older")
+
+
 def torchao_int4(weight: torch.Tensor) -> torch.Tensor:
     values, scales, zeros = integers_of(weight, 4)
     # The kernel computes (value - 8) * scale + offset.
     scales_and_offsets = torch.stack([scales, (8 - zeros) * scales], -1).transpose(0, 1).contiguous()
-    stored = import_source("torchao.quantization").Int4OpaqueTensor
-    return stored(packed_int4(values), scales_and_offsets, [1, GROUP], weight.shape)
+    return int4_tensor_class()(packed_int4(values), scales_and_offsets, [1, GROUP], weight.shape)
 
 
 def round_weights(bits: int, module: torch.nn.Module) -> None:
