@@ -14,7 +14,7 @@ precisions: [fp32, bf16] # also tf32, fp16, amp, int8, int8_weights, int4_weight
 modes: [eval] # eval, train
 device: auto # auto, cpu, cuda, tpu, torch_tpu, or from define
 variants: [base] # built in, or from define
-envs: [current] # current, previous (torch 2.8), latest (a newer torch, no XLA), tpu, torch_tpu, or from define
+envs: [current] # current, previous (torch 2.8), latest (a newer torch, no XLA), xla (for XLA's cells), tpu, torch_tpu, or from define
 batch_sizes: # by default each model's own
 skip: [] # rules beside the suite's: any of a cell's fields, and a reason
 no_skip: false # true tries the cells that rules skip

@@ -4,9 +4,12 @@ from types import SimpleNamespace
 
 import pynvml
 
+EXCLUSIVE = pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+
 
 def gpu(uuid, **given):
     usual = {"total_mb": 81559, "mig": 0, "clock": 345, "utilization": 0, "mask": 0x1}
+    usual["mode"] = pynvml.NVML_COMPUTEMODE_DEFAULT
     return SimpleNamespace(uuid=uuid, **{**usual, **given})
 
 
@@ -24,10 +27,9 @@ def install(monkeypatch, *gpus):
         "DeviceGetMemoryInfo": memory,
         "DeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=gpu.utilization),
         "DeviceGetMigMode": lambda gpu: [gpu.mig, gpu.mig],
-        "DeviceGetComputeMode": lambda gpu: pynvml.NVML_COMPUTEMODE_DEFAULT,
+        "DeviceGetComputeMode": lambda gpu: gpu.mode,
         "DeviceGetClockInfo": lambda gpu, kind: gpu.clock,
         "DeviceGetMaxClockInfo": lambda gpu, kind: 1980,
-        "DeviceGetDefaultApplicationsClock": lambda gpu, kind: 1410,
         "DeviceGetTemperature": lambda gpu, kind: 84,
         "DeviceGetCurrentClocksThrottleReasons": lambda gpu: gpu.mask,
     }

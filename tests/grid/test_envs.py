@@ -18,3 +18,18 @@ from benchgrid.grid.envs import Env, release_of
 def test_a_release_is_read_from_a_version_a_pin_or_a_source_build(version, release, has_cuda):
     assert release_of(version) == release
     assert (Env("python", {"torch_xla": version}).lacks_xla("cuda") is None) == has_cuda
+
+
+def test_one_run_holds_xlas_cells_in_their_own_env(project):
+    project.suite("linear")
+    backends = "eager,inductor,lazy,openxla"
+    assert any(
+        each.endswith("envs=latest,xla")
+        for each in project.planning(backends=backends, envs="latest").notices
+    )
+    planning = project.planning(backends=backends, envs="latest,xla")
+    cells = {each.cell.backend: each for each in planning.run.plan.cells}
+    assert [each.cell.env for each in planning.run.plan.cells] == ["latest", "latest", "xla", "xla"]
+    assert all(each.spec for each in cells.values()) and not planning.notices
+    assert cells["lazy"].spec.control.cell == cells["eager"].cell._replace(env="xla")
+    assert len(project.plan(backends=backends, compare="xla,latest").cells) == 8

@@ -1,6 +1,7 @@
 """Which GPU a cell gets, and what is seen of it. CUDA's driver and NVML are fakes."""
 
 import subprocess
+import threading
 
 import pynvml
 import pytest
@@ -10,8 +11,9 @@ from benchgrid.core import gpus
 from benchgrid.core.errors import UsageError
 from benchgrid.grid import axes
 from benchgrid.grid.memory import device_memory_mb
-from benchgrid.launch import conditions
-from benchgrid.launch.hardware import NoDeviceError, claim
+from benchgrid.launch import conditions, gpu_monitor
+from benchgrid.launch.hardware import NoDeviceError, claim, concurrency_on
+from benchgrid.timing.room import serves_one_process
 from projects import wait_for
 
 SMALL, LARGE = (f"GPU-{digit * 8}-{digit * 4}-{digit * 4}-{digit * 4}-{digit * 12}" for digit in "12")
@@ -105,3 +107,28 @@ def test_throttling_is_seen_though_the_gpu_is_idle_again_at_the_end(project, mon
     assert (state["throttle_mask"], state["clock_mhz"]) == ("0x21", "900")
     said = conditions.advice({"gpu": state}, project.suite("linear").plan().cells[0].spec)
     assert list(said) == ["the GPU was slowed by heat: set lock_clocks=true"]
+
+
+def test_our_own_last_work_is_not_taken_for_anothers(monkeypatch, fake_gpus):
+    fake_gpus[1].utilization = 80
+    with monkeypatch.context() as briefly:
+        briefly.setattr(gpu_monitor, "DRAINING_S", 0.05)
+        assert gpu_monitor.stay_in_use(f"{SMALL},{LARGE}")
+    threading.Timer(0.1, setattr, [fake_gpus[1], "utilization", 0]).start()
+    assert not gpu_monitor.stay_in_use(LARGE)
+
+
+def test_a_gpu_in_exclusive_mode_gets_one_process_at_a_time(project, monkeypatch, fake_gpus):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    plan = project.suite("linear").plan(device="cuda", cells_per_device=3)
+    for mode, expected in ((fake_gpus[1].mode, (3, False)), (fake_nvml.EXCLUSIVE, (1, True))):
+        fake_gpus[1].mode = mode
+        assert (
+            concurrency_on("cuda", plan.settings),
+            serves_one_process(plan.cells[0].spec, LARGE),
+        ) == expected
+
+
+def test_onnx_runtime_on_cuda_names_the_package_that_it_needs(project):
+    (cell,) = project.suite("linear").plan(device="cuda", backends="onnxruntime").cells
+    assert cell.reason.endswith("benchgrid[onnxruntime-gpu]")

@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tempfile
 
+import psutil
 import pytest
 
 import fake_nvml
 from benchgrid.core import host
 from benchgrid.core.errors import UsageError
+from benchgrid.core.leftovers import remove_afterwards, removing_leftovers
 from benchgrid.core.record import Record
 from benchgrid.core.reference import ReferenceNote, answers_path, write_note
 from benchgrid.launch import cell, conditions, reference
@@ -20,7 +22,7 @@ from benchgrid.launch.clocks import locked_clocks
 from benchgrid.launch.environment import own_variables
 from benchgrid.launch.hardware import claim
 from benchgrid.launch.log import Log
-from benchgrid.launch.process import Worker
+from benchgrid.launch.process import Worker, take_more_than
 from benchgrid.launch.turns import Turns
 from projects import made_up, wait_for
 
@@ -119,7 +121,42 @@ def test_clocks_are_locked_and_restored(tmp_path):
         assert (problems, (tmp_path / "governor0").read_text()) == ([], "performance")
     assert (tmp_path / "governor0").read_text() == "powersave"
     calls = (tmp_path / "nvidia-smi.calls").read_text().splitlines()
-    assert calls == ["--id=GPU-a --lock-gpu-clocks=1410,1410", "--id=GPU-a --reset-gpu-clocks"]
+    assert calls == ["--id=GPU-a --lock-gpu-clocks=tdp,tdp", "--id=GPU-a --reset-gpu-clocks"]
+
+
+def test_clocks_that_someone_else_has_set_are_left_alone(tmp_path, monkeypatch):
+    fake_nvml.install(monkeypatch, fake_nvml.gpu("GPU-locked", mask=0x3))
+    with locked_clocks([0], "GPU-locked") as problems:
+        assert "left as they are" in problems[0]
+    assert not (tmp_path / "nvidia-smi.calls").exists()
+
+
+def test_memory_that_processes_share_counts_once():
+    script = "import os, sys; held = b'1' * 2**26; os.fork(); os.fork(); os.write(1, b'.'); sys.stdin.read()"
+    with subprocess.Popen(
+        [sys.executable, "-Sc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as first:
+        first.stdout.read(4)
+        family = [parent := psutil.Process(first.pid), *parent.children(recursive=True)]
+        assert sum(each.memory_info().rss for each in family) > 2**28
+        assert (take_more_than(family, 60), take_more_than(family, 128)) == (True, False)
+
+
+def test_what_a_library_unpacked_stays_until_its_worker_has_ended(project, tmp_path):
+    run = project.suite("linear").planning().run
+    (slot,), unpacked = run.slots(run.plan.cells[0].spec), tmp_path / "un packed"
+    unpacked.mkdir()
+    slot.spec.python = "true"
+    with Worker(Log(tmp_path / "log"), Turns(), run.plan.settings) as worker:
+        remove_afterwards(worker.scratch, str(unpacked))
+        worker.start(worker_task(slot, worker.scratch), {})
+        assert unpacked.exists()
+        worker.result()
+        assert not unpacked.exists()
+    unpacked.mkdir()
+    remove_afterwards(tmp_path, str(unpacked))
+    subprocess.run(removing_leftovers(tmp_path), shell=True, check=True)
+    assert not unpacked.exists()
 
 
 def test_clocks_are_restored_after_kill_9(tmp_path):

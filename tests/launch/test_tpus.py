@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import pytest
+import torch
 
 from benchgrid.core import devices
 from benchgrid.launch import process
@@ -123,3 +125,28 @@ for convolve in (torch.conv2d, torch.conv_transpose2d):
     variables = {**os.environ, "PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1"}
     done = subprocess.run([sys.executable, "-c", script], env=variables, stdout=subprocess.PIPE, text=True)
     assert done.stdout.split() == ["0.0", "1.0"]
+
+
+@needs_xla
+@pytest.mark.long
+def test_under_spmd_a_tpu_is_named_without_asking_the_virtual_device(tmp_path):
+    script = f"""
+from pathlib import Path
+from types import SimpleNamespace
+from benchgrid.core import devices
+from benchgrid.worker import internals
+from benchgrid.worker.devices import Xla
+device = Xla(SimpleNamespace(variant=SimpleNamespace(parallel="ddp")))
+device.kind, devices.PCI_DEVICES = lambda: "tpu", Path({str(tmp_path / "pci")!r})
+print(device.name(), device.peak_memory_mb(), internals.unavailable)
+"""
+    variables = {**os.environ, "PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "CPU_NUM_DEVICES": "2"}
+    done = subprocess.run([sys.executable, "-c", script], env=variables, stdout=subprocess.PIPE, text=True)
+    assert done.stdout == "TPU v6e None set()\n"
+
+
+def test_the_reference_does_not_load_torch_tpu_with_torch(project, tmp_path):
+    spec = project.suite("linear").plan(device="torch_tpu").cells[0].spec
+    for for_reference in (False, True):
+        with mock.patch.dict(os.environ, own_variables(spec, tmp_path, None, for_reference)):
+            assert torch._is_device_backend_autoload_enabled() != for_reference

@@ -14,7 +14,9 @@ class Family:
     """Whether it is a runtime, which runs a model that torch.export has traced."""
     packages: tuple[str, ...] = ()
     """That it needs beside torch. The extra of its name has them."""
-    only_cpu: bool = False
+    devices: tuple[str, ...] | None = None
+    cuda_package: str | None = None
+    """What takes the place of the first of `packages` on CUDA."""
     lacks: dict[str, str] = field(default_factory=dict)
     """Why it cannot run a precision."""
 
@@ -30,14 +32,18 @@ FAMILIES = {
         "onnx_runtime:OnnxRuntime",
         exports=True,
         packages=("onnxruntime", "onnx", "onnxscript"),
-        only_cpu=True,
-        lacks=dict.fromkeys(("bf16", "amp"), "ONNX Runtime has no bf16 kernels for a CPU"),
+        devices=("cpu", "cuda"),
+        cuda_package="onnxruntime_gpu",
+        lacks={
+            **dict.fromkeys(("bf16", "amp"), "ONNX Runtime has no bf16 kernels for many operators: use fp16"),
+            "tf32": "ONNX Runtime's profile does not show TF32, so that could not be proven",
+        },
     ),
     "openvino": Family(
         "open_vino:OpenVino",
         exports=True,
         packages=("openvino", "onnx", "onnxscript"),
-        only_cpu=True,
+        devices=("cpu",),
         lacks={"bf16": "OpenVINO lowers an fp32 model itself: use amp"},
     ),
 }

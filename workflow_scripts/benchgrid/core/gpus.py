@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from benchgrid.core.errors import UsageError
 from benchgrid.core.text import one_line
 
-AMD_DRIVER = Path("/dev/kfd")
+AMD_DRIVER, USUAL_TOOLKIT = Path("/dev/kfd"), Path("/usr/local/cuda")
 OR_THE_CPU = "To measure the CPU, set device=cpu."
 # In a process of its own, since one that has started CUDA cannot fork.
 UUIDS_IN_CUDAS_ORDER = """
@@ -41,7 +42,6 @@ class Gpu(NamedTuple):
     """It serves one process at a time."""
     clock_mhz: int | None = None
     max_clock_mhz: int | None = None
-    default_clock_mhz: int | None = None
     temperature_c: int | None = None
     throttle_mask: int | None = None
 
@@ -60,9 +60,6 @@ def read_gpu(uuid: str, fields: tuple[str, ...] = Gpu._fields) -> Gpu:
         ),
         "clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
         "max_clock_mhz": lambda gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM),
-        "default_clock_mhz": lambda gpu: nvml.nvmlDeviceGetDefaultApplicationsClock(
-            gpu, nvml.NVML_CLOCK_GRAPHICS
-        ),
         "temperature_c": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
         # Drivers before 535 lack this function's new name.
         "throttle_mask": nvml.nvmlDeviceGetCurrentClocksThrottleReasons,
@@ -135,6 +132,14 @@ def visible_gpus() -> list[str]:
 
 def read_visible_gpus() -> list[Gpu]:
     return list(map(read_gpu, visible_gpus()))
+
+
+def cuda_toolkit() -> Path | None:
+    """Where torch looks for it, if its headers are there."""
+    nvcc = shutil.which("nvcc")
+    given = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    home = Path(given) if given else Path(nvcc).parent.parent if nvcc else USUAL_TOOLKIT
+    return home if (home / "include" / "cuda.h").exists() else None
 
 
 def refuse_rocm(torch_version: str) -> None:

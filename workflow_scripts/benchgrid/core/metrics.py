@@ -139,6 +139,7 @@ class Row:
     peak_share: float | None = column(
         "[the least time that the device allows](method.md#how-much-is-left-to-win), over `step_ms`"
     )
+    device_step_ms: float | None = column("a step [by a GPU's own clock](devices.md#short-steps)", "timed")
 
     def __getitem__(self, name: str) -> Any:
         """For code that goes through a list of metrics."""

@@ -68,8 +68,12 @@ VARIABLES = {
     "TORCHINDUCTOR_FORCE_DISABLE_CACHES": Variable("Turns all of Inductor's caches off.", OFF),
     "TORCHINDUCTOR_FREEZING": Variable("Folds weights into the graph in eval.", OFF),
     "TORCHINDUCTOR_MAX_AUTOTUNE": Variable("Times candidate kernels while compiling.", OFF),
+    "TORCHINDUCTOR_CUDAGRAPHS": Variable("Runs Inductor's graphs as CUDA graphs.", OFF),
     "TORCHINDUCTOR_CUDAGRAPH_OR_ERROR": Variable("Raises where a CUDA graph would be skipped.", OFF),
     "TORCH_WARM_POOL": Variable("Starts Triton's compile workers before they are needed. 0 on a CPU.", "1"),
+    "TORCH_DEVICE_BACKEND_AUTOLOAD": Variable(
+        "Loads devices' plugins with torch. 0 in a TPU's reference.", "1"
+    ),
     "TORCH_LOGS": Variable("Turns on torch's logs, by topic."),
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": Variable("Starts with TF32 matmuls on.", OFF, advice=USE_TF32),
     "NVIDIA_TF32_OVERRIDE": Variable("Forbids TF32 in NVIDIA's libraries, unseen by torch.", advice=USE_TF32),

@@ -19,7 +19,7 @@ from benchgrid.core.secrets import CARRIER
 from benchgrid.core.settings import Sides
 from benchgrid.core.variants import USUAL_DEVICES, VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
-from benchgrid.grid.envs import BUILT_IN_ENVS, Env, open_env
+from benchgrid.grid.envs import BUILT_IN_ENVS, XLA_ENV, Env, open_env
 from benchgrid.grid.schema import Selector, distinct, name_matches
 from benchgrid.grid.suite import Suite
 
@@ -50,6 +50,15 @@ class Axes:
 
     def variant_of(self, cell: Cell) -> Variant:
         return self.variant_rows[cell.variant]
+
+    def has(self, cell: Cell) -> bool:
+        """Beside other envs, the env `xla` gets only XLA's cells, and those without torch_xla get none."""
+        is_compared = self.compare and self.compare.axis == "env"
+        if XLA_ENV not in self.envs or len(self.envs) == 1 or is_compared:
+            return True
+        if self.backend_of(cell).xla:
+            return cell.env == XLA_ENV or "torch_xla" in self.envs[cell.env].versions
+        return cell.env != XLA_ENV
 
     @property
     def device_row(self) -> DeviceRow:

@@ -21,10 +21,13 @@ from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.text import digest, one_line
 from benchgrid.grid.config import Config, EnvDefinition
 
+XLA_ENV = "xla"
+NO_XLA = "torch_xla is not installed in this env"
 BUILT_IN_ENVS = {
     CURRENT_ENV: EnvDefinition.model_construct(python=sys.executable),
     "previous": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "xla-2.8.txt")),
     "latest": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "latest.txt")),
+    XLA_ENV: EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "xla.txt")),
     "tpu": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "tpu.txt")),
     "torch_tpu": EnvDefinition.model_construct(requirements=str(WORKFLOW / "envs" / "torch-tpu.txt")),
 }
@@ -56,9 +59,10 @@ class Env:
         """Why XLA cannot run on that device here, if it cannot."""
         version = self.versions.get("torch_xla")
         if version is None and not has_xla_wheel():
-            return f"torch_xla has no wheel for {platform.system()} on {platform.machine()}"
+            python = ".".join(platform.python_version_tuple()[:2])
+            return f"torch_xla has no wheel for Python {python} on {platform.system()} {platform.machine()}"
         if version is None:
-            return "torch_xla is not installed in this env"
+            return NO_XLA
         release = release_of(version)
         from_source = "+" in version
         if device == "cuda" and (not release or release >= ((2, 9) if from_source else (2, 8))):
@@ -77,7 +81,7 @@ def release_of(version: str) -> tuple[int, ...]:
 
 
 def has_xla_wheel() -> bool:
-    return sys.platform == "linux" and platform.machine() == "x86_64"
+    return sys.platform == "linux" and platform.machine() == "x86_64" and sys.version_info < (3, 14)
 
 
 def probe(python: str) -> Env:
@@ -116,6 +120,10 @@ def from_requirements(path: Path) -> Env:
     versions[REQUIREMENTS] = digest([lines, sys.version_info[:2]])
     python = envs_folder() / versions[REQUIREMENTS] / "bin" / "python"
     return Env(str(python), versions, requirements=path.absolute())
+
+
+def newest_tested_torch() -> str:
+    return from_requirements(WORKFLOW / "envs" / "latest.txt").versions["torch"]
 
 
 def open_env(name: str, config: Config) -> Env:

@@ -25,6 +25,7 @@ from benchgrid.grid.axes import Axes, device_named, resolve_axes
 from benchgrid.grid.config import Config
 from benchgrid.grid.controls import assign_controls
 from benchgrid.grid.entry import Entry, in_scope
+from benchgrid.grid.envs import NO_XLA, XLA_ENV
 from benchgrid.grid.memory import device_memory_mb, host_needed_mb, needed_mb
 from benchgrid.grid.probe import git
 from benchgrid.grid.pytorch_files import apply_pytorch_files
@@ -48,9 +49,12 @@ def why_not_exported(cell: Cell, precision: str, name: str, axes: Axes) -> str |
     runtime = axes.backend_of(cell).family
     if cell.mode != "eval":
         return f"{cell.backend} runs an exported model, which has no train step"
-    if runtime.only_cpu and cell.device != "cpu":
-        return f"{cell.backend} is measured only on a CPU"
-    return runtime.lacks.get(precision) or axes.envs[cell.env].lacks_extra(name, runtime.packages)
+    if runtime.devices and cell.device not in runtime.devices:
+        return f"{cell.backend} is measured only on {' and '.join(runtime.devices)}"
+    packages = runtime.packages
+    if cell.device == "cuda" and runtime.cuda_package:
+        name, packages = runtime.cuda_package.replace("_", "-"), (runtime.cuda_package, *packages[1:])
+    return runtime.lacks.get(precision) or axes.envs[cell.env].lacks_extra(name, packages)
 
 
 def why_not_parallel(cell: Cell, devices: int, axes: Axes) -> str | None:
@@ -175,7 +179,8 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool) -> list[P
         sizes = own_size if entry.fixed_batch_size else config.batch_sizes or own_size
         shard = position % config.shard[1] + 1 if config.shard else 1
         for rest in itertools.product(axes.backends, axes.precisions, axes.variants, axes.envs, sizes):
-            grid.append(planned(Cell(suite.name, model, mode, device, *rest), shard))
+            if axes.has(cell := Cell(suite.name, model, mode, device, *rest)):
+                grid.append(planned(cell, shard))
     if config.measure == "time":
         over = control_backend(axes)
         beyond = over in axes.backends or not (axes.compare or axes.device_row.is_tpu)
@@ -198,6 +203,9 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool) -> Ite
     for limit, key in LIMITS_NEED.items():
         if limit in plan.settings.limits.given and specs and not any(key in spec.model for spec in specs):
             yield f"No cell can keep to limits.{limit}: that needs an entry with `{key}`, in eval."
+    if axes.device != "cuda" and not axes.compare and any(each.reason == NO_XLA for each in plan.cells):
+        envs = ",".join([*axes.envs, XLA_ENV])
+        yield f"XLA's cells are skipped, since torch_xla is missing. To build them an env (7 GB): envs={envs}"
     if config.history and config.shard:
         yield "A shard is no point of the history. To add the whole run: benchgrid merge --history DIR"
     if not plan.cells:

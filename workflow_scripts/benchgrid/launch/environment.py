@@ -39,6 +39,8 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
             variables |= {"PJRT_DEVICE": device.pjrt, "PJRT_NPROC": threads}
     if on_xla and device.is_tpu and spec.measure == "time":  # XLA's CPU device cannot load what it has saved
         variables["XLA_PERSISTENT_CACHE_PATH"] = str(scratch / "xla")
+    if for_reference and device.is_tpu:  # TorchTPU would load with torch, and open a chip that is not ours
+        variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     is_spmd = on_xla and spec.variant.parallel
     if is_spmd and spec.cell.device == "cpu":
         variables["CPU_NUM_DEVICES"] = str(spec.variant.devices)

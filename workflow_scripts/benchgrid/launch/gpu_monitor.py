@@ -6,8 +6,11 @@ import threading
 from typing import Any
 
 from benchgrid.core.gpus import read_gpu
+from benchgrid.launch.turns import wait_until
 
 POLL_S = 0.05
+# NVML's utilisation is that of a past period of up to a second, so our own last work shows for two.
+DRAINING_S = 2.5
 WATCHED = ("clock_mhz", "max_clock_mhz", "temperature_c", "utilization", "throttle_mask")
 State = dict[str, Any]
 
@@ -18,8 +21,11 @@ def gpu_state(gpu: str) -> State:
     return {name: hex(value) if name == "throttle_mask" else str(value) for name, value in found.items()}
 
 
-def gpu_in_use(gpu: str) -> bool:
-    return gpu_state(gpu).get("utilization", "0") != "0"
+def stay_in_use(gpus: str) -> bool:
+    """Ask while none of our processes runs. In a container, process ids would not tell whose work it is."""
+    return not wait_until(
+        lambda: not any(read_gpu(each, ("utilization",)).utilization for each in gpus.split(",")), DRAINING_S
+    )
 
 
 def worst_of(states: list[State]) -> State:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from benchgrid.core.devices import DEVICES, DeviceRow, is_nvidia, spans_hosts
 from benchgrid.core.errors import UsageError
+from benchgrid.core.gpus import read_visible_gpus
 from benchgrid.core.host import host_folder
 from benchgrid.core.ranks import devices_on_this_node
 from benchgrid.core.settings import Settings
@@ -26,9 +27,13 @@ def is_part_of_a_slice() -> bool:
 
 
 def concurrency_on(device: str, settings: Settings) -> int:
-    """Only a GPU serves several processes, and Slurm gives each job its own."""
-    shareable = is_nvidia(device) and "SLURM_JOB_ID" not in os.environ
-    return settings.cells_per_device if shareable else 1
+    """Only a GPU serves several processes, unless it is in exclusive mode. Slurm gives each job its own."""
+    if settings.cells_per_device == 1 or not is_nvidia(device) or "SLURM_JOB_ID" in os.environ:
+        return 1
+    with suppress(UsageError):  # `claim` says what is wrong
+        if not any(gpu.is_exclusive for gpu in read_visible_gpus()):
+            return settings.cells_per_device
+    return 1
 
 
 def first_gpu(row: DeviceRow, unit: str | None) -> str | None:

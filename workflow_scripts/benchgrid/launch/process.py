@@ -11,6 +11,7 @@ import socket
 import subprocess
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from benchgrid.core.devices import OPENING_A_TPU
 from benchgrid.core.file_watcher import WATCHER, FileWatcher
 from benchgrid.core.fork_protocol import SERVER_PID, ForkRequest
 from benchgrid.core.host import adopt_orphans, read_system_file
+from benchgrid.core.leftovers import remove_leftovers, removing_leftovers
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
 from benchgrid.core.record import DISK_FULL, Record
@@ -48,6 +50,21 @@ def can_be_watched(spec: Spec) -> bool:
     """Under the filter no program gains privileges, as the one must that sets a GPU up for its first use."""
     has_driver, is_set_up = map(os.path.exists, ("/proc/driver/nvidia", "/dev/nvidia-uvm"))
     return seccomp.is_available() and (is_set_up or not has_driver or not spec.device_row.is_nvidia)
+
+
+def take_more_than(processes: list[psutil.Process], limit_mb: int) -> bool:
+    """By PSS, which counts a shared page once. It is slow to read, and never more than RSS."""
+
+    def total_mb(read: Callable[[psutil.Process], Any]) -> float:
+        total = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                total += getattr(memory := read(process), "pss", memory.rss)
+        return total / 2**20
+
+    return all(
+        total_mb(read) > limit_mb for read in (psutil.Process.memory_info, psutil.Process.memory_full_info)
+    )
 
 
 class Worker:
@@ -98,7 +115,8 @@ class Worker:
         with theirs, open(writing, "wb"):
             self.process = self._spawn(variables, writing, theirs.fileno())
         self._open = [self._output.fileno(), self._line.fileno()]
-        for resource in (self._line, self._output, run_on_exit(f"kill -9 -{self.process.pid}")):
+        clean_up = run_on_exit(f"kill -9 -{self.process.pid}; {removing_leftovers(self.scratch)}")
+        for resource in (self._line, self._output, clean_up):
             self._cleanup.enter_context(resource)
         self._cleanup.callback(self._kill)
         self._cleanup.callback(self.turns.workers.remove, self)
@@ -158,6 +176,7 @@ class Worker:
         self._signal_group(signal.SIGKILL)
         self.process.wait()
         self._has_ended = True
+        remove_leftovers(self.scratch)
         if self._watcher:
             self._watcher.stop()
 
@@ -209,11 +228,6 @@ class Worker:
             (worker.scratch / "paused_s").write_text(str(worker.paused_s))
             worker.thaw()
 
-    def memory_mb(self) -> float:
-        with contextlib.suppress(psutil.Error):
-            return sum(member.memory_info().rss for member in self._descendants()) / 2**20
-        return 0
-
     def _is_waiting_or_ended(self) -> bool:
         while not self._event and b"\n" in self._events:
             line, _, self._events = self._events.partition(b"\n")
@@ -243,7 +257,7 @@ class Worker:
         elif self.phase == OPENING_A_TPU and self.phases_s[self.phase] > LONGEST_OPENING_S:
             cause = "its host may be one of a slice, and wait for the others: use a TPU of one host"
             self._stop("error", f"no answer in {LONGEST_OPENING_S} s", cause)
-        elif self.memory_limit_mb and self.memory_mb() > self.memory_limit_mb:
+        elif self.memory_limit_mb and take_more_than(self._descendants(), self.memory_limit_mb):
             self._stop("oom", f"it grew past memory_limit_mb={self.memory_limit_mb}")
         return self._is_waiting_or_ended()
 

@@ -17,9 +17,9 @@ from benchgrid.launch.cell import with_retries
 from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.conditions import advice
 from benchgrid.launch.fork_servers import WorkerKind
-from benchgrid.launch.gpu_monitor import gpu_in_use
+from benchgrid.launch.gpu_monitor import stay_in_use
 from benchgrid.launch.log import Log
-from benchgrid.launch.turns import Turns, wait_until
+from benchgrid.launch.turns import Turns
 from benchgrid.timing.estimator import BLOCKS, estimate
 from benchgrid.timing.host import Host
 from benchgrid.timing.participant import LONG_STEP_MS, Allowance, Participant, Turn
@@ -29,8 +29,6 @@ BUSY = "other work kept disturbing its turns: stop that work, and type the same 
 GPU_BUSY = "another process was using its GPU: stop that, and type the same command again"
 # Each has threads for all cores, and more of them would mostly spin.
 MOST_STARTING = 4
-# For a GPU's load to fall, after our own last process.
-DRAINING_S = 2
 
 
 @dataclass
@@ -142,9 +140,8 @@ class ProcessSets:
     def together(self, entries: Sequence[Entrant], number: int) -> tuple[RoundSet, list[Record]]:
         """`number` counts these sides' sets from 1. Who starts first alternates with it."""
         processes = [TimedProcess(entry, self.settings, self.turns, self.unit, number) for entry in entries]
-        # Before ours start, any use is another's. In a container, process ids would not tell.
         gpu = processes[0].gpu
-        gpu_shared = bool(gpu and not wait_until(lambda: not gpu_in_use(gpu), DRAINING_S))
+        gpu_shared = bool(gpu and self.unit and stay_in_use(self.unit))
         host, records = Host(processes), {}
         with ExitStack() as alive:
             with self.turns.between_jobs():

@@ -33,6 +33,7 @@ from benchgrid.worker.checks.quality import measure_quality
 from benchgrid.worker.checks.step_counts import StepCounts
 from benchgrid.worker.checks.tampering import TamperCheck
 from benchgrid.worker.checks.trials import Trials
+from benchgrid.worker.checks.unreadable import withhold
 from benchgrid.worker.cores import confine_to, cores_in_use
 from benchgrid.worker.devices import device_of, resident_peak_mb
 from benchgrid.worker.dumps import dump_graphs, dump_outputs
@@ -364,6 +365,7 @@ class Measurement:
             self.record.profile = profile
 
     def final_record(self, found: dict[str, Proof]) -> Record:
+        withhold(internals.unavailable, found, self.metrics)
         broken = [proof.seen for proof in found.values() if proof.holds is False]
         self.record.notes += [f"not proven: {proof.seen}" for proof in found.values() if proof.holds is None]
         self.record.notes += self.backend.notes

@@ -11,6 +11,7 @@ from benchgrid.worker.checks import proofs
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.measure import Measurement
 from benchgrid.worker.parallel import group
+from benchgrid.worker.timing.device_clock import device_step_ms
 from benchgrid.worker.timing.roofline import least_ms
 from benchgrid.worker.timing.timer import Timer
 
@@ -37,12 +38,16 @@ class TimedMeasurement(Measurement):
         timer = Timer(self.series, self.spec, self.task.cores)
         self.channel.enter("being timed")
         warm_step_ms = 1000 * min(step.seconds for step in self.record.warm_up if not step.compiled)
-        timer.serve(self.channel, warm_step_ms, self.find_the_least_time)
+        timer.serve(self.channel, warm_step_ms, self.measure_once_alone)
         self.metrics["peak_mem_mb"] = max(group.of_all(self.peak.mb), key=lambda mb: mb or 0)
         timer.describe(self.record)
         if self.spec.device_row.is_tpu and self.metrics["peak_mem_mb"]:
             self.record.notes.append("peak_mem_mb leaves out the compiled program's scratch memory")
         return timer.steps_taken
+
+    def measure_once_alone(self) -> None:
+        self.metrics["device_step_ms"] = device_step_ms(self.upkeep)
+        self.find_the_least_time()
 
     def find_the_least_time(self) -> None:
         eager = read_note(self.task.reference, FALLBACK_TRUTH)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 
 from benchgrid.core.host import read_system_file
+from benchgrid.core.leftovers import remove_afterwards
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.secrets import real_arguments
 from benchgrid.core.spec import Spec
@@ -25,8 +25,8 @@ from benchgrid.worker.internals.inductor import PACKAGE
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.workloads.base import Workload
 
-# The folder that the loader makes for a package's files, whatever TMPDIR says.
-UNPACKED = re.compile(r" (/tmp/\w{6})/model/data/aotinductor/")
+# The folder that the loader makes for a package's files, in some versions whatever TMPDIR says.
+UNPACKED = re.compile(r" (/\S*/\w{6})/model/data/aotinductor/")
 INLINED_STATE = (
     ": AOTInductor made a constant of a buffer that the model writes, as it does with small ones unless "
     "its option always_keep_tensor_constants is set"
@@ -62,15 +62,14 @@ class Aoti(Runtime):
         before = set(UNPACKED.findall(read_system_file("/proc/self/maps")))
         model = inductor.load_package(path)
         strides = [None if each.is_contiguous() else each.stride() for each in traced.inputs.values()]
-        unpacked = set(UNPACKED.findall(read_system_file("/proc/self/maps"))) - before
+        # On a GPU a kernel's file is read at its first launch, and a cell's process runs no destructor.
+        for folder in set(UNPACKED.findall(read_system_file("/proc/self/maps"))) - before:
+            remove_afterwards(self.scratch, folder)
         self.state.share_with(model, traced)
 
         def run(tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
             # It does not look at its inputs' strides, and reads them as those of the examples.
-            outputs = model(list(map(laid_out, tensors, strides)))
-            while unpacked:  # all is loaded by now, and a cell's process ends with no destructor run
-                shutil.rmtree(unpacked.pop(), ignore_errors=True)
-            return outputs
+            return model(list(map(laid_out, tensors, strides)))
 
         return run
 

@@ -34,7 +34,7 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
 class OnnxReader(Runtime):
     script = [
         "model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto.SerializeToString()",
-        "arrays = [each.detach().contiguous().numpy() for each in inputs if torch.is_tensor(each)]",
+        "arrays = [each.contiguous().numpy(force=True) for each in inputs if torch.is_tensor(each)]",
     ]
 
     def __init__(self, spec: Spec, scratch: Path) -> None:

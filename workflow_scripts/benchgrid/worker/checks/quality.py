@@ -226,7 +226,6 @@ def output_of(workload: Workload, precision: str, inputs: Any) -> Any:
     if precision != "native":
         workload.device.use_arithmetic(precision)
     (batch,) = workload.place([map_inputs(torch.clone, inputs)], None)
-    workload.device.begin_step()
     return map_inputs(lambda tensor: dense(tensor).clone(), workload.run(batch))
 
 

@@ -22,7 +22,9 @@ class ClockedCalls:
             start = clock()
             results.append(call())
             times_ns.append(clock() - start)
-            if not keeps_results:
+            if keeps_results:
+                results[-1] = self._workload.device.kept(results[-1])
+            else:
                 results.clear()
         self._times_ns += times_ns  # of whole steps only
         return results

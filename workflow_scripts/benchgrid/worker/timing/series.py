@@ -85,6 +85,7 @@ class Series:
                 self.writer.write(number_of(self.checking))
             else:
                 self._write_new_values()
+        self.workload.device.empty_cache()
 
     @contextlib.contextmanager
     def _outside_the_figures(self) -> Iterator[None]:

@@ -158,21 +158,20 @@ class Workload(ABC):
 
     def run(self, batch: Batch) -> Any:
         """Returns once the device has finished. The result must outlive the wait, or XLA skips it."""
+        self.device.begin_step()
         result = self.call(batch)
         self.device.finish_step()
         return result
 
     def step(self) -> Any:
         """Runs each batch once."""
-        self.device.begin_step()
         if len(self.batches) == 1:
             return self.run(self.batches[0])
-        return list(map(self.run, self.batches))
+        return [self.device.kept(self.run(batch)) for batch in self.batches]
 
     def one_by_one(self) -> Iterator[Any]:
         """Endless steps, with a stop after each batch to give its result."""
         while True:
-            self.device.begin_step()
             for batch in self.batches:
                 yield self.run(batch)
 
