@@ -20,13 +20,15 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--commit", default="0", help="its hash chooses the long tests that are marked `due`")
+    parser.addoption(
+        "--share", type=int, default=0, help="which of the long tests are marked `due`, from 0 to 11"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     long = [item for item in items if item.get_closest_marker("long")]
-    for item in long[int(config.getoption("commit"), 16) % LONG_SHARES :: LONG_SHARES]:
+    for item in long[config.getoption("share") :: LONG_SHARES]:
         item.add_marker("due")
     items.sort(key=lambda item: not item.get_closest_marker("due"))  # so that none runs alone at the end
 

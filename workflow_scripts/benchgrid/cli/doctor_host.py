@@ -16,11 +16,11 @@ import psutil
 
 from benchgrid.core.devices import DEVICES, usable_cores, visible_tpu_chips
 from benchgrid.core.errors import UsageError
-from benchgrid.core.gpus import read_visible_gpus, refuse_rocm
+from benchgrid.core.gpus import cuda_toolkit, read_visible_gpus, refuse_rocm
 from benchgrid.core.host import GOVERNOR, cpu_flags, cpu_name, memory_mb, read_system_file
 from benchgrid.core.text import count, one_line
 from benchgrid.core.variables import changes_a_cell
-from benchgrid.grid.envs import has_xla_wheel, probe, release_of
+from benchgrid.grid.envs import has_xla_wheel, newest_tested_torch, probe, release_of
 from benchgrid.launch.conditions import HIGH_LOAD
 
 OK, NOTE, FIX = "ok", "note", "FIX"
@@ -33,6 +33,9 @@ class Finding(NamedTuple):
     level: str
     text: str
 
+    def __str__(self) -> str:
+        return f"{self.level:<5}{self.text}"
+
 
 def check_versions(versions: dict[str, str]) -> Iterator[Finding]:
     names = ("python", "torch", "torch_xla", "torchvision", "timm", "transformers", "libtpu")
@@ -40,13 +43,16 @@ def check_versions(versions: dict[str, str]) -> Iterator[Finding]:
     if "torch" not in versions:
         yield Finding(FIX, "No torch. Install benchgrid[models], or name your own Python under define.envs.")
         return
+    if release_of(versions["torch"]) > release_of(tested := newest_tested_torch()):
+        fix = "Run benchgrid doctor --prove. What cannot be read from it is reported as not proven."
+        yield Finding(NOTE, f"torch {versions['torch']} is newer than {tested}, the newest tested. {fix}")
     if "setuptools" not in versions:
         yield Finding(FIX, "Inductor needs setuptools. Install it.")
     if absent := [name for name in ("torchvision", "timm", "transformers") if name not in versions]:
         yield Finding(NOTE, f"The built-in suites need {', '.join(absent)}. Install benchgrid[models].")
     xla = versions.get("torch_xla")
     if xla is None:
-        fix = "Install benchgrid[xla]." if has_xla_wheel() else "It has no wheel for this system."
+        fix = "To get them, add envs=current,xla." if has_xla_wheel() else "It has no wheel for this system."
         yield Finding(NOTE, f"No torch_xla, so lazy and openxla are skipped. {fix}")
     elif release_of(xla) != release_of(versions["torch"]):
         yield Finding(FIX, f"torch_xla {xla} does not fit torch {versions['torch']}. Install benchgrid[xla].")
@@ -90,6 +96,11 @@ def check_devices(versions: dict[str, str], device: str = "auto") -> Iterator[Fi
         yield Finding(OK, f"{count(len(gpus), 'GPU')}: {', '.join(names)}")
         if "+cpu" in versions.get("torch", ""):
             yield Finding(FIX, "This torch is built for CPUs only. Install a CUDA build.")
+        if not cuda_toolkit():
+            yield Finding(NOTE, "aoti needs a CUDA toolkit, and there is none. Install it, or set CUDA_HOME.")
+        if any(gpu.is_exclusive for gpu in gpus):
+            fix = "For narrower intervals, run nvidia-smi --compute-mode=DEFAULT as root."
+            yield Finding(NOTE, f"A GPU serves one process at a time, so cells cannot take turns. {fix}")
         if any(gpu.utilization for gpu in gpus):
             yield Finding(NOTE, "A GPU is in use. End that work, or leave it out of CUDA_VISIBLE_DEVICES.")
     if chips := visible_tpu_chips():
