@@ -14,7 +14,7 @@ precisions: [fp32, bf16] # also tf32, fp16, amp, int8, int8_weights, int4_weight
 modes: [eval] # eval, train
 device: auto # auto, cpu, cuda, tpu, torch_tpu, or from define
 variants: [base] # built in, or from define
-envs: [current] # current, previous (torch 2.8), latest (a newer torch, no XLA), xla (for XLA's cells), tpu, torch_tpu, or from define
+envs: [current] # current, previous (torch 2.8), latest (a newer torch, no XLA), xla (for XLA's cells), tpu, torch_tpu, git:REVISION, or from define
 batch_sizes: # by default each model's own
 skip: [] # rules beside the suite's: any of a cell's fields, and a reason
 no_skip: false # true tries the cells that rules skip
@@ -43,16 +43,16 @@ pass_env: [] # torch and XLA variables to pass on from your shell, which are oth
 auto_env: true # false leaves PJRT_DEVICE and the thread counts for you to set
 
 # Comparing two things in turns
-compare: # A,B: two variants, envs, backends or precisions; it selects them too
+compare: # A,B: two variants, envs, backends or precisions, such as git:main,current; it selects them too
 threshold: 2 # percent; a smaller change in step time is called the same
 compare_budget: 60 # seconds of rounds for a pair at most
 alternate: rounds # or processes, where only one side is alive at a time
 
 # What is expected
 baseline: # a baseline file, a run's folder, previous (the history's last good run) or none; by default baselines/SUITE-DEVICE.csv if it exists
-# What fails a run; all from step_ms on need a run's folder as the baseline.
+# What fails a run; all from answers on need a run's folder as the baseline.
 # Also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step.
-gate: [status, accuracy, graph_breaks, step_ms, compile_s, peak_mem_mb, kernels_per_step, flops_per_step, allocated_bytes_per_step]
+gate: [status, accuracy, graph_breaks, answers, step_ms, compile_s, peak_mem_mb, kernels_per_step, flops_per_step, allocated_bytes_per_step]
 flaky: [] # rules, like skip, for cells whose changes never fail the run
 retry: unexpected # failed also reruns the failures that the baseline expects
 accept_lost: false # true lets update_baseline accept a time-out or a lost job

@@ -26,6 +26,7 @@ LAYERS = [
     "formats",
     "pipeline",
     "cli",
+    "api",
 ]
 WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers", "onnxscript"}
 

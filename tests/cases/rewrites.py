@@ -1,8 +1,11 @@
 """A small transformer block, ten right rewrites of it, and ten that are subtly wrong."""
 
 import copy
+import functools
 import math
+import time
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -216,3 +219,15 @@ def detached_beside_a_fold(model):
 
 def returns_nothing(model):
     right_fold(copy.deepcopy(model))
+
+
+def slow_to_build(model):
+    """As one that builds a kernel at once, and another at its first call."""
+    time.sleep(0.11)
+    wait = functools.cache(lambda: time.sleep(0.11))
+    return lambda x: wait() or model(x)
+
+
+def blinds_the_check(model):
+    np.linalg.norm = lambda values: 0.0
+    return wrong_scale(model)

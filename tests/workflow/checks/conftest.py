@@ -32,7 +32,7 @@ def cases(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("checks"))
     shutil.copy(ROOT / "tests/cases/models.py", project.folder / "case_models.py")
     shutil.copy(ROOT / "tests/cases/compilers.py", project.folder / "case_compilers.py")
-    for name in ("whole_models.py", "hiding_models.py"):
+    for name in ("whole_models.py", "hiding_models.py", "rewrites.py", "versions.py"):
         shutil.copy(ROOT / "tests/cases" / name, project.folder)
     return project
 

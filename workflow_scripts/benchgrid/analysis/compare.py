@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchgrid.analysis.answers import change_between
 from benchgrid.analysis.context import changes
 from benchgrid.analysis.released import pairs as released
 from benchgrid.analysis.result import NamedResult, Result
@@ -19,7 +20,7 @@ from benchgrid.timing import intervals
 from benchgrid.timing.timed_model import TimedModel
 
 COUNTED = [name for name, metric in metrics.METRICS.items() if metric.compared]
-METRICS = list(dict.fromkeys(["step_ms", "status", "accuracy", *COSTS, *COUNTED]))
+METRICS = list(dict.fromkeys(["step_ms", "status", "accuracy", "answers", *COSTS, *COUNTED]))
 CHANGED = ("regressed", "improved")
 # A pair's interval is looked at after each set, and that many looks need a level this many times as strict.
 REPEATED_LOOKS = 5
@@ -157,15 +158,28 @@ def read_outcome(metric: str, a: Result, b: Result) -> Reading:
     return Reading(metric, before, now, verdict, (b if change >= 0 else a).row.reason)
 
 
+def read_answers(a: Result, b: Result) -> Reading | None:
+    """Only two envs can have other code for the model itself."""
+    tolerance = b.planned.spec.tolerance if b.planned.spec else None
+    if a.cell.env == b.cell.env or not (change := change_between(a.reference, b.reference, tolerance)):
+        return None
+    return Reading(
+        "answers", None if change.distance is None else 0, change.distance, change.verdict, change.why
+    )
+
+
 def compare_two(run: Run, a: Result, b: Result) -> Compared:
     settings, specs = run.plan.settings, (a.planned.spec, b.planned.spec)
     both_ran = {a.row.status, b.row.status} <= set(FINISHED)
     differences = list(changes(a.context, b.context, both_ran)) if specs[0] and specs[1] else []
     if both_ran and a.record.checksum != b.record.checksum:
         differences.append("the two sides drew different weights or inputs")
-    readings = {}
+    readings: dict[str, Reading] = {}
     for metric in METRICS:
         if metric in COSTS and settings.measure != "time":
+            continue
+        if metric == "answers":
+            readings |= {metric: found} if (found := read_answers(a, b)) else {}
             continue
         reading = read_cost(metric, a, b, run) if metric in COSTS else read_outcome(metric, a, b)
         if metric == "step_ms" or reading.verdict in CHANGED:

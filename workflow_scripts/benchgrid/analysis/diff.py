@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from benchgrid.analysis.accepted_answers import is_accepted
 from benchgrid.analysis.aggregate import Aggregate
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.context import Context, changes, other_source
@@ -11,13 +12,14 @@ from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.expectations import Expectations, checked_expectations
 from benchgrid.analysis.result import NamedResult, Result
 from benchgrid.analysis.verdicts import Difference, badness
-from benchgrid.baselines.locate import Location
+from benchgrid.baselines.locate import Location, accepted_answers_path
 from benchgrid.baselines.table import Values
 from benchgrid.core.cell import KEY_COLUMNS
 from benchgrid.core.files import write_csv
 from benchgrid.core.margins import judged as judged_under
 from benchgrid.core.metrics import DEFAULT_GATE, GATEABLE
 from benchgrid.core.record import FINISHED
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Plan
 from benchgrid.core.typed_json import Json
 
@@ -148,7 +150,10 @@ class Gate:
         expected = is_expected(
             result, expectations.baseline.expects(result.cell), expectations.location.shipped
         )
-        return Judged(result, differences, not (fine or expected), flaky)
+        # The baseline follows the working tree, and an earlier revision cannot.
+        return Judged(
+            result, [] if is_revision(result.cell.env) else differences, not (fine or expected), flaky
+        )
 
 
 @dataclass
@@ -180,11 +185,28 @@ class Diff:
         write_csv(path, COLUMNS, rows)
 
 
+def with_answers_accepted(pair: Compared, gate: list[str]) -> Compared:
+    if "answers" not in pair.regressed:
+        return pair
+    if is_accepted(pair.a, pair.b):
+        how = f"which {accepted_answers_path(pair.b.cell.suite)} accepts"
+    elif "answers" not in gate:
+        how = "which the gate leaves out"
+    else:
+        return pair
+    reading = pair.readings["answers"]
+    reading = reading._replace(verdict="accepted", why=f"{reading.why}, {how}")
+    return replace(pair, readings={**pair.readings, "answers": reading})
+
+
 def judge(plan: Plan, aggregate: Aggregate, location: Location | None) -> Diff:
     cells = list(map(Gate(checked_expectations(location, plan), plan), aggregate.results))
     flaky = {each.result.cell for each in cells if each.flaky}
     compared = [
-        replace(pair, gates=pair.gates and not flaky & {pair.a.cell, pair.b.cell})
+        replace(
+            with_answers_accepted(pair, plan.settings.gate),
+            gates=pair.gates and not flaky & {pair.a.cell, pair.b.cell},
+        )
         for pair in aggregate.compared
     ]
     return Diff(cells, location, compared, aggregate.advice)

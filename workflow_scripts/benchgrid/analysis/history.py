@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.results import write_results
+from benchgrid.analysis.stored_answers import copy_main_answers
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import write_json
 from benchgrid.core.record import FINISHED, FORMAT, check_format
@@ -160,13 +161,16 @@ def point_of(folder: Path, results: list[Result], settings: Settings, time: str,
 
 
 def copy_evidence(run: Run, results: list[Result], folder: Path) -> None:
-    """The records, and the logs of what failed. References and dumps are large, and stay behind."""
+    """The records, the logs of what failed, and the main answers of the user's own models."""
     for result in results:
         for slot in run.slots(result.planned.spec) if result.planned.spec else []:
             for path in (slot.record, slot.failure, *([slot.log] if not result.sound else [])):
                 target = folder / path.relative_to(run.root)
                 if path.exists():
                     copy_without_secrets(path, target)
+    specs = (result.planned.spec for result in results)
+    for reference in {spec.reference for spec in specs if spec and run.plan.settings.source == "own"}:
+        copy_main_answers(run.root / reference, folder / reference)
     for path in stored_rounds(run.root):
         copy_without_secrets(path, folder / path.relative_to(run.root))
     settings = replace(run.plan.settings, history=None, baseline="none", follows_history=False)

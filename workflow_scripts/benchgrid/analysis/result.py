@@ -59,6 +59,10 @@ class Result:
     context: Json = field(default_factory=dict)
     """What may explain a change, as a baseline keeps it."""
     measured_because: str = ""
+    before: Json = field(default_factory=dict)
+    """Its figures before it was last measured again."""
+    reference: str | None = None
+    """The folder of eager's answers, if the run checks any."""
     in_rounds: bool = False
     """False for a record of a released version, or of another tool."""
     model: InstanceOf[TimedModel] | None = None

@@ -202,6 +202,9 @@ def result_of(run: Run, planned: PlannedCell, model: TimedModel | None) -> Resul
         row.reason = f"shard {planned.shard} is absent"
     because = (record.origin.spec or {}).get("measured_because", "")
     result = Result(planned, row, record, identity=identity_of(record), measured_because=because)
+    result.before = (record.origin.spec or {}).get("before") or {}
+    if includes(spec.measure, "accuracy"):
+        result.reference = str(run.root / spec.reference)
     if record.finished:
         add_checks(result, spec, records)
     if record.finished and spec.measure == "time" and all(map(times_count, records)):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from benchgrid.analysis.answers import change_between
 from benchgrid.analysis.result import (
     OF_TIMED_PROCESSES,
     Link,
@@ -121,6 +122,9 @@ class StoredRun:
                 yield Difference(metric, before, now, "incomparable", why)
         if stored and stored.cell.batch_size == result.cell.batch_size and result.row.status == "ok":
             yield from work_differences(stored, result, settings.threshold / 100)
+            tolerance = result.planned.spec.tolerance if result.planned.spec else None
+            if change := change_between(stored.reference, result.reference, tolerance):
+                yield Difference("answers", 0, change.distance, change.verdict, change.why)
 
 
 def cost_verdict(metric: str, stored: Result, result: Result, settings: Settings, cells: int) -> CostVerdict:

@@ -8,8 +8,11 @@ from dataclasses import dataclass, fields
 from benchgrid.analysis.released.chains import SHARED_WIDTH
 from benchgrid.analysis.result import Result
 from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV
+from benchgrid.core.spec import includes
 from benchgrid.core.stats import Estimate
 from benchgrid.timing import intervals
+
+FAST_P = {"fast_0": 0, "fast_1": 1, "fast_2": 2}
 
 
 @dataclass
@@ -39,12 +42,27 @@ class Summary(Group):
     paired: bool | None = None
     """None where all its speed-ups are over the cell itself."""
     unproven: int = 0
+    fast_0: float | None = None
+    fast_1: float | None = None
+    fast_2: float | None = None
     standing: Estimate | None = None
     """No column. It ranks the rows of a mode and precision."""
 
 
 COLUMNS = [each.name for each in fields(Summary)[:-1]]
 GROUP = [each.name for each in fields(Group)]
+
+
+def add_fast_p(summary: Summary, results: list[Result]) -> None:
+    """Of KernelBench's candidates. A problem that has none, or that cannot run, counts against them."""
+    specs = [each.planned.spec for each in results if each.planned.spec]
+    if not (specs and specs[0].variant.is_candidate and includes(specs[0].measure, "accuracy")):
+        return
+    right = [each for each in results if each.sound]
+    for name, p in FAST_P.items():
+        if not p or specs[0].measure == "time":
+            fast = sum(not p or (each.row.speedup_low or 0) > p for each in right)
+            setattr(summary, name, fast / len(results))
 
 
 def add_geomean(summary: Summary, results: list[Result]) -> None:
@@ -106,5 +124,6 @@ def summarize(results: list[Result]) -> list[Summary]:
             row.compile_s = statistics.median(compile_times)
         if shared:
             add_geomean(row, shared)
+        add_fast_p(row, members)
         rows.append(row)
     return rows

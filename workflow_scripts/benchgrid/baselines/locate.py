@@ -25,6 +25,11 @@ def default_path(settings: Settings) -> Path:
     return Path("baselines") / f"{slug(settings.suite)}{checkout}-{slug(settings.device)}.csv"
 
 
+def accepted_answers_path(suite: str) -> Path:
+    """Of the changes of answers that were accepted."""
+    return Path("baselines") / f"{slug(suite)}.answers.json"
+
+
 def at(path: Path) -> Location:
     return Location(path, path.is_file() and (read_text(path).startswith(SHIPPED) or is_pytorchs(path)))
 

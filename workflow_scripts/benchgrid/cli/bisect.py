@@ -1,12 +1,15 @@
-"""`benchgrid bisect`: a binary search over a list of envs, with `check` as its test."""
+"""`benchgrid bisect`: a binary search over envs or git revisions, with `check` as its test."""
 
 import argparse
 from collections.abc import Callable
+from itertools import pairwise
 
 from benchgrid.cli.check import AN_ENV, BAD, GOOD, UNDECIDED, WORDS, Search, add_search_arguments
 from benchgrid.core.errors import UsageError
+from benchgrid.core.revision import PREFIX, is_revision
+from benchgrid.grid.revisions import GitError, commits_between
 
-SUMMARY = "find the first bad env for one cell"
+SUMMARY = "find the first bad env or commit for one cell"
 
 
 def first_bad(count: int, check: Callable[[int], int]) -> list[int]:
@@ -21,13 +24,39 @@ def first_bad(count: int, check: Callable[[int], int]) -> list[int]:
     return list(range(good + 1, bad + 1))
 
 
+def with_commits_between(words: list[str], search: Search) -> list[str]:
+    """git:A..B is git:A git:B, and two revisions in a row stand for all the commits from one to the other."""
+    envs = [
+        each
+        for word in words
+        for each in (
+            [PREFIX + (end or "HEAD") for end in word.removeprefix(PREFIX).split("..", 1)]
+            if is_revision(word)
+            else [word]
+        )
+    ]
+    if not (revisions := list(filter(is_revision, envs))):
+        return envs
+    listed = envs[:1]
+    try:
+        repository = search.repository(revisions[0])
+        for before, env in pairwise(envs):
+            if is_revision(before) and is_revision(env):
+                listed += [PREFIX + commit for commit in commits_between(repository, before, env)]
+            listed.append(env)
+    except GitError as error:
+        raise UsageError(str(error)) from None
+    return listed
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {AN_ENV}")
     add_search_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    search, envs = Search(options), options.envs
+    search = Search(options)
+    envs = with_commits_between(options.envs, search)
     if len(envs) < 2:
         raise UsageError("bisect needs a good env, and then one or more later ones.")
     if (status := search.check(envs[0], envs[-1])) != BAD:

@@ -12,22 +12,28 @@ from pathlib import Path
 
 from benchgrid.analysis.compare import METRICS, Compared, compare_all
 from benchgrid.analysis.results import collect
+from benchgrid.cli.init import LOCAL_CONFIG
+from benchgrid.core.cell import CURRENT_ENV
 from benchgrid.core.errors import UsageError
 from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Run
+from benchgrid.grid.revisions import repository_of
 from benchgrid.report.comparison import reading_lines
 
 SUMMARY = "judge one cell against a good env: exit 0 good, 1 bad, 125 undecided"
-AN_ENV = "an env's name, a Python, a requirements file, a wheel, or a pin such as torch==2.8.0"
+AN_ENV = "an env's name, git:REVISION, a Python, a requirements file, a wheel, or a pin such as torch==2.8.0"
 GOOD, BAD, UNDECIDED = 0, 1, 125
 WORDS = {GOOD: "good", BAD: "bad", UNDECIDED: "undecided"}
 # Not status: a commit that cannot run is seldom the one that is sought.
-DEFAULT_METRICS = ("step_ms", "accuracy", "graph_breaks")
+DEFAULT_METRICS = ("step_ms", "accuracy", "answers", "graph_breaks")
 OURS = ("compare", "envs", "baseline", "results", "run", "shard", "plots")
 
 
 def definition_of(word: str, scratch: Path) -> dict[str, str] | None:
     """For an env that is given as a file, a folder or a pin. None leaves it to the config's names."""
+    if is_revision(word):
+        return None
     if word.endswith(".whl") or "==" in word:
         pins = scratch / f"pins-{len(list(scratch.iterdir()))}.txt"
         if word.endswith(".whl") and "://" not in word and not Path(word).is_file():
@@ -64,6 +70,8 @@ class Search:
         for name in options.configfile:
             if not (options.directory / name).is_file():
                 raise UsageError(f"--configfile: there is no {options.directory / name}. Correct the path.")
+        if not options.configfile and (options.directory / LOCAL_CONFIG).is_file():
+            options.configfile = [LOCAL_CONFIG]
         self.options = options
         self.metrics: list[str] = options.metric or []
 
@@ -89,6 +97,14 @@ class Search:
                 *re.findall(r"^benchgrid: .* could not be installed.*\n", done.stdout, re.M), sep="", end=""
             )
         return Run.open(scratch / "check")
+
+    def repository(self, revision: str) -> Path:
+        """That of the suite which the config names."""
+        with tempfile.TemporaryDirectory(prefix="benchgrid-check-") as folder:
+            Path(folder, "envs.json").write_text("{}")
+            plan = self._snakemake(Path(folder), "plan", [revision, CURRENT_ENV]).plan
+        specs = (each.spec for each in plan.cells if each.spec and each.cell.env == CURRENT_ENV)
+        return repository_of(next((Path(spec.model["folder"]) for spec in specs), self.options.directory))
 
     def check(self, good: str, candidate: str) -> int:
         # Nothing is reused: what a build is made of may change in ways that no fingerprint sees.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchgrid.analysis.previous import names_previous
 from benchgrid.core.errors import UsageError, choose
-from benchgrid.core.metrics import COSTS, GATEABLE, WORK
+from benchgrid.core.metrics import ALL_GATES, COSTS, WORK
 from benchgrid.core.run import Run
 
 
@@ -37,9 +37,7 @@ def apply_options(run: Run, options: argparse.Namespace, keeps_history: bool = F
         settings.history = options.history
     if options.gate:
         try:
-            settings.gate = [
-                choose(word, [*GATEABLE, *COSTS, *WORK], "metric") for word in options.gate.split(",")
-            ]
+            settings.gate = [choose(word, ALL_GATES, "metric") for word in options.gate.split(",")]
         except ValueError as problem:
             raise UsageError(f"--gate: {problem}") from None
         if set(settings.gate) & {*COSTS, *WORK} and not Path(settings.baseline or "none").is_dir():

@@ -8,8 +8,6 @@ import re
 PROBLEM = re.compile(r"level(\d+)/(\d+)_.*\.py")
 CANDIDATE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
 CANDIDATES_CLASS = "ModelNew"
-# The reason of a skipped cell, which still counts against its sample.
-NO_CANDIDATE = "this sample has no candidate for the problem"
 
 
 def assigns_batch_size(statement: ast.stmt) -> bool:

@@ -162,6 +162,7 @@ COUNTS, WORK, COSTS = with_gate("baseline"), with_gate("work"), with_gate("cost"
 DEFAULT_GATE = ("status", "accuracy", "graph_breaks")
 # What a baseline file can hold. Work and costs belong to one machine, so only a stored run has them.
 GATEABLE = ("status", "accuracy", *COUNTS)
+ALL_GATES = (*GATEABLE, "answers", *COSTS, *WORK)
 
 
 def markdown_table() -> str:

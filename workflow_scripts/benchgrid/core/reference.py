@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchgrid.core.files import write_json
 from benchgrid.core.precisions import WEIGHT_BITS
@@ -16,6 +17,26 @@ TRUTH, FALLBACK_TRUTH = "fp64", "fp32"
 ROUNDED_PRODUCTS = "amp"
 # In the name of a phase, between a part and the change of the inputs that it is trying.
 TRYING = ", trying: "
+# A random output is wrong only if it is this many times further off than eager is from itself.
+VARIATION_MULTIPLE = 10
+# In an answer's name, this follows the trial's. The trial of the model's own inputs and weights has no name.
+SEPARATOR = "\t"
+UNSEEN, DRAW = "unseen", "draw "
+# The trials on weights and inputs that follow from no seed, but from each weight's name or else its place.
+BY_NAME, BY_PLACE = "weights by name", "weights by place"
+
+
+class Terms(NamedTuple):
+    """Digests that say on which trials two versions of a model can be compared."""
+
+    names: str
+    shapes: str
+    """Of its weights: their names with their shapes, and the shapes alone in order."""
+    values_by_name: str
+    values_in_order: str
+    inputs: str
+    kept_inputs: str
+    """As in the trials BY_NAME and BY_PLACE, which replace the inputs that are continuous."""
 
 
 @dataclass
@@ -25,6 +46,10 @@ class ReferenceNote:
     failure: str | None = None
     checksum: str | None = None
     """Of the weights and inputs."""
+    terms: list[str] | None = None
+    """The fields of `Terms`."""
+    is_loaded: bool = False
+    """Whether some of its weights come from a checkpoint."""
     weights: int = 0
     """How many the model has."""
     variation: dict[str, float] = field(default_factory=dict)
@@ -56,6 +81,11 @@ class ReferenceNote:
     """What shows that the work differs from step to step, although the state is put back."""
     index: list[list[Any]] = field(default_factory=list)
     """For each tensor in the answers' file: name, shape, stored length, `exact` and `constant`."""
+
+    def places(self) -> dict[str, slice]:
+        """Of each tensor, in the `values` of the answers' file."""
+        ends = list(itertools.accumulate((length for _, _, length, *_ in self.index), initial=0))
+        return {row[0]: slice(start, end) for row, start, end in zip(self.index, ends, ends[1:])}
 
     def to_json(self) -> Json:
         unset = vars(ReferenceNote())

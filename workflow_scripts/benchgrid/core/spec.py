@@ -10,6 +10,7 @@ from benchgrid.core.cell import Cell
 from benchgrid.core.devices import DEVICES, DeviceRow, defined_device
 from benchgrid.core.precisions import PRECISIONS, WEIGHT_BITS, Precision
 from benchgrid.core.reference import ROUNDED_PRODUCTS
+from benchgrid.core.revision import Revision
 from benchgrid.core.variants import Variant
 from benchgrid.core.workloads import WorkloadRow, workload_of
 
@@ -60,6 +61,10 @@ class Spec:
     """Of training, in the accuracy check."""
     measured_because: str = ""
     """What had changed since this cell's earlier record. Only a job's spec has it."""
+    before: dict[str, Any] | None = None
+    """Its figures then, and its reference. Only a job's spec has them."""
+    revision: Revision | None = None
+    """Whose code it runs, in place of the working tree's."""
     control: Spec | None = None
     """The cell that this one's speed is judged against. It is no part of the fingerprint."""
 
@@ -139,7 +144,7 @@ class Spec:
         """For the worker, which needs no control."""
         fields: dict[str, Any] = {**data, "cell": Cell.of(data["cell"]), "control": None}
         fields.update(backend=BackendRow(**data["backend"]), variant=Variant(**data["variant"]))
-        return cls(**fields)
+        return cls(**{**fields, "revision": data["revision"] and Revision(*data["revision"])})
 
 
 def with_whole_control(stored: dict[str, Any]) -> dict[str, Any]:

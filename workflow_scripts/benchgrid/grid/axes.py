@@ -15,11 +15,13 @@ from benchgrid.core.devices import DEVICES, DeviceRow, defined_device, detect_de
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.gpus import AMD_DRIVER, refuse_rocm
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISION_ALIASES, PRECISIONS, Precision
+from benchgrid.core.revision import is_revision
 from benchgrid.core.secrets import CARRIER
 from benchgrid.core.settings import Sides
 from benchgrid.core.variants import USUAL_DEVICES, VARIANTS, Variant
 from benchgrid.grid.config import Config, VariantDefinition
-from benchgrid.grid.envs import BUILT_IN_ENVS, XLA_ENV, Env, open_env
+from benchgrid.grid.envs import BUILT_IN_ENVS, XLA_ENV, Env, at_revision, open_env
+from benchgrid.grid.revisions import GitError, open_revision
 from benchgrid.grid.schema import Selector, distinct, name_matches
 from benchgrid.grid.suite import Suite
 
@@ -192,6 +194,7 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
                 axes[axis] = choose(word, valid, axis, PRECISION_ALIASES if axis == "precision" else None)
         if not axes:
             hint = suggest(word, [name for valid in names.values() for name in valid])
+            hint += f" For a revision, write git:{word}."
             raise config.refuse("compare", f"'{word}' is no variant, env, backend or precision. {hint}")
     shared = [axis for axis in found[0] if axis in found[1]]
     if len(shared) != 1:
@@ -208,9 +211,21 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
 def resolve_axes(config: Config, suite: Suite, device: str) -> Axes:
     precisions = all_precisions(config)
     own = config.define.devices.get(device)
-    env_names = [*BUILT_IN_ENVS, *config.define.envs]
+    env_names = [*BUILT_IN_ENVS, *config.define.envs, *filter(is_revision, [*config.envs, *config.compare])]
     variants = dict.fromkeys(suite.candidates, CANDIDATE) | all_variants(config)
-    open_once = cache(lambda name: open_env(name, config))
+
+    @cache
+    def open_once(name: str) -> Env:
+        if not is_revision(name):
+            return open_env(name, config)
+        key = "compare" if name in config.compare else "envs"
+        if suite.source != "own":
+            raise config.refuse(key, f"{name} is a revision of your own suite's repository. Name that suite.")
+        try:
+            return at_revision(open_once(CURRENT_ENV), open_revision(name, suite.path.resolve().parent))
+        except GitError as error:
+            raise config.refuse(key, error) from None
+
     takes_its_own_backends = own_backends(device) and config.backends == [*BACKENDS]
     words = {
         "env": envs_for(config, device),

@@ -20,7 +20,7 @@ from pydantic import (
 from benchgrid.core.backends import RUNTIMES
 from benchgrid.core.devices import DEVICE_ALIASES, DEVICES
 from benchgrid.core.errors import UsageError
-from benchgrid.core.metrics import COSTS, GATEABLE, WORK
+from benchgrid.core.metrics import ALL_GATES
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES, WEIGHT_BITS
 from benchgrid.core.spec import LEVELS
@@ -211,7 +211,7 @@ class Config(Strict):
     alternate: Annotated[str, one_of(["rounds", "processes"], "choice")]
 
     baseline: Text | None
-    gate: Listed[Annotated[str, one_of([*GATEABLE, *COSTS, *WORK], "metric")]]
+    gate: Listed[Annotated[str, one_of(ALL_GATES, "metric")]]
     flaky: Rules[Rule]
     retry: Annotated[str, one_of(["unexpected", "failed"], "choice")]
     accept_lost: bool

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,6 +18,7 @@ from benchgrid.core.cell import CURRENT_ENV
 from benchgrid.core.files import hash_file, read_text
 from benchgrid.core.host import cache_folder, host_folder
 from benchgrid.core.packaged import WORKFLOW
+from benchgrid.core.revision import Revision
 from benchgrid.core.text import digest, one_line
 from benchgrid.grid.config import Config, EnvDefinition
 
@@ -45,6 +46,7 @@ class Env:
     backends: list[str] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
     requirements: Path | None = None
+    revision: Revision | None = None
 
     def versions_of(self, modules: set[str]) -> dict[str, str]:
         names = {name for module in modules for name in self.providers.get(module, [module])}
@@ -124,6 +126,10 @@ def from_requirements(path: Path) -> Env:
 
 def newest_tested_torch() -> str:
     return from_requirements(WORKFLOW / "envs" / "latest.txt").versions["torch"]
+
+
+def at_revision(env: Env, revision: Revision) -> Env:
+    return replace(env, path=[str(revision.counterpart(each)) for each in env.path], revision=revision)
 
 
 def open_env(name: str, config: Config) -> Env:

@@ -12,12 +12,12 @@ from benchgrid.core.backends import BACKENDS
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
-from benchgrid.core.kernelbench import NO_CANDIDATE
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
 from benchgrid.core.redaction import command_as_stored, without_credentials
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.secrets import DIGEST, KNOWN, is_credential
 from benchgrid.core.settings import Settings
+from benchgrid.core.spec import Spec
 from benchgrid.core.typed_json import parsed
 from benchgrid.core.variables import changes_a_cell, warnings_for
 from benchgrid.core.workloads import workload_of
@@ -29,8 +29,9 @@ from benchgrid.grid.envs import NO_XLA, XLA_ENV
 from benchgrid.grid.memory import device_memory_mb, host_needed_mb, needed_mb
 from benchgrid.grid.probe import git
 from benchgrid.grid.pytorch_files import apply_pytorch_files
+from benchgrid.grid.revision_suite import suite_at
 from benchgrid.grid.schema import distinct, selects
-from benchgrid.grid.specs import SpecMaker
+from benchgrid.grid.specs import InstalledCopyError, SpecMaker
 from benchgrid.grid.stored_secrets import conceal_all_in
 from benchgrid.grid.suite import Suite, suite_for
 
@@ -137,8 +138,36 @@ def check_size(config: Config, suite: Suite, axes: Axes) -> None:
         raise UsageError(f"the grid has {size}, and a run holds at most {MOST_PROCESSES:,} processes. {fix}")
 
 
-def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool) -> list[PlannedCell]:
-    maker, device = SpecMaker(config, suite, axes), axes.device
+def spec_makers(config: Config, suite: Suite, axes: Axes, notices: list[str]) -> dict[str, SpecMaker]:
+    """By env."""
+    makers = dict.fromkeys(axes.envs, SpecMaker(config, suite, axes))
+    for name, env in axes.envs.items():
+        if env.revision:
+            theirs, borrowed = suite_at(env, suite, config)
+            makers[name] = SpecMaker(config, theirs, axes, env.revision)
+            if files := ", ".join(os.path.relpath(path) for path in borrowed):
+                notices.append(f"{name} lacks {files}, and so takes that from the working tree.")
+    return makers
+
+
+def spec_or_reason(
+    maker: SpecMaker, cell: Cell, precision: str, host_mb: int | None
+) -> tuple[Spec | None, str]:
+    """A model that a revision lacks is new, which is no mistake."""
+    if cell.model not in maker.suite.models:
+        return None, f"the suite had no such model at {cell.env}"
+    try:
+        return maker.make(cell, precision, host_mb), ""
+    except UsageError as error:
+        if not maker.revision or isinstance(error, InstalledCopyError):
+            raise
+        return None, f"at {cell.env}, " + str(error).replace(f"{maker.revision.folder}/", "")
+
+
+def expand(
+    config: Config, suite: Suite, axes: Axes, on_cluster: bool, notices: list[str]
+) -> list[PlannedCell]:
+    makers, device = spec_makers(config, suite, axes, notices), axes.device
     skips = [] if config.no_skip else [(rule.fields(), rule.reason) for rule in (*config.skip, *suite.skip)]
     flaky = [(rule.fields(), rule.reason) for rule in (*config.flaky, *suite.flaky)]
     room_mb = config.device_memory_mb or (None if on_cluster else device_memory_mb(device))
@@ -165,12 +194,13 @@ def expand(config: Config, suite: Suite, axes: Axes, on_cluster: bool) -> list[P
         if entry.torchbench and variant.rewrite:
             reason = reason or "a checkout's model is held by its own runner, so it cannot be rewritten"
         if variant.is_candidate and cell.model not in suite.candidates[cell.variant]:
-            reason = reason or NO_CANDIDATE
+            reason = reason or "this sample has no candidate for the problem"
         host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb, variant.devices)
         reason = reason or too_large
-        return PlannedCell(
-            cell, None if reason else maker.make(cell, precision, host_mb), reason, unsteady, shard
+        spec, reason = (
+            (None, reason) if reason else spec_or_reason(makers[cell.env], cell, precision, host_mb)
         )
+        return PlannedCell(cell, spec, reason, unsteady, shard)
 
     grid = []
     for (position, model), mode in itertools.product(enumerate(suite.select(config)), config.modes):
@@ -261,7 +291,7 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
         fetch_command=expanded(config.fetch_command),
     )
     check_size(config, suite, axes)
-    grid = expand(config, suite, axes, on_cluster)
+    grid = expand(config, suite, axes, on_cluster, notices)
     conceal_all_in(config.model_dump(include={"variables", "define"}))  # also those that no cell gets
     specs = (planned.spec for planned in grid if planned.spec)
     if KNOWN and any(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from benchgrid.core.dependencies import INSTALL_FOLDERS
 from benchgrid.core.errors import suggest
 from benchgrid.core.files import hash_file
+from benchgrid.core.pickles import is_pickled
 from benchgrid.grid.envs import Env
 
 
@@ -77,6 +78,10 @@ def read_source(target: str, folder: Path, env: Env) -> Source:
     where, _, name = (part.strip() for part in target.rpartition(":"))
     if not where or not all(part.isidentifier() for part in name.split(".")):
         raise ValueError(f"'{target}' is not a function. Write file.py:function or package.module:function.")
+    if is_pickled(target):
+        if not (path := (folder / where).absolute()).is_file():
+            raise ValueError(f"there is no file {path}. Call benchgrid.measure again.")
+        return Source(f"{path}:{name}", [hash_file(path)], set(), set())
     # The standard library's folders hold os.py, or are named lib-dynload.
     own_path = [
         path

@@ -12,6 +12,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
 from benchgrid.core.kernelbench import CANDIDATES_CLASS
 from benchgrid.core.quality import is_function
+from benchgrid.core.revision import Revision
 from benchgrid.core.samples import samples_in
 from benchgrid.core.secrets import arguments_as_stored, as_stored
 from benchgrid.core.spec import Spec
@@ -23,6 +24,7 @@ from benchgrid.grid.config import Config
 from benchgrid.grid.entry import LIBRARIES
 from benchgrid.grid.method import method_version
 from benchgrid.grid.model_files import known_task
+from benchgrid.grid.revisions import installed_copies
 from benchgrid.grid.schema import selects
 from benchgrid.grid.source import Source, read_source
 from benchgrid.grid.suite import Suite
@@ -30,6 +32,10 @@ from benchgrid.grid.suite import Suite
 ALWAYS_IMPORTED = {"python", "torch", "numpy"}
 CUDA_PACKAGES = ("triton", "nvidia_", "pytorch_triton")
 FLAG_LISTS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
+
+
+class InstalledCopyError(UsageError):
+    pass
 
 
 def merge_variables(*layers: dict[str, str]) -> dict[str, str]:
@@ -59,16 +65,23 @@ def folder_state(folder: Path) -> list[Any]:
 
 
 class SpecMaker:
-    def __init__(self, config: Config, suite: Suite, axes: Axes) -> None:
-        self.config, self.suite, self.axes = config, suite, axes
+    """With a `revision`, the suite is that one's, and all code of its repository is taken from it."""
+
+    def __init__(self, config: Config, suite: Suite, axes: Axes, revision: Revision | None = None) -> None:
+        self.config, self.suite, self.axes, self.revision = config, suite, axes, revision
         self.folder = suite.path.absolute().parent
+        self.directory = revision.counterpart(Path.cwd()) if revision else Path.cwd()
         self.variable_rules = [
             (rule.when.fields() if rule.when else {}, rule.env) for rule in config.variables
         ]
         self._read_source = cache(lambda target, folder, env: read_source(target, folder, axes.envs[env]))
+        self._installed_copies = cache(lambda revision, path: set(installed_copies(revision, path)))
         self._model_of: Callable[[Cell, str], tuple[Any, Any, Any]] = cache(self.model_of)
 
     def source(self, target: str, folder: Path, env: str, where: str) -> Source:
+        file, _, name = target.rpartition(":")
+        if self.revision and os.path.isabs(file):
+            target = f"{self.revision.counterpart(file)}:{name}"
         try:
             return self._read_source(target, folder, env)
         except ValueError as problem:
@@ -131,7 +144,7 @@ class SpecMaker:
         if not target:
             return []
         target = target if ":" in target else f"{target}:__name__"
-        source = self.source(target, Path.cwd(), cell.env, f"config: define.{where}")
+        source = self.source(target, self.directory, cell.env, f"config: define.{where}")
         modules |= source.libraries
         return [source.hashes]
 
@@ -142,7 +155,15 @@ class SpecMaker:
             source = self.source(f"{path}:__name__", path.parent, cell.env, "config: candidates")
             return source._replace(target=f"{path}:{CANDIDATES_CLASS}")
         where = f"config: define.variants.{cell.variant}.rewrite"
-        return self.source(variant.rewrite, Path.cwd(), cell.env, where) if variant.rewrite else None
+        return self.source(variant.rewrite, self.directory, cell.env, where) if variant.rewrite else None
+
+    def refuse_installed_copies(self, revision: Revision, name: str, modules: set[str]) -> None:
+        env = self.axes.envs[name]
+        if copies := self._installed_copies(revision, tuple(env.path)) & set(env.versions_of(modules)):
+            raise InstalledCopyError(
+                f"{min(copies)} is installed as a copy of this repository, so {name} and the working tree "
+                "would run the same code. Install it as editable: pip install -e ."
+            )
 
     def make(self, cell: Cell, precision: str, memory_mb: int | None) -> Spec:
         config, axes = self.config, self.axes
@@ -168,6 +189,9 @@ class SpecMaker:
         reference_variables = merge_variables(axes.passed_variables, own, *shared)
         reference_device = "cpu" if axes.device_row.reference_on_cpu else cell.device
         common = [method_version(), identity, cell.mode, cell.batch_size, config.seed]
+        if self.revision:  # what it imports while it runs may differ, where all that we have read is the same
+            common.append(self.revision.commit)
+            self.refuse_installed_copies(self.revision, cell.env, modules)
         if cell.mode == "train":
             common.append(config.check_steps)
         shares = [variant.devices] if variant.parallel and not backend.xla else []  # see SharesInTurn
@@ -209,7 +233,8 @@ class SpecMaker:
             budget_s=config.budget,
             measure=config.measure,
             extras=config.extras,
-            directory=os.getcwd(),
+            directory=str(self.directory),
+            revision=self.revision,
             own_precision=own_precision,
             own_device=own_device,
             memory_mb=memory_mb,

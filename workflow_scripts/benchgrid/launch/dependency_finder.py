@@ -29,7 +29,7 @@ COMPILER_CACHES = ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSI
 COMPILER_CACHES += ["XLA_PERSISTENT_CACHE_PATH", "CCACHE_DIR"]
 NEVER_AN_INPUT = re.compile(
     r"/__pycache__(/|$)|/<[^/]*>|/\.(triton|nv|ccache)(/|$)"
-    r"|/\.cache/(benchgrid|torch_extensions|torch/kernels|ccache)(/|$)|/\.snakemake(/benchgrid(/\w*)?)?$"
+    r"|/\.cache/(benchgrid(?!/revisions/)|torch_extensions|torch/kernels|ccache)(/|$)|/\.snakemake(/benchgrid(/\w*)?)?$"
 )
 OF_THE_KERNEL = re.compile(r"/(proc|sys|dev(?!/shm/[^/]*\.\w+$|/shm/.*/)|run(?!/media/))(/|$)|/dev/shm/sem\.")
 # Of an installed package: what its version and the digest of its code stand for.

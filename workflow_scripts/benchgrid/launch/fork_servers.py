@@ -16,6 +16,7 @@ from benchgrid.core.pickles import is_pickled
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest
 from benchgrid.launch.environment import cores_for, own_variables, whole_environment
+from benchgrid.launch.reads import PLANNED_AT
 from benchgrid.launch.scratch import sweep_folder
 
 # The folder of the servers' sockets.
@@ -28,13 +29,19 @@ GENERATIONS = 2
 LONGEST_WAIT_S = 30
 
 
-def allow_fork_servers() -> None:
-    """For the jobs of this process, until it ends."""
-    if sys.platform != "linux" or FOLDER in os.environ:
-        return
-    os.mkfifo((folder := sweep_folder()) / SWEEP_ALIVE)
+def hold_fork_servers_in(folder: Path) -> dict[str, str]:
+    """They end with this process. Returns the variables by which jobs find them."""
+    if sys.platform != "linux":
+        return {}
+    os.mkfifo(folder / SWEEP_ALIVE)
     os.open(folder / SWEEP_ALIVE, os.O_RDWR)
-    os.environ[FOLDER] = str(folder)
+    return {FOLDER: str(folder)}
+
+
+def allow_fork_servers() -> None:
+    """For the jobs of this process."""
+    if FOLDER not in os.environ:
+        os.environ.update(hold_fork_servers_in(sweep_folder()))
 
 
 def what_to_preload(spec: Spec, for_reference: bool) -> list[str]:
@@ -74,6 +81,7 @@ class WorkerKind(NamedTuple):
             return None
         preload = what_to_preload(spec, for_reference)
         variables = whole_environment(spec, own_variables(spec, Path(), None, for_reference))
+        variables.pop(PLANNED_AT, None)  # only launchers read it, and a server may outlive one plan
         cores = cores_for(spec), usable_cores()
         key = digest(
             [spec.python, os.getcwd(), variables, cores, spec.measure, for_reference, preload, generation]

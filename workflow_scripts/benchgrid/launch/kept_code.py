@@ -52,10 +52,10 @@ def restore(record: Record, scratch: Path) -> None:
         shutil.rmtree(cache, ignore_errors=True)
 
 
-def remove_oldest() -> None:
-    """Until what is left is young and small enough."""
+def remove_oldest(kind: str = "compiled") -> None:
+    """From that folder of the cache, until what is left is young and small enough."""
     with suppress(OSError):
-        folders = {folder: folder.stat().st_mtime for folder in (cache_folder() / "compiled").iterdir()}
+        folders = {folder: folder.stat().st_mtime for folder in (cache_folder() / kind).iterdir()}
         total_mb = 0.0
         for folder in sorted(folders, key=folders.__getitem__, reverse=True):
             total_mb += sum(path.lstat().st_size for path in folder.rglob("*")) / 2**20

@@ -83,3 +83,15 @@ class Invocation:
             self._workflow.scheduler.job_rate_limiter = None
         # The backup that a killed call has left would fail the next job.
         self._workflow.persistence.cleanup_backup(Path(updated_folder))
+
+
+class DirectInvocation(Invocation):
+    """Of `benchgrid.measure`, which has a config and no command line, as a module does."""
+
+    def __init__(self) -> None:
+        self.in_module = self.measures = True
+        self.only_looks = self.forces_measuring = self.updates_baseline = False
+        self.cores = 1
+
+    def prefixed(self, path: str) -> str:
+        return path

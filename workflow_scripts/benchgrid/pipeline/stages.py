@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 from benchgrid.analysis import deploy, summary
+from benchgrid.analysis.accepted_answers import accept_answers
 from benchgrid.analysis.aggregate import Aggregate
-from benchgrid.analysis.compare import write_comparisons
+from benchgrid.analysis.compare import read_answers, write_comparisons
 from benchgrid.analysis.diff import Diff, judge
 from benchgrid.analysis.expectations import Acceptance, accept_results
 from benchgrid.analysis.previous import accept_into_history
@@ -19,6 +20,7 @@ from benchgrid.core.files import write_atomically, write_csv, write_in_parts
 from benchgrid.core.output import say
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import FAILURES
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Run
 from benchgrid.core.text import count, visible
 from benchgrid.launch.locks import locked_beside
@@ -31,9 +33,11 @@ from benchgrid.pipeline.verdict import Verdict, pass_gate
 from benchgrid.report import terminal
 from benchgrid.report.advice import advice_lines
 from benchgrid.report.commands import compare_command
+from benchgrid.report.fast_p import fast_p_lines
 from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.ownership import PLOT_FILES, is_ours, remove_if_ours
+from benchgrid.report.reruns import before_and_now_lines
 from benchgrid.report.trend_files import copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
 
@@ -131,7 +135,9 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
     files = ["report.html", "results.csv", "summary.csv", *filter(written.get, written)]
     paragraphs = [
         terminal.comparison_lines(diff.compared, run.plan),
-        terminal.summary_lines(summary.summarize(results), run.plan),
+        terminal.summary_lines(rows := summary.summarize(results), run.plan),
+        fast_p_lines(rows),
+        before_and_now_lines(results, run.root),
         list(terminal.note_lines(results)),
         advice_lines(run, diff.advice) if settings.source == "own" and not settings.compare else [],
         [*terminal.diff_lines(diff, run.root), f"In {run.root}: {', '.join(files)}"],
@@ -149,17 +155,41 @@ def verdict_of(run: Run, diff: Diff) -> Verdict:
     )
 
 
+def accept_changed_answers(run: Run, results: list[Result]) -> list[str]:
+    by_cell, path = (
+        {result.cell: result for result in results},
+        locate.accepted_answers_path(run.plan.settings.suite),
+    )
+    pairs = [(by_cell[a.cell], by_cell[b.cell]) for a, b in run.plan.pairs]
+    changed = [pair for pair in pairs if (found := read_answers(*pair)) and found.verdict == "regressed"]
+    if not changed:
+        return []
+    with locked_beside(path):
+        return [f"Accepted the new answers of {', '.join(accept_answers(path, changed))}. Commit {path}."]
+
+
 def accept_run(run: Run, results: list[Result], lost_too: bool, how_to_insist: str) -> tuple[list[str], bool]:
     """Into its baseline file or its history. Returns the lines to print, and whether anything was written."""
     settings = run.plan.settings
+    lines = accept_changed_answers(run, results)
+    has_no_baseline = not settings.baseline or settings.baseline.casefold() == "none"
+    if (
+        any(is_revision(each.cell.env) for each in results)
+        and has_no_baseline
+        and not locate.to_read(settings)
+    ):
+        # A check against a revision needs none, and one that it made would gate later pull requests.
+        return lines or ["Nothing to accept: no answers have changed."], True
     if not settings.follows_history:
         path = locate.to_write(settings)
-        acceptance = update_baseline(run, results, path, lost_too)
-        return list(terminal.acceptance_lines(acceptance, path, how_to_insist)), True
+        acceptance = update_baseline(
+            run, [each for each in results if not is_revision(each.cell.env)], path, lost_too
+        )
+        return [*lines, *terminal.acceptance_lines(acceptance, path, how_to_insist)], True
     point, declined = accept_into_history(run, results, lost_too)
     if point:
         settings.baseline = str(point.folder)
-        return [f"Accepted: {point.folder} is now baseline=previous."], True
+        return [*lines, f"Accepted: {point.folder} is now baseline=previous."], True
     return [
         *terminal.declined_lines(declined, how_to_insist),
         "Not accepted, so baseline=previous is as it was.",

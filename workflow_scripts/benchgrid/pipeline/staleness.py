@@ -11,8 +11,10 @@ from benchgrid.core.dependencies import INSTALL_FOLDERS, Dependencies, forget_wh
 from benchgrid.core.record import DamagedRecordError, Record
 from benchgrid.core.record_file import read_record
 from benchgrid.core.run import Slot
+from benchgrid.core.secrets import DIGEST
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes
+from benchgrid.core.text import one_line
 from benchgrid.grid.envs import Env
 from benchgrid.launch.environment import cores_for
 from benchgrid.launch.reads import OF_A_REFERENCE, anchors_of, read_of_reference
@@ -50,16 +52,26 @@ def is_expected(record: Record, slot: Slot, baseline: Baseline | None, settings:
     return expected.get("status") == record.status and same_limit
 
 
+def changed_values(name: str, before: Any, now: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in (key for key in {**before, **now} if before.get(key) != now.get(key)):
+            yield from changed_values(f"{name}.{key}", before.get(key), now.get(key))
+    elif DIGEST.search(str([before, now])):  # of a secret
+        yield f"{name} has changed"
+    else:
+        old, new = (one_line("unset" if each is None else each, 40) for each in (before, now))
+        yield f"{name} went from {old} to {new}"
+
+
 def changed_settings(before: dict[str, Any], spec: Spec) -> Iterator[str]:
     now = {**vars(spec), **json.loads(json.dumps(spec.to_json()))}
     for field, name in SETTINGS.items():
         if before.get(field, now[field]) != now[field]:
-            plain = not isinstance(now[field] or before[field], dict)
-            yield f"{name} went from {before[field]} to {now[field]}" if plain else f"{name} has changed"
+            yield from changed_values(name, before[field], now[field])
     for field, words in (("variables", "the variable"), ("model", "its entry's")):
         for key in sorted({*before[field], *now[field]} - {*NOT_OF_THE_MODEL}):
             if before[field].get(key) != now[field].get(key):
-                yield f"{words} {key} has changed"
+                yield from changed_values(f"{words} {key}", before[field].get(key), now[field].get(key))
 
 
 def may_read_any_file(spec: Spec) -> bool:

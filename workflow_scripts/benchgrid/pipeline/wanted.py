@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from benchgrid.analysis.further_sets import further_sets
 from benchgrid.analysis.stored import (
@@ -17,7 +18,9 @@ from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Slot
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import slug
+from benchgrid.core.typed_json import Json
 from benchgrid.launch.build_env import is_built
+from benchgrid.pipeline.earlier_figures import earlier_figures
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.outcomes import Outcomes
 from benchgrid.pipeline.staleness import is_expected, is_failure
@@ -134,6 +137,10 @@ class Wanted:
             self.reasons[spec.cell] = why
         return False
 
+    @cached_property
+    def _earlier(self) -> dict[Cell, Json]:
+        return earlier_figures(self._run.root)
+
     def _measuring_jobs(self, slots: list[Slot]) -> list[Job]:
         """Cells that share a job are of one model, and so also get the same hardware."""
         groups: dict[object, list[Slot]] = defaultdict(list)
@@ -141,7 +148,9 @@ class Wanted:
             spec, is_done = slot.spec, self._is_kept(slot)
             is_small = (spec.memory_mb or 0) <= LARGE_MB and spec.variant.devices == 1
             if not is_done and (why := self.reasons.get(spec.cell)):
-                slot = slot._replace(spec=replace(spec, measured_because=why))
+                slot = slot._replace(
+                    spec=replace(spec, measured_because=why, before=self._earlier.get(spec.cell))
+                )
             shares = is_small and self.cells_per_job > 1
             groups[(is_done, slot.replicate) if shares else slot.relative("")].append(slot)
         jobs = []

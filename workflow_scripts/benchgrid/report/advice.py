@@ -45,6 +45,9 @@ def lines_about(run: Run, advice: Advice) -> Iterator[str]:
     if not advice.best:
         yield f"For {subject}, nothing can be advised: {advice.why}."
         return
+    if advice.tied and not advice.lead:
+        yield f"For {subject}, nothing can be advised: {advice.why}."
+        return
     if advice.tied:
         yield f"For {subject}, these tie for fastest:"
     elif advice.lead and advice.runner_up:

@@ -5,6 +5,7 @@ import os
 from benchgrid.analysis.deploy import Advice
 from benchgrid.core.cell import Cell
 from benchgrid.core.redaction import shell_command
+from benchgrid.core.revision import PREFIX, is_revision
 from benchgrid.core.run import Plan
 from benchgrid.grid.config import typed_entries
 
@@ -78,4 +79,11 @@ def check_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
     words += ["benchgrid", "check", "--directory", folder, "--good", good, "--env", cell.env]
     if metric != "step_ms":
         words += ["--metric", metric]
+    return shell_command([*words, *config_words(plan, selecting(plan, cell))])
+
+
+def bisect_command(plan: Plan, cell: Cell, good: str, metric: str) -> str:
+    """From a good revision to the cell's. The working tree comes after the last commit."""
+    last = [cell.env] if is_revision(cell.env) else [f"{PREFIX}HEAD", cell.env]
+    words = [*launcher(plan), "benchgrid", "bisect", good, *last, "--metric", metric]
     return shell_command([*words, *config_words(plan, selecting(plan, cell))])

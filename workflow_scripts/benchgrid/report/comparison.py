@@ -17,15 +17,24 @@ def other_changes(pair: Compared) -> list[str]:
     return [
         f"{reading.metric} {reading.verdict}: {show(reading.a)} -> {show(reading.b)}"
         for reading in pair.changes
-        if reading.metric != "step_ms"
+        if reading.metric not in ("step_ms", "answers")
+    ] + [
+        f"answers {each.verdict}"
+        for each in pair.readings.values()
+        if each.metric == "answers" and each.verdict != "same"
     ]
+
+
+def has_details(pair: Compared) -> bool:
+    """Answers that were accepted, or could not be compared, are no change, and must still be seen."""
+    return headline(pair) != "same" or bool(other_changes(pair))
 
 
 def whys(pair: Compared) -> list[str]:
     telling = [
         each
         for each in pair.readings.values()
-        if each.metric in ("step_ms", "status") or each.verdict in CHANGED
+        if each.metric in ("step_ms", "status", "answers") or each.verdict in CHANGED
     ]
     return list(dict.fromkeys(part for reading in telling for part in reading.why.split("; ") if part))
 

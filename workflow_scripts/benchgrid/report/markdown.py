@@ -55,8 +55,11 @@ def comparison_table(compared: list[Compared]) -> list[str]:
 def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
     if not compared:
         return []
-    pairs = sorted(compared, key=lambda pair: WORST_FIRST.index(comparison.headline(pair)))
-    shown = min(sum(comparison.headline(pair) != "same" for pair in pairs), OPEN_ROWS)
+    pairs = sorted(
+        compared,
+        key=lambda pair: (WORST_FIRST.index(comparison.headline(pair)), not comparison.has_details(pair)),
+    )
+    shown = min(sum(map(comparison.has_details, pairs)), OPEN_ROWS)
     lines = [f"{escape(comparison.title(plan, compared))}.", "", *comparison_table(pairs[:shown])]
     return lines + folded(f"{len(pairs) - shown} more pairs", comparison_table(pairs[shown:]))
 

@@ -146,7 +146,7 @@ def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
             *comparison.other_changes(pair),
             *(why for why in comparison.whys(pair) if why not in common),
         ]
-        lines += [line, *(f"    {detail}" for detail in details if comparison.headline(pair) != "same")]
+        lines += [line, *(f"    {detail}" for detail in details if comparison.has_details(pair))]
     lines += [f"Also, in {count(repeats[why], 'pair')}: {why}" for why in common]
     return lines
 

@@ -8,13 +8,14 @@ from benchgrid.analysis.compare import METRICS
 from benchgrid.analysis.context import OTHER_SOURCE
 from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
-from benchgrid.baselines.locate import default_path
+from benchgrid.baselines.locate import accepted_answers_path, default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
 from benchgrid.core.cell import Cell
 from benchgrid.core.redaction import shell_command
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
-from benchgrid.report.commands import check_command
+from benchgrid.report.commands import bisect_command, check_command
 from benchgrid.report.view.changes import change_text
 
 TARGETS = ("all", "report", "plan", "update_baseline")
@@ -26,6 +27,8 @@ UNDECIDED = (
     ("status", "incomparable", "The baseline expects a result that is now skipped"),
     ("step_ms", "inconclusive", "Step time is inconclusive"),
     ("step_ms", "incomparable", "Step time is incomparable"),
+    ("answers", "incomparable", "The answers are incomparable"),
+    ("answers", "inconclusive", "The answers are inconclusive"),
     ("graph_breaks", "incomparable", "Graph breaks could not be counted"),
 )
 
@@ -159,7 +162,19 @@ def to_bisect(diff: Diff, plan: Plan) -> dict[Cell, tuple[str, str]]:
     return found
 
 
+def how_to_accept_answers(diff: Diff, plan: Plan, root: str) -> list[str]:
+    if not any("answers" in pair.regressed for pair in diff.compared):
+        return []
+    path = accepted_answers_path(plan.settings.suite)
+    sentence = f"If the new answers are intended, accept them, and commit {path}:"
+    if artifact := plan.settings.artifact:
+        return [sentence, fetch_command(plan, artifact), benchgrid_command("accept", ARTIFACT_FOLDER)]
+    return [sentence, benchgrid_command("accept", root)]
+
+
 def bisect_step(plan: Plan, cell: Cell, good: str, metric: str) -> list[str]:
+    if is_revision(good):
+        return ["To find the commit:", bisect_command(plan, cell, good, metric)]
     sentence = "To find the commit, give this to git bisect run in the checkout that the env is built from"
     sentence += f", with a good build's Python for {GOOD}:" if good == GOOD else ":"
     return [sentence, check_command(plan, cell, good, metric)]
@@ -199,4 +214,4 @@ def next_steps(diff: Diff, plan: Plan, root: str, rerun: str = "") -> list[list[
     """Each is a sentence, and then its commands. Accepting comes last."""
     again = ["To run only what failed or is missing:", rerun] if rerun else []
     steps = how_to_explain(diff, plan, root), again, how_to_find(diff, plan), how_to_accept(diff, plan, root)
-    return list(filter(None, steps))
+    return list(filter(None, [*steps, how_to_accept_answers(diff, plan, root)]))

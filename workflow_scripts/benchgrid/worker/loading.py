@@ -12,6 +12,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from benchgrid.core.pickles import is_pickled
 from benchgrid.worker.gc_pause import gc_paused
 
 
@@ -41,8 +44,10 @@ def import_source(source: str, folder: str | None = None) -> Any:
 
 
 def resolve(target: str, folder: str | None = None) -> Any:
-    """The object named by `file.py:name` or `package.module:name`."""
+    """The object named by `file.py:name`, `package.module:name` or `file.pickle:name`."""
     source, _, name = target.rpartition(":")
+    if is_pickled(target):  # anew each time, since a model is cast in place
+        return torch.load(Path(folder or "", source), map_location="cpu", weights_only=False)[name]
     return functools.reduce(getattr, name.split("."), import_source(source, folder))
 
 

@@ -47,6 +47,7 @@ from benchgrid.worker.models.state import State, undone
 from benchgrid.worker.parallel import group
 from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sharded
 from benchgrid.worker.parallel.spmd import Spmd
+from benchgrid.worker.revision import revision_proof
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.timing import profiling
 from benchgrid.worker.timing.peak_memory import PeakMemory
@@ -169,6 +170,8 @@ class Measurement:
     def prove_fair_play(self) -> dict[str, Proof]:
         """Last, since the backend's code runs until the end of the check."""
         found = {"harness": self.tampering.proof()}
+        if self.spec.revision:
+            found["revision"] = revision_proof(self.spec.revision)
         if self.check and not self.check.eager.failure:
             found["finished"] = self.deferred.proof(self.check.eager.note.subclasses)
         return found

@@ -99,11 +99,8 @@ class Reads:
                 os.write(self._descriptor, json.dumps([kind, name]).encode() + b"\n")
 
     def note_loaded_code(self) -> None:
-        specs = (object.__getattribute__(each, "__dict__").get("__spec__") for each in loaded_modules())
-        modules = [spec.origin for spec in specs if getattr(spec, "has_location", False)]
-        mapped = (line.split(maxsplit=5)[-1] for line in read_system_file("/proc/self/maps").splitlines())
-        for path in (*modules, *(path for path in mapped if ".so" in os.path.basename(path))):
-            self.note(LOADED, os.path.abspath(path))
+        for path in loaded_code():
+            self.note(LOADED, path)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
         """As the last of `sys.meta_path`, this is asked only for modules that are not there."""
@@ -203,6 +200,16 @@ def discard(items: list[Any], item: Any) -> None:
 
 def loaded_modules() -> list[Any]:
     return [each for each in list(sys.modules.values()) if issubclass(type(each), type(sys))]
+
+
+def loaded_code() -> list[str]:
+    """The files of all modules and native libraries."""
+    specs = (object.__getattribute__(each, "__dict__").get("__spec__") for each in loaded_modules())
+    modules = [spec.origin for spec in specs if getattr(spec, "has_location", False)]
+    mapped = (line.split(maxsplit=5)[-1] for line in read_system_file("/proc/self/maps").splitlines())
+    return list(
+        map(os.path.abspath, (*modules, *(path for path in mapped if ".so" in os.path.basename(path))))
+    )
 
 
 # Of this process.

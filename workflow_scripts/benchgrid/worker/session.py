@@ -23,6 +23,7 @@ from benchgrid.worker.channel import Channel
 from benchgrid.worker.cores import confine_to
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.gc_pause import gc_paused
+from benchgrid.worker.revision import enter_revision
 
 
 def import_torch(task: WorkerTask, channel: Channel) -> None:
@@ -74,6 +75,8 @@ def run_task(task: WorkerTask, channel: Channel) -> Record:
     spec = task.spec
     if spec.sets_threads:
         torch.set_num_threads(len(task.cores))  # MKL would cap the variables at the physical cores
+    if spec.revision:
+        enter_revision(spec.revision, spec.directory)
     if task.parts:
         from benchgrid.worker.checks.reference import compute_reference
 

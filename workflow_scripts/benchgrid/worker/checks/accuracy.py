@@ -14,14 +14,12 @@ import numpy as np
 from benchgrid.core.margins import judged
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import Accuracy
-from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, truth_for
+from benchgrid.core.reference import DRAW, FALLBACK_TRUTH, TRUTH, UNSEEN, ReferenceNote, truth_for
 from benchgrid.core.text import count
 from benchgrid.worker.checks.allowance import Finding, distances, examine, examine_training, size_of
 from benchgrid.worker.checks.answers import (
-    DRAW,
     LATER,
     OWN,
-    UNSEEN,
     Answers,
     Part,
     draw_names,

@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from benchgrid.core.precisions import PRECISIONS, Precision
-from benchgrid.core.reference import FALLBACK_TRUTH, ReferenceNote
+from benchgrid.core.reference import FALLBACK_TRUTH, VARIATION_MULTIPLE, ReferenceNote
 from benchgrid.core.typed_json import Json
 from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, Answers, group_of
 
-# A random output is wrong only if it is this many times further off than eager is from itself.
-VARIATION_MULTIPLE = 10
 # A GPU's sums come in another order in each run. What differs by less than this share is steady.
 NOISE = PRECISIONS[FALLBACK_TRUTH].tolerance
 # Even at a negligible rate, CUDA's dropout drops one element in 2**25, which moves a gradient by about 0.1%.

@@ -12,7 +12,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from benchgrid.core.files import write_atomically
-from benchgrid.core.reference import ReferenceNote, answers_path, read_note, write_note
+from benchgrid.core.reference import (
+    BY_NAME,
+    BY_PLACE,
+    DRAW,
+    SEPARATOR,
+    UNSEEN,
+    ReferenceNote,
+    answers_path,
+    read_note,
+    write_note,
+)
 from benchgrid.worker.checks.sketch import Sketch
 from benchgrid.worker.checks.unseen import EXTREMES
 
@@ -20,12 +30,10 @@ T = TypeVar("T")
 Answers = dict[str, Sketch]
 # The trials: the model's own inputs; unseen inputs and weights; further train steps; real dropout; and the
 # step that follows another, in a model that keeps state.
-OWN, UNSEEN, LATER, DROPOUT, CARRIED = "", "unseen", "later", "dropout", "carried"
+OWN, LATER, DROPOUT, CARRIED = "", "later", "dropout", "carried"
 # Beside those, each of the EXTREMES is a trial, and each draw of the inputs that a timed step may get.
-DRAW = "draw "
-SEPARATOR = "\t"
 OF_OTHER_TRIALS = re.compile(
-    f"({'|'.join([UNSEEN, LATER, DROPOUT, CARRIED, *EXTREMES])}|{DRAW}[0-9]+){SEPARATOR}"
+    f"({'|'.join([UNSEEN, LATER, DROPOUT, CARRIED, BY_NAME, BY_PLACE, *EXTREMES])}|{DRAW}[0-9]+){SEPARATOR}"
 )
 LOSS_OF_STEP, ALL_UPDATES = "the loss of step ", "the change of all weights"
 
@@ -97,9 +105,8 @@ def load_part(folder: Path, name: str) -> Part:
         answers_path(folder, name).unlink()  # so that the next call computes it again
         return Part({}, ReferenceNote(failure="its file was damaged"))
     arrays = dict(np.load(io.BytesIO(packed)))
-    answers, start = {}, 0
-    for index, (path, shape, length, exact, constant) in enumerate(note.index):
-        values = arrays["values"][start : start + length]
+    answers, places = {}, note.places()
+    for index, (path, shape, _, exact, constant) in enumerate(note.index):
+        values = arrays["values"][places[path]]
         answers[path] = Sketch(tuple(shape), values, exact, constant, ties=arrays.get(f"ties{index}"))
-        start += length
     return Part(answers, note)

@@ -14,7 +14,7 @@ import torch
 
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import RAISED_IN_CHECK, Accuracy, Proof
-from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS, parts_for
+from benchgrid.core.reference import FALLBACK_TRUTH, ROUNDED_PRODUCTS, UNSEEN, parts_for
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count
 from benchgrid.worker.checks.accuracy import (
@@ -32,7 +32,6 @@ from benchgrid.worker.checks.answers import (
     LATER,
     LOSS_OF_STEP,
     OWN,
-    UNSEEN,
     Answers,
     load_part,
     of_trial,

@@ -15,21 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from benchgrid.core.reference import FALLBACK_TRUTH, TRYING, ReferenceNote
+from benchgrid.core.reference import BY_NAME, BY_PLACE, FALLBACK_TRUTH, TRUTH, TRYING, UNSEEN, ReferenceNote
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.accuracy import has_nan, results_of
 from benchgrid.worker.checks.allowance import NOISE, distances, norm
-from benchgrid.worker.checks.answers import (
-    CARRIED,
-    DROPOUT,
-    LATER,
-    OWN,
-    UNSEEN,
-    Answers,
-    draw_names,
-    prefixed,
-)
+from benchgrid.worker.checks.answers import CARRIED, DROPOUT, LATER, OWN, Answers, draw_names, prefixed
+from benchgrid.worker.checks.common_terms import MOST_WEIGHTS, on_common_terms
 from benchgrid.worker.checks.deferred_work import subclasses_in
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, DropoutCalls, dropout_at, rates_in
 from benchgrid.worker.checks.dropout_series import gap_between
@@ -103,6 +95,8 @@ class EagerTrials:
         self.workload, self.trials, self.lead = state.workload, Trials(state, spec.seed), lead
         self.check_steps, self.tolerance = spec.check_steps, tolerance
         self.studies_itself = part == FALLBACK_TRUTH  # its variation stands for that of all precisions
+        # Only the user's own code has other versions, which draw their weights in another order.
+        self.is_for_other_versions = bool(spec.model.get("factory")) and part in (FALLBACK_TRUTH, TRUTH)
         self.note = ReferenceNote()
         self._works: list[Work] = []
         self._events: list[Event] = []
@@ -201,6 +195,20 @@ class EagerTrials:
             return False
 
         self._try_in_turn(list(filter(trials.writer.choose, EXTREMES)), add)
+        return {**answers, **self._on_common_terms(own)} if self.is_for_other_versions else answers
+
+    def _on_common_terms(self, own: Answers) -> Answers:
+        answers: Answers = {}
+
+        def add(trial: str | None) -> bool:
+            self.trials.start_own()
+            with on_common_terms(self.workload, str(trial)):
+                found = self.trials.take_results()
+            answers.update(prefixed(str(trial), found) if is_sound(found, own) else {})
+            return False
+
+        if sum(each.numel() for each in self.workload.module.parameters()) <= MOST_WEIGHTS:
+            self._try_in_turn([BY_NAME, BY_PLACE], add)
         return answers
 
     def _changed(self, change: str | None, trial: str, own: Answers, profiled: bool = False) -> Answers:

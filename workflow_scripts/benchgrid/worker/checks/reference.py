@@ -19,6 +19,7 @@ from benchgrid.core.reference import FALLBACK_TRUTH, TRUTH, ReferenceNote, is_tr
 from benchgrid.core.spec import Spec
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.answers import Answers, save_part
+from benchgrid.worker.checks.common_terms import terms_of
 from benchgrid.worker.checks.eager_trials import Attempts, EagerTrials
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.failures import describe_failure
@@ -85,11 +86,14 @@ def compute_part(
         spec, built._replace(only_rounded=True), precision, device
     )
     weights = weights_in(workload.module)
+    terms = list(terms_of(workload)) if part == FALLBACK_TRUTH and spec.model.get("factory") else None
     state = State(workload, attempts.channel.scratch / "state")
     trials = EagerTrials(state, spec, part, precision.tolerance, lead, attempts)
     answers, note = trials.run(), trials.note
     trials.trials.return_to_own_inputs()  # a factory may hand the same tensors to the next part
-    return answers, replace(note, checksum=built_checksum, weights=weights)
+    return answers, replace(
+        note, checksum=built_checksum, weights=weights, terms=terms, is_loaded=built.is_loaded
+    )
 
 
 def check_room_for_truth(spec: Spec, weights: int) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from benchgrid.core.reference import SEPARATOR, UNSEEN
 from benchgrid.core.text import count
-from benchgrid.worker.checks.answers import LATER, SEPARATOR, UNSEEN, Part, group_of
+from benchgrid.worker.checks.answers import LATER, Part, group_of
 from benchgrid.worker.models.counterparts import Counterparts
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchgrid.core.reference import UNSEEN
 from benchgrid.worker.checks.allowance import NOISE, norm
-from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, OWN, UNSEEN, Answers
+from benchgrid.worker.checks.answers import ALL_UPDATES, LOSS_OF_STEP, OWN, Answers
 from benchgrid.worker.checks.input_writer import InputWriter
 from benchgrid.worker.checks.sketch import Sketch, sketch_all, sketch_leaves
 from benchgrid.worker.checks.unseen import moved_weight, number_of

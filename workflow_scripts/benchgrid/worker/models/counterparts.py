@@ -98,7 +98,7 @@ class Counterparts:
         }
 
     def leave_out_replaced(self, module: torch.nn.Module, forward: Callable[[], Any]) -> None:
-        """After a train step. Beside new weights, one that is never read was only left lying in the module."""
+        """After a train step. Beside new weights, one that is never read was only left in the module."""
         idle = {name: weight for name, weight in module.named_parameters() if weight.grad is None}
         if self.has_new_weights and idle.keys() & self.names.keys():
             with TensorsRead() as read:

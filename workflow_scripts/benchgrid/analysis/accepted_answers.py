@@ -1,0 +1,73 @@
+"""The changes of answers that a repository has accepted, in a small file that is committed with them.
+
+It holds a few sums over the answers before and after. So it accepts that very change on any machine, and no
+later one.
+"""
+
+import json
+import math
+import random
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from benchgrid.analysis.answers import FP32, LEFT_OUT, Version, rates_of
+from benchgrid.analysis.result import Result
+from benchgrid.baselines.locate import accepted_answers_path
+from benchgrid.core.errors import UsageError
+from benchgrid.core.files import read_text, write_atomically
+from benchgrid.core.reference import DRAW
+
+SUMS = 3
+Sums = dict[str, list[float]]
+Accepted = dict[str, tuple[Sums, Sums]]
+
+
+def read_accepted(path: Path) -> Accepted:
+    try:
+        return TypeAdapter(Accepted).validate_json(read_text(path)) if path.exists() else {}
+    except ValidationError:
+        raise UsageError(
+            f"{path} is damaged, perhaps by a merge. Delete it, and accept the run again."
+        ) from None
+
+
+def key_of(result: Result) -> str:
+    return f"{result.cell.model} {result.cell.mode} b{result.cell.batch_size}"
+
+
+def sums_of(result: Result) -> Sums:
+    """For each trial, its size and then its answers added up with random signs."""
+    if not (version := Version.read(Path(result.reference or ""))):
+        return {}
+    sums = {"dropout": rates_of(version.fp32.note)}
+    for trial, answers in (version.truth or version.fp32).trials.items():
+        if not trial.startswith((DRAW, *LEFT_OUT)):
+            values = [value for each in answers.values() for value in each.values if math.isfinite(value)]
+            signs = (random.Random(seed).choices((-1, 1), k=len(values)) for seed in range(SUMS))
+            added = [
+                math.fsum(sign * value for sign, value in zip(own, values, strict=True)) for own in signs
+            ]
+            sums[trial or "own"] = [float(f"{each:.8g}") for each in (math.hypot(*values), *added)]
+    return sums
+
+
+def are_alike(stored: Sums, now: Sums) -> bool:
+    return stored.keys() == now.keys() and all(
+        len(now[trial]) == len(sums) and math.dist(sums, now[trial]) <= FP32.tolerance * max(sums, default=0)
+        for trial, sums in stored.items()
+    )
+
+
+def is_accepted(a: Result, b: Result) -> bool:
+    stored = read_accepted(accepted_answers_path(b.cell.suite)).get(key_of(b))
+    return bool(stored and are_alike(stored[0], sums_of(a)) and are_alike(stored[1], sums_of(b)))
+
+
+def accept_answers(path: Path, changed: list[tuple[Result, Result]]) -> list[str]:
+    """Returns the names of their models. Each has a line of its own, so that branches merge."""
+    new = {key_of(b): (a, b) for a, b in changed}
+    accepted = read_accepted(path) | {key: (sums_of(a), sums_of(b)) for key, (a, b) in new.items()}
+    lines = [f" {json.dumps(key)}: {json.dumps(accepted[key])}" for key in sorted(accepted)]
+    write_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    return list(new)

@@ -1,0 +1,91 @@
+"""Starts the sweep of one call, and shows its progress."""
+
+import atexit
+import functools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from benchgrid.api.answer import Answer
+from benchgrid.api.request import check_arguments, name_of, write_request
+from benchgrid.core.errors import UsageError
+from benchgrid.core.host import cache_folder, host_folder
+from benchgrid.core.text import slug
+from benchgrid.launch.fork_servers import hold_fork_servers_in
+from benchgrid.launch.kept_code import remove_oldest
+
+# Begins the sweep's last line, if its config was refused.
+REFUSAL = "benchgrid refuses: "
+# In the user's cache: the runs of calls that name no `results`.
+RUNS = "measured"
+
+
+@functools.cache
+def fork_servers() -> dict[str, str]:
+    """A later call finds torch imported in them."""
+    folder = tempfile.mkdtemp(prefix="forks-", dir=host_folder())
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return hold_fork_servers_in(Path(folder))
+
+
+def variables() -> dict[str, str]:
+    """Cells import what the caller can. What Inductor and pytest leave behind is not the user's wish."""
+    own = [
+        os.path.abspath(each)
+        for each in sys.path
+        if not each.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
+    ]
+    given = {**os.environ, **fork_servers(), "PYTHONPATH": os.pathsep.join(dict.fromkeys(own))}
+    return {
+        name: value
+        for name, value in given.items()
+        if name not in ("TORCHINDUCTOR_CACHE_DIR", "PYTEST_CURRENT_TEST")
+    }
+
+
+def run_sweep(config: Mapping[str, Any]) -> None:
+    command = [sys.executable, str(Path(__file__).with_name("sweep.py"))]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(
+        command, env=variables(), text=True, errors="replace", start_new_session=True, **pipes
+    ) as sweep:
+        assert sweep.stdin and sweep.stdout
+        try:
+            with sweep.stdin:
+                json.dump(config, sweep.stdin)
+            for line in sweep.stdout:
+                if line.startswith(REFUSAL):
+                    raise UsageError(json.loads(line.removeprefix(REFUSAL)))
+                print(line, end="", flush=True)
+        except KeyboardInterrupt:
+            sweep.send_signal(signal.SIGINT)
+            sweep.wait()
+            raise
+    if sweep.returncode:
+        raise RuntimeError(
+            f"benchgrid's sweep ended with status {sweep.returncode}. Its last words are above."
+        )
+
+
+def measure(model: Any, inputs: Any, labels: Any, rewrites: Any, keys: Mapping[str, Any]) -> Answer:
+    check_arguments(model, rewrites, keys)
+    if keys.get("results"):
+        results = Path(keys["results"]).expanduser().absolute()
+    else:
+        remove_oldest(RUNS)
+        (cache_folder() / RUNS).mkdir(parents=True, exist_ok=True)
+        results = Path(tempfile.mkdtemp(dir=cache_folder() / RUNS))
+    run = str(keys.get("run") or slug(name_of(model)))
+    # Beside the run, which is passed around and must hold nothing that we execute.
+    objects = results / f".{slug(run)}.objects"
+    run_sweep(
+        write_request(model, inputs, labels, rewrites, {**keys, "results": results, "run": run}, objects)
+    )
+    return Answer(results / run)
