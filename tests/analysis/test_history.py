@@ -40,6 +40,17 @@ def test_a_trend_is_over_a_constant_set_of_models(project):
     assert trends_of(project, latest=True).rows[0]["geomean"] == pytest.approx(0.5)
 
 
+def test_the_shared_geomean_is_over_the_newest_runs_models_unless_most_runs_lack_one(project):
+    project.suite("linear", "raises")
+    night(project, lambda cell: {"ms": 10})
+    night(project, lambda cell: {"status": "error"} if cell.model == "raises" else {})
+    project.suite("linear", "raises", "varied")
+    night(project, lambda cell: {"ms": {"linear": 10, "raises": 2.5, "varied": 1}[cell.model]})
+    rows = trends_of(project).rows
+    assert [row.get("shared_models") for row in rows] == [2, None, 2]
+    assert [row.get("shared_geomean") for row in rows] == pytest.approx([1, None, 2])
+
+
 def test_a_redone_failure_completes_its_point_and_a_reused_record_is_no_new_one(project):
     project.suite("linear", "raises")
     night(project, lambda cell: {"status": "error"} if cell.model == "raises" else {})

@@ -90,7 +90,7 @@ def plot(run: Run) -> None:
     if run.plan.settings.plots:
         from benchgrid.report.plots import write_plots
 
-        write_plots(run.root / "results.csv", folder, run.plan.settings.speedup_over)
+        write_plots(run.root / "results.csv", folder, run.plan.settings)
     for name in () if run.plan.settings.plots else PLOT_FILES:
         remove_if_ours(run.root / name)
     copy_trend_plots(run)

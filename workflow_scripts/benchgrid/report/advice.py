@@ -6,7 +6,7 @@ from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.result import Result
 from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run
-from benchgrid.report.view.figures import figure, speedup_figure, speedup_interval
+from benchgrid.report.view.figures import figure, lead_text, speedup_figure, speedup_interval
 
 MOST_MODELS, MOST_TIED = 10, 4
 # An error that a user would want to hear of, if they have not said what quality means.
@@ -51,7 +51,7 @@ def lines_about(run: Run, advice: Advice) -> Iterator[str]:
     if advice.tied:
         yield f"For {subject}, these tie for fastest:"
     elif advice.lead and advice.runner_up:
-        lead = f"{advice.lead - 1:.0%} ahead of {setting_of(advice.runner_up)}"
+        lead = f"{lead_text(advice.lead)} ahead of {setting_of(advice.runner_up)}"
         yield f"For {subject}, deploy this. It is {lead}:"
     else:
         yield f"For {subject}, this is the only candidate:"

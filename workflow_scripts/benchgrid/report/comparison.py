@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from benchgrid.analysis.compare import CHANGED, Compared
 from benchgrid.analysis.context import show
+from benchgrid.analysis.diff import WORST_FIRST
 from benchgrid.core.run import Plan
 from benchgrid.report.view.changes import ratio_text
 
@@ -44,11 +45,15 @@ def headline(pair: Compared) -> str:
     return "regressed" if pair.regressed else first.verdict
 
 
+def tally(compared: list[Compared]) -> str:
+    counted = Counter(map(headline, compared))
+    return ", ".join(f"{counted[word]} {word}" for word in WORST_FIRST if counted[word])
+
+
 def title(plan: Plan, compared: list[Compared]) -> str:
     sides = plan.settings.compare
     assert sides
-    counted = ", ".join(f"{number} {word}" for word, number in Counter(map(headline, compared)).most_common())
-    return f"{sides.b} against {sides.a}: {counted}"
+    return f"{sides.b} against {sides.a}: {tally(compared)}"
 
 
 def reading_lines(pair: Compared, metrics: Iterable[str]) -> Iterator[str]:

@@ -28,9 +28,9 @@ from benchgrid.core.files import unguard, write_atomically
 from benchgrid.core.metrics import TEXTS
 from benchgrid.core.text import one_line
 from benchgrid.report.ownership import CREATOR, remove_if_ours
+from benchgrid.report.view.series import COLOURS, series_name, style_numbers
 
-# Okabe and Ito's colours, which people with colour blindness tell apart. Shapes say the same without colour.
-COLOURS = ("#777777", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+# Shapes tell series apart without colour.
 MARKERS = "osD^vPX<>p*"
 FAILED = "#B00020"
 STYLE = {
@@ -38,7 +38,7 @@ STYLE = {
     **{"axes.axisbelow": True, "grid.color": "#E8E8E8", "svg.fonttype": "none", "svg.hashsalt": "benchgrid"},
 }
 MOST_PANELS, MOST_SERIES = 6, 12
-TEXT = (*KEY_COLUMNS, *TEXTS, "metric", "verdict", "label", "what_changed")
+TEXT = (*KEY_COLUMNS, *TEXTS, "metric", "verdict", "label", "what_changed", "time")
 Styles = dict[str, dict[str, Any]]
 Drawing = Callable[[], Figure | None]
 MOST_PROCESSES = 3
@@ -52,7 +52,7 @@ def styled() -> Iterator[None]:
     fallbacks = sorted({font.name for font in fontManager.ttflist if CJK_FONT.search(font.name)})[:1]
     style: dict[Any, Any] = {**STYLE, "font.family": ["DejaVu Sans", *fallbacks, "sans-serif"]}
     with rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|AutoDateLocator")
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
@@ -69,7 +69,8 @@ def wrapped(text: str, inches: float, points: float) -> str:
     lines = [""]
     for letter in one_line(text, LONGEST_LABEL):
         if inches_of(lines[-1] + letter, points) > inches:
-            lines.append("")
+            whole, _, begun = lines[-1].rpartition(" ")
+            lines[-1:] = [whole, begun] if whole else [begun, ""]
         lines[-1] += letter
     return "\n".join(lines)
 
@@ -82,15 +83,16 @@ def read_table(path: Path) -> pd.DataFrame:
 
 
 def labelled(frame: pd.DataFrame, more_in_panel: tuple[str, ...] = ()) -> pd.DataFrame:
-    """With the `series`, `workload` and `panel` of each row. An axis is named only if it varies."""
+    """With the `series`, `workload` and `panel` of each row. `more_in_panel` are named if they vary."""
 
     def with_varying(label: pd.Series, others: tuple[str, ...]) -> pd.Series:
         for name in others:
             label = label + ", " + frame[name] if frame[name].nunique() > 1 else label
         return label.map(lambda text: one_line(text, LONGEST_LABEL))
 
+    series = zip(frame.backend, frame.variant, frame.env, strict=True)
     frame = frame.assign(
-        series=with_varying(frame["backend"], ("variant", "env")),
+        series=[one_line(series_name(*each), LONGEST_LABEL) for each in series],
         panel=with_varying(frame["mode"] + ", " + frame["precision"], more_in_panel),
     )
     if "model" not in frame:
@@ -101,11 +103,9 @@ def labelled(frame: pd.DataFrame, more_in_panel: tuple[str, ...] = ()) -> pd.Dat
 
 def styles_for(frame: pd.DataFrame) -> Styles:
     """From the whole run's series, so that a backend looks the same in every plot."""
-    names = sorted(frame.series.unique(), key=lambda name: not name.startswith("eager"))
-    first = 0 if names and names[0].startswith("eager") else 1
     return {
         name: {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-        for index, name in enumerate(names[:MOST_SERIES], first)
+        for name, index in list(style_numbers(frame.series.unique()).items())[:MOST_SERIES]
     }
 
 
@@ -165,6 +165,12 @@ def set_margins(figure: Figure, left: float, right: float) -> None:
     edges = left / width, bottom / height, 1 - right / width, 1 - top / height
     figure.subplots_adjust(*edges, right / panel_width, between / panel_height)
     figure.texts[0].set_y(1 - 0.08 / height)
+
+
+def placeholder(text: str) -> Figure:
+    figure = Figure(figsize=(6, 1.2))
+    figure.text(0.5, 0.5, text, ha="center", va="center")
+    return figure
 
 
 def save(figure: Figure | None, folder: Path, name: str) -> None:

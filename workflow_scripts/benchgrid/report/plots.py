@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchgrid.core.metrics import COSTS
 from benchgrid.core.record import outcome_word
+from benchgrid.core.settings import Settings, Sides
 from benchgrid.core.text import count, one_line
 from benchgrid.launch.conditions import EMULATES
+from benchgrid.report.change_plots import against_baseline, b_against_a
 from benchgrid.report.drawing import (
     FAILED,
     LONGEST_LABEL,
@@ -24,6 +25,7 @@ from benchgrid.report.drawing import (
     labelled,
     log_axis,
     panels,
+    placeholder,
     read_table,
     save_all,
     set_margins,
@@ -32,15 +34,15 @@ from benchgrid.report.drawing import (
 )
 from benchgrid.report.quality_plot import quality_and_speed
 from benchgrid.report.scaling_plot import throughput_and_devices
+from benchgrid.report.view.figures import figure as figure_text
+from benchgrid.report.view.figures import speedup_figure
 
 # Up to the first, each mark has its own line and its figure. Past the second, only the two ends are drawn.
 LABELLED_MARKS, MOST_ROWS = 48, 120
-MOST_CHANGES = 40
 PANEL_INCHES = 3
 # From a point to its name, in heights of the panel.
 NAME_LIFTS = [sign * lines * 0.055 for lines in range(1, 5) for sign in (1, -1)]
 UNITS = {"speedup": "×", "compile_s": " s", "peak_mem_mb": ""}
-VERDICT_STYLES = {"regressed": (FAILED, "X"), "improved": ("#009E73", "^"), "missing": (FAILED, "s")}
 
 
 def read_results(path: Path) -> pd.DataFrame:
@@ -112,7 +114,7 @@ def draw_panel(axes: Axes, rows: pd.DataFrame, metric: str, styles: Styles, work
     log_axis(axes.xaxis, values, unit, 0.22 if roomy else 0.05)
     size = 7.5 if roomy else 7
     for value, y in zip(known[metric], known.y, strict=True) if roomy else ():
-        text = f"{value:.2f}×" if metric == "speedup" else f"{value:.0f}" if value > 100 else f"{value:.3g}"
+        text = f"{speedup_figure(value)}×" if metric == "speedup" else figure_text(value)
         away, end = (-6, "right") if metric == "speedup" and value < 1 else (6, "left")  # of the line at 1
         axes.annotate(
             text, (value, y), (away, 1), textcoords="offset points", ha=end, va="bottom", fontsize=size
@@ -138,16 +140,11 @@ def name_rows(axes: Axes, names: list[str], size: float) -> None:
         )
 
 
-def placeholder(title: str) -> Figure:
-    figure = Figure(figsize=(6, 1.2))
-    text = f"{title}: this run has no such figure.\nresults.csv says why."
-    figure.text(0.5, 0.5, text, ha="center", va="center")
-    return figure
-
-
 def model_chart(frame: pd.DataFrame, shown: pd.DataFrame, metric: str, title: str, axis: str) -> Figure:
+    if shown.empty and not frame.empty and metric == "speedup":
+        return placeholder(f"{title}: there is none,\nsince each cell is its own control.")
     if shown[metric].isna().all():
-        return placeholder(title)
+        return placeholder(f"{title}: this run has no such figure.\nresults.csv says why.")
     styles = {name: style for name, style in styles_for(frame).items() if name in set(shown.series)}
     order = np.log(shown[metric]).groupby(shown.workload, sort=False).mean().sort_values(ascending=False)
     workloads = list(order.index)
@@ -212,61 +209,18 @@ def cost_and_gain(frame: pd.DataFrame, both: pd.DataFrame, title: str) -> Figure
     return finish(figure, f"{title}, against compile time", both, styles)
 
 
-def changes(diff: pd.DataFrame) -> Figure | None:
-    """Costs as ratios on an axis, and all else in words beside it."""
-    before, now = (pd.to_numeric(diff[side], errors="coerce") for side in ("baseline", "current"))
-    is_cost = diff.metric.isin(COSTS)
-    diff = diff.assign(
-        ratio=(now / before).where(is_cost),
-        order=diff.verdict.map({"regressed": 0, "missing": 1, "improved": 2}),
-    )
-    rows = diff[diff.order.notna() | ((diff.metric == "step_ms") & diff.ratio.notna())]
-    if rows.empty:
-        return None
-    rows = labelled(rows).assign(size=-np.log(rows.ratio).abs().fillna(np.inf)).sort_values(["order", "size"])
-    title = "Against the baseline"
-    if len(rows) > MOST_CHANGES:
-        title += f": the first {MOST_CHANGES} of {len(rows)}"
-    rows = rows.head(MOST_CHANGES)
-    names = [
-        f"{one_line(row.workload, LONGEST_LABEL)}, {row.series}, {row.panel}" for row in rows.itertuples()
-    ]
-    figure, grid = panels(
-        [""], 5.8, 0.2 * len(rows) + 0.3, margin=max(inches_of(name, 7.5) for name in names)
-    )
-    axes = grid[""]
-    for y, row in enumerate(rows.itertuples()):
-        colour, marker = VERDICT_STYLES.get(row.verdict, ("#777777", "o"))
-        if np.isnan(row.ratio):
-            sides = (f"{side:g}" if isinstance(side, float) else side for side in (row.baseline, row.current))
-            words = " to ".join(side.replace("nan", "none") for side in sides)
-        else:
-            words = f"{row.ratio:.2f}×"
-            axes.plot([1, row.ratio], [y, y], color=colour, marker=marker, markevery=[1], linewidth=1)
-        text = f"{row.verdict}: {row.metric} {words}"
-        axes.text(
-            1.01, y, text, transform=axes.get_yaxis_transform(), va="center", fontsize=7.5, color=colour
-        )
-    axes.axvline(1, color="black", linewidth=0.8)
-    log_axis(axes.xaxis, [1, *rows.ratio.dropna()], "×")
-    axes.set_yticks(range(len(rows)), names, fontsize=7.5)
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="cost over the baseline's; lower is better")
-    axes.grid(axis="x")
-    figure.suptitle(title, fontsize=10)
-    return figure
-
-
-def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
+def drawings(results: Path, speedup_over: str, sides: Sides | None = None) -> dict[str, Drawing]:
     frame, title = read_results(results), f"Speed-up over {speedup_over}"
-    # The base of the speed-ups is the line at 1, unless it is all there is.
-    others = frame[(frame.backend != speedup_over) | (frame.variant != "base")]
-    others = frame if others.empty else others
+    # A cell that is its own control is the line at 1, unless one series is all there is.
+    is_own_control = (frame.speedup_low == 1) & (frame.speedup_high == 1)
+    is_failed_control = (frame.backend == speedup_over) & (frame.variant == "base") & frame.speedup.isna()
+    others = frame if frame.series.nunique() == 1 else frame[~(is_own_control | is_failed_control)]
     charts = {
         "speedup": (others, "speedup", title, "higher is faster"),
         "compile_time": (frame[frame.backend != "eager"], "compile_s", "Compile time", "lower is better"),
         "memory": (frame, "peak_mem_mb", "Peak memory", "MB; lower is better"),
     }
-    timed, diff = others[others.speedup.notna()], results.with_name("diff.csv")
+    timed = others[others.speedup.notna()]
     both = timed[timed.compile_s.notna()]
     return {
         **{name: partial(model_chart, frame, *chart) for name, chart in charts.items()},
@@ -274,10 +228,11 @@ def drawings(results: Path, speedup_over: str) -> dict[str, Drawing]:
         "compile_vs_speedup": lambda: None if both.empty else cost_and_gain(frame, both, title),
         "quality_vs_speed": partial(quality_and_speed, frame),
         "scaling": partial(throughput_and_devices, frame),
-        "changes": lambda: changes(read_table(diff)) if diff.exists() else None,
+        "changes": partial(against_baseline, results.with_name("diff.csv")),
+        "compared": partial(b_against_a, results.with_name("compare.csv"), sides),
     }
 
 
-def write_plots(results: Path, folder: Path, speedup_over: str) -> None:
+def write_plots(results: Path, folder: Path, settings: Settings) -> None:
     with styled():
-        save_all(drawings(results, speedup_over), folder)
+        save_all(drawings(results, settings.speedup_over, settings.compare), folder)

@@ -6,20 +6,11 @@ from matplotlib.figure import Figure
 
 from benchgrid.core.quality import merit
 from benchgrid.report.drawing import Styles, finish, log_axis, panels, styles_for, wrapped
-
-# Qualities that differ by less than this share differ by rounding.
-SAME_QUALITY = 1e-5
+from benchgrid.report.view.quality import unbeaten_among
 
 
 def unbeaten(rows: pd.DataFrame) -> list[bool]:
-    """A cell is beaten by one that is surely faster, and no worse."""
-    merits = pd.Series(map(merit, rows.quality_measure, rows.quality), rows.index)
-
-    def is_beaten(own: float, high: float) -> bool:
-        no_worse = merits >= own - SAME_QUALITY * abs(own)
-        return bool((no_worse & (rows.speedup_fp32_low > high)).any())
-
-    return [not is_beaten(*each) for each in zip(merits, rows.speedup_fp32_high, strict=True)]
+    return unbeaten_among(list(rows.itertuples()))
 
 
 def draw_model(axes: Axes, rows: pd.DataFrame, styles: Styles) -> None:

@@ -34,3 +34,7 @@ def ratio_interval(ratio: float, low: float | None, high: float | None) -> str:
 
 def with_interval(text: str, interval: str) -> str:
     return f"{text} ({interval})" if interval else text
+
+
+def lead_text(lead: float) -> str:
+    return f"{as_in_a_table(lead) - 1:.0%}"

@@ -3,13 +3,13 @@
 import csv
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchgrid.core.cell import Cell
 from benchgrid.core.files import unguard
-from benchgrid.core.text import one_line
+from benchgrid.core.text import count, one_line
 
 MOST_POINTS = 120
 FEWEST_RUNS = 2
@@ -23,8 +23,8 @@ class Point(NamedTuple):
     time: str
     label: str
     value: float
-    step_change: float | None
-    what_changed: str
+    step: str
+    """The step change that begins here, if any."""
 
 
 def run_names(runs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
@@ -40,8 +40,11 @@ def run_names(runs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
     return {run: name.strip() for run, name in zip(runs, names, strict=True)}
 
 
-def step_text(step_change: float, what_changed: str) -> str:
-    return f"{step_change - 1:+.0%}, with {what_changed}"
+def step_text(row: Mapping[str, Any]) -> str:
+    """Of a row of either table. A series' step is found over all its own models, which its line may lack."""
+    models, shared = (float(row.get(name) or 0) for name in ("models", "shared_models"))
+    over = "" if models in (0, shared) else f" over {count(int(models), 'model')}"
+    return f"{float(row['step_change']) - 1:+.0%}{over}, with {row['what_changed']}"
 
 
 def rows_of(table: Path) -> Iterator[TableRow]:
@@ -51,8 +54,7 @@ def rows_of(table: Path) -> Iterator[TableRow]:
 
 
 def point_of(row: TableRow, column: str) -> Point:
-    step = float(row["step_change"]) if row["step_change"] else None
-    return Point(row["time"], row["label"], float(row[column]), step, row["what_changed"])
+    return Point(row["time"], row["label"], float(row[column]), step_text(row) if row["step_change"] else "")
 
 
 def cell_lines(history: Path) -> dict[tuple[Cell, str], list[Point]]:

@@ -14,6 +14,6 @@ def series_name(backend: str, variant: str, env: str) -> str:
 
 def style_numbers(names: Iterable[str]) -> dict[str, int]:
     """Each one's place among the colours and markers. The first, which is grey, is kept for eager."""
-    ordered = sorted(dict.fromkeys(names), key=lambda name: not name.startswith("eager"))
+    ordered = sorted(set(names), key=lambda name: (not name.startswith("eager"), name))
     first = 0 if ordered and ordered[0].startswith("eager") else 1
     return {name: number for number, name in enumerate(ordered, first)}
