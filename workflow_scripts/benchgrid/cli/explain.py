@@ -1,4 +1,4 @@
-"""`benchgrid explain`: the operator behind a wrong, failing or slow cell."""
+"""`benchgrid explain`: the operator or module behind a wrong, failing or slow cell."""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ from benchgrid.report.findings import findings_text
 from benchgrid.report.ownership import is_ours, is_the_users
 from benchgrid.report.trend_files import follow_history
 
-SUMMARY = "name the operator that makes a cell wrong, failing or slow"
+SUMMARY = "name the operator or module that makes a cell wrong, failing or slow"
 BUDGET_S = 900
 
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--against",
         metavar="SIDE",
-        help="a backend, variant, env or stored run (default: the cell's control)",
+        help="a backend, variant, env or stored run (default: the cell's control, or a rewrite's original)",
     )
     parser.add_argument(
         "--budget", type=seconds, default=BUDGET_S, metavar="SECONDS", help=f"default: {BUDGET_S}"

@@ -10,6 +10,9 @@ RIGHT, WRONG, ERROR, CRASH, TIMEOUT = "right", "wrong", "error", "crash", "timeo
 # Eager itself cannot run these operators apart from the rest, so the trial says nothing.
 UNRUNNABLE = "unrunnable"
 REAL, NORMAL, UNIFORM = "real", "normal", "uniform"
+OUTPUT, GRADIENT, STATE, WRITE, RAISES = "output", "gradient", "state", "write", "raises"
+# In a module's place: what a step does outside the model, such as the loss and the optimizer.
+STEP = "(step)"
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Outcome:
 @dataclass
 class Culprit:
     operator: str
+    """Empty where a whole module is named."""
     module: str
     source: str
     fault: int = 1
@@ -84,6 +88,58 @@ class Fault:
 
 
 @dataclass
+class Departure:
+    """Where a rewrite or a revision first parts from the original, by whose names modules go."""
+
+    kind: str
+    """`output`, `gradient`, `state`, `write` to an input, or `raises`."""
+    module: str
+    own_name: str
+    """The cell's name for it."""
+    source: str
+    tensor: str = ""
+    error: float | None = None
+    allowed: float | None = None
+    """Both are relative to the tensor's size."""
+    how: str = ""
+    """What is wrong, where no amount can say it."""
+    inputs: str = ""
+    """On which it was seen, unless they are the model's own."""
+    input_of: str | None = None
+    """Set if it is in what the module hands to this one, and not yet in its own output."""
+    agreeing: list[str] = field(default_factory=list)
+    uncompared: list[str] = field(default_factory=list)
+    """These two are the modules from whose outputs the tensor is computed."""
+    made_good: list[str] = field(default_factory=list)
+    """Modules whose outputs depart earlier, without harm to the result."""
+    folded_into: list[str] = field(default_factory=list)
+    """The next modules, where both their weights and its own have changed."""
+
+
+@dataclass
+class SharedModule:
+    """One that runs on both sides."""
+
+    name: str
+    own_name: str
+    kind: str = ""
+    """Its class in the original."""
+    source: str = ""
+
+
+@dataclass
+class ModuleTime:
+    module: str
+    uses: int
+    """How many layers were timed together, if `module` has a `*`."""
+    own_ms: list[float]
+    """Per step and without the modules that it calls: the cell's, and the other side's."""
+    lost_ms: list[float]
+    """With the ends of its 95% interval. Below zero, the cell wins."""
+    source: str = ""
+
+
+@dataclass
 class Findings:
     cell: str
     matter: str
@@ -98,6 +154,9 @@ class Findings:
     """A range of operators that fails, and in which none could be singled out."""
     growth: list[Json] = field(default_factory=list)
     """For some modules in turn: the `module`, the backend's `error` after it, and the `allowed` one."""
+    departure: Departure | None = None
+    compared_modules: int | None = None
+    """How many of those inside the model could be compared, if a departure was looked for."""
     against: str = ""
     step_ms: list[float] | None = None
     """The cell's, and the other side's."""
@@ -106,6 +165,10 @@ class Findings:
     """Of that gap, what is lost outside the graphs. Both have their intervals."""
     losses: list[Culprit] = field(default_factory=list)
     """The operators that lose most, whether or not that is proven."""
+    modules: list[ModuleTime] | None = None
+    """Those whose own time is proven to differ, if modules were timed."""
+    modules_in_eager: bool = False
+    """Whether they were timed without a backend that the step has."""
     sites: list[Json] = field(default_factory=list)
     """Graph breaks, fallbacks, transfers and recompiles: `kind`, `what`, `module`, `source`, `per_step`."""
     settings: dict[str, list[str]] = field(default_factory=dict)

@@ -8,16 +8,18 @@ from dataclasses import replace
 from benchgrid.core.cell import CURRENT_ENV
 from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
-from benchgrid.core.findings import CRASH, ERROR, TIMEOUT, WRONG, Findings
+from benchgrid.core.findings import CRASH, ERROR, RAISES, TIMEOUT, WRITE, WRONG, Findings, SharedModule
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import RAISED_IN_CHECK
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.secrets import fit_to_share
 from benchgrid.core.spec import Spec
 from benchgrid.core.typed_json import Json
+from benchgrid.explain.departures import DepartureSearch, culprits_of
 from benchgrid.explain.differences import different_settings, first_difference, longest_phases
 from benchgrid.explain.faults import FaultSearch
-from benchgrid.explain.other_side import OtherSide
+from benchgrid.explain.module_times import ModuleTimes
+from benchgrid.explain.other_side import OtherSide, differ_in_code, with_backend
 from benchgrid.explain.outcomes import Outcomes
 from benchgrid.explain.side import Budget, BudgetSpentError, LiveSide, NoAnswerError
 from benchgrid.explain.slowness import SlownessSearch
@@ -92,7 +94,10 @@ class Explanation(ExitStack):
             findings.versions, findings.hardware = ours.facts["versions"], ours.facts["hardware"]
             if changes := self._changes_since(self.record, spec, ours.facts):
                 findings.notes.append(f"since the cell was measured, {changes}")
-            self._find_faults(ours) if is_broken else self._list_sites(ours)
+            if not is_broken:
+                self._list_sites(ours)
+            elif not self._blames_the_rewrite(ours):
+                self._find_faults(ours)
             if other and theirs:
                 self._compare(ours, theirs, other)
         except BudgetSpentError:
@@ -102,6 +107,9 @@ class Explanation(ExitStack):
                 f"it cannot be searched: {failure.reason}"
                 + (f", at {failure.source}" if failure.source else "")
             )
+        if findings.departure:
+            findings.matter = findings.matter if is_broken else WRONG
+            findings.culprits = culprits_of(findings.departure)
         findings.notes += [f"part of the model was not searched: {why}" for why in ours.missed[:1]]
         findings.seconds = round(self.budget.spent_s, 1)
         return findings
@@ -110,6 +118,46 @@ class Explanation(ExitStack):
     def _changes_since(record: Record, spec: Spec, facts: Json) -> str:
         read = record.launch.dependencies
         return next(read.changes(anchors_of(spec), tuple(facts["path"])), "") if read else ""
+
+    def _blames_the_rewrite(self, ours: LiveSide) -> bool:
+        """Whether nothing is left for the search of its operators, which tests only the backend."""
+        findings, spec = self.findings, ours.spec
+        if not spec.variant.rewrite or findings.matter not in (WRONG, ERROR):
+            return False
+        with self._side(with_backend(spec, "eager"), "original.log") as original:
+            departure = DepartureSearch(ours, original, findings, self.progress).run()
+        # A wrong answer does not explain an error.
+        if departure and (findings.matter == WRONG or departure.kind in (RAISES, WRITE)):
+            findings.departure, findings.against = departure, original.spec.cell.label
+        elif departure:
+            findings.compared_modules = None
+            findings.notes.append(f"in eager it runs, but departs in {departure.module or 'the model'}")
+        return bool(findings.departure) or not spec.backend.compiles
+
+    def _compare_answers(self, ours: LiveSide, theirs: LiveSide) -> list[SharedModule]:
+        """Returns the modules that run on both sides."""
+        search, accuracy = DepartureSearch(ours, theirs, self.findings, self.progress), self.record.accuracy
+        is_original = ours.spec.cell.env == theirs.spec.cell.env and not theirs.spec.variant.rewrite
+        if is_original and accuracy:  # the check has compared them
+            search.pair_modules()
+        elif departure := search.run():
+            self.findings.departure = departure
+        return search.modules
+
+    def _time(
+        self, ours: LiveSide, theirs: LiveSide, prepared: list[Json], shared: list[SharedModule]
+    ) -> None:
+        findings = self.findings
+        search = SlownessSearch(ours, theirs, findings, self.progress)
+        if not shared:
+            if search.time_the_step(prepared):
+                search.rank_operators()
+            return
+        modules = ModuleTimes(ours, theirs, shared)
+        may_be_slower = search.time_the_step(prepared, modules.take_set)
+        modules.report(findings)
+        if may_be_slower and ours.spec.backend.compiles and not (findings.culprits or findings.departure):
+            search.rank_operators()
 
     def _find_faults(self, side: LiveSide) -> None:
         matter, limit_s = self.findings.matter, float(self.run.plan.settings.timeout)
@@ -135,6 +183,8 @@ class Explanation(ExitStack):
     def _compare(self, ours: LiveSide, theirs: LiveSide, other: OtherSide) -> None:
         findings, one_at_a_time = self.findings, ours.spec.device_row.is_tpu
         findings.against = other.name
+        has_other_code = findings.matter == "none" and differ_in_code(ours.spec, theirs.spec)
+        shared = self._compare_answers(ours, theirs) if has_other_code and not other.stored else []
         self.progress(f"compiling it, and {other.name}")
         answers = []
         for side in (ours, theirs):
@@ -159,9 +209,7 @@ class Explanation(ExitStack):
         if one_at_a_time:
             findings.notes.append("its device serves one process, so nothing was timed in turns")
         elif findings.matter == "none":
-            search = SlownessSearch(ours, theirs, findings, self.progress)
-            if search.time_the_step(answers):
-                search.rank_operators()
+            self._time(ours, theirs, answers, shared)
 
     def _compare_with_record(self, stored: Record, changes: str) -> None:
         """Running the stored cell again would run today's code on both sides."""

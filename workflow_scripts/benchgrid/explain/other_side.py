@@ -10,7 +10,7 @@ from benchgrid.core.errors import UsageError, choose
 from benchgrid.core.record import Record
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.spec import Spec
-from benchgrid.core.variants import VARIANTS
+from benchgrid.core.variants import VARIANTS, Variant
 from benchgrid.grid.stored_secrets import recall_secrets
 
 AXES = ("backend", "variant", "env", "precision")
@@ -29,8 +29,27 @@ def with_variant(spec: Spec, name: str) -> Spec:
     return replace(spec, cell=spec.cell._replace(variant=name), variant=variant, variables=kept | variant.env)
 
 
+def with_rewrite_of(spec: Spec, other: Spec) -> Spec:
+    """Other variants are a backend's settings. A rewrite is the model, so another backend runs it too."""
+    if not spec.variant.rewrite or other.cell.backend == spec.cell.backend:
+        return other
+    variant = Variant(rewrite=spec.variant.rewrite, is_candidate=spec.variant.is_candidate)
+    return replace(other, cell=other.cell._replace(variant=spec.cell.variant), variant=variant)
+
+
 def with_backend(spec: Spec, name: str) -> Spec:
     return replace(with_variant(spec, BASE_VARIANT), backend=backend_named(name), cell=plain(spec.cell, name))
+
+
+def are_revisions(one: Spec, other: Spec) -> bool:
+    envs = {one.cell.env, other.cell.env}
+    return len(envs) > 1 and any(env.startswith("git:") for env in envs)
+
+
+def differ_in_code(one: Spec, other: Spec) -> bool:
+    """Whether they run two versions of the model, at one precision and on inputs of one size."""
+    is_other = one.variant.rewrite != other.variant.rewrite or are_revisions(one, other)
+    return is_other and (one.precision, one.cell.batch_size) == (other.precision, other.cell.batch_size)
 
 
 def plain(cell: Cell, backend: str) -> Cell:
@@ -48,16 +67,20 @@ def in_stored_run(root: Path, cell: Cell) -> OtherSide:
 
 
 def other_side(run: Run, spec: Spec, against: str | None) -> OtherSide | None:
-    """By default the cell's control. None if the cell is what others are compared with."""
+    """By default its control, or a rewrite's original. None if the cell is what others are compared with."""
     cell, over = spec.cell, run.plan.settings.speedup_over
     if against is None and spec.control:
         return OtherSide(spec.control.cell.label, spec.control)
-    if against is None and cell.backend == over:
+    if against is None and cell.backend == over and not spec.variant.rewrite:
         return None
     specs = {each.cell: each.spec for each in run.plan.grid if each.spec}
-    choices = {name: with_backend(spec, name) for name in (*BACKENDS, *RUNTIMES)}
+    if against is None and spec.variant.rewrite:
+        original = specs.get(plain(cell, over)) or with_backend(spec, over)
+        return OtherSide(original.cell.label, original)
+    choices = {name: with_rewrite_of(spec, with_backend(spec, name)) for name in (*BACKENDS, *RUNTIMES)}
     choices |= {name: with_variant(spec, name) for name in VARIANTS}
-    choices |= {each.backend: specs[each] for each in specs if each == plain(cell, each.backend)}
+    backends = {each.backend: specs[each] for each in specs if each == plain(cell, each.backend)}
+    choices |= {name: with_rewrite_of(spec, each) for name, each in backends.items()}
     for axis in AXES:
         choices |= {
             getattr(each, axis): specs[each]

@@ -48,6 +48,8 @@ class Budget:
 class AnsweringProcess(CellProcess):
     is_watched = False
     failed_because = ""
+    timed: list[Event]
+    """Its answers in the present set of rounds."""
 
     def task(self) -> WorkerTask:
         return replace(super().task(), explains=True, failed_because=self.failed_because)
@@ -55,7 +57,10 @@ class AnsweringProcess(CellProcess):
     def time(self, **limits: float) -> Event | None:
         self.worker.order(question="time", **limits)
         answer = self.worker.next_event()
-        return None if answer and "failure" in answer else answer
+        if not answer or "failure" in answer:
+            return None
+        self.timed.append(answer)
+        return answer
 
 
 class LiveSide(ExitStack):

@@ -1,6 +1,5 @@
 """Times a cell's step, and then its operators, in turns with the other side, and ranks what they lose."""
 
-import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -8,23 +7,25 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from benchgrid.core.findings import Culprit, Findings, Operator
-from benchgrid.core.rounds import ProcessTimes, RoundSet
-from benchgrid.core.stats import half_width
+from benchgrid.core.rounds import RoundSet
 from benchgrid.core.text import count
 from benchgrid.core.typed_json import Json
+from benchgrid.explain.in_turns import (
+    LEAST_LOSS,
+    LEAST_OF_THE_GAP,
+    OF_THE_STEP,
+    Loss,
+    loss_in,
+    round_set,
+    take_turns,
+)
 from benchgrid.explain.search import split
 from benchgrid.explain.side import LiveSide, NoAnswerError
-from benchgrid.timing.estimator import estimate
-from benchgrid.timing.host import Host
-from benchgrid.timing.model_times import FEWEST_SETS, ModelTimes
-from benchgrid.timing.participant import Allowance, Participant
-from benchgrid.timing.rounds import take_rounds
+from benchgrid.timing.model_times import FEWEST_SETS
+from benchgrid.timing.participant import Allowance
 
-# Of the other side's step, and of the gap: a smaller loss is not worth a name.
-LEAST_LOSS, LEAST_OF_THE_GAP = 0.02, 0.1
 # What each side may take in one set of rounds.
-OF_THE_STEP, OF_OPERATORS = Allowance(400, 1.5), Allowance(60, 0.25)
-OURS, THEIRS = "ours", "theirs"
+OF_OPERATORS = Allowance(60, 0.25)
 MOST_LOOKED_INTO, MOST_LISTED = 3, 8
 # A loss is narrowed to some parts if each has this share of it, and all of them that.
 LEAST_OF_A_PART, LEAST_OF_ALL_PARTS = 0.15, 0.5
@@ -35,19 +36,6 @@ MOST_WON_BACK = 0.2
 # A backend may lose a little in every call. A culprit's calls lose this many times what the usual one does.
 STANDS_OUT = 8
 MANY_INPUTS = 200
-
-
-class Loss(NamedTuple):
-    """Milliseconds per step, with a 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def minus(self, other: "Loss", times: float = 1) -> "Loss":
-        value = self.value - times * other.value
-        width = math.hypot(self.high - self.low, times * (other.high - other.low)) / 2
-        return Loss(value, value - width, value + width)
 
 
 class Timed(NamedTuple):
@@ -79,37 +67,11 @@ class SlownessSearch:
         self._loss_per_call: dict[int, float] = {}
 
     def _take_set(self, prepared: list[Json], allowance: Allowance) -> RoundSet:
-        processes = [side.start() for side in self.sides]
-        for side, process in zip(self.sides, processes, strict=True):
-            process.worker.timeout_s = process.worker.working_s + side.budget.left_s()
-            process.worker.freeze()
-        taking = [
-            Participant(each, answer["step_ms"], allowance)
-            for each, answer in zip(processes, prepared, strict=True)
-        ]
-        take_rounds(taking, Host(processes))
-        if any(each.has_ended for each in taking):
-            for side in self.sides:
-                side.stop()
-            self.sides[0].budget.left_s()
-            raise NoAnswerError("a side failed while it was timed")
-        taken = [
-            (ProcessTimes(name, {}, ""), each.turns)
-            for name, each in zip((OURS, THEIRS), taking, strict=True)
-        ]
-        found, host_blocks = estimate(taken)
-        if not all(each.usual_ms for each in found):
-            raise NoAnswerError("other work kept disturbing its turns")
-        return RoundSet("", found, host_blocks=host_blocks)
+        return round_set(take_turns(self.sides, prepared, allowance))
 
     def _loss_in(self, sets: list[RoundSet]) -> tuple[Loss, float, float]:
-        """What our side loses, the other's time, and the interval's half-width as a share of that."""
-        times = ModelTimes(sets)
-        ratio, their_ms = times.ratio(OURS, THEIRS), times.mean_ms(THEIRS)
-        assert ratio
         self.findings.trials += 1
-        loss = Loss(*(their_ms * ((end or ratio.estimate.value) - 1) for end in ratio.estimate))
-        return loss, their_ms, half_width(ratio.estimate)
+        return loss_in(sets)
 
     def _prepared_anew(self) -> list[Json]:
         for side in self.sides:
@@ -121,9 +83,12 @@ class SlownessSearch:
             side.start().worker.freeze()
         return prepared
 
-    def time_the_step(self, prepared: list[Json]) -> bool:
-        """In two processes of each side. Returns whether its operators may be slower."""
-        sets = [self._take_set(prepared, OF_THE_STEP), self._take_set(self._prepared_anew(), OF_THE_STEP)]
+    def time_the_step(self, prepared: list[Json], then: Callable[[], None] = lambda: None) -> bool:
+        """In two processes of each side, which `then` uses too. Returns whether operators may be slower."""
+        sets = []
+        for number in range(FEWEST_SETS):
+            sets.append(self._take_set(self._prepared_anew() if number else prepared, OF_THE_STEP))
+            then()
         self.gap, their_ms, self._luck = self._loss_in(sets)
         self.least_ms = LEAST_LOSS * their_ms
         self.findings.step_ms, self.findings.gap_ms = [their_ms + self.gap.value, their_ms], list(self.gap)

@@ -3,14 +3,24 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from benchgrid.core.findings import WRONG, Culprit, Findings
+from benchgrid.core.findings import GRADIENT, OUTPUT, RAISES, STEP, WRITE, WRONG, Culprit, Departure, Findings
 from benchgrid.core.text import and_more, count, one_line, visible
 from benchgrid.report.terminal import aligned
 
-MOST_SITES, MOST_SETTINGS, MOST_MODULES = 12, 30, 3
+MOST_SITES, MOST_SETTINGS, MOST_MODULES, MOST_TIMES = 12, 30, 3, 6
+
+
+def module_named(name: str) -> str:
+    return {"": "the model", STEP: "the step outside the model"}.get(name, name)
+
+
+def listed(modules: list[str]) -> str:
+    return ", ".join(map(module_named, modules[:MOST_MODULES])) + and_more(len(modules) - MOST_MODULES)
 
 
 def place_of(culprit: Culprit) -> str:
+    if not culprit.operator:
+        return module_named(culprit.module) + (f" ({culprit.source})" if culprit.source else "")
     where = f" in {culprit.module}" if culprit.module else ""
     if culprit.source:
         where += f" ({culprit.source})"
@@ -26,14 +36,80 @@ def table(rows: list[list[str]]) -> list[str]:
     return [f"  {line}" for line in aligned(rows)] if rows[1:] else []
 
 
+def what_departs(found: Departure) -> str:
+    if found.kind == WRITE:
+        return f"writes to the step's {found.tensor}, which the other side leaves alone"
+    how = found.how or f"is off by {found.error:.2g} of its size, where {found.allowed:.2g} is allowed"
+    if found.kind == RAISES:
+        return f"raises {found.how}"
+    if found.kind == GRADIENT:
+        gradient = f"that of {found.tensor} {how}"
+        return f"is the module nearest the loss whose gradient departs: {gradient}"
+    if found.kind != OUTPUT:
+        return f"leaves another state: {found.tensor} {how}"
+    if found.input_of is not None:
+        receiver = module_named(found.input_of)
+        return f"departs first, in its own code: what it hands to {receiver} {how}"
+    return f"departs first: its output{found.tensor} {how}"
+
+
+def departure_lines(findings: Findings) -> Iterator[str]:
+    if not (found := findings.departure):
+        if findings.compared_modules is not None and findings.finished:
+            yield "No module departs: in eager, its results agree with the other side's."
+        return
+    inputs = f", {found.inputs}" if found.inputs else ""
+    yield f"{place_of(Culprit('', found.module, found.source))} {what_departs(found)}{inputs}."
+    if found.own_name != found.module:
+        yield f"  In this cell, that is in {module_named(found.own_name)}."
+    if found.kind == GRADIENT:
+        yield "  The outputs agree, so the fault is in the backward pass, there or on its way from the loss."
+    if found.kind == OUTPUT and not findings.compared_modules:
+        yield "  No module inside the model could be compared: none has a counterpart that is called alike."
+        return
+    if found.agreeing:
+        yield f"  It is computed from outputs that agree: {listed(found.agreeing)}."
+    if found.uncompared:
+        yield f"  On the way, and with no counterpart that is called alike: {listed(found.uncompared)}."
+    if found.folded_into:
+        yield (
+            f"  Its weights have changed, and so have those of {listed(found.folded_into)}, whose output "
+            "does not agree again. If that is a fold, look there too."
+        )
+    if found.made_good:
+        yield f"  Earlier departures that are made good, or never used: {listed(found.made_good)}."
+
+
+def module_lines(findings: Findings) -> Iterator[str]:
+    if findings.modules is None:
+        return
+    how = " in eager" if findings.modules_in_eager else ""
+    if not findings.modules:
+        yield f"No module's own time{how} is proven to differ."
+    largest = sorted(findings.modules, key=lambda each: -abs(each.lost_ms[0]))[:MOST_TIMES]
+    rows = []
+    for each in filter(largest.__contains__, findings.modules):
+        value, *ends = map(abs, each.lost_ms)
+        rows.append(
+            [
+                place_of(Culprit("", each.module, each.source))
+                + (f", {each.uses} layers" if each.uses > 1 else ""),
+                *(f"{ms:.3g} ms" for ms in each.own_ms),
+                f"{'loses' if each.lost_ms[0] > 0 else 'wins'} {with_interval([value, *sorted(ends)])}",
+            ]
+        )
+    yield from table([[f"own time{how}", "this cell", "the other side", ""], *rows])
+    if others := len(findings.modules) - len(largest):
+        yield f"  and {others} more"
+
+
 def fault_lines(findings: Findings) -> Iterator[str]:
     together = groupby(findings.culprits, lambda each: each.fault)
     for fault, (_, (last, *others)) in zip(findings.faults, together, strict=False):
         yield f"{place_of(last)} {fault.what}."
         yield from (f"  Only after {place_of(each)}." for each in others)
         if modules := list(dict.fromkeys(fault.also_in)):
-            more = and_more(len(modules) - MOST_MODULES)
-            yield f"  Also in {', '.join(each or 'the model' for each in modules[:MOST_MODULES])}{more}."
+            yield f"  Also in {listed(modules)}."
         if fault.repro:
             yield f"  To reproduce: python {fault.repro}"
     if some := findings.narrowest:
@@ -58,8 +134,9 @@ def slowness_lines(findings: Findings) -> Iterator[str]:
         return
     ours, theirs = findings.step_ms
     yield f"Its step takes {ours:.3g} ms, against {theirs:.3g} ms: a gap of {with_interval(findings.gap_ms)}."
+    yield from module_lines(findings)
     if findings.matter == "none":
-        yield "It is not proven slower, and no operator is accused."
+        yield "It is not proven slower, and nothing is accused."
         return
     lost = [(place_of(each), each.lost_ms) for each in findings.losses if each.lost_ms]
     if findings.between_ms:
@@ -116,7 +193,8 @@ def findings_text(findings: Findings) -> str:
     heading = findings.cell + (f", against {findings.against}" if findings.against else "")
     lines = [
         "; ".join(filter(None, [heading, ", ".join(versions), findings.hardware])),
-        *(slowness_lines if findings.matter in ("none", "slow") else fault_lines)(findings),
+        *departure_lines(findings),
+        *(slowness_lines if findings.gap_ms or findings.matter == "none" else fault_lines)(findings),
         *site_lines(findings),
         *comparison_lines(findings),
         *(f"Note: {note}." for note in findings.notes),

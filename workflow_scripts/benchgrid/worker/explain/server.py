@@ -9,18 +9,19 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchgrid.core.findings import ERROR, REAL, RIGHT, UNRUNNABLE, Case, Outcome
-from benchgrid.core.precisions import PRECISIONS
+from benchgrid.core.precisions import Precision
 from benchgrid.core.record import Record
 from benchgrid.core.typed_json import Json
 from benchgrid.core.worker_task import WorkerTask
 from benchgrid.worker.backends.base import backend_class
+from benchgrid.worker.backends.eager import Eager
 from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.input_writer import InputWriter
 from benchgrid.worker.checks.unseen import EXTREMES
@@ -29,6 +30,8 @@ from benchgrid.worker.devices import Device, device_of, open_device
 from benchgrid.worker.explain.capture import Call, capture
 from benchgrid.worker.explain.graph import ORIGIN, Graph
 from benchgrid.worker.explain.made_up import sizes_to_shrink, with_made_up_inputs
+from benchgrid.worker.explain.module_clock import ModuleClock
+from benchgrid.worker.explain.module_questions import ModuleQuestions
 from benchgrid.worker.explain.runner import Runner, lowered
 from benchgrid.worker.explain.script import Script
 from benchgrid.worker.explain.settings import settings_in_force
@@ -39,14 +42,17 @@ from benchgrid.worker.explain.trial import (
     in_eager,
     judge_statistics,
     judge_values,
+    rule_for,
 )
 from benchgrid.worker.explain.xla_sites import xla_sites
 from benchgrid.worker.failures import describe_failure
 from benchgrid.worker.internals import dynamo
 from benchgrid.worker.internals.graphs import operator_name
 from benchgrid.worker.measure import loaded_versions
-from benchgrid.worker.models.build import build_model
+from benchgrid.worker.models.build import build_model, checksum
+from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.entry_points import find_entry_points
+from benchgrid.worker.models.rewrite import rewritten
 from benchgrid.worker.models.state import State
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.source_lines import line_that_raised
@@ -60,7 +66,7 @@ SAVED_INPUTS = "torch.load(__file__[:-2] + 'pt')"
 
 
 class Server:
-    """Each public method is a question. Its arguments and its answer are JSON."""
+    """Each public method is a question, as are those of `modules`. Its arguments and its answer are JSON."""
 
     def __init__(self, task: WorkerTask, channel: Channel) -> None:
         self.task, self.spec, self.channel = task, task.spec, channel
@@ -74,11 +80,24 @@ class Server:
         self._has_toolchain = False
         self._step: Callable[[], Any] = lambda: None
         self._before_step: Callable[[], None] = lambda: None
+        self._clock: ModuleClock | None = None
+        self.modules = ModuleQuestions(task, self._in_eager, self.folder)
+
+    def _placed(self, built: Built, device: Device, precision: Precision) -> Workload:
+        if self.spec.variant.rewrite:
+            built = rewritten(built, self.spec, device, self.channel)
+        seed_everything(self.spec.seed)
+        return workload_for(self.spec, built, precision, device)
 
     def _workload(self, device: Device, only_rounded: bool = False) -> Workload:
+        self.modules.forget_model()
         built = build_model(self.spec)._replace(only_rounded=only_rounded)
-        seed_everything(self.spec.seed)
-        return workload_for(self.spec, built, self.spec.precision_row, device)
+        return self._placed(built, device, self.spec.precision_row)
+
+    def _in_eager(self, precision: Precision) -> tuple[Workload, str]:
+        built = build_model(self.spec)._replace(only_rounded=True)
+        as_built = checksum(built)
+        return self._placed(built, self.eager_device, precision), as_built
 
     def settings(self) -> Json:
         found = settings_in_force(self.spec, str(self.channel.scratch))
@@ -137,12 +156,8 @@ class Server:
         return Runner(graph, self.device, self.backend.compiled)
 
     @functools.cached_property
-    def _rule(self) -> Any:
-        rule = self.spec.precision_row
-        if self.spec.precision == "native":
-            types = {each.dtype for call in self.calls for each in call.graph.inputs if torch.is_tensor(each)}
-            rule = PRECISIONS["bf16"] if types & {torch.bfloat16, torch.float16} else rule
-        return rule if self.spec.tolerance is None else replace(rule, tolerance=self.spec.tolerance)
+    def _rule(self) -> Precision:
+        return rule_for(self.spec, (each for call in self.calls for each in call.graph.inputs))
 
     def trial(self, **fields: Any) -> Json:
         case, outcome = Case(**fields), Outcome(RIGHT)
@@ -208,12 +223,25 @@ class Server:
             upkeep.compile_count,
             self.channel.clock,
             after_all_batches=upkeep.after_warm_up_step,
+            first_compiles=bool(self.spec.variant.rewrite),
         )
         backend.describe(record, {})
-        self._step, self._before_step = workload.step, upkeep.before_step
+        self._step, self._before_step, self._clock = workload.step, upkeep.before_step, None
         phases = {name: seconds - before.get(name, 0) for name, seconds in backend.compile_phases().items()}
         phases["all"] = compile_seconds(steps) or 0
         return {**self._warm_step(), "phases": phases, "graphs": backend.graphs()}
+
+    def prepare_modules(self, modules: list[str]) -> Json:
+        """The step in eager, whose turns also give the own time of each of these."""
+        self._step = self._before_step = lambda: None  # which frees the last model
+        workload = self._workload(self.eager_device, self.spec.backend.takes_onnx)
+        clock, eager = ModuleClock(workload, modules), Eager(self.spec, self.channel.scratch)
+        upkeep = Upkeep(State(workload, self.channel.scratch / "state", with_weights=False), eager)
+        warm_up(
+            clock.step, upkeep.compile_count, self.channel.clock, after_all_batches=upkeep.after_warm_up_step
+        )
+        self._step, self._before_step, self._clock = clock.step, upkeep.before_step, clock
+        return {**self._warm_step(), "called": sorted(clock.called)}
 
     def prepare_operators(self, operators: list[int], inputs: int = 1) -> Json:
         """With none, a graph that does next to nothing, whose time is that of a call with so many inputs."""
@@ -221,6 +249,7 @@ class Server:
         self.backend.forget_graphs()
         steps = [step for graph in graphs for step in [self._compiled(graph).step()] * graph.calls]
         self._step, self._before_step = lambda: [step() and None for step in steps], lambda: None
+        self._clock = None
         warm_up(self._step, self.backend.compile_count, self.channel.clock)
         given = sum(len(graph.inputs) * graph.calls for graph in graphs)
         return {**self._warm_step(), "calls": len(steps), "inputs": given}
@@ -242,7 +271,8 @@ class Server:
 
     def time(self, is_probe: bool = False, **order: Any) -> Json:
         samples, usage = timed_turn(self._step, Preparing(self._before_step), self.task.cores, **order)
-        return {"samples_ms": samples, "usage": usage._asdict()}
+        modules = self._clock and self._clock.take_last(len(samples))
+        return {"samples_ms": samples, "usage": usage._asdict(), "modules_ms": modules}
 
 
 def serve_questions(task: WorkerTask, channel: Channel) -> Record:
@@ -251,7 +281,7 @@ def serve_questions(task: WorkerTask, channel: Channel) -> Record:
     order = channel.ask("ready")
     while question := order.pop("question", None):
         try:
-            answer = getattr(server, question)(**order)
+            answer = getattr(server if hasattr(server, question) else server.modules, question)(**order)
         except Exception as error:
             traceback.print_exc()
             answer = {

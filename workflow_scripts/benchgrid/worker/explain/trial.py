@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from benchgrid.core.findings import RIGHT, WRONG, Outcome
-from benchgrid.core.precisions import Precision
+from benchgrid.core.precisions import PRECISIONS, Precision
 from benchgrid.core.reference import ReferenceNote
+from benchgrid.core.spec import Spec
 from benchgrid.worker.checks.accuracy import difference_in_form, has_nan
 from benchgrid.worker.checks.allowance import LARGEST, NOISE, Finding, distances, examine
 from benchgrid.worker.checks.answers import Answers
@@ -39,6 +41,15 @@ def in_eager(compute: Callable[[], Any]) -> Any:
         return compute()
     except Exception as error:
         raise EagerError(str(error)) from error
+
+
+def rule_for(spec: Spec, values: Iterable[Any]) -> Precision:
+    """`native` is allowed what the narrowest type among its `values` is."""
+    rule = spec.precision_row
+    types = {each.dtype for each in values if torch.is_tensor(each)}
+    if spec.precision == "native" and types & {torch.bfloat16, torch.float16}:
+        rule = PRECISIONS["bf16"]
+    return rule if spec.tolerance is None else replace(rule, tolerance=spec.tolerance)
 
 
 def answers_of(runner: Runner, change: Change) -> Answers:
