@@ -58,7 +58,7 @@ def raises_in_a_layer(model):
 
 def slow_activation(model):
     def activation(x):
-        for _ in range(12):
+        for _ in range(60):
             x = x.neg().neg()
         return nn.functional.gelu(x)
 

@@ -41,14 +41,9 @@ def with_backend(spec: Spec, name: str) -> Spec:
     return replace(with_variant(spec, BASE_VARIANT), backend=backend_named(name), cell=plain(spec.cell, name))
 
 
-def are_revisions(one: Spec, other: Spec) -> bool:
-    envs = {one.cell.env, other.cell.env}
-    return len(envs) > 1 and any(env.startswith("git:") for env in envs)
-
-
 def differ_in_code(one: Spec, other: Spec) -> bool:
     """Whether they run two versions of the model, at one precision and on inputs of one size."""
-    is_other = one.variant.rewrite != other.variant.rewrite or are_revisions(one, other)
+    is_other = one.variant.rewrite != other.variant.rewrite or one.revision != other.revision
     return is_other and (one.precision, one.cell.batch_size) == (other.precision, other.cell.batch_size)
 
 

@@ -207,7 +207,7 @@ def how_to_explain(diff: Diff, plan: Plan, root: str) -> list[str]:
     against = to_explain(diff, plan)
     commands = [explain_command(root, cell, side) for cell, side in list(against.items())[:MOST_EXPLAINED]]
     more = f", in the first {MOST_EXPLAINED} of {len(against)} cells" if len(against) > MOST_EXPLAINED else ""
-    return [f"To find the operator at fault{more}:", *commands] if commands else []
+    return [f"To find the operator or module at fault{more}:", *commands] if commands else []
 
 
 def next_steps(diff: Diff, plan: Plan, root: str, rerun: str = "") -> list[list[str]]:

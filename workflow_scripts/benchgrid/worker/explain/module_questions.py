@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import IN_A_SERIES
-from benchgrid.core.reference import truth_for
+from benchgrid.core.reference import UNSEEN, truth_for
 from benchgrid.core.typed_json import Json
 from benchgrid.core.worker_task import WorkerTask
-from benchgrid.worker.checks.answers import CARRIED, OWN, UNSEEN, draw_names
+from benchgrid.worker.checks.answers import CARRIED, OWN, draw_names
 from benchgrid.worker.checks.reference import check_room_for_truth, precision_of, weights_in
 from benchgrid.worker.checks.unseen import EXTREMES
 from benchgrid.worker.explain.departure import Comparison

@@ -18,7 +18,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from benchgrid.core.findings import STEP
-from benchgrid.worker.checks.answers import CARRIED, OWN, UNSEEN, Answers
+from benchgrid.core.reference import UNSEEN
+from benchgrid.worker.checks.answers import CARRIED, OWN, Answers
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, dropout_at
 from benchgrid.worker.checks.sketch import sketch_leaves
 from benchgrid.worker.checks.trials import Trials

@@ -39,5 +39,7 @@ def settings_in_force(spec: Spec, scratch: str) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if changes_a_cell(name)} | spec.variables
     found |= {f"${name}": value for name, value in fit_to_share(variables).items()}
     found |= {f"torch.compile({name}=)": value for name, value in spec.compile_arguments.items()}
-    paths = re.compile(f"{re.escape(scratch)}|{re.escape(os.path.dirname(torch.__file__))}")
+    # A revision runs in a folder of its own, where Dynamo would put its debug files.
+    debug = os.path.join(os.getcwd(), "torch_compile_debug")
+    paths = re.compile("|".join(map(re.escape, (scratch, os.path.dirname(torch.__file__), debug))))
     return {name: paths.sub("…", str(value)) for name, value in found.items() if is_plain(value)}
