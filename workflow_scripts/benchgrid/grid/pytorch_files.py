@@ -119,7 +119,7 @@ def apply_pytorch_files(suite: Suite, files: list[str], device: str) -> Iterator
         if absent := [name for name in sizes if name not in suite.models]:
             yield f"{path.name} names {count(len(absent), 'model')} not in the suite: {', '.join(absent)}."
         listed |= {name: size for name, size in sizes.items() if name in suite.models}
-    suite.listed = list(listed)
+    suite.listed = list(listed) or suite.listed
     for name, size in listed.items():
         if not suite.models[name].fixed_batch_size:
             suite.models[name].batch_size = {"default": size}

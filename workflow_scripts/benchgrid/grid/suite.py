@@ -42,7 +42,7 @@ class Suite:
     flaky: list[Rule]
     checkout: Checkout | None = None
     listed: list[str] = field(default_factory=list)
-    """The models that run by default, where one of PyTorch's lists names them."""
+    """The models that run by default, of KernelBench or where one of PyTorch's lists names them."""
     least_tolerances: dict[tuple[str, str, str], float] = field(default_factory=dict)
     """From PyTorch's files, by model, mode and precision."""
     candidates: dict[str, dict[str, Path]] = field(default_factory=dict)
