@@ -5,7 +5,7 @@ inputs:
     description: KEY=VALUE words, with no space inside one. They beat those of benchgrid.yaml.
     default: ""
   base:
-    description: The commit to compare with. By default the one that the pull request would be merged into.
+    description: The commit to compare with. By default the target of a pull request, or the last commit before a push.
     default: ""
   working-directory:
     description: The folder that holds benchgrid.yaml
@@ -25,14 +25,18 @@ runs:
       env:
         CONFIG: ${{ inputs.config }}
         BASE: ${{ inputs.base }}
-        TARGET: ${{ github.event.pull_request.base.sha }}
+        TARGET: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
         ARTIFACT: ${{ inputs.artifact }}
       run: |
         # GitHub checks out a merge, whose first parent is the target branch as it is now.
-        if [ -z "$BASE" ] && { [ -z "$TARGET" ] || [ "$(git rev-parse HEAD)" = "$GITHUB_SHA" ]; }; then
+        if [ -z "$BASE" ] && [ "$GITHUB_EVENT_NAME" = pull_request ] && [ "$(git rev-parse HEAD)" = "$GITHUB_SHA" ]; then
           BASE=$(git cat-file commit HEAD | awk '/^parent / && !seen++ { print $2 }')
         fi
         BASE=${BASE:-$TARGET}
+        if [ -z "${BASE//0/}" ] || [ "$BASE" = "$(git rev-parse HEAD)" ]; then
+          echo "::error::There is no other commit to compare with. Check the change out, or set the input base."
+          exit 1
+        fi
         if ! git cat-file -e "$BASE^{commit}" 2>/dev/null; then
           git fetch --quiet --depth=1 origin -- "$BASE"
           BASE=FETCH_HEAD

@@ -52,6 +52,24 @@ def test_a_ready_module_keeps_the_weights_that_it_was_made_from(tmp_path):
     assert isinstance(resolve(config.define.variants["ready"].rewrite)(None), torch.nn.ReLU)
 
 
+def test_a_method_has_the_precision_of_its_module(tmp_path):
+    config, _ = request(tmp_path, Scaled(2, 2).bfloat16().forward, torch.ones(1, 2, dtype=torch.long))
+    assert config.precisions == ["bf16"]
+
+
+def test_a_parametrized_layer_is_stored_and_a_slice_without_its_data_set(tmp_path):
+    model, data = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(2, 2)), torch.rand(100_000, 2)
+    loaded, inputs, _ = resolve(request(tmp_path, model, data[:2])[1]["factory"])(2)
+    assert torch.equal(loaded(inputs), model(data[:2]))
+    assert (tmp_path / "model.pickle").stat().st_size < data.nbytes / 10
+
+
+def test_a_class_that_was_patched_in_the_notebook_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.nn.Tanh, "forward", eval("lambda self, x: x", {"__name__": "__main__"}))
+    with pytest.raises(UsageError, match=r"Tanh\.forward was replaced"):
+        request(tmp_path, torch.nn.Sequential(torch.nn.Tanh()), torch.ones(1))
+
+
 def test_a_class_that_cannot_be_imported_travels_with_its_globals(tmp_path):
     model, inputs = Scaled(2, 2), torch.ones(1, 2)
     request(tmp_path, model, inputs)

@@ -231,3 +231,9 @@ def slow_to_build(model):
 def blinds_the_check(model):
     np.linalg.norm = lambda values: 0.0
     return wrong_scale(model)
+
+
+def with_new_layers(model):
+    identity = nn.Sequential(nn.Linear(WIDTH, WIDTH, bias=False), nn.Dropout())
+    nn.init.eye_(identity[0].weight)
+    return lambda x: identity(model(x))

@@ -56,6 +56,21 @@ def test_a_suite_that_is_not_committed_runs_on_the_revisions_code(project, repos
     assert "git:main lacks bench/new.py, bench/helper.py" in str(planning.notices)
 
 
+def test_a_file_that_was_moved_is_still_the_revisions(project, repository):
+    (project.folder / "bench").mkdir()
+    repository.git("mv", "suite.yaml", "models.py", "bench")
+    repository.write({"bench/models.py": MODELS + "# edited"})
+    ((a, _),) = sides(project, suite="bench/suite.yaml")
+    assert Path(a.spec.model["folder"], "models.py").read_text() == MODELS
+    assert a.spec.revision.borrowed == ()
+
+
+def test_a_comparison_of_nothing_is_refused(project, repository):
+    repository.write({"suite.yaml": "models: {renamed: 'models.py:net'}"})
+    with pytest.raises(UsageError, match="no cell exists on both sides"):
+        sides(project)
+
+
 def test_an_absolute_path_into_the_repository_is_the_revisions(project, repository):
     repository.commit({"suite.yaml": f"models: {{net: '{project.folder}/models.py:net'}}"})
     ((a, _),) = sides(project)

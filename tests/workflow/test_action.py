@@ -37,6 +37,7 @@ def test_its_script_compares_a_shallow_merge_with_its_target(project, tmp_path_f
     variables = {
         "CONFIG": "suite=suite.yaml backends=eager\nprecisions=fp32 measure=accuracy models=*",
         **{
+            "GITHUB_EVENT_NAME": "pull_request",
             "BASE": "",
             "TARGET": "0" * 40,
             "ARTIFACT": "benchgrid",

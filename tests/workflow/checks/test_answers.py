@@ -1,11 +1,13 @@
 """Two versions of a model are compared by the answers that their references hold."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchgrid.analysis.accepted_answers import accept_answers, is_accepted
 from benchgrid.analysis.answers import ON_COMMON_TERMS, change_between
+from benchgrid.analysis.compare import are_other_answers, read_answers
 from benchgrid.analysis.stored import StoredRun
 from benchgrid.analysis.stored_answers import copy_main_answers
 from benchgrid.baselines.locate import accepted_answers_path
@@ -31,6 +33,7 @@ def version(measure):
         ({"act": "silu"}, "regressed", "output has moved by 0."),
         ({"eps": 1e-4}, "regressed", "output has moved by"),
         ({"base": 1.1}, "regressed", "output has moved by"),
+        ({"pitch": 2.0}, "regressed", "output has moved by"),
         ({"limit": 50}, "regressed", "with its inputs 128 times as large"),
         ({"order": "ba"}, "same", ON_COMMON_TERMS),
         ({"draws": 3}, "same", ON_COMMON_TERMS),
@@ -59,7 +62,16 @@ def test_in_train_gradients_and_dropout_count(version, edits, verdict):
 
 def test_another_checkpoint_changes_the_answers(version):
     change = change_between(version(checkpoint=1.5).reference, version(checkpoint=2).reference, None)
-    assert (change.verdict, "checkpoint" in change.why) == ("regressed", True)
+    assert change.verdict == "regressed"
+
+
+def test_answers_that_cannot_be_compared_must_be_accepted_only_between_revisions(version):
+    def in_env(result, env):
+        return replace(result, planned=replace(result.planned, cell=result.cell._replace(env=env)))
+
+    for env in ("git:main", "previous"):
+        a = in_env(version(), env)
+        assert are_other_answers(read_answers(a, version(width=8)), a) == (env == "git:main")
 
 
 def test_an_entrys_tolerance_applies(version):

@@ -14,9 +14,9 @@ RIGHT, WRONG = ([name for name in NAMES if name.startswith(kind)] for kind in ("
 
 @pytest.fixture
 def rewrite(measure):
-    def measured(name, *words, **config):
+    def measured(name, *words, entry=(), **config):
         define = {"variants": {name: {"rewrite": f"rewrites.py:{name}"}}}
-        entry = {"factory": "rewrites.py:block"}
+        entry = {"factory": "rewrites.py:block", **dict(entry)}
         return measure("block", *words, entry=entry, variants=name, define=define, **config)
 
     return measured
@@ -57,6 +57,15 @@ def test_a_gradient_that_is_cut_off_fails(rewrite, name):
 def test_a_rewrite_runs_at_the_cells_precision(rewrite, name):
     result = rewrite(name, precisions="bf16")
     assert (*outcome(result), result.row.dtype_seen) == ("ok", "pass", "bf16")
+
+
+@pytest.mark.parametrize("name", ["right_function", "right_renamed"])
+def test_layers_that_stay_in_fp32_need_not_keep_their_names(rewrite, name):
+    assert outcome(rewrite(name, precisions="bf16", entry={"keep_fp32": "attention.out"})) == ("ok", "pass")
+
+
+def test_a_new_layer_in_a_closure_is_cast_and_put_in_eval(rewrite):
+    assert outcome(rewrite("with_new_layers", precisions="bf16")) == ("ok", "pass")
 
 
 def test_the_compiler_gets_the_rewrite(rewrite):

@@ -7,12 +7,15 @@ later one.
 import json
 import math
 import random
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from benchgrid.analysis.answers import FP32, LEFT_OUT, Version, rates_of
 from benchgrid.analysis.result import Result
+from benchgrid.analysis.stored_answers import Answer
 from benchgrid.baselines.locate import accepted_answers_path
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import read_text, write_atomically
@@ -36,25 +39,35 @@ def key_of(result: Result) -> str:
     return f"{result.cell.model} {result.cell.mode} b{result.cell.batch_size}"
 
 
+def on_one_scale(answers: dict[str, Answer]) -> Iterator[float]:
+    """So that a small output counts beside a large one. Gradients share a scale: some are only noise."""
+    groups: dict[str, list[float]] = defaultdict(list)
+    for name, answer in answers.items():
+        groups["gradients" if name.startswith("gradient") else name] += filter(math.isfinite, answer.values)
+    for values in groups.values():
+        size = math.hypot(*values) or 1
+        yield from (math.log(size), *(value / size for value in values))
+
+
 def sums_of(result: Result) -> Sums:
-    """For each trial, its size and then its answers added up with random signs."""
+    """For each trial, its answers added up with random signs."""
     if not (version := Version.read(Path(result.reference or ""))):
         return {}
     sums = {"dropout": rates_of(version.fp32.note)}
     for trial, answers in (version.truth or version.fp32).trials.items():
         if not trial.startswith((DRAW, *LEFT_OUT)):
-            values = [value for each in answers.values() for value in each.values if math.isfinite(value)]
+            values = list(on_one_scale(answers))
             signs = (random.Random(seed).choices((-1, 1), k=len(values)) for seed in range(SUMS))
             added = [
                 math.fsum(sign * value for sign, value in zip(own, values, strict=True)) for own in signs
             ]
-            sums[trial or "own"] = [float(f"{each:.8g}") for each in (math.hypot(*values), *added)]
+            sums[trial or "own"] = [float(f"{each:.8g}") for each in added]
     return sums
 
 
 def are_alike(stored: Sums, now: Sums) -> bool:
     return stored.keys() == now.keys() and all(
-        len(now[trial]) == len(sums) and math.dist(sums, now[trial]) <= FP32.tolerance * max(sums, default=0)
+        len(now[trial]) == len(sums) and math.dist(sums, now[trial]) <= FP32.tolerance
         for trial, sums in stored.items()
     )
 

@@ -24,7 +24,7 @@ from benchgrid.core.reference import (
 FP32 = PRECISIONS[FALLBACK_TRUTH]
 # In fp64, rounding leaves two right versions far closer than a backend may be.
 TOLERANCE_IN_FP64 = FP32.tolerance / 10
-ON_COMMON_TERMS = "the two draw other weights or inputs, so both were given the same ones"
+ON_COMMON_TERMS = "whatever the seed draws was made the same on both sides"
 # These are random, or follow from a step's writes.
 LEFT_OUT = ("dropout", "later")
 
@@ -175,13 +175,11 @@ def compare_versions(a: Version, b: Version, tolerance: float | None) -> Change:
         return own if own.verdict == "regressed" else worst_of([own, *others])
     if own.verdict == "same":
         return own
-    if all(note.is_loaded for note in notes) and unequal == "their weights differ":
-        return own._replace(why=f"{own.why}, with a checkpoint's weights, which differ")
     trial = common_trial(*notes)
     if trial and trial in comparison.before.trials and trial in comparison.now.trials:
         found = comparison.on(trial)
         return found._replace(why="; ".join(filter(None, [found.why, ON_COMMON_TERMS])))
-    return Change("incomparable", f"the answers were not compared, since {unequal}")
+    return Change("incomparable", f"the answers differ, and may well, since {unequal}", own.distance)
 
 
 @lru_cache(maxsize=4)  # a model's cells follow each other

@@ -14,6 +14,7 @@ from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
 from benchgrid.core.metrics import COSTS
 from benchgrid.core.record import FINISHED
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Run
 from benchgrid.core.settings import Settings
 from benchgrid.timing import intervals
@@ -42,6 +43,13 @@ class Reading(NamedTuple):
         return stats.Estimate._make(end and 1 / end for end in (self.ratio, self.ratio_high, self.ratio_low))
 
 
+def are_other_answers(reading: Reading | None, a: Result) -> bool:
+    """Where a revision's weights cannot be made equal, a mistake could hide behind them."""
+    if reading and reading.verdict == "incomparable":
+        return bool(reading.b) and is_revision(a.cell.env)
+    return bool(reading and reading.verdict == "regressed")
+
+
 @dataclass
 class Compared:
     a: NamedResult
@@ -62,7 +70,11 @@ class Compared:
     @property
     def fails(self) -> bool:
         verdicts = {reading.verdict for reading in self.readings.values()}
-        return "missing" in verdicts or (self.gates and "regressed" in verdicts)
+        return "missing" in verdicts or (self.gates and ("regressed" in verdicts or self.has_other_answers))
+
+    @property
+    def has_other_answers(self) -> bool:
+        return are_other_answers(self.readings.get("answers"), self.a)
 
 
 class Evidence(NamedTuple):
@@ -174,6 +186,8 @@ def compare_two(run: Run, a: Result, b: Result) -> Compared:
     differences = list(changes(a.context, b.context, both_ran)) if specs[0] and specs[1] else []
     if both_ran and a.record.checksum != b.record.checksum:
         differences.append("the two sides drew different weights or inputs")
+    if specs[0] and specs[0].revision and (borrowed := specs[0].revision.borrowed):
+        differences.append(f"both sides ran the working tree's {', '.join(borrowed)}")
     readings: dict[str, Reading] = {}
     for metric in METRICS:
         if metric in COSTS and settings.measure != "time":
@@ -182,7 +196,7 @@ def compare_two(run: Run, a: Result, b: Result) -> Compared:
             readings |= {metric: found} if (found := read_answers(a, b)) else {}
             continue
         reading = read_cost(metric, a, b, run) if metric in COSTS else read_outcome(metric, a, b)
-        if metric == "step_ms" or reading.verdict in CHANGED:
+        if metric == ("step_ms" if settings.measure == "time" else "status") or reading.verdict in CHANGED:
             reading = reading._replace(why="; ".join(filter(None, [reading.why, *differences])))
         readings[metric] = reading
     gates = settings.compare is not None and settings.compare.gates

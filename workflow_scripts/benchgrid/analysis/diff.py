@@ -186,7 +186,7 @@ class Diff:
 
 
 def with_answers_accepted(pair: Compared, gate: list[str]) -> Compared:
-    if "answers" not in pair.regressed:
+    if not pair.has_other_answers:
         return pair
     if is_accepted(pair.a, pair.b):
         how = f"which {accepted_answers_path(pair.b.cell.suite)} accepts"

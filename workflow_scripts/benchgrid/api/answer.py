@@ -1,10 +1,13 @@
 """What `benchgrid.measure` returns."""
 
 import html
+import io
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchgrid.core.cell import KEY_COLUMNS
+from benchgrid.core.files import unguard
 from benchgrid.pipeline.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -18,15 +21,16 @@ class Answer:
         self.folder = folder
         """An ordinary run, with report.html."""
         self._lines, fails = Verdict.read(folder)
+        self._rows = (folder / "results.csv").read_bytes()  # a later call may write to the same folder
         self.passed = not fails
         """Whether every cell ran and gave the right answers, and nothing regressed that the call gates."""
 
     @cached_property
     def table(self) -> "pd.DataFrame":
         """The rows of results.csv."""
-        from benchgrid.analysis.frames import run_frame
+        import pandas as pd
 
-        return run_frame(self.folder)
+        return pd.read_csv(io.BytesIO(self._rows), converters=dict.fromkeys(KEY_COLUMNS[:-1], unguard))
 
     def __bool__(self) -> bool:
         return self.passed

@@ -17,13 +17,13 @@ from benchgrid.api.answer import Answer
 from benchgrid.api.request import check_arguments, name_of, write_request
 from benchgrid.core.errors import UsageError
 from benchgrid.core.host import cache_folder, host_folder
-from benchgrid.core.text import slug
+from benchgrid.core.text import digest, slug
 from benchgrid.launch.fork_servers import hold_fork_servers_in
 from benchgrid.launch.kept_code import remove_oldest
 
 # Begins the sweep's last line, if its config was refused.
 REFUSAL = "benchgrid refuses: "
-# In the user's cache: the runs of calls that name no `results`.
+# In the user's cache: each call's objects, and its run unless it names `results`.
 RUNS = "measured"
 
 
@@ -40,7 +40,7 @@ def variables() -> dict[str, str]:
     own = [
         os.path.abspath(each)
         for each in sys.path
-        if not each.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
+        if isinstance(each, str) and not each.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
     ]
     given = {**os.environ, **fork_servers(), "PYTHONPATH": os.pathsep.join(dict.fromkeys(own))}
     return {
@@ -76,15 +76,16 @@ def run_sweep(config: Mapping[str, Any]) -> None:
 
 def measure(model: Any, inputs: Any, labels: Any, rewrites: Any, keys: Mapping[str, Any]) -> Answer:
     check_arguments(model, rewrites, keys)
+    remove_oldest(RUNS, spared_days=1)
+    (cache := cache_folder() / RUNS).mkdir(0o700, parents=True, exist_ok=True)
+    run = str(keys.get("run") or slug(name_of(model)))
+    # The objects stay out of the run, which is passed around: they may hold secrets, and are executed.
     if keys.get("results"):
         results = Path(keys["results"]).expanduser().absolute()
+        objects = cache / digest(results / run)
     else:
-        remove_oldest(RUNS)
-        (cache_folder() / RUNS).mkdir(parents=True, exist_ok=True)
-        results = Path(tempfile.mkdtemp(dir=cache_folder() / RUNS))
-    run = str(keys.get("run") or slug(name_of(model)))
-    # Beside the run, which is passed around and must hold nothing that we execute.
-    objects = results / f".{slug(run)}.objects"
+        results = Path(tempfile.mkdtemp(dir=cache))
+        objects = results / ".objects"
     run_sweep(
         write_request(model, inputs, labels, rewrites, {**keys, "results": results, "run": run}, objects)
     )

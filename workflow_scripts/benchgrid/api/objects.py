@@ -51,6 +51,12 @@ def pickler_for(by_value: ExitStack) -> type[cloudpickle.Pickler]:
                     if name != "__main__" and name not in cloudpickle.list_registry_pickle_by_value():
                         cloudpickle.register_pickle_by_value(module)
                         by_value.callback(cloudpickle.unregister_pickle_by_value, module)
+            if isinstance(value, sys.modules["torch"].nn.Module) and hasattr(value, "parametrizations"):
+                return (
+                    object.__new__,
+                    (type(value),),
+                    vars(value),
+                )  # its class, which is made at run time, refuses
             return super().reducer_override(value)
 
     return Pickler
@@ -73,6 +79,6 @@ def save(value: Any, path: Path, what: str) -> str:
         except OSError:
             raise
         except Exception as error:
-            fix = "Cells run in processes of their own, so make that part inside a function, or take it out."
+            fix = "Cells run in processes of their own, so define that part in a file that they can import."
             raise UsageError(f"{what} cannot be pickled: {one_line(error)}. {fix}") from None
     return f"{path.with_suffix(SUFFIX)}:{NAME}"

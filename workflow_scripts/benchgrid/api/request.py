@@ -10,6 +10,7 @@ from benchgrid.api.objects import save
 from benchgrid.core.cell import BASE_VARIANT
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import write_json
+from benchgrid.core.pickles import objects_behind
 from benchgrid.core.precisions import PRECISIONS
 
 # Of a suite's entry. The first may be functions.
@@ -29,15 +30,47 @@ NOT_FOR_AN_OBJECT = (
 DEFAULTS = {"backends": ["eager", "inductor"], "budget": 2, "plots": False}
 
 
+def modules_of(model: Any) -> list[Any]:
+    """The model itself, or those that a function uses."""
+    return [
+        each for each in (model, *objects_behind(model)) if isinstance(each, sys.modules["torch"].nn.Module)
+    ]
+
+
 def tensors_in(value: Any) -> Iterator[Any]:
-    torch = sys.modules["torch"]
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, sys.modules["torch"].Tensor):
         yield value
-    elif isinstance(value, torch.nn.Module):
-        yield from (*value.parameters(), *value.buffers())
     elif isinstance(value, (Mapping, tuple, list)):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(each)
+    for module in modules_of(value):
+        yield from (*module.parameters(), *module.buffers())
+
+
+def without_the_rest(inputs: Any) -> Any:
+    """A slice of a data set would be stored with all of that."""
+    if type(inputs) in (tuple, list):
+        return type(inputs)(map(without_the_rest, inputs))
+    if type(inputs) is dict:
+        return {name: without_the_rest(each) for name, each in inputs.items()}
+    if (
+        type(inputs) is sys.modules["torch"].Tensor
+        and str(inputs.layout) == "torch.strided"
+        and inputs.is_contiguous()
+    ):
+        is_a_part = inputs.untyped_storage().nbytes() > inputs.nbytes
+        return inputs.detach().clone().requires_grad_(inputs.requires_grad) if is_a_part else inputs
+    return inputs
+
+
+def refuse_patched_classes(model: Any) -> None:
+    """A cell would import such a class as its file has it."""
+    for kind in {type(layer) for module in modules_of(model) for layer in module.modules()}:
+        for base in (each for each in kind.__mro__ if each.__module__ != "__main__"):
+            for name, value in vars(base).items():
+                if getattr(value, "__globals__", {}).get("__name__") == "__main__":
+                    fix = "Make the change in a subclass, or inside a rewrite."
+                    raise UsageError(f"{base.__name__}.{name} was replaced in this process alone. {fix}")
 
 
 def own_precision(tensors: list[Any]) -> str:
@@ -47,18 +80,16 @@ def own_precision(tensors: list[Any]) -> str:
 
 
 def as_plain(value: Any) -> Any:
-    """As a config file would have it. A dtype or a device is taken by its name."""
+    """As a config file would have it. A dtype, a device or a class is taken by its name."""
     if isinstance(value, Mapping):
         return {str(key): as_plain(each) for key, each in value.items()}
     if isinstance(value, (tuple, list, set, range)):
         return list(map(as_plain, value))
     if value is None or isinstance(value, (str, int, float)):
         return value
-    return (
-        os.fspath(value)
-        if isinstance(value, os.PathLike)
-        else getattr(value, "type", str(value).removeprefix("torch."))
-    )
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.").removesuffix(":0")
 
 
 def check_arguments(model: Any, rewrites: Any, keys: Mapping[str, Any]) -> None:
@@ -91,6 +122,8 @@ def write_request(
     model: Any, inputs: Any, labels: Any, rewrites: Mapping[str, Any], keys: Mapping[str, Any], folder: Path
 ) -> dict[str, Any]:
     """Returns the config. The suite and the objects go to `folder`."""
+    refuse_patched_classes(model)
+    inputs, labels = without_the_rest((inputs, labels))
     name, tensors = name_of(model), [*tensors_in(model), *tensors_in(inputs)]
     entry = {
         key: save(value, folder / key, f"the {key}") if callable(value) else as_plain(value)
@@ -102,7 +135,7 @@ def write_request(
     )
     entry["batch_size"] = next((len(each) for each in tensors_in(inputs) if each.dim() and len(each)), 1)
     # A ready module was made from these very weights, so the check may not move them.
-    if any(isinstance(each, sys.modules["torch"].nn.Module) for each in rewrites.values()):
+    if any(map(modules_of, rewrites.values())):
         entry["pretrained"] = True
     write_json(folder / "suite.yaml", {"name": name, "models": {name: entry}})
     device = next((each.device.type for each in tensors if each.device.type != "cpu"), "cpu")

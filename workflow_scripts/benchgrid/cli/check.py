@@ -50,6 +50,8 @@ def exit_status(pair: Compared, asked: list[str]) -> int:
     readings = [pair.readings.get(metric) for metric in asked or DEFAULT_METRICS]
     if any(reading and reading.verdict == "regressed" for reading in readings):
         return BAD
+    if pair.has_other_answers and "answers" in (asked or DEFAULT_METRICS):
+        return UNDECIDED
     if pair.a.row.status != "ok" or pair.b.row.status != "ok":
         return UNDECIDED
     for reading in readings:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import inspect
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 SUFFIX = ".pickle"
+# Of functions that call functions.
+DEEPEST = 2
 
 
 def is_pickled(target: str) -> bool:
@@ -17,3 +23,19 @@ def is_pickled(target: str) -> bool:
 def globals_of(module: str) -> dict[str, Any]:
     """For a notebook's or script's functions. Dynamo looks their globals up in the module that they name."""
     return vars(sys.modules.setdefault(module, types.ModuleType(module)))
+
+
+def objects_behind(function: Any, depth: int = 0) -> Iterator[Any]:
+    """What a function may reach by name: a method's object, its closure, its defaults and its globals."""
+    found: list[Any] = []
+    if isinstance(function, types.MethodType):
+        found = [function.__self__]
+    elif isinstance(function, functools.partial):
+        found = [function.func, *function.args, *function.keywords.values()]
+    elif isinstance(function, types.FunctionType):
+        with contextlib.suppress(ValueError):  # a cell of its closure is empty
+            named = inspect.getclosurevars(function)
+            found = [*named.nonlocals.values(), *named.globals.values(), *(function.__defaults__ or ())]
+    yield from found
+    for each in found if depth < DEEPEST else ():
+        yield from objects_behind(each, depth + 1)

@@ -48,8 +48,8 @@ class ReferenceNote:
     """Of the weights and inputs."""
     terms: list[str] | None = None
     """The fields of `Terms`."""
-    is_loaded: bool = False
-    """Whether some of its weights come from a checkpoint."""
+    seeded: list[str] | None = None
+    """The weights and inputs whose values follow from the seed. Only those are ever replaced."""
     weights: int = 0
     """How many the model has."""
     variation: dict[str, float] = field(default_factory=dict)

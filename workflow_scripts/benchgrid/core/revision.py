@@ -20,6 +20,8 @@ class Revision(NamedTuple):
     """The root of the user's working tree."""
     folder: str
     """Where the revision's files were written."""
+    borrowed: tuple[str, ...] = ()
+    """The code that it lacks, and so takes from the working tree."""
 
     def holds(self, path: str | Path) -> bool:
         """Whether it lies in the working tree, and is no installed package of an env that is kept there."""

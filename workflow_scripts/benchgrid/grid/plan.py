@@ -14,6 +14,7 @@ from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
 from benchgrid.core.precisions import MODEL_DEFAULT, PRECISIONS, WEIGHT_BITS
 from benchgrid.core.redaction import command_as_stored, without_credentials
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Plan, PlannedCell, Run
 from benchgrid.core.secrets import DIGEST, KNOWN, is_credential
 from benchgrid.core.settings import Settings
@@ -144,9 +145,12 @@ def spec_makers(config: Config, suite: Suite, axes: Axes, notices: list[str]) ->
     for name, env in axes.envs.items():
         if env.revision:
             theirs, borrowed = suite_at(env, suite, config)
-            makers[name] = SpecMaker(config, theirs, axes, env.revision)
-            if files := ", ".join(os.path.relpath(path) for path in borrowed):
-                notices.append(f"{name} lacks {files}, and so takes that from the working tree.")
+            files = tuple(os.path.relpath(path, env.revision.repository) for path in borrowed)
+            makers[name] = SpecMaker(config, theirs, axes, env.revision._replace(borrowed=files))
+            if files:
+                notices.append(f"{name} lacks {', '.join(files)}, and so takes that from the working tree.")
+            if gone := [model for model in theirs.models if model not in suite.models]:
+                notices.append(f"Only {name} has {', '.join(gone)}, so that is not compared.")
     return makers
 
 
@@ -301,6 +305,11 @@ def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> P
     plan = Plan(grid, settings, config.shard, command_as_stored(command))
     # Of all shards, since their verdicts are read together.
     settings.pairs = sum(bool(a.spec and b.spec) for a, b in Plan(plan.grid, settings).pairs)
+    if axes.compare and is_revision(axes.compare.a) and not settings.pairs:
+        reason = next(planned.reason for planned in grid if not planned.spec)
+        raise config.refuse(
+            "compare", f"no cell exists on both sides, so nothing would be checked: {reason}."
+        )
     # A suite's name is text, not a path.
     folder = config.run or suite.name.replace("/", "_").lstrip(".") or "run"
     run = Run(Path(config.results).expanduser() / folder, plan)

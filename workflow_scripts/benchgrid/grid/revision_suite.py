@@ -7,7 +7,7 @@ from pathlib import Path
 from benchgrid.core.revision import Revision
 from benchgrid.grid.config import Config
 from benchgrid.grid.envs import Env
-from benchgrid.grid.revisions import copy_from_the_working_tree, files_of_the_commit, share_untracked_files
+from benchgrid.grid.revisions import add_file, earlier_names, files_of_the_commit, share_untracked_files
 from benchgrid.grid.source import files_of, imports_of
 from benchgrid.grid.suite import Suite, load_suite
 
@@ -32,19 +32,23 @@ def named_code(suite: Suite, config: Config) -> Iterator[Path]:
             yield from [folder / where] if where.endswith(".py") else files_of(where, [folder])
 
 
-def borrow_missing_code(revision: Revision, named: list[Path], committed: set[Path]) -> list[Path]:
-    """Those files that the revision lacks, and what they import beside them, come from the working tree."""
+def add_missing_code(revision: Revision, named: list[Path], committed: set[Path]) -> list[Path]:
+    """Returns the files, among these and their imports, that the revision has under no name."""
 
     def is_missing(path: Path) -> bool:
         return path.is_file() and revision.holds(path) and not {path, *path.parents} & committed
 
-    borrowed = list(dict.fromkeys(filter(is_missing, map(Path.resolve, named))))
-    for path in borrowed:
-        copy_from_the_working_tree(revision, path)
-        for module, start in imports_of(path):
-            found = map(Path.resolve, files_of(module, [start or path.parent]))
-            borrowed += [each for each in found if is_missing(each) and each not in borrowed]
-    return borrowed
+    missing, moved = (
+        list(dict.fromkeys(filter(is_missing, map(Path.resolve, named)))),
+        earlier_names(revision),
+    )
+    for path in missing:
+        add_file(revision, path, source := moved.get(path, path))
+        for module, start in imports_of(source):
+            beside = path.parents[len(source.parent.parts) - len(start.parts)] if start else path.parent
+            found = map(Path.resolve, files_of(module, [beside]))
+            missing += [each for each in found if is_missing(each) and each not in missing]
+    return [path for path in missing if path not in moved]
 
 
 def suite_at(env: Env, suite: Suite, config: Config) -> tuple[Suite, list[Path]]:
@@ -56,4 +60,4 @@ def suite_at(env: Env, suite: Suite, config: Config) -> tuple[Suite, list[Path]]
     theirs = revision.counterpart(path.parent) / path.name
     if path in committed:
         return replace(load_suite(theirs, config.own_names), name=suite.name), []
-    return replace(suite, path=theirs), borrow_missing_code(revision, [*named_code(suite, config)], committed)
+    return replace(suite, path=theirs), add_missing_code(revision, [*named_code(suite, config)], committed)

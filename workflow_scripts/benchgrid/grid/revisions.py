@@ -119,10 +119,19 @@ def listed(repository: Path, *options: str) -> set[Path]:
     return {repository / name for name in git(repository, "ls-files", "-z", *options).split("\0")[:-1]}
 
 
-def copy_from_the_working_tree(revision: Revision, path: Path) -> None:
+def earlier_names(revision: Revision) -> dict[Path, Path]:
+    """For each file that has been moved since, where the revision's folder has it."""
+    options = ("-z", "--find-renames", "--name-status", "--diff-filter=R")
+    words = git(Path(revision.repository), "diff-index", *options, revision.commit, "--").split("\0")
+    pairs = zip(words[1::3], words[2::3], strict=False)
+    return {Path(revision.repository, new): Path(revision.folder, old) for old, new in pairs}
+
+
+def add_file(revision: Revision, path: Path, source: Path) -> None:
+    """In the place of the working tree's `path`."""
     (target := revision.counterpart(path)).parent.mkdir(parents=True, exist_ok=True)
-    if not target.exists() or target.read_bytes() != path.read_bytes():
-        shutil.copy2(path, target)
+    if not target.exists() or target.read_bytes() != source.read_bytes():
+        shutil.copy2(source, target)
 
 
 def share_untracked_files(revision: Revision, needed: Iterable[Path]) -> None:
@@ -141,7 +150,7 @@ def share_untracked_files(revision: Revision, needed: Iterable[Path]) -> None:
         if path.is_dir() and target.is_dir():
             waiting += path.iterdir()
         elif path.suffix == ".py" and path in ignored:
-            copy_from_the_working_tree(revision, path)
+            add_file(revision, path, path)
         elif not (target.exists() or path.suffix in CODE or holds_code(path)):
             with suppress(FileExistsError):
                 target.symlink_to(path)

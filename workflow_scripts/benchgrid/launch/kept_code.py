@@ -52,12 +52,13 @@ def restore(record: Record, scratch: Path) -> None:
         shutil.rmtree(cache, ignore_errors=True)
 
 
-def remove_oldest(kind: str = "compiled") -> None:
+def remove_oldest(kind: str = "compiled", spared_days: float = 0) -> None:
     """From that folder of the cache, until what is left is young and small enough."""
     with suppress(OSError):
         folders = {folder: folder.stat().st_mtime for folder in (cache_folder() / kind).iterdir()}
         total_mb = 0.0
         for folder in sorted(folders, key=folders.__getitem__, reverse=True):
             total_mb += sum(path.lstat().st_size for path in folder.rglob("*")) / 2**20
-            if total_mb > MOST_MB or time.time() - folders[folder] > MOST_DAYS * 86400:
+            days = (time.time() - folders[folder]) / 86400
+            if days > MOST_DAYS or (total_mb > MOST_MB and days >= spared_days):
                 shutil.rmtree(folder.rename(folder.with_suffix(".removed")), ignore_errors=True)

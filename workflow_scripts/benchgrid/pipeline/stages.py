@@ -6,7 +6,7 @@ from pathlib import Path
 from benchgrid.analysis import deploy, summary
 from benchgrid.analysis.accepted_answers import accept_answers
 from benchgrid.analysis.aggregate import Aggregate
-from benchgrid.analysis.compare import read_answers, write_comparisons
+from benchgrid.analysis.compare import are_other_answers, read_answers, write_comparisons
 from benchgrid.analysis.diff import Diff, judge
 from benchgrid.analysis.expectations import Acceptance, accept_results
 from benchgrid.analysis.previous import accept_into_history
@@ -161,7 +161,7 @@ def accept_changed_answers(run: Run, results: list[Result]) -> list[str]:
         locate.accepted_answers_path(run.plan.settings.suite),
     )
     pairs = [(by_cell[a.cell], by_cell[b.cell]) for a, b in run.plan.pairs]
-    changed = [pair for pair in pairs if (found := read_answers(*pair)) and found.verdict == "regressed"]
+    changed = [pair for pair in pairs if are_other_answers(read_answers(*pair), pair[0])]
     if not changed:
         return []
     with locked_beside(path):

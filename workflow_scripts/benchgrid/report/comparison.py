@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from benchgrid.analysis.compare import CHANGED, Compared
 from benchgrid.analysis.context import show
 from benchgrid.analysis.diff import WORST_FIRST
+from benchgrid.core.revision import is_revision
 from benchgrid.core.run import Plan
 from benchgrid.report.view.changes import ratio_text
 
@@ -28,7 +29,9 @@ def other_changes(pair: Compared) -> list[str]:
 
 def has_details(pair: Compared) -> bool:
     """Answers that were accepted, or could not be compared, are no change, and must still be seen."""
-    return headline(pair) != "same" or bool(other_changes(pair))
+    return headline(pair) != "same" or bool(
+        other_changes(pair) or (is_revision(pair.a.cell.env) and pair.a.unproven)
+    )
 
 
 def whys(pair: Compared) -> list[str]:
@@ -42,6 +45,8 @@ def whys(pair: Compared) -> list[str]:
 
 def headline(pair: Compared) -> str:
     first, *_ = pair.changes or pair.readings.values()
+    if pair.has_other_answers and not pair.regressed:
+        return pair.readings["answers"].verdict
     return "regressed" if pair.regressed else first.verdict
 
 

@@ -163,7 +163,7 @@ def to_bisect(diff: Diff, plan: Plan) -> dict[Cell, tuple[str, str]]:
 
 
 def how_to_accept_answers(diff: Diff, plan: Plan, root: str) -> list[str]:
-    if not any("answers" in pair.regressed for pair in diff.compared):
+    if not any(pair.has_other_answers for pair in diff.compared):
         return []
     path = accepted_answers_path(plan.settings.suite)
     sentence = f"If the new answers are intended, accept them, and commit {path}:"

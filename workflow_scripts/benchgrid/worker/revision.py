@@ -37,6 +37,8 @@ class RevisionFinder:
 def enter_revision(revision: Revision, directory: str | None) -> None:
     sys.path[:] = [str(revision.counterpart(each or os.curdir)) for each in sys.path]
     sys.meta_path.insert(0, RevisionFinder(revision))
+    # Or the two sides would build an extension of one name into one folder.
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(Path(revision.folder).with_name(".torch_extensions"))
     os.chdir(directory or os.curdir)  # for the files that the model reads by a relative path
 
 
@@ -49,4 +51,8 @@ def revision_proof(revision: Revision) -> Proof:
     )
     if stray:
         return Proof(False, f"it ran the working tree's {os.path.relpath(stray, revision.repository)}")
+    if revision.borrowed:
+        return Proof(
+            None, f"what the revision did in place of {', '.join(revision.borrowed)}, which it lacks"
+        )
     return Proof(True, f"none of its code came from the working tree, but from {revision.commit[:12]}")

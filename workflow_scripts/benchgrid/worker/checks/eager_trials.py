@@ -21,7 +21,7 @@ from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks.accuracy import has_nan, results_of
 from benchgrid.worker.checks.allowance import NOISE, distances, norm
 from benchgrid.worker.checks.answers import CARRIED, DROPOUT, LATER, OWN, Answers, draw_names, prefixed
-from benchgrid.worker.checks.common_terms import MOST_WEIGHTS, on_common_terms
+from benchgrid.worker.checks.common_terms import on_common_terms, seeded_in
 from benchgrid.worker.checks.deferred_work import subclasses_in
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, DropoutCalls, dropout_at, rates_in
 from benchgrid.worker.checks.dropout_series import gap_between
@@ -202,12 +202,18 @@ class EagerTrials:
 
         def add(trial: str | None) -> bool:
             self.trials.start_own()
-            with on_common_terms(self.workload, str(trial)):
+            with on_common_terms(self.workload, str(trial), self.note.seeded or []):
                 found = self.trials.take_results()
             answers.update(prefixed(str(trial), found) if is_sound(found, own) else {})
             return False
 
-        if sum(each.numel() for each in self.workload.module.parameters()) <= MOST_WEIGHTS:
+        def find_seeded(_: str | None) -> bool:
+            self.trials.start_own()
+            self.note.seeded = self.lead.seeded if self.lead else seeded_in(self.workload)
+            return True
+
+        self._try_in_turn(["another seed"], find_seeded)
+        if self.note.seeded is not None:
             self._try_in_turn([BY_NAME, BY_PLACE], add)
         return answers
 

@@ -91,9 +91,7 @@ def compute_part(
     trials = EagerTrials(state, spec, part, precision.tolerance, lead, attempts)
     answers, note = trials.run(), trials.note
     trials.trials.return_to_own_inputs()  # a factory may hand the same tensors to the next part
-    return answers, replace(
-        note, checksum=built_checksum, weights=weights, terms=terms, is_loaded=built.is_loaded
-    )
+    return answers, replace(note, checksum=built_checksum, weights=weights, terms=terms)
 
 
 def check_room_for_truth(spec: Spec, weights: int) -> None:

@@ -58,7 +58,6 @@ def build_model(spec: Spec) -> Built:
     if not entry.get("pretrained"):
         built = built._replace(moved=move_initial_values(built.module, loaded))
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)
-    built = built._replace(is_loaded=bool(loaded or entry.get("pretrained")))
     if entry.get("kernelbench"):  # its own check never calls eval(), and its candidates are written for that
         return built
     # A model that comes wholly in eval is as a library loads it. Single layers in eval are its author's will.

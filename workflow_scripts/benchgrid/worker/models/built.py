@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchgrid.core.pickles import objects_behind
 from benchgrid.worker.models.counterparts import Counterparts
 
 
@@ -26,8 +27,6 @@ class Built(NamedTuple):
     """Whether quantised weights stay floats, as in a reference, so that no kernel under test runs."""
     moved: int = 0
     """How many of its tensors were moved from a constant initial value."""
-    is_loaded: bool = False
-    """Whether some of its weights come from a checkpoint."""
     counterparts: Counterparts | None = None
     rewrite_s: float = 0
     """These two are of a module that a rewrite has put in the model's place."""
@@ -39,11 +38,14 @@ def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_si
 
 
 class Function(torch.nn.Module):
-    """A plain function as a module. It holds the module whose weights the function may use."""
+    """A plain function as a module. It holds the modules that the function uses, so that they are cast."""
 
     def __init__(self, function: Callable[..., Any], original: torch.nn.Module | None) -> None:
         super().__init__()
         self.function, self.original = function, original
+        used = {id(each): each for each in objects_behind(function) if isinstance(each, torch.nn.Module)}
+        self.used = torch.nn.ModuleList(used.values())
+        self.training = not used or any(each.training for each in used.values())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -13,6 +13,7 @@ import torch
 
 from benchgrid.core.errors import suggest
 from benchgrid.core.precisions import Precision
+from benchgrid.core.spec import Spec
 from benchgrid.worker.trees import map_tensors
 
 
@@ -29,16 +30,20 @@ def move_keeping_ties(module: torch.nn.Module, device: torch.device) -> None:
 
 
 def layers_matching(
-    module: torch.nn.Module, patterns: list[str], key: str = "keep_fp32"
+    module: torch.nn.Module, patterns: list[str], key: str = "keep_fp32", is_rewritten: bool = False
 ) -> list[torch.nn.Module]:
     """By name, as in `named_modules`, or by class. Of nested matches, only the outer one."""
     if not patterns:
         return []
-    named = {name: (name, type(layer).__name__) for name, layer in module.named_modules() if name}
+    named = {
+        name: (name.removeprefix("original.") if is_rewritten else name, type(layer).__name__)
+        for name, layer in module.named_modules()
+        if name
+    }
     chosen: set[str] = set()
     for pattern in patterns:
         found = {name for name, words in named.items() if any(fnmatchcase(word, pattern) for word in words)}
-        if not found:
+        if not (found or is_rewritten):  # a rewrite may have replaced them
             hint = suggest(pattern, [word for words in named.values() for word in words])
             raise ValueError(f"{key}: no module's name or class matches '{pattern}'. {hint}")
         chosen |= found
@@ -54,10 +59,8 @@ def layers_matching(
     return [module.get_submodule(name) for name in sorted(outer)]
 
 
-def layers_kept_in_fp32(
-    module: torch.nn.Module, entry: dict[str, Any], precision: Precision
-) -> list[torch.nn.Module]:
-    kept = layers_matching(module, entry.get("keep_fp32", []))
+def layers_kept_in_fp32(module: torch.nn.Module, spec: Spec, precision: Precision) -> list[torch.nn.Module]:
+    kept = layers_matching(module, spec.model.get("keep_fp32", []), is_rewritten=bool(spec.variant.rewrite))
     return kept if precision.autocast or precision.dtype in ("bfloat16", "float16") else []
 
 

@@ -24,8 +24,8 @@ from benchgrid.worker.seeding import seed_everything
 
 def build_kernels_in(scratch: Path) -> None:
     """So that a checked process builds from nothing, and a timed one loads what that one built."""
-    os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(scratch / "extensions"))
-    os.environ.setdefault("TRITON_CACHE_DIR", str(scratch / "triton"))
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(scratch / "extensions")
+    os.environ["TRITON_CACHE_DIR"] = str(scratch / "triton")
     # Its env need not be activated, and torch looks for ninja on the PATH.
     os.environ["PATH"] = os.pathsep.join(
         [os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)]
@@ -45,9 +45,7 @@ def rewrite_of(spec: Spec) -> Callable[[torch.nn.Module], Any]:
 def put_in_place(module: torch.nn.Module, spec: Spec, device: Device) -> None:
     precision = spec.precision_row
     if dtype := precision.dtype and getattr(torch, precision.dtype):
-        cast_module(
-            module, lambda each: floats_as(dtype, each), layers_kept_in_fp32(module, spec.model, precision)
-        )
+        cast_module(module, lambda each: floats_as(dtype, each), layers_kept_in_fp32(module, spec, precision))
     move_keeping_ties(module, device.handle)
 
 
@@ -67,8 +65,10 @@ def rewritten(built: Built, spec: Spec, device: Device, channel: Channel) -> Bui
             f"a rewrite must return a module or a function, and it returned {type(made).__name__}"
         )
     module = as_module(made, original)
-    if not is_training:
-        module.eval()  # a layer that it has made starts in train
+    if not (
+        is_training and module.training
+    ):  # a new layer starts in train, and a ready module may be in eval
+        module.train(is_training)
     put_in_place(module, spec, device)
     counterparts = Counterparts.between(before, held_by(module))
     del tensors

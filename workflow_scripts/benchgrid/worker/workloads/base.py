@@ -88,7 +88,7 @@ class Workload(ABC):
 
     def _prepare(self, built: Built, precision: Precision) -> torch.nn.Module:
         module, spec = built.module, self.spec
-        kept = layers_kept_in_fp32(module, spec.model, precision)
+        kept = layers_kept_in_fp32(module, spec, precision)
         cast_module(module, self._cast, kept)
         for layer in kept:
             run_in_fp32(layer, self.dtype, self.device.handle.type)
