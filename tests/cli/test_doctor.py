@@ -34,6 +34,12 @@ def test_a_torch_that_is_newer_than_any_tested_is_named():
     assert "is newer than" not in said(doctor_host.check_versions({"torch": newest_tested_torch()}))
 
 
+def test_a_torchao_that_is_too_new_for_its_torch_is_named():
+    for torch, is_named in (("2.9.0", True), ("2.16.0", False)):
+        findings = doctor_host.check_versions({"torch": torch, "torchao": "0.18.0"})
+        assert ("install torchao 0.14.1" in said(findings)) == is_named
+
+
 def test_a_gpu_without_a_toolkit_or_in_exclusive_mode_is_named(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))

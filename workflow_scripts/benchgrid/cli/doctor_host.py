@@ -46,6 +46,13 @@ def check_versions(versions: dict[str, str]) -> Iterator[Finding]:
     if release_of(versions["torch"]) > release_of(tested := newest_tested_torch()):
         fix = "Run benchgrid doctor --prove. What cannot be read from it is reported as not proven."
         yield Finding(NOTE, f"torch {versions['torch']} is newer than {tested}, the newest tested. {fix}")
+    if release_of(torchao := versions.get("torchao", "")) >= (0, 18) and release_of(versions["torch"]) < (
+        2,
+        11,
+    ):
+        yield Finding(
+            FIX, f"torchao {torchao} needs torch 2.11 or newer. For torch 2.9, install torchao 0.14.1."
+        )
     if "setuptools" not in versions:
         yield Finding(FIX, "Inductor needs setuptools. Install it.")
     if absent := [name for name in ("torchvision", "timm", "transformers") if name not in versions]:
