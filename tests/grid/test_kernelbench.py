@@ -4,7 +4,7 @@ from benchgrid.analysis.results import collect
 from benchgrid.analysis.summary import summarize
 from benchgrid.core.errors import UsageError
 from benchgrid.report.fast_p import fast_p_lines
-from kernels import PROBLEM, write_checkout
+from kernelbench_cases import PROBLEM, write_checkout
 
 
 def test_a_problem_has_its_own_batch_size_unless_one_is_given(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernels import write_checkout
+from kernelbench_cases import write_checkout
 from projects import read_csv
 
 pytestmark = pytest.mark.long
