@@ -1,80 +1,159 @@
-# Every default. Override one with --config KEY=VALUE, or several with --configfile FILE.
-# A list may be typed a,b. docs/config.md has the details.
+# Every key of the config, with its default. Override one with --config KEY=VALUE, or several with --configfile FILE.
+# On the command line a list may be typed as a,b. docs/config-keys.md is generated from the comments below.
 
-# Which cells
-suite: torchbench # torchbench, huggingface, timm, kernelbench, or a suite file's path
-torchbench_dir: # a checkout of pytorch/benchmark, whose models then replace the built-in ones
-kernelbench_dir: # a checkout of ScalingIntelligence/KernelBench, for suite=kernelbench
-candidates: # a folder of kernels that were generated for its problems
-pytorch_files: [] # PyTorch's own settings and model lists, such as torchbench.yaml
-models: # names, globs, tags or all; by default the suite's quick tag if it has one, else all
-exclude: [] # the same, taken away
-backends: [eager, inductor, lazy, openxla] # also aoti, onnxruntime, openvino, or any backend that torch.compile knows
-precisions: [fp32, bf16] # also tf32, fp16, amp, int8, int8_weights, int4_weights, default, native
-modes: [eval] # eval, train
-device: auto # auto, cpu, cuda, tpu, torch_tpu, or from define
-variants: [base] # built in, or from define
-envs: [current] # current, previous (torch 2.8), latest (a newer torch, no XLA), xla (for XLA's cells), tpu, torch_tpu, git:REVISION, or from define
-batch_sizes: # by default each model's own
-skip: [] # rules beside the suite's: any of a cell's fields, and a reason
-no_skip: false # true tries the cells that rules skip
-device_memory_mb: # models that need more are skipped; by default that of this host's device
-shard: # K/N runs every Nth model, from the Kth
+## Which cells to measure
 
-# How a cell is measured
-measure: time # counts (status and graphs), accuracy (also the answers), time (also the timing)
-replicates: 1 # cold compiles per cell, each timed in two fresh processes; more narrow the intervals
-steps: 1000 # timed steps at most
-budget: 10 # seconds of a cell's timed steps at most
-uncertainty: # percent; a cell whose speed-up is known this well takes fewer turns. By default 2, or never if steps or budget is set
-check_steps: 3 # train steps whose losses and updates are checked
-timeout: 1800 # seconds per process
-memory_limit_mb: # a process that grows past this ends as oom
-threads: # cores per cell; by default all that this process may use
-cells_per_device: 1 # more lets cells compile side by side on one GPU; each is still timed alone
-seed: 0 # of weights and inputs
-lock_clocks: false # true fixes GPU clocks and the CPU governor while timing; needs root
-profile: false # true adds a profiled pass that is not timed
-dump: [] # fx, inductor, hlo, stablehlo, outputs, artifact, or all
+# The set of models: `torchbench`, `huggingface`, `timm`, `kernelbench`, or the path of your own suite file.
+suite: torchbench
+# A checkout of pytorch/benchmark. Its models then replace the built-in TorchBench models.
+torchbench_dir:
+# A checkout of ScalingIntelligence/KernelBench, which `suite=kernelbench` needs.
+kernelbench_dir:
+# A folder of kernels that were generated for KernelBench's problems.
+candidates:
+# PyTorch's own files of settings and lists of models, such as `torchbench.yaml`, to apply to the suite.
+pytorch_files: []
+# The models to measure, as names, globs, tags or `all`. If this is empty, the models with the tag `quick` are
+# measured, or all models if the suite has no such tag.
+models:
+# Models to leave out, written in the same way as `models`.
+exclude: []
+# The ways to run each model. Besides the default ones there are `aoti`, `onnxruntime`, `openvino`, and every
+# backend that `torch.compile` knows.
+backends: [eager, inductor, lazy, openxla]
+# The number formats to run in. The others are `tf32`, `fp16`, `amp`, `int8`, `int8_weights`, `int4_weights`,
+# `default` and `native`.
+precisions: [fp32, bf16]
+# `eval` measures inference, and `train` measures a whole training step.
+modes: [eval]
+# Where the cells run: `cpu`, `cuda`, `tpu`, `torch_tpu`, or a device from `define`. `auto` uses what the host has.
+device: auto
+# Named sets of options to try, either built in or from `define`. `base` changes nothing.
+variants: [base]
+# The Python environments in which cells run: `current`, `previous` (torch 2.8), `latest` (a newer torch, without
+# XLA), `xla` (for XLA's cells only), `tpu`, `torch_tpu`, `git:REVISION`, or an env from `define`.
+envs: [current]
+# The batch sizes to try. If this is empty, each model uses its own.
+batch_sizes:
+# Rules for cells to skip, in addition to the suite's rules. A rule has any of a cell's fields, and a `reason`.
+skip: []
+# If this is `true`, the cells that rules would skip are tried anyway.
+no_skip: false
+# A model that needs more memory than this is skipped. If this is empty, the memory of this host's device is used.
+device_memory_mb:
+# `K/N` runs only every Nth model, starting with the Kth, so that N machines can share the work.
+shard:
 
-# A cell's environment variables
-variables: [] # rules such as {when: {precision: bf16}, env: {NAME: value}}
-pass_env: [] # torch and XLA variables to pass on from your shell, which are otherwise dropped
-auto_env: true # false leaves PJRT_DEVICE and the thread counts for you to set
+## How a cell is measured
 
-# Comparing two things in turns
-compare: # A,B: two variants, envs, backends or precisions, such as git:main,current; it selects them too
-threshold: 2 # percent; a smaller change in step time is called the same
-compare_budget: 60 # seconds of rounds for a pair at most
-alternate: rounds # or processes, where only one side is alive at a time
+# How much is measured. `counts` runs each cell, proves that it ran as named, and counts its graphs. `accuracy`
+# also checks its answers. `time` also times it.
+measure: time
+# How many times each cell is compiled from empty caches. Each compile is timed in two fresh processes, so more
+# replicates give narrower intervals.
+replicates: 1
+# The largest number of steps that are timed for one replicate of a cell.
+steps: 1000
+# The largest number of seconds that the timed steps of one replicate of a cell may take.
+budget: 10
+# Once a cell's speed-up is known to within this percentage, the cell takes fewer turns. If this is empty it is 2,
+# unless you set `steps` or `budget`; then no cell is cut short.
+uncertainty:
+# How many training steps in a row have their losses and weight updates checked.
+check_steps: 3
+# The seconds that one process may take. Time spent waiting for other cells does not count.
+timeout: 1800
+# A process that grows past this size is ended, and its cell gets the status `oom`.
+memory_limit_mb:
+# The number of cores for each cell. If this is empty, a cell gets all the cores that benchgrid may use.
+threads:
+# How many cells may compile side by side on one GPU. Each is still timed alone.
+cells_per_device: 1
+# The seed from which weights and inputs are made.
+seed: 0
+# If this is `true`, the GPU's clocks and the CPU's governor are fixed during timing. That needs root.
+lock_clocks: false
+# If this is `true`, each cell also runs under the profiler, in a pass that is not timed.
+profile: false
+# What to save beside each cell's log: `fx`, `inductor`, `hlo`, `stablehlo`, `outputs`, `artifact` or `all`.
+dump: []
 
-# What is expected
-baseline: # a baseline file, a run's folder, previous (the history's last good run) or none; by default baselines/SUITE-DEVICE.csv if it exists
-# What fails a run; all from answers on need a run's folder as the baseline.
-# Also graphs, recompiles, fallbacks, transfers_per_step, executions_per_step.
+## A cell's environment variables
+
+# Rules that set variables for some cells, such as `{when: {precision: bf16}, env: {NAME: value}}`.
+variables: []
+# Names or globs of torch's and XLA's variables that cells should inherit from your shell. Others are dropped.
+pass_env: []
+# If this is `false`, benchgrid does not set `PJRT_DEVICE`, the thread counts or the heap's options for you.
+auto_env: true
+
+## Comparing two things
+
+# `A,B` compares two variants, envs, backends or precisions by timing them in turns, as in `git:main,current`.
+# You need not list them under their own key as well.
+compare:
+# A change in step time that is smaller than this percentage is called the same.
+threshold: 2
+# The seconds that may be spent on timing one pair. The first four sets of processes run even if they take longer.
+compare_budget: 60
+# With `rounds`, both sides are alive and take short turns. With `processes`, only one side is alive at a time.
+alternate: rounds
+
+## What is expected
+
+# What the run is judged against: a baseline file, another run's folder, `previous` (the last good run in the
+# history) or `none`. If this is empty, `baselines/SUITE-DEVICE.csv` is used if it exists.
+baseline:
+# The metrics whose change fails a run. A baseline file holds only the first three of the default ones; the others
+# need a run to compare with. You can add `graphs`, `recompiles`, `fallbacks`, `transfers_per_step` and
+# `executions_per_step`.
 gate: [status, accuracy, graph_breaks, answers, step_ms, compile_s, peak_mem_mb, kernels_per_step, flops_per_step, allocated_bytes_per_step]
-flaky: [] # rules, like skip, for cells whose changes never fail the run
-retry: unexpected # failed also reruns the failures that the baseline expects
-accept_lost: false # true lets update_baseline accept a time-out or a lost job
-artifact: # the name of the CI artifact that holds the run, for the message on how to accept
-fetch_command: gh run download $GITHUB_RUN_ID --pattern '{artifact}*' --dir {folder} # for that message
+# Rules, written like those of `skip`, for cells whose changes never fail the run.
+flaky: []
+# Which failed cells the next call runs again. `unexpected` leaves out the failures that the baseline expects, and
+# `failed` runs those too.
+retry: unexpected
+# If this is `true`, `update_baseline` may record a time-out or a lost job as the expected outcome.
+accept_lost: false
+# The name of the CI artifact that holds the run. With it, a failed gate prints how to fetch and accept the run.
+artifact:
+# The command that such a message gives for fetching the artifact.
+fetch_command: gh run download $GITHUB_RUN_ID --pattern '{artifact}*' --dir {folder}
 
-# On a cluster
-cells_per_job: 1 # so many of a small model's cells share a submission, each in its own process
-retries: 2 # further tries after a transient fault, such as a lost node or too little memory
+## On a cluster
 
-# History
-history: # a folder in which runs accumulate
-label: # this run's name there
-fresh: false # true measures everything anew, and keeps the earlier records
-trend_reference: oldest # or latest: the run that trends are relative to
+# How many cells of a small model share one submitted job. Each still has a process of its own.
+cells_per_job: 1
+# How many more times a job is tried after a fault that may pass, such as a lost node or too little memory.
+retries: 2
 
-# Results
-limits: {} # for the advice on what to deploy: latency_ms, memory_mb, error, quality, first_token_ms, next_token_ms
-plots: true # false draws none, which saves a few seconds
-speedup_over: # a backend; by default eager, and lazy on a TPU
-results: results # the run's folder is RESULTS/RUN
-run: # by default the suite's name
+## History
 
-# Your own variants, envs, backends, precisions and devices
+# A folder to which each run is added, so that trends can be drawn.
+history:
+# The name of this run in the history.
+label:
+# If this is `true`, everything is measured anew, references too, and the old records are kept in `earlier/`.
+# Leave it out when you resume an interrupted call.
+fresh: false
+# Which run of the history, `oldest` or `latest`, a cell without a control is compared with in the trends.
+trend_reference: oldest
+
+## Results
+
+# Bounds that a cell must meet to be advised for deployment: `latency_ms`, `memory_mb`, `error`, `quality`,
+# `first_token_ms` and `next_token_ms`.
+limits: {}
+# If this is `false`, no files are drawn in `plots/`, which saves a few seconds.
+plots: true
+# The backend that speed-ups are measured against. If this is empty it is `eager`, or `lazy` on a TPU.
+speedup_over:
+# The folder that holds runs. This run is written to `RESULTS/RUN`.
+results: results
+# The name of this run's folder. If this is empty, the suite's name is used.
+run:
+
+## Your own definitions
+
+# Your own `variants`, `envs`, `backends`, `precisions` and `devices`, each by name.
 define: {}

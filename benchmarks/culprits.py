@@ -1,4 +1,4 @@
-"""How often `benchgrid explain` names an operator that was spoilt at random. See docs/explain.md.
+"""How often `benchgrid explain` names an operator that was spoilt at random. See docs/validation.md.
 
     ./run python benchmarks/culprits.py wrong
     ./run python benchmarks/culprits.py slow

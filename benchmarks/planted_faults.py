@@ -1,4 +1,4 @@
-"""How many faults and cheats, planted in real models' graphs, the check catches. See docs/accuracy.md.
+"""How many faults and cheats, planted in real models' graphs, the check catches. See docs/validation.md.
 
     ./run python benchmarks/planted_faults.py
 

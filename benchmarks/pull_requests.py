@@ -1,4 +1,4 @@
-"""How often the check of a pull request is right, and how long it takes. See docs/pull-requests.md.
+"""How often the check of a pull request is right, and how long it takes. See docs/validation.md.
 
     ./run python benchmarks/pull_requests.py --trials 20
 

@@ -1,4 +1,4 @@
-"""A runtime's step in a cell, against a bare script's on the same artifact. See docs/shipping.md.
+"""A runtime's step in a cell, against a bare script's on the same artifact. See docs/validation.md.
 
     ./run python benchmarks/runtimes.py results/mine
 

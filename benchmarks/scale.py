@@ -1,4 +1,4 @@
-"""What 10,000 cells cost beside the measuring itself. docs/cluster.md has the figures.
+"""What 10,000 cells cost beside the measuring itself. See docs/validation.md.
 
     ./run python benchmarks/scale.py
 

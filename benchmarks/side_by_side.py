@@ -1,4 +1,4 @@
-"""Do step times under --cores N agree with a serial run's? docs/speed.md has the figures.
+"""Do step times under --cores N agree with a serial run's? See docs/validation.md.
 
     ./run python benchmarks/side_by_side.py --cores 2
     ./run python benchmarks/side_by_side.py --cores 8 --rounds 1 suite=torchbench cells_per_device=8

@@ -1,4 +1,4 @@
-"""Times a grid through benchgrid, a peer and the floor, each from cold caches. docs/speed.md has the figures.
+"""Times a grid through benchgrid, a peer and the floor, each from cold caches. See docs/validation.md.
 
     ./run python benchmarks/speed.py small --checkout ../benchmark --peer-folder .. \\
         --peer "python xla/benchmarks/experiment_runner.py"

@@ -1,4 +1,4 @@
-"""Whether speed-ups repeat, and equal code reads as equal. docs/speedups.md has the figures.
+"""Whether speed-ups repeat, and equal code reads as equal. See docs/validation.md.
 
     ./run python benchmarks/speedups.py repeat --against ../older-checkout
     ./run python benchmarks/speedups.py equal

@@ -1,4 +1,4 @@
-"""How often timing verdicts are wrong, on real processes. docs/timing.md has the figures.
+"""How often timing verdicts are wrong, on real processes. See docs/validation.md.
 
     ./run python benchmarks/verdicts.py compare --trials 100
     ./run python benchmarks/verdicts.py stored --trials 20

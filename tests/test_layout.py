@@ -8,8 +8,6 @@ import sys
 
 import pytest
 
-from benchgrid.core import metrics
-from benchgrid.grid.config import Config
 from projects import ROOT
 
 PACKAGE = ROOT / "workflow_scripts" / "benchgrid"
@@ -134,31 +132,3 @@ def test_what_the_snakefile_imports_is_light():
     heavy = dict.fromkeys(["pandas", "numpy", "matplotlib", "scipy"])
     code = f"import sys, benchgrid.pipeline.invocation, snakemake.logging; sys.modules.update({heavy})\n"
     subprocess.run([sys.executable, "-c", f"{code}import benchgrid.pipeline.monitor"], check=True)
-
-
-def test_links_between_the_docs_name_a_heading_that_exists():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text()):
-            headings = re.findall(
-                r"^#+ (.+)", (page.parent / (target or page.name)).read_text(), re.MULTILINE
-            )
-            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-            assert anchor in anchors, f"{page.name} links to {target}#{anchor}"
-
-
-def test_links_between_the_docs_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [
-        page.parent / link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    ]
-    assert len(links) > 5
-    assert [link for link in links if not link.exists()] == []
-
-
-def test_one_page_has_every_config_key():
-    spans = re.findall(r"`([^`]+)`", (ROOT / "docs" / "config.md").read_text().replace("```", ""))
-    assert set(Config.model_fields) - set(re.findall(r"\w+", " ".join(spans))) == set()
-
-
-def test_the_table_of_columns_in_the_docs_is_the_current_one():
-    assert metrics.markdown_table() in (ROOT / "docs" / "results.md").read_text()

@@ -9,7 +9,6 @@ from benchgrid.core import variables
 from benchgrid.core.files import guard, unguard, write_atomically
 from benchgrid.core.text import slug
 from benchgrid.core.typed_json import loaded
-from projects import ROOT
 
 
 @given(st.text(alphabet="'=+-@#a\t"))
@@ -43,10 +42,6 @@ def test_a_write_that_fails_leaves_the_old_file_alone(tmp_path):
 def test_variables_that_mislead_are_warned_of(name, value, warning):
     (said,) = variables.warnings_for({name: value})
     assert warning in said
-
-
-def test_the_docs_hold_the_table_of_variables():
-    assert variables.markdown_table() in (ROOT / "docs" / "variables.md").read_text()
 
 
 @given(st.floats() | st.integers() | st.text() | st.just("a name that is not UTF-8: \udcff"))

@@ -17,7 +17,9 @@ SUMMARY = "write runs' results to a baseline, or make them the baseline of a his
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--accept-lost", action="store_true", help="also expect time-outs and lost jobs")
-    parser.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="DIR_OR_ZIP", help="the folders or zip files that hold the runs"
+    )
     add_overrides(parser)
 
 

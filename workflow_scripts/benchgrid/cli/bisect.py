@@ -50,7 +50,12 @@ def with_commits_between(words: list[str], search: Search) -> list[str]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("envs", nargs="+", metavar="ENV", help=f"in order, a good one first; each {AN_ENV}")
+    parser.add_argument(
+        "envs",
+        nargs="+",
+        metavar="ENV",
+        help=f"the envs in order, a good one first, or git:GOOD..BAD. Each is {AN_ENV}",
+    )
     add_search_arguments(parser)
 
 

@@ -136,15 +136,32 @@ class Search:
 def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     """Those that select the cell and its metrics."""
     default = ", ".join(DEFAULT_METRICS)
-    parser.add_argument("--metric", action="append", choices=METRICS, help=f"default: {default}")
-    parser.add_argument("--directory", type=Path, default=Path(), help="where the config's paths start")
-    parser.add_argument("--configfile", nargs="+", default=[], metavar="FILE")
-    parser.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="selects the cell")
+    parser.add_argument(
+        "--metric",
+        action="append",
+        choices=METRICS,
+        help=f"a metric whose regression counts as bad; by default {default}",
+    )
+    parser.add_argument(
+        "--directory", type=Path, default=Path(), help="the folder in which the config's paths start"
+    )
+    parser.add_argument(
+        "--configfile",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="config files; by default benchgrid.yaml, if it exists",
+    )
+    parser.add_argument(
+        "--config", nargs="+", default=[], metavar="KEY=VALUE", help="config keys, which must select one cell"
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--good", required=True, metavar="ENV", help=AN_ENV)
-    parser.add_argument("--env", default="current", help="the build to judge (default: current)")
+    parser.add_argument(
+        "--good", required=True, metavar="ENV", help=f"the env that is known to be good: {AN_ENV}"
+    )
+    parser.add_argument("--env", default="current", help="the env to judge; by default current")
     add_search_arguments(parser)
 
 

@@ -18,11 +18,15 @@ PROOF = Path("benchgrid-proof.txt")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     ways = parser.add_mutually_exclusive_group()
-    ways.add_argument("--profile", help="submit one tiny job with it, and report what a sweep would meet")
+    ways.add_argument(
+        "--profile", help="submit one tiny job with this cluster profile, and report on its node"
+    )
     ways.add_argument(
         "--prove", action="store_true", help="also measure small models, some with planted faults"
     )
-    parser.add_argument("--device", choices=[*DEVICES], help="for --prove; by default the one that is there")
+    parser.add_argument(
+        "--device", choices=[*DEVICES], help="the device that --prove tests; by default the one that is found"
+    )
     parser.add_argument("--output", type=Path, help=f"the file that --prove writes; by default {PROOF}")
 
 

@@ -40,7 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a backend, variant, env or stored run (default: the cell's control, or a rewrite's original)",
     )
     parser.add_argument(
-        "--budget", type=seconds, default=BUDGET_S, metavar="SECONDS", help=f"default: {BUDGET_S}"
+        "--budget",
+        type=seconds,
+        default=BUDGET_S,
+        metavar="SECONDS",
+        help=f"how long to search; by default {BUDGET_S}",
     )
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 

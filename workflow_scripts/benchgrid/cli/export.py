@@ -16,10 +16,14 @@ FORMATS = ("xla", "pytorch", "database")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument("--format", action="append", choices=FORMATS, help="default: all")
-    parser.add_argument("--hardware", metavar="NAME", help="for a reader that knows only some accelerators")
-    parser.add_argument("--to", type=Path, required=True, metavar="DIR")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
+    parser.add_argument(
+        "--format", action="append", choices=FORMATS, help="a format to write; by default all"
+    )
+    parser.add_argument(
+        "--hardware", metavar="NAME", help="write this name for the device, for a tool that knows only some"
+    )
+    parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="the folder for the files")
 
 
 def deliver(files: list[Path], folder: Path) -> None:

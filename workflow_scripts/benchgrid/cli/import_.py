@@ -9,15 +9,17 @@ from benchgrid.pipeline import stages
 from benchgrid.report.ownership import refuse_the_users
 from benchgrid.report.trend_files import TREND_FILES, write_trends
 
-SUMMARY = "make runs of the results of pytorch/xla's runner or of PyTorch's"
+SUMMARY = "turn the results of pytorch/xla's or PyTorch's runner into runs"
 IMPORT_OPTIONS = ("suite", "backend", "precision", "mode", "device", "time")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the other tool's result files")
     for key in IMPORT_OPTIONS:
-        parser.add_argument(f"--{key}", help="where a file does not say")
-    parser.add_argument("--to", type=Path, required=True, metavar="DIR")
+        parser.add_argument(f"--{key}", help=f"the {key} to assume where a file does not give it")
+    parser.add_argument(
+        "--to", type=Path, required=True, metavar="DIR", help="the history to add the runs to"
+    )
 
 
 def execute(options: argparse.Namespace) -> int:

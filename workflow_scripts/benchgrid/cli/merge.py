@@ -10,12 +10,14 @@ from benchgrid.core.run import Run
 from benchgrid.launch.scratch import remove_abandoned_folders, scratch_folder
 from benchgrid.pipeline.run_folder import lock_run, remove_verdicts
 
-SUMMARY = "join shards into one run"
+SUMMARY = "join the shards of a sweep into one run, and judge it"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--to", type=Path, required=True, metavar="DIR")
-    parser.add_argument("runs", nargs="+", type=Path, metavar="DIR_OR_ZIP")
+    parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="the folder for the joined run")
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="DIR_OR_ZIP", help="the folders or zip files that hold the runs"
+    )
     add_overrides(parser)
 
 

@@ -10,20 +10,27 @@ from benchgrid.core.run import Run
 
 
 def add_cell(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
     parser.add_argument(
-        "cell", nargs="+", metavar="CELL", help="enough of its fields, or the path of its log"
+        "cell",
+        nargs="+",
+        metavar="CELL",
+        help="enough words of the cell's name to single it out, or the path of its log",
     )
 
 
 def add_gate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--gate", metavar="METRICS", help="the gated metrics, as a,b (default: the run's)")
+    parser.add_argument(
+        "--gate",
+        metavar="METRICS",
+        help="the metrics that can fail the run, as a,b; by default the run's own",
+    )
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
     add_gate(parser)
-    parser.add_argument("--baseline", metavar="FILE", help="default: the run's")
-    parser.add_argument("--history", metavar="DIR", help="add the run to this history")
+    parser.add_argument("--baseline", metavar="FILE", help="the baseline to use; by default the run's own")
+    parser.add_argument("--history", metavar="DIR", help="add the run to the history in this folder")
 
 
 def apply_options(run: Run, options: argparse.Namespace, keeps_history: bool = False) -> None:

@@ -18,7 +18,7 @@ SUMMARY = "rebuild a run's tables and plots from its records"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
     add_overrides(parser)
 
 

@@ -10,12 +10,16 @@ from benchgrid.cli.init import LOCAL_CONFIG
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.grid.yamlfile import load_mapping
 
-SUMMARY = "Snakemake on the packaged workflow, in this folder; takes Snakemake's arguments"
+SUMMARY = "measure the cells that the config selects, and write the report"
 USAGE = f"""usage: benchgrid run [plan | report | update_baseline] [--cores N] [--config KEY=VALUE ...]
 
 Measures what is missing, then writes tables, plots and report.html.
 
-  --cores N          cells that run at once (default: 1)
+  plan               only list the cells, in plan.csv; this needs no device
+  report             only rebuild the tables and plots from the records
+  update_baseline    measure, and then write the results to the baseline
+
+  --cores N          how many cells are prepared at once (default: 1)
   --config KEY=VALUE such as suite=timm models=all backends=eager,inductor
   --configfile FILE  default: {LOCAL_CONFIG}, if it is here
   --profile NAME     slurm-gpu, slurm-tpu, slurm-cpu, or your own

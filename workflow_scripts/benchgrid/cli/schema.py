@@ -4,11 +4,11 @@ import argparse
 
 from benchgrid.formats.schemas import schema_text
 
-SUMMARY = "print a JSON Schema"
+SUMMARY = "print the JSON Schema of a config, a suite or a record"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=["config", "suite", "record"])
+    parser.add_argument("kind", choices=["config", "suite", "record"], help="the kind of file")
 
 
 def execute(options: argparse.Namespace) -> int:

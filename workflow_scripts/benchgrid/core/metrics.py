@@ -20,7 +20,7 @@ Gate = Literal["baseline", "work", "cost"]
 
 class Metric(NamedTuple):
     meaning: str = ""
-    """For docs/results.md. A column with none is explained with the one before it."""
+    """For docs/columns.md. A column with none is explained with the one before it."""
     source: Source | None = None
     """None for a column that analysis/ works out."""
     gate: Gate | None = None
@@ -42,104 +42,157 @@ def column(*given: Any, **named: Any) -> Any:
 class Row:
     """A cell's figures, in the order of their columns. What was not measured is None."""
 
-    status: str = column("its [outcome](#statuses), and the cause of any but `ok`")
+    status: str = column("The cell's [outcome](results.md#statuses), and its cause if that is not `ok`.")
     reason: str = column()
-    accuracy: str | None = column("whether its [answers](#statuses) are right")
+    accuracy: str | None = column("Whether the cell's [answers are right](results.md#statuses).")
     step_ms: float | None = column(
-        "the [usual step](speedups.md#the-estimate), which is about the median",
+        "The time of a [usual step](speedups.md#the-estimate), which is close to the median.",
         gate="cost",
         label=("step time", " ms"),
     )
     step_ms_low: float | None = column()
     step_ms_high: float | None = column()
     speedup: float | None = column(
-        "[over the control](speedups.md), at the same precision", label=("speed-up", "×")
+        "How many times as fast the cell is as [its control](speedups.md), at the same precision.",
+        label=("speed-up", "×"),
     )
     speedup_low: float | None = column()
     speedup_high: float | None = column()
-    samples: int | None = column("timed steps")
-    step_spread: float | None = column("their interquartile range over the median")
+    samples: int | None = column("The number of timed steps.")
+    step_spread: float | None = column("The interquartile range of the timed steps, divided by their median.")
     compile_s: float | None = column(
-        "the model's compile time", "median", "cost", 0.10, label=("compile time", " s")
+        "The time that it took to compile the model.", "median", "cost", 0.10, label=("compile time", " s")
     )
     peak_mem_mb: float | None = column(
-        "[in the timed steps](devices.md#what-differs)", "timed", "cost", 0.05, label=("peak memory", " MB")
+        "The [most memory](devices.md#what-differs) that was in use during the timed steps.",
+        "timed",
+        "cost",
+        0.05,
+        label=("peak memory", " MB"),
     )
-    startup_s: float | None = column("the toolchain's start-up, which is not in `compile_s`", "median")
-    xla_compile_s: float | None = column("by XLA's own clock", "median")
+    startup_s: float | None = column(
+        "The time that the compiler took to start, which is not part of `compile_s`.", "median"
+    )
+    xla_compile_s: float | None = column("The time to compile and to execute, by XLA's own clock.", "median")
     xla_execute_ms: float | None = column(source="timed")
     graph_breaks: int | None = column(
-        "Dynamo's, once per source line; for `lazy`, from its executions", "count", "baseline", compared=True
+        "The source lines at which Dynamo ended a graph. For `lazy`, it follows from XLA's executions.",
+        "count",
+        "baseline",
+        compared=True,
     )
-    graphs: int | None = column("compiled graphs", "count", "baseline", words="graphs")
+    graphs: int | None = column(
+        "The number of graphs that were compiled.", "count", "baseline", words="graphs"
+    )
     recompiles: int | None = column(
-        "compiles of the same code again", "count", "baseline", words="recompiles"
+        "How often the same code was compiled again.", "count", "baseline", words="recompiles"
     )
-    fallbacks: int | None = column("XLA's operators that ran on the host", "count", "baseline", compared=True)
+    fallbacks: int | None = column(
+        "The operators that XLA left to the host's CPU.", "count", "baseline", compared=True
+    )
     transfers_per_step: int | None = column(
-        "copies to and from XLA's device", "count", "baseline", compared=True, words="host transfers per step"
+        "The copies to and from XLA's device in one step.",
+        "count",
+        "baseline",
+        compared=True,
+        words="host transfers per step",
     )
     executions_per_step: int | None = column(
-        "programs that XLA ran", "count", "baseline", compared=True, words="executions per step"
+        "The programs that XLA ran in one step.",
+        "count",
+        "baseline",
+        compared=True,
+        words="executions per step",
     )
-    calls_captured: int | None = column("operators in Dynamo's graphs", "count", words="calls captured")
+    calls_captured: int | None = column(
+        "The number of operators in Dynamo's graphs.", "count", words="calls captured"
+    )
     graph_hash: str | None = column(
-        "of Inductor's graphs, the HLO, or Dynamo's graphs", "count", words="graph hash"
+        "A digest of Inductor's graphs, XLA's program or Dynamo's graphs.", "count", words="graph hash"
     )
     dtype_seen: str | None = column(
-        "the precision that carried most of the work", "count", words="dtype seen"
+        "The number format in which most of the work really ran.", "count", words="dtype seen"
     )
-    error: float | None = column("relative errors against `reference`, and between the cell and eager")
+    error: float | None = column(
+        "The relative error of the cell against `reference`, of eager against it, and between the two."
+    )
     eager_error: float | None = column()
     error_vs_eager: float | None = column()
-    reference: str | None = column("`fp64` or `fp32`")
-    cpu_total_s: float | None = column("from the pass of [`profile=true`](#looking-closer)", "profile")
+    reference: str | None = column(
+        "The precision whose answers were taken as the truth: `fp64`, or `fp32` if that cannot run."
+    )
+    cpu_total_s: float | None = column(
+        "Times that the profiler saw, with [`profile=true`](audit.md#profiles-and-dumps).", "profile"
+    )
     cpu_per_step_s: float | None = column(source="profile")
     device_total_s: float | None = column(source="profile")
     device_per_step_s: float | None = column(source="profile")
-    hardware: str | None = column("the device's name")
-    threads: int | None = column("torch's thread count")
-    notes: str | None = column("caveats")
-    log: str | None = column("the path of its log")
-    source: str | None = column("where the model or the result is from")
-    recompile_s: float | None = column("the part of `compile_s` after the first step", "median")
-    proven: bool | None = column("whether every proof held")
+    hardware: str | None = column("The name of the device.")
+    threads: int | None = column("The number of threads that torch used.")
+    notes: str | None = column("Anything that you should know before you trust this row.")
+    log: str | None = column("The path of the cell's log.")
+    source: str | None = column("Where the model came from, or the result if it was imported.")
+    recompile_s: float | None = column("The part of `compile_s` that came after the first step.", "median")
+    proven: bool | None = column("Whether [every proof](method.md#it-ran-as-named) held.")
     samples_per_s: float | None = column(
-        "throughput, from `step_ms_mean`", label=("samples per second", "/s")
+        "The throughput, worked out from `step_ms_mean`.", label=("samples per second", "/s")
     )
     tokens_per_s: float | None = column()
     step_ms_p95: float | None = column(
-        "percentiles of single calls, from 40 and 200 calls on; empty for a stored record that kept only "
-        "the means over a list of inputs"
+        "Percentiles of the time of single calls. They need 40 and 200 timed calls. They are empty for a "
+        "stored record that kept only the means over a list of inputs."
     )
     step_ms_p99: float | None = column()
-    speedup_fp32: float | None = column("over eager at fp32", label=("speed-up over eager fp32", "×"))
+    speedup_fp32: float | None = column(
+        "How many times as fast the cell is as eager at fp32.", label=("speed-up over eager fp32", "×")
+    )
     speedup_fp32_low: float | None = column()
     speedup_fp32_high: float | None = column()
     paired: bool | None = column(
-        "`false` if a speed-up divides the times of processes that did not take turns"
+        "This is `false` if the speed-up compares processes that did not take turns."
     )
-    step_ms_mean: float | None = column("the step [in a long run](speedups.md#the-estimate)")
-    page_faults_per_step: float | None = column("in the timed steps", "timed")
+    step_ms_mean: float | None = column(
+        "The [mean time of a step in a long run](speedups.md#the-estimate), stalls included."
+    )
+    page_faults_per_step: float | None = column("The page faults in one timed step.", "timed")
     kernels_per_step: int | None = column(
-        "outermost operators, Inductor's kernels, or XLA's optimised instructions", "count", "work"
+        "The outermost operators, Inductor's kernels or XLA's optimised instructions in one step.",
+        "count",
+        "work",
     )
-    flops_per_step: int | None = column("of matmuls, attention and convolutions", "count", "work")
-    allocated_bytes_per_step: int | None = column("from torch's allocator", "count", "work")
-    quality: float | None = column("what a precision [costs the model](shipping.md), and by which measure")
+    flops_per_step: int | None = column(
+        "The floating-point operations of one step's matmuls, attention and convolutions.", "count", "work"
+    )
+    allocated_bytes_per_step: int | None = column(
+        "The bytes that one step asks of torch's allocator.", "count", "work"
+    )
+    quality: float | None = column(
+        "[How good the model is](shipping.md#quality) at this precision, and by which measure."
+    )
     quality_measure: str | None = column()
-    first_token_ms: float | None = column("of [decoding](shipping.md)", "timed")
+    first_token_ms: float | None = column(
+        "The time to a decoder's [first token, and to each later one](shipping.md#a-decoders-two-phases).",
+        "timed",
+    )
     next_token_ms: float | None = column(source="timed")
-    artifact_mb: float | None = column("of an [exported file](shipping.md)", "median")
+    artifact_mb: float | None = column(
+        "The size of an [exported file](shipping.md#exported-runtimes), and the time to load it.", "median"
+    )
     load_s: float | None = column(source="median")
-    devices: int | None = column("of [training on several devices](training.md#several-devices)")
+    devices: int | None = column(
+        "For [training on several devices](training.md#several-devices): their number, the method, the "
+        "exchanges between them in one step, and the gain for each device."
+    )
     parallel: str | None = column()
     collectives_per_step: int | None = column(source="count")
     scaling_efficiency: float | None = column()
     peak_share: float | None = column(
-        "[the least time that the device allows](method.md#how-much-is-left-to-win), over `step_ms`"
+        "[The least time that the device allows](method.md#how-much-is-left-to-win) for a step, divided by "
+        "`step_ms`."
     )
-    device_step_ms: float | None = column("a step [by a GPU's own clock](devices.md#short-steps)", "timed")
+    device_step_ms: float | None = column(
+        "The time of a step [by a GPU's own clock](devices.md#short-steps).", "timed"
+    )
 
     def __getitem__(self, name: str) -> Any:
         """For code that goes through a list of metrics."""
@@ -163,13 +216,3 @@ DEFAULT_GATE = ("status", "accuracy", "graph_breaks")
 # What a baseline file can hold. Work and costs belong to one machine, so only a stored run has them.
 GATEABLE = ("status", "accuracy", *COUNTS)
 ALL_GATES = (*GATEABLE, "answers", *COSTS, *WORK)
-
-
-def markdown_table() -> str:
-    rows: list[tuple[list[str], str]] = []
-    for name, metric in METRICS.items():
-        if metric.meaning:
-            rows.append(([], metric.meaning))
-        rows[-1][0].append(f"`{name}`")
-    lines = (f"| {', '.join(names)} | {meaning} |\n" for names, meaning in rows)
-    return "| column | meaning |\n|---|---|\n" + "".join(lines)

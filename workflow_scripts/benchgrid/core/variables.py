@@ -136,11 +136,3 @@ def warnings_for(variables: Mapping[str, str]) -> Iterator[str]:
             yield "--xla_dump_to is ignored: the proof of precision needs that dump. Use dump=hlo."
         if name == "XLA_FLAGS" and any(not flag.startswith("--") for flag in value.split()):
             yield f"XLA_FLAGS={value}: XLA stops at the first word without dashes. Start each with --."
-
-
-def markdown_table() -> str:
-    rows = [
-        f"| `{name}` | {f'{known.meaning} {known.advice}'.strip()} | {known.default} | {known.state} |"
-        for name, known in VARIABLES.items()
-    ]
-    return "\n".join(["| variable | meaning | default | state |", "|---|---|---|---|", *rows]) + "\n"

@@ -1,14 +1,13 @@
 """JSON Schemas of the config, a suite and a record. schemas/ holds their text."""
 
 import json
-import re
 from typing import Any
 
 from benchgrid.core.cell import KEY_COLUMNS
-from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.record import ACCURACIES, FINISHED, FORMAT, STATUSES
 from benchgrid.core.record_file import FIELDS_OF_ALL, FIELDS_OF_FINISHED
 from benchgrid.core.spec import LEVELS
+from benchgrid.formats.config_keys import config_keys
 from benchgrid.grid.config import Config
 from benchgrid.grid.entry import SCOPED, Entry
 from benchgrid.grid.suite import SuiteFile
@@ -40,11 +39,10 @@ def as_people_write(schema: Any) -> Any:
 def config_schema() -> Schema:
     schema = as_people_write(Config.model_json_schema())
     del schema["required"]
-    comments = dict(re.findall(r"^(\w+):.*?# (.*)$", (WORKFLOW / "config.yaml").read_text(), re.MULTILINE))
     for in_percent in ("threshold", "uncertainty"):
         schema["properties"][in_percent] = {"type": ["number", "string", "null"]}
-    for key, comment in comments.items():
-        schema["properties"][key]["description"] = comment
+    for described in config_keys():
+        schema["properties"][described.name]["description"] = described.meaning
     return schema
 
 
