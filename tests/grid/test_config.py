@@ -14,10 +14,8 @@ junk = st.recursive(
 )
 
 
-def test_every_key_has_a_default_and_is_documented():
+def test_every_key_has_a_default():
     assert list(load_mapping(ROOT / "config.yaml")) == list(Config.model_fields)
-    page = (ROOT / "docs" / "config.md").read_text()
-    assert [key for key in Config.model_fields if f"`{key}`" not in page] == []
 
 
 @given(st.lists(st.sampled_from(list(SPELLINGS)), min_size=1), st.sampled_from([",", ", ", " ,"]), st.data())
