@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from benchgrid.worker.checks import hlo
-from benchgrid.worker.checks.work import dispatched_work, fp32_arithmetic
+from benchgrid.worker.checks.work import Work, dispatched_work, fp32_arithmetic
 from benchgrid.worker.internals.profiler import events_of
 
 HLO = """HloModule m
@@ -67,3 +67,20 @@ def test_a_tpus_fp32_is_bf16_unless_raised_and_the_rest_is_a_caveat():
         pytest.approx(1152 / 1664, abs=1e-3),
         {"fp32": 1},
     )
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes", "strides_at", "multiply_adds"),
+    [
+        ("_convolution_pointwise", [[1, 3, 8, 8], [4, 3, 1, 1], [4]], 4, 16 * 12),
+        ("_convolution_pointwise_", [[1, 4, 4, 4], [1, 3, 8, 8], [4, 3, 1, 1], [4]], 5, 16 * 12),
+        ("_convolution_pointwise", [[1, 3, 8, 8], [1, 4, 4, 4], [4, 3, 1, 1], [4]], 5, 16 * 12),
+        ("_mkl_linear", [[2, 8], [9999, 1], [4, 8]], 0, 2 * 32),
+    ],
+)
+def test_the_operators_of_a_frozen_graph_count_as_their_plain_forms(
+    operator, shapes, strides_at, multiply_adds
+):
+    work = Work()
+    work.count(operator, shapes, ["fp32"] * len(shapes), [None] * strides_at + [[2, 2]])
+    assert (work.matmul + work.convolution)["fp32"] == multiply_adds

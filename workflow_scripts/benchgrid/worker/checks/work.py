@@ -33,6 +33,18 @@ QUANTIZED = re.compile(r"(quantized|onednn)::q?(linear|conv)(?!.*(pack|fp16))")
 IN_INDUCTOR = "## Call CompiledFxGraph"
 
 
+def convolution_size(operator: str, shapes: list[Any], sizes: list[int], constants: list[Any]) -> int:
+    """In multiply-adds. One that Inductor has fused with an addition also takes the other summand."""
+    given, weight, strides = int(operator == "_convolution_pointwise_"), 1, None
+    if operator.startswith("_convolution_pointwise"):
+        weight = 2 if len(shapes[2]) == len(shapes[0]) else 1
+        strides = constants[weight + 3] if len(constants) > weight + 3 else None
+    elif operator == "convolution" and len(constants) > 3:
+        strides = constants[3]
+    positions = sizes[given] // max(shapes[given][1] * math.prod(strides or [1]), 1)
+    return positions * max(sizes[weight], 1)
+
+
 @dataclass
 class Work:
     """Multiply-adds of matmuls and of convolutions, and elements of all other operators, by type."""
@@ -58,16 +70,16 @@ class Work:
             columns = shapes[left + 1][-1] if len(shapes[left + 1]) > 1 else 1
             kind, dtype, amount = self.matmul, dtypes[left], sizes[left] * columns
         elif operator == "convolution" or operator.startswith("_convolution_"):
-            strides = constants[3] if operator == "convolution" and len(constants) > 3 else None
-            positions = sizes[0] // max(shapes[0][1] * math.prod(strides or [1]), 1)
-            kind, dtype, amount = self.convolution, dtypes[0], positions * max(sizes[1], 1)
+            kind, dtype = self.convolution, dtypes[0]
+            amount = convolution_size(operator, shapes, sizes, constants)
         elif operator == "convolution_backward":
             kind, dtype, amount = self.convolution, dtypes[0], 2 * sizes[0] // shapes[0][1] * sizes[2]
         elif ATTENTION.match(operator):
             passes, keys = (4, shapes[2]) if "backward" in operator else (2, shapes[1])
             kind, dtype, amount = self.matmul, dtypes[0], passes * sizes[0] * keys[-2]
         elif LAYERS.match(operator):
-            kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(sizes[1], 1)
+            weights = sizes[2 if operator == "_mkl_linear" else 1]  # its first copy is packed, with padding
+            kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * max(weights, 1)
         elif operator in WEIGHTS_TO_A_BYTE:
             weights = sizes[1] * WEIGHTS_TO_A_BYTE[operator]
             kind, dtype, amount = self.matmul, dtypes[0], sizes[0] // shapes[0][-1] * weights
