@@ -94,7 +94,8 @@ auto_env: true
 compare:
 # A change in step time that is smaller than this percentage is called the same.
 threshold: 2
-# The seconds that may be spent on timing one pair. The first four sets of processes run even if they take longer.
+# The seconds that may be spent on timing one pair. An undecided pair gets four sets of processes even if
+# they take longer.
 compare_budget: 60
 # With `rounds`, both sides are alive and take short turns. With `processes`, only one side is alive at a time.
 alternate: rounds
