@@ -2,7 +2,6 @@ site_name: benchgrid
 theme:
   name: mkdocs
   highlightjs: false # the theme would load it from another site
-extra_css: [tables.css]
 plugins: [search]
 hooks: [docs/root_pages.py]
 exclude_docs: |
