@@ -27,7 +27,7 @@ NOT_FOR_AN_OBJECT = (
     "shard",
 )
 # Someone is waiting for the answer, and the page has its own charts.
-DEFAULTS = {"backends": ["eager", "inductor"], "budget": 2, "plots": False}
+DEFAULTS = {"backends": ["eager", "inductor"], "budget": 1, "plots": False}
 
 
 def modules_of(model: Any) -> list[Any]:

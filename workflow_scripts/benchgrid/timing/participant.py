@@ -72,6 +72,8 @@ class Participant:
         self.seconds = self.timed_s = self._lost_s = 0.0
         self.has_ended = self.gave_up = False
         self._asked = 0
+        self._between_steps_ms = 0.0
+        """For writing new inputs. It is not timed, and may take longer than a short step does."""
         self._medians_ms: list[float] = []
 
     def _ask(self, **order: float) -> Event | None:
@@ -89,19 +91,28 @@ class Participant:
         probes: list[list[float]] = []
         while len(probes) < MOST_PROBES:
             time.sleep(PAUSE_S)
+            before_s = self.seconds
             if not (answer := self._ask(steps=MOST_PROBED_STEPS, untimed=0, budget_s=PROBE_S, is_probe=True)):
                 return
             probes.append([ms * answer.get("calls", 1) for ms in answer["samples_ms"]])
             self.step_ms = min(self.step_ms, statistics.median_low(probes[-1])) or 1e-6
+            self._between_steps_ms = max(1000 * (self.seconds - before_s) - sum(probes[-1]), 0) / len(
+                probes[-1]
+            )
             self._unsteady_steps = 0
             if (unsteady := unsteady_steps(probes)) <= self.warm_steps:
                 return
             self._unsteady_steps = unsteady
 
     @property
+    def pace_ms(self) -> float:
+        """From the start of one step to that of the next."""
+        return self.step_ms + self._between_steps_ms
+
+    @property
     def warm_steps(self) -> int:
         """Untimed, at the start of each turn."""
-        least = math.ceil(LEAST_WARMING_MS / self.step_ms) if self.step_ms < LONG_STEP_MS else 0
+        least = math.ceil(LEAST_WARMING_MS / self.pace_ms) if self.step_ms < LONG_STEP_MS else 0
         return max(min(least, MOST_PROBED_STEPS), self._unsteady_steps)
 
     @property
@@ -114,7 +125,8 @@ class Participant:
     def planned_turns(self) -> int:
         """The host changes within a second, so short turns are best, while warm steps are affordable."""
         steps = self.planned_steps
-        spare_steps = (1 + WARMING_SHARE) * 1000 * self.allowance.seconds / self.step_ms - steps
+        spare_ms = (1 + WARMING_SHARE) * 1000 * self.allowance.seconds - steps * self.step_ms
+        spare_steps = spare_ms / self.pace_ms
         affordable = int(spare_steps / self.warm_steps) if self.warm_steps else steps
         return min(steps, max(affordable, 2 * FEWEST_TURNS), MOST_TURNS)
 
