@@ -23,6 +23,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.metrics import ALL_GATES
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_TYPES, WEIGHT_BITS
+from benchgrid.core.revision import is_revision
 from benchgrid.core.spec import LEVELS
 from benchgrid.core.stats import USUAL_STEPS
 from benchgrid.core.variants import MOST_DEVICES, PARALLEL
@@ -207,7 +208,7 @@ class Config(Strict):
 
     compare: Annotated[list[str], BeforeValidator(as_list)]
     threshold: Annotated[float, BeforeValidator(as_percent), Field(gt=0, allow_inf_nan=False)]
-    compare_budget: Seconds
+    compare_budget: Seconds | None
     alternate: Annotated[str, one_of(["rounds", "processes"], "choice")]
 
     baseline: Text | None
@@ -259,6 +260,11 @@ class Config(Strict):
         return (
             USUAL_UNCERTAINTY if is_usual and not (self.is_given("steps") or self.is_given("budget")) else 0
         )
+
+    @property
+    def seconds_for_a_pair(self) -> float:
+        """Someone waits for the check of a pull request, and it runs at every push."""
+        return self.compare_budget or (30 if any(map(is_revision, self.compare)) else 60)
 
     @property
     def extras(self) -> list[str]:

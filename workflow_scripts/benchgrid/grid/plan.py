@@ -258,7 +258,7 @@ def settings_of(config: Config, suite: str, device: str, source: str) -> Setting
     """The settings that follow from the config alone, with no look at the axes or the working directory."""
     keys = config.model_dump(exclude={"compare", "fetch_command"})
     resolved = {"suite": suite, "device": device, "source": source, "speedup_over": "eager"}
-    return parsed(Settings, keys | resolved)
+    return parsed(Settings, keys | resolved | {"compare_budget": config.seconds_for_a_pair})
 
 
 def expanded(command: str) -> str:

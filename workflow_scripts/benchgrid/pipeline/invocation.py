@@ -7,8 +7,6 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, cast
 
-from snakemake.cli import get_argument_parser
-
 from benchgrid.pipeline.jobs import RULES
 
 # With one of these options Snakemake runs no job. One that is not listed only costs a needless lock.
@@ -28,6 +26,8 @@ NOT_MEASURING = {"plan", "report"}
 
 def options_in(words: list[str]) -> Namespace:
     """The `workflow` learns its targets only after the Snakefile is parsed, and most options never."""
+    from snakemake.cli import get_argument_parser  # it takes a second, which a direct call is spared
+
     parser = get_argument_parser()
     # The words may be those of a program that calls Snakemake's API.
     with suppress(Exception, SystemExit), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
