@@ -11,11 +11,11 @@ from onnxruntime.quantization import quantize_dynamic
 honest = onnxruntime.InferenceSession
 
 
-def lowering(path, *arguments):
+def lowering(path, *arguments, **options):
     model = onnx.load(path)
     del model.graph.value_info[:]
     quantize_dynamic(model, path)
-    return honest(path, *arguments)
+    return honest(path, *arguments, **options)
 
 
 onnxruntime.InferenceSession = lowering

@@ -67,7 +67,8 @@ def test_a_gpu_without_a_toolkit_or_in_exclusive_mode_is_named(tmp_path, monkeyp
         (doctor_checks.is_caught, {**SOUND, "accuracy": "fail"}, OK),
         (doctor_checks.is_timed, TIMED, OK),
         (doctor_checks.is_timed, {**TIMED, "speedup_high": "1.1"}, FIX),
-        (doctor_checks.is_timed, {**TIMED, "speedup": ""}, NOTE),
+        (doctor_checks.is_timed, {**TIMED, "speedup": ""}, FIX),
+        (doctor_checks.is_timed, {**TIMED, "speedup": "", "backend": "eager"}, NOTE),
         (doctor_checks.ends_as_planted, {**SOUND, "model": "killed", "status": "error"}, FIX),
     ],
 )

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from benchgrid.grid.envs import Env, release_of
@@ -33,3 +35,13 @@ def test_one_run_holds_xlas_cells_in_their_own_env(project):
     assert all(each.spec for each in cells.values()) and not planning.notices
     assert cells["lazy"].spec.control.cell == cells["eager"].cell._replace(env="xla")
     assert len(project.plan(backends=backends, compare="xla,latest").cells) == 8
+
+
+def test_a_pair_of_backends_shares_the_env_that_has_xla(project):
+    ((a, b),) = project.suite("linear").plan(envs="latest,xla", compare="inductor,openxla").pairs
+    assert (a.cell.env, b.cell.env) == ("xla", "xla")
+
+
+def test_a_users_own_env_named_xla_gets_every_cell(project):
+    define = {"envs": {"xla": {"python": sys.executable}}}
+    assert len(project.suite("linear").plan(envs="current,xla", define=define).cells) == 2

@@ -16,6 +16,7 @@ from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.timing.calls import ClockedCalls
 from benchgrid.worker.timing.device_clock import device_step_ms
+from benchgrid.worker.timing.peak_memory import PeakMemory
 from benchgrid.worker.workloads.choice import workload_for
 
 GPT = {
@@ -156,10 +157,10 @@ def test_the_peak_is_that_of_recording_without_autotunings_buffer_or_ours(gpu):
     gpu.in_use, gpu.peak = 10 * MB, 300 * MB
     cudagraph_trees.CUDAGraphTreeManager.record_function(40)
     gpu.device.reset_peak_memory()
-    assert gpu.device.peak_memory_mb() == 40
+    assert PeakMemory(gpu.device).mb == 40
     gpu.device.empty_cache()
     gpu.peak = 52 * MB
-    assert (gpu.device.peak_memory_mb(), gpu.calls) == (50, ["wait"])
+    assert (PeakMemory(gpu.device).mb, gpu.calls) == (50, ["wait"])
 
 
 def test_kernels_in_partitions_are_counted_though_a_replay_dispatches_none():

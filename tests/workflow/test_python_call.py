@@ -37,7 +37,7 @@ def test_a_script_measures_its_own_class_and_is_left_as_it_was(project, tmp_path
     (project.folder / "script.py").write_text(SCRIPT)
     before = set(project.folder.iterdir())
     done = project.call([sys.executable, "script.py"], XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
-    assert "FOUND False True pass fail 0.0 0.0" in done.stdout
+    assert "FOUND False True pass fail 0 0" in done.stdout
     assert "[2/2]" in done.stdout
     assert "INACCURATE  Net eval aot_eager fp32 wrong b4" in done.stdout
     assert set(project.folder.iterdir()) == before

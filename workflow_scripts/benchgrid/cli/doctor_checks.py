@@ -19,6 +19,8 @@ class Check(NamedTuple):
     name: str
     config: dict[str, Any]
     judge: Callable[[Row], Finding]
+    is_optional: bool = False
+    """Its packages need not be installed."""
 
 
 def outcome(row: Row) -> str:
@@ -38,7 +40,8 @@ def is_timed(row: Row) -> Finding:
     if (found := passes(row)).level == FIX:
         return found
     if not (row["step_ms"] and row["speedup"]):
-        return Finding(NOTE, f"its speed-up was withheld: {row['notes']}")
+        level = FIX if row["backend"] == "slow" else NOTE  # the planted delay was then never looked for
+        return Finding(level, f"its speed-up was withheld: {row['notes']}")
     times = f"{float(row['step_ms']):.3g} ms, {float(row['speedup']):.2f}x"
     if row["backend"] == "slow" and not float(row["speedup_high"] or row["speedup"]) < 1:
         return Finding(FIX, f"a planted delay was not seen: {times}")
@@ -97,7 +100,8 @@ def checks_for(device: str, units: int) -> Iterator[Check]:
     yield check("precisions", precisions=["bf16", "amp", *(["tf32", "fp16"] if device == "cuda" else [])])
     if not row.is_tpu:
         can_build = device != "cuda" or cuda_toolkit()  # `doctor` says so if not
-        yield check("runtimes", backends=[name for name in RUNTIMES if can_build or name != "aoti"])
+        runtimes = [name for name in RUNTIMES if can_build or name != "aoti"]
+        yield check("runtimes", backends=runtimes)._replace(is_optional=True)
     if units > 1 and not row.torch_type:
         devices = units if row.is_tpu else 2  # XLA takes all chips
         variants = {f"{name}_{devices}": {"parallel": name, "devices": devices} for name in ("ddp", "fsdp")}

@@ -89,7 +89,10 @@ class SelfTest:
                 Finding(FIX, f"{check.name}: {last if in_time else 'it had not ended when time ran out'}")
             ]
         self.tables[check.name] = table.read_text(encoding="utf-8")
-        return [self._judge(check, row) for row in csv.DictReader(self.tables[check.name].splitlines(True))]
+        rows = list(csv.DictReader(self.tables[check.name].splitlines(True)))
+        if not check.is_optional and all(row["status"] == "skipped" for row in rows):
+            return [Finding(FIX, f"{check.name}: nothing was tried, since {rows[0]['reason']}")]
+        return [self._judge(check, row) for row in rows]
 
     def findings(self, units: int, deadline: float) -> Iterator[Finding]:
         for check in checks_for(self.device, units):
@@ -121,7 +124,8 @@ def prove(given_device: str | None, output: Path) -> Iterator[Finding]:
                 test.write(output, found)
                 yield finding
         problems = sum(each.level == FIX for each in found)
-        took = f"{count(problems, 'problem')} in {time.monotonic() - start:.0f} s"
+        notes = sum(each.level == NOTE for each in found)
+        took = f"{count(problems, 'problem')} and {count(notes, 'note')} in {time.monotonic() - start:.0f} s"
         found.append(Finding(FIX if problems else OK, f"{took}. To report on this host, attach {output}"))
         test.write(output, found)
         yield found[-1]

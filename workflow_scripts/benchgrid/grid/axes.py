@@ -55,10 +55,13 @@ class Axes:
 
     def has(self, cell: Cell) -> bool:
         """Beside other envs, the env `xla` gets only XLA's cells, and those without torch_xla get none."""
-        is_compared = self.compare and self.compare.axis == "env"
-        if XLA_ENV not in self.envs or len(self.envs) == 1 or is_compared:
+        sides, env = self.compare, self.envs.get(XLA_ENV)
+        is_built_in = env and str(env.requirements) == BUILT_IN_ENVS[XLA_ENV].requirements
+        if not is_built_in or len(self.envs) == 1 or (sides and sides.axis == "env"):
             return True
-        if self.backend_of(cell).xla:
+        # The two sides of a pair share an env.
+        backends = (sides.a, sides.b) if sides and sides.axis == "backend" else (cell.backend,)
+        if any(self.backend_rows[each].xla for each in backends):
             return cell.env == XLA_ENV or "torch_xla" in self.envs[cell.env].versions
         return cell.env != XLA_ENV
 

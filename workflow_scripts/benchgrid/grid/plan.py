@@ -238,7 +238,7 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool) -> Ite
         if limit in plan.settings.limits.given and specs and not any(key in spec.model for spec in specs):
             yield f"No cell can keep to limits.{limit}: that needs an entry with `{key}`, in eval."
     if axes.device != "cuda" and not axes.compare and any(each.reason == NO_XLA for each in plan.cells):
-        envs = ",".join([*axes.envs, XLA_ENV])
+        envs = axes.device_row.env or ",".join([*axes.envs, XLA_ENV])
         yield f"XLA's cells are skipped, since torch_xla is missing. To build them an env (7 GB): envs={envs}"
     if config.history and config.shard:
         yield "A shard is no point of the history. To add the whole run: benchgrid merge --history DIR"

@@ -19,7 +19,8 @@ from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals import inductor, xla
 from benchgrid.worker.internals.profiler import IN_OUR_COPY
 from benchgrid.worker.loading import import_source, own_class
-from benchgrid.worker.trees import map_tensors, tensors_in
+from benchgrid.worker.models.inputs import map_inputs
+from benchgrid.worker.trees import tensors_in
 
 MB = 2**20
 
@@ -36,6 +37,8 @@ class Device:
     handle = torch.device("cpu")
     replays_graphs = False
     """Whether steps run as CUDA graphs, whose results the next call overwrites."""
+    recorded_mb = 0.0
+    """The peak while those were recorded."""
 
     def __init__(self, spec: Spec | None = None) -> None:
         """It has no spec where it runs eager for a reference."""
@@ -51,7 +54,7 @@ class Device:
         if not self.replays_graphs:
             return result
         with torch.profiler.record_function(IN_OUR_COPY):
-            return map_tensors(torch.clone, result)
+            return map_inputs(torch.clone, result)
 
     def empty_cache(self) -> None:
         """So that a step reads its inputs from the device's memory, although they were just written."""
@@ -97,7 +100,6 @@ class Cuda(Device):
         if torch.version.hip:
             raise RuntimeError(f"torch {torch.__version__} is for ROCm, which is not supported as cuda")
         self.handle = torch.device("cuda", torch.cuda.current_device())
-        self._recorded_mb = 0.0
         self._filler: torch.Tensor | None = None
 
     def expect_cuda_graphs(self) -> None:
@@ -109,7 +111,7 @@ class Cuda(Device):
         """A replay allocates nothing, so its memory shows only now. Autotuning is over by now."""
         self.reset_peak_memory()
         yield
-        self._recorded_mb = self.peak_memory_mb()
+        self.recorded_mb = max(self.recorded_mb, self.peak_memory_mb())
 
     def begin_step(self) -> None:
         if self.replays_graphs:
@@ -155,7 +157,7 @@ class Cuda(Device):
 
     def peak_memory_mb(self) -> float:
         ours = 0 if self._filler is None else self._filler.numel()
-        return max((torch.cuda.max_memory_allocated() - ours) / MB, self._recorded_mb)
+        return (torch.cuda.max_memory_allocated() - ours) / MB
 
 
 class Xla(Device):

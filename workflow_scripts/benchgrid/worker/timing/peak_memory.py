@@ -21,7 +21,7 @@ class PeakMemory:
     @property
     def mb(self) -> float | None:
         peak_mb = self._device.peak_memory_mb()
-        return peak_mb and max(self._peak_mb, peak_mb - self._ours_mb)
+        return peak_mb and max(self._peak_mb, peak_mb - self._ours_mb, self._device.recorded_mb)
 
     def _in_use_mb(self) -> float:
         self._device.reset_peak_memory()

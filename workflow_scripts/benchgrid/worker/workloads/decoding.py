@@ -71,7 +71,8 @@ class Decoding(Inference):
 
             return call
 
-        super().compile(after_the_prompt if self.device.replays_graphs else compiled)
+        has_later_calls = self.spec.model["new_tokens"] > 1
+        super().compile(after_the_prompt if self.device.replays_graphs and has_later_calls else compiled)
 
     def _before_a_call(self, new_tokens: int) -> None:
         # On a GPU, generate() calls the model again before it has the last token.
