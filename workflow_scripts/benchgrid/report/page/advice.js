@@ -4,9 +4,9 @@ const choiceLink = (cell) => linkTo(cell, `${cell.series} ${cell.precision} b${c
 
 function leadOf(advice) {
   if (advice.runner_up === null) return advice.why || "the only candidate";
-  if (!advice.lead) return advice.why;
   const lead = [advice.within_noise ? "a tie with " : `${advice.lead} over `, choiceLink(cells[advice.runner_up]), advice.unpaired && ", unpaired"];
   const settle = advice.command && html("details", {}, html("summary", {}, "The command that settles it"), command(advice.command));
+  if (!advice.lead) return [advice.why, settle];
   return [lead, advice.within_noise && html("strong", {}, ", within the noise"), advice.why && `; ${advice.why}`, settle];
 }
 
