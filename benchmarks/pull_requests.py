@@ -47,6 +47,8 @@ OTHER_ANSWERS = [
     ("# EDIT", "x = x.clamp(-20, 20)"),
     ("in self.layers:", "in [*self.layers[1:], self.layers[0]]:"),
 ]
+# For each kind of pull request, the metric that must fail it.
+GATED = {"comments": None, "slower": "step_ms", "answers": "answers"}
 
 
 def git(folder: Path, *words: str) -> None:
@@ -90,12 +92,13 @@ def checked(folder: Path, kind: str, number: int) -> dict[str, object]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trials", type=int, default=20, help="of comments, and as many of slower code")
+    parser.add_argument("--kinds", nargs="+", choices=GATED, default=list(GATED))
     parser.add_argument("--folder", type=Path, default=Path("results/pull-requests"))
     options = parser.parse_args()
     make_repository(repository := options.folder.absolute() / "repository")
     (log := options.folder / "trials.jsonl").touch()
     trials = list(map(json.loads, log.read_text().splitlines()))
-    wanted = [(kind, n) for n in range(options.trials) for kind in ("comments", "slower", "answers")]
+    wanted = [(kind, n) for n in range(options.trials) for kind in options.kinds]
     for kind, number in wanted:
         is_done = any((each["kind"], each["number"]) == (kind, number) for each in trials)
         if not is_done and (kind != "answers" or number < len(OTHER_ANSWERS)):
@@ -103,8 +106,8 @@ if __name__ == "__main__":
             print(trials[-1], flush=True)
             log.write_text("".join(json.dumps(each) + "\n" for each in trials))
     print("| pull request | judged rightly | median time | longest |\n|---|---|---|---|")
-    for kind, metric in (("comments", None), ("slower", "step_ms"), ("answers", "answers")):
-        own = [each for each in trials if each["kind"] == kind]
+    for kind in dict.fromkeys(each["kind"] for each in trials):
+        own, metric = [each for each in trials if each["kind"] == kind], GATED[kind]
         right = sum(
             each["fails"] and each[metric] == "regressed" if metric else not each["fails"] for each in own
         )
