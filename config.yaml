@@ -95,7 +95,7 @@ compare:
 # A change in step time that is smaller than this percentage is called the same.
 threshold: 2
 # The seconds that may be spent on timing one pair. An undecided pair gets four sets of processes even if
-# they take longer. By default 60, or 50 against a git revision.
+# they take longer. By default 60, or 30 against a git revision.
 compare_budget:
 # With `rounds`, both sides are alive and take short turns. With `processes`, only one side is alive at a time.
 alternate: rounds

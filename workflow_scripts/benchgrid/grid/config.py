@@ -264,7 +264,7 @@ class Config(Strict):
     @property
     def seconds_for_a_pair(self) -> float:
         """Someone waits for the check of a pull request, and it runs at every push."""
-        return self.compare_budget or (50 if any(map(is_revision, self.compare)) else 60)
+        return self.compare_budget or (30 if any(map(is_revision, self.compare)) else 60)
 
     @property
     def extras(self) -> list[str]:
