@@ -140,10 +140,19 @@ fresh: false
 # Which run of the history, `oldest` or `latest`, a cell without a control is compared with in the trends.
 trend_reference: oldest
 
+## Serving an entry's traffic
+
+# Rules for the ways in which cells are put under load, such as `{threads: 1, replicas: 2, max_batch: 8, wait_ms: 5}`.
+# A rule may have lists, and a `when`. If this is empty, each cell of an entry with `traffic` is served with its own
+# threads and batch size, by as many replicas as there are cores for.
+serving: []
+# The seconds of load that each of those deployments gets.
+load_budget: 40
+
 ## Results
 
 # Bounds that a cell must meet to be advised for deployment: `latency_ms`, `memory_mb`, `error`, `quality`,
-# `first_token_ms` and `next_token_ms`.
+# `first_token_ms` and `next_token_ms`. For an entry with `traffic`, `latency_ms` bounds the 99th percentile under load.
 limits: {}
 # If this is `false`, no files are drawn in `plots/`, which saves a few seconds.
 plots: true

@@ -17,6 +17,7 @@ from pathlib import Path
 from trials import Setting, Trial, logged_trials, neighbour, timed_anew
 
 from benchgrid.analysis.result import Result
+from benchgrid.core.rounds import read_sets
 from benchgrid.timing.side import PROCESSES
 
 SETTINGS = {
@@ -26,9 +27,9 @@ SETTINGS = {
 PLANTED = {"compare": 5, "stored": 10}
 
 
-def sets_of(result: Result) -> list[list[float | None]]:
-    assert result.model
-    return [[each.usual_ms for each in taken.processes] for taken in result.model.times.sets]
+def sets_of(folder: Path, result: Result) -> list[list[float | None]]:
+    sets = sorted(read_sets(folder, result.cell).values(), key=lambda each: (each.job, each.number))
+    return [[each.usual_ms for each in taken.processes] for taken in sets]
 
 
 def compared(folder: Path, setting: Setting, percent: int) -> Trial:
@@ -36,7 +37,7 @@ def compared(folder: Path, setting: Setting, percent: int) -> Trial:
     (pair,) = timed_anew(folder, setting, f"compare-{percent}", compare="base,b", define=define).compared
     step, seconds = pair.readings["step_ms"], round(time.monotonic() - start)
     found = {"verdict": step.verdict, "fails": pair.fails, "ratio": step.ratio, "high": step.ratio_high}
-    return found | {"seconds": seconds, "sets": sets_of(pair.b)}
+    return found | {"seconds": seconds, "sets": sets_of(folder / f"{setting.name}-compare-{percent}", pair.b)}
 
 
 def against_stored(folder: Path, setting: Setting, percent: int) -> Trial:
@@ -55,7 +56,10 @@ def against_stored(folder: Path, setting: Setting, percent: int) -> Trial:
     diff = timed_anew(folder, setting, f"now-{percent}", variables=slowed, baseline=str(stored))
     (step,) = (each for each in diff.cells[0].differences if each.metric == "step_ms")
     found = {"verdict": step.verdict, "fails": diff.fails, "why": step.why}
-    return found | {"seconds": round(time.monotonic() - start), "sets": sets_of(diff.cells[0].result)}
+    return found | {
+        "seconds": round(time.monotonic() - start),
+        "sets": sets_of(folder / f"{setting.name}-now-{percent}", diff.cells[0].result),
+    }
 
 
 def table_row(name: str, trials: list[Trial]) -> str:

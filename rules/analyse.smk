@@ -7,6 +7,7 @@ rule aggregate_records:
         results=f"{RUN}/results.csv",
         summary=f"{RUN}/summary.csv",
         losses=[f"{RUN}/losses.csv"] if sweep.trains else [],
+        serving=[f"{RUN}/serving.csv", f"{RUN}/latency_by_length.csv"] if sweep.serves else [],
         aggregate=f"{TASKS}/aggregate.jsonl",
     log:
         f"{RUN}/logs/aggregate_records.log",

@@ -110,6 +110,25 @@ rule time_model:
         'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" time_model {output:q} >&2 2> {log:q}'
 
 
+# The folders of a model's cells are put under load. Their figures go to rounds/, and the best folder to ship/.
+rule serve_model:
+    input:
+        task=sweep.task("serve_model"),
+        times=sweep.before("serve_model"),
+    output:
+        touch(f"{TASKS}/serve_model/{{name}}.done"),
+    log:
+        f"{TASKS}/logs/serve_model/{{name}}.log",
+    priority: sweep.priority("serve_model")
+    conda:
+        sweep.no_conda
+    threads: sweep.timing_threads
+    resources:
+        **sweep.resources("serve_model"),
+    shell:
+        'exec "$BENCHGRID_PYTHON" "$BENCHGRID_JOB" serve_model {output:q} >&2 2> {log:q}'
+
+
 # Compile a cell again if that looks slower than in the stored run.
 rule recheck_cell:
     input:

@@ -17,6 +17,8 @@ LAYERS = [
     "grid",
     "launch",
     "timing",
+    "serving",
+    "tuning",
     "cluster",
     "analysis",
     "explain",
@@ -27,6 +29,7 @@ LAYERS = [
     "api",
 ]
 WORKER_LIBRARIES = {"torch", "numpy", "torch_xla", "torchvision", "timm", "transformers", "onnxscript"}
+WORKER_LIBRARIES |= {"onnxruntime", "openvino", "tokenizers"}
 
 
 def imports_in(path):
@@ -72,7 +75,7 @@ def test_a_folder_imports_only_what_it_may(folder):
     libraries = {name.split(".")[0] for name in names} - set(sys.stdlib_module_names) - {"benchgrid"}
     if folder == "worker":
         assert ours <= {"core", "worker"}
-        assert libraries <= WORKER_LIBRARIES
+        assert libraries <= {*WORKER_LIBRARIES, "cloudpickle"}
         return
     assert "worker" not in ours
     assert not libraries & (WORKER_LIBRARIES - {"numpy"})
@@ -105,6 +108,7 @@ def test_a_cycle_is_found_through_functions_and_type_checking_blocks(tmp_path):
 def test_private_torch_apis_stay_in_internals():
     private = re.compile(r"\btorch(_xla)?\._[A-Za-z]")
     files = [path for path in (PACKAGE / "worker").rglob("*.py") if private.search(path.read_text())]
+    files.remove(PACKAGE / "worker" / "shipping" / "load.py")  # which is shipped without the rest
     assert {path.parent for path in files} == {PACKAGE / "worker" / "internals"}
 
 

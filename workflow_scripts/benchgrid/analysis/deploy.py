@@ -3,14 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchgrid.analysis.compare import Compared
 from benchgrid.analysis.result import NamedResult, Result
+from benchgrid.analysis.serving import RATES, Candidate, lead_in_rate, rate_of
 from benchgrid.analysis.speedups import Speeds
 from benchgrid.core.cell import BASE_VARIANT, KEY_COLUMNS, Cell
 from benchgrid.core.precisions import PRECISIONS
 from benchgrid.core.quality import merit
+from benchgrid.core.serving import Deployment, Served
 from benchgrid.core.settings import DeployLimits
 from benchgrid.core.stats import Estimate
 from benchgrid.core.typed_json import Json
@@ -26,6 +28,7 @@ COLUMNS = (
     "repaid_after_steps",
     *("runner_up", "lead", "within_noise", "why", "command"),
     *("lead_low", "lead_high", "paired", "quality", "proven"),
+    *(*RATES, *Deployment._fields),
 )
 LIMITED = {
     "memory_mb": "peak_mem_mb",
@@ -52,12 +55,17 @@ class Advice:
     paired: bool = False
     tied: list[NamedResult] = field(default_factory=list)
     """All that the best is not surely faster than."""
+    served: Served | None = None
+    rival: Served | None = None
+    """Of a model that was put under load: the best's deployment, and the runner-up's."""
 
     @property
     def row(self) -> Json:
         return {
             **(self.best.table_row if self.best else {}),
             **vars(self),
+            **(dict(zip(RATES, rate_of(self.served) or (), strict=True)) if self.served else {}),
+            **(self.served.deployment._asdict() if self.served else {"threads": None}),
             "runner_up": self.runner_up and self.runner_up.cell.label,
             "paired": self.paired if self.lead else None,
             "within_noise": self.within_noise if self.runner_up else None,
@@ -151,6 +159,45 @@ def advice_among(allowed: list[Result], speeds: Speeds, direct: Direct) -> Advic
     return advice
 
 
+def shortfalls(candidate: Candidate, limits: DeployLimits) -> list[str]:
+    """Under load, its latency and its memory are its servers' own."""
+    result, served = candidate
+    of_its_answers = broken_limits(result, replace(limits, latency_ms=None, memory_mb=None))
+    found = [f"it does not keep to {each}" for each in of_its_answers]
+    if limits.memory_mb and served.memory_mb and served.memory_mb > limits.memory_mb:
+        found.append(f"it takes {served.memory_mb:.0f} MB")
+    return found if served.requests_per_s else [*found, served.why]
+
+
+def advice_under_load(cells: list[Result], limits: DeployLimits) -> Advice:
+    """By the rate of each deployment."""
+    candidates = [Candidate(each, served) for each in cells if each.sound for served in each.served]
+    advice = Advice(cells[0].cell.model, cells[0].cell.mode, why="no accurate cell was put under load")
+    allowed = [each for each in candidates if not shortfalls(each, limits)]
+    allowed = [each for each in allowed if may_be_advised(each.result)] or allowed
+    if not allowed:
+
+        def distance(each: Candidate) -> tuple[bool, int, float]:
+            curve = each.served.curve
+            return not curve, len(shortfalls(each, limits)), curve[0].p99_ms if curve else math.inf
+
+        if nearest := min(candidates, key=distance, default=None):
+            name = f"{nearest.result.cell.label} with {nearest.served.deployment.label}"
+            missed = ", and ".join(shortfalls(nearest, limits))
+            advice.why = f"nothing keeps to the limits. Nearest came {name}: {missed}"
+        return advice
+    (advice.best, advice.served), *others = sorted(
+        allowed, key=lambda each: -(each.served.requests_per_s or 0)
+    )
+    advice.why = "; ".join(f"this is not proven: {each}" for each in advice.best.unproven)
+    leads = [(lead_in_rate(advice.served, each.served), each) for each in others]
+    if tied_first := sorted(leads, key=lambda each: (each[0].low or 0) > 1):
+        (advice.lead, advice.lead_low, advice.lead_high), (advice.runner_up, advice.rival) = tied_first[0]
+        advice.within_noise = (advice.lead_low or 0) <= 1
+        advice.paired = advice.rival.group == advice.served.group
+    return advice
+
+
 def direct_leads(compared: list[Compared]) -> Direct:
     direct: Direct = {}
     for pair in compared:
@@ -168,6 +215,9 @@ def advise(results: list[Result], compared: list[Compared], limits: DeployLimits
         if result.planned.spec:
             groups[result.cell.model, result.cell.mode].append(result)
     for (model, mode), cells in groups.items():
+        if any(each.planned.deployments for each in cells):
+            yield advice_under_load(cells, limits)
+            continue
         timed = [each for each in cells if each.sound and each.row.step_ms]
         allowed = [each for each in timed if not broken_limits(each, limits)]
         if not allowed:

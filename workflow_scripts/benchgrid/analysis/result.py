@@ -14,6 +14,7 @@ from benchgrid.core.metrics import Row
 from benchgrid.core.record import Record, may_be_timed, outcome_word
 from benchgrid.core.record_parts import Launch
 from benchgrid.core.run import PlannedCell, Slot
+from benchgrid.core.serving import Served
 from benchgrid.core.stats import Estimate
 from benchgrid.core.typed_json import Json
 from benchgrid.timing.load import UnderLoad, sets_under_load
@@ -79,6 +80,8 @@ class Result:
     withheld: str = ""
     """Why its turns gave no speed-up."""
     speedup_is_paired: bool = False
+    served: list[Served] = field(default_factory=list)
+    """Its deployments that were put under load."""
     standing: Estimate | None = None
     """Its speed-up over a cell that all variants and envs of its precision share."""
 

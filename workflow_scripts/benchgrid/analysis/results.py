@@ -17,6 +17,7 @@ from benchgrid.analysis.result import (
     timed_values,
     unequal_terms,
 )
+from benchgrid.analysis.serving import add_rates
 from benchgrid.analysis.speedups import add_speedups, first_bases
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell
@@ -29,6 +30,7 @@ from benchgrid.core.rounds import failure_note
 from benchgrid.core.run import PlannedCell, Run, Slot
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import count, digest
+from benchgrid.serving.served_model import ServedModel
 from benchgrid.timing import intervals
 from benchgrid.timing.process_set import BUSY
 from benchgrid.timing.timed_model import TimedModel, by_model
@@ -231,6 +233,10 @@ class Models:
         model = TimedModel(slots) if slots else None
         results = [result_of(self.run, planned, model) for planned in cells]
         add_speedups(results, self.run.plan.settings.speedup_over, self._firsts)
+        if model and (wanted := {each.cell: each.deployments for each in cells if each.deployments}):
+            served = ServedModel(model, wanted, self.run.plan.settings).stored() or []
+            for result in results:
+                add_rates(result, served)
         return results
 
 

@@ -11,7 +11,7 @@ from benchgrid.cli.sample_texts import BY_TASK, SENTENCES
 from benchgrid.core.errors import UsageError, suggest
 from benchgrid.core.files import write_atomically
 from benchgrid.core.packaged import WORKFLOW
-from benchgrid.core.quality import MEASURES
+from benchgrid.core.quality import MEASURES, is_function
 from benchgrid.core.tasks import EMBEDDING, Task, task_of
 from benchgrid.grid.model_files import config_of, model_file
 
@@ -23,6 +23,13 @@ suite: suite.yaml
 backends: [eager, inductor] # also aoti, onnxruntime, openvino, lazy, openxla, or any that torch.compile knows
 precisions: [fp32] # also bf16, fp16, amp, tf32, int8, int8_weights, int4_weights
 modes: [eval] # also train
+"""
+TUNING_CONFIG = """\
+# `benchgrid tune` reads this file. It searches all backends, precisions and variants unless you name some.
+suite: suite.yaml
+limits:
+  latency_ms: # that 99% of requests must keep to, such as 100
+  quality: # the least that a lower precision must keep, such as 0.99; without it, only fp32 is searched
 """
 SUITE = """\
 name: mine
@@ -101,15 +108,24 @@ def copy_profile(name: str) -> Path:
     return relative
 
 
-def write_starter(model: str | None, folder: Path) -> list[str]:
+def write_starter(model: str | None, folder: Path, traffic: str | None = None) -> list[str]:
     key, value = source_of(model or "models.py:my_model")
     name = re.split(r"[:/]", value.rstrip("/"))[-1]
     source = f"{key}: {json.dumps(value, ensure_ascii=False)}"
     more, task = real_inputs(value, folder) if key == "huggingface" else ({}, None)
+    if traffic:
+        if not (is_function(traffic) or (folder / traffic).is_file()):
+            raise UsageError(f"--traffic: there is no file {traffic}. Correct the path.")
+        more = {key: value for key, value in more.items() if key != "text"}
+        more["traffic"] = json.dumps(traffic, ensure_ascii=False)
     source += "".join(f", {each}: {setting}" for each, setting in more.items())
     batch_size = 8 if key == "factory" else 1
     suite = SUITE.format(name=json.dumps(name, ensure_ascii=False), source=source, batch_size=batch_size)
-    files = {LOCAL_CONFIG: CONFIG, "suite.yaml": suite, **({} if model else {"models.py": MODELS})}
+    files = {
+        LOCAL_CONFIG: TUNING_CONFIG if traffic else CONFIG,
+        "suite.yaml": suite,
+        **({} if model else {"models.py": MODELS}),
+    }
     if "text" in more and not (folder / more["text"]).exists():
         files[more["text"]] = BY_TASK.get(task, SENTENCES)
     if taken := [name for name in files if (folder / name).exists()]:
@@ -125,6 +141,11 @@ def write_starter(model: str | None, folder: Path) -> list[str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     a_model = "file.py:function, torchvision:NAME, timm:NAME, or a Hugging Face id or folder"
     parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{a_model}; by default an example")
+    parser.add_argument(
+        "--traffic",
+        metavar="FILE",
+        help="a sample of real requests, for tune: texts, pairs, or lengths and counts",
+    )
     parser.add_argument("--profile", help="instead, copy a cluster's profile to edit, such as slurm-gpu")
 
 
@@ -133,6 +154,9 @@ def execute(options: argparse.Namespace) -> int:
     if options.profile:
         written = copy_profile(options.profile)
         print(f"Wrote {written}. Edit it, and type:\n  {run} --profile profiles/{options.profile}")
+    elif options.traffic:
+        written_files = ", ".join(write_starter(options.model, Path(), options.traffic))
+        print(f"Wrote {written_files}. Fill in the limits in {LOCAL_CONFIG}, and type:\n  {run[:-3]}tune")
     else:
         print(f"Wrote {', '.join(write_starter(options.model, Path()))}. To measure, type:\n  {run}")
     return 0

@@ -11,7 +11,7 @@ from benchgrid.core.output import say
 
 # In the order of --help. Each has a file here, with SUMMARY, add_arguments and execute.
 COMMANDS = (
-    *("run", "init", "doctor", "import", "export", "schema", "report"),
+    *("run", "tune", "init", "doctor", "import", "export", "schema", "report"),
     *("diff", "explain", "repro", "merge", "accept", "check", "bisect"),
 )
 

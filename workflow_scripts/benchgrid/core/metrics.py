@@ -193,6 +193,16 @@ class Row:
     device_step_ms: float | None = column(
         "The time of a step [by a GPU's own clock](devices.md#short-steps).", "timed"
     )
+    padding_share: float | None = column(
+        "The share of an entry's [traffic](serving.md#shapes), by length, that is padding.", "count"
+    )
+    requests_per_s: float | None = column(
+        "The highest rate at which [99% of requests](serving.md#load) keep to `limits.latency_ms`, in the "
+        "cell's best deployment.",
+        label=("requests per second", "/s"),
+    )
+    requests_per_s_low: float | None = column()
+    requests_per_s_high: float | None = column()
 
     def __getitem__(self, name: str) -> Any:
         """For code that goes through a list of metrics."""

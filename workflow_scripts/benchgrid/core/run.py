@@ -16,6 +16,7 @@ from benchgrid.core.margins import judged
 from benchgrid.core.record import FORMAT, DamagedRecordError, Record, check_format
 from benchgrid.core.record_file import read_record
 from benchgrid.core.redaction import HIDES_SECRETS, with_text_redacted, without_secrets
+from benchgrid.core.serving import Deployment
 from benchgrid.core.settings import Settings
 from benchgrid.core.spec import Spec, includes, with_whole_control
 from benchgrid.core.typed_json import Json, loaded, parsed
@@ -32,6 +33,8 @@ class PlannedCell:
     reason: str = ""
     flaky: str = ""
     shard: int = 1
+    deployments: list[Deployment] = field(default_factory=list)
+    """In which it is put under load."""
 
 
 @dataclass

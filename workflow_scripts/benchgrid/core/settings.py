@@ -69,6 +69,7 @@ class Settings:
     label: str | None = None
     trend_reference: str = "oldest"
     limits: DeployLimits = field(default_factory=DeployLimits)
+    load_budget: float = 40.0
     plots: bool = True
     source: str = ""
     """Of the models: built-in, the user's own, a checkout, or another tool."""

@@ -98,8 +98,8 @@ class Spec:
 
     @property
     def is_plain_eager(self) -> bool:
-        """Whether it runs the very code that its reference ran, with no compiler and no rewrite."""
-        return not (self.backend.compiles or self.variant.rewrite)
+        """Whether it runs the very code that its reference ran, with no compiler, rewrite or padding."""
+        return not (self.backend.compiles or self.variant.rewrite or self.variant.has_fixed_shapes)
 
     @property
     def tolerance(self) -> float | None:
@@ -111,7 +111,8 @@ class Spec:
     def compile_arguments(self) -> dict[str, Any]:
         """torch.compile's, beside the backend."""
         options = {**self.backend.options, **self.variant.compile.get("options", {})}
-        return {**self.variant.compile, **({"options": options} if options else {})}
+        shapes = {"dynamic": not self.variant.has_fixed_shapes} if self.variant.shapes else {}
+        return {**shapes, **self.variant.compile, **({"options": options} if options else {})}
 
     @property
     def device_row(self) -> DeviceRow:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchgrid.core.cell import BASE_VARIANT
+
+FIXED_SHAPES = ("exact", "longest", "buckets")
+SHAPES = ("dynamic", *FIXED_SHAPES)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,17 @@ class Variant:
     """`file.py:function`, which is given the model and returns what is measured in its place."""
     is_candidate: bool = False
     """Of KernelBench: its rewrite is a class, whose file differs from model to model."""
+    shapes: str | None = None
+    """One of `SHAPES`: how requests of different lengths reach the model. None leaves it to the backend."""
+
+    def for_entry(self, has_traffic: bool) -> Variant:
+        """With traffic, it is the length that `dynamic` leaves free."""
+        is_length = has_traffic and self.dynamic_batch
+        return replace(self, dynamic_batch=False, evidence=None, shapes="dynamic") if is_length else self
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        return self.shapes in FIXED_SHAPES
 
     @property
     def compiles_more_than_the_module(self) -> bool:
@@ -48,6 +62,7 @@ VARIANTS = {
         {"XLA_DISABLE_FUNCTIONALIZATION": "1"}, evidence="no_functionalization", xla=True
     ),
     "dynamic": Variant(dynamic_batch=True, evidence="dynamic", xla=False),
+    **{name: Variant(shapes=name) for name in FIXED_SHAPES},
     "fullgraph": Variant(compile={"fullgraph": True}, evidence="fullgraph"),
     "cudagraphs": Variant(
         compile={"mode": "reduce-overhead"}, evidence="cudagraphs", when={**INDUCTOR, "device": ["cuda"]}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from benchgrid.core.serving import Deployment
 from benchgrid.core.spec import Spec
 from benchgrid.core.typed_json import Json
 
@@ -44,6 +45,8 @@ class WorkerTask:
     """It measures nothing, and answers the questions of `benchgrid explain`."""
     failed_because: str = ""
     """The reason of the cell that is explained. It may name other inputs, which are then taken."""
+    deployment: Deployment | None = None
+    """If there is one, the worker serves the folder that is kept in `dumps`, and imports no torch."""
     fork_server: Path | None = None
     """The socket of a server that it leaves behind, once it has imported torch and `preload`."""
     preload: list[str] = field(default_factory=list)
@@ -59,4 +62,5 @@ class WorkerTask:
             name: Path(data[name]) for name in ("reference", "scratch", "dumps", "fork_server") if data[name]
         }
         checked = data["checked"] and Checked(*data["checked"])
-        return cls(**{**data, **paths, "spec": Spec.from_json(data["spec"]), "checked": checked})
+        parts = {"checked": checked, "deployment": data["deployment"] and Deployment(*data["deployment"])}
+        return cls(**{**data, **paths, **parts, "spec": Spec.from_json(data["spec"])})

@@ -30,11 +30,14 @@ WORKLOADS = (
     WorkloadRow("inference", "inference:Inference"),
     WorkloadRow("training", "training:Training", "train"),
 )
+SERVING = WorkloadRow("serving", "serving:Serving")
 WORKLOAD_KEYS = [row.key for row in WORKLOADS if row.key]
 
 
 def workload_of(entry: Mapping[str, Any], mode: str) -> WorkloadRow:
     """An entry's own `step` goes before one that a key asks for."""
+    if entry.get("traffic") and mode == SERVING.mode:
+        return SERVING
     for row in WORKLOADS if not entry.get("step") else ():
         if row.key and entry.get(row.key) and (not row.sources or any(map(entry.get, row.sources))):
             return row

@@ -93,6 +93,7 @@ def defined_variant(definition: VariantDefinition) -> Variant:
         parallel=definition.parallel,
         devices=definition.devices or (USUAL_DEVICES if definition.parallel else 1),
         rewrite=definition.rewrite,
+        shapes=definition.shapes,
     )
 
 
@@ -167,7 +168,7 @@ def check_selectors(config: Config, suite: Suite, known: dict[str, list[str]]) -
     for key in ("skip", "flaky"):
         selectors += [(str(suite.path), key, rule) for rule in getattr(suite, key)]
         selectors += [("", key, rule) for rule in getattr(config, key)]
-    selectors += [("", "variables", rule.when) for rule in config.variables]
+    selectors += [("", key, rule.when) for key in ("variables", "serving") for rule in getattr(config, key)]
     selectors += [("", f"define.variants.{name}", each.when) for name, each in config.define.variants.items()]
     for file, key, selector in selectors:
         fields = selector.fields() if selector else {}

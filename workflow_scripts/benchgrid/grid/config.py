@@ -1,7 +1,7 @@
 """The config's keys and their types. The defaults are in config.yaml alone."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -26,7 +26,7 @@ from benchgrid.core.precisions import PRECISION_ALIASES, PRECISION_NAMES, SEEN_T
 from benchgrid.core.revision import is_revision
 from benchgrid.core.spec import LEVELS
 from benchgrid.core.stats import USUAL_STEPS
-from benchgrid.core.variants import MOST_DEVICES, PARALLEL
+from benchgrid.core.variants import MOST_DEVICES, PARALLEL, SHAPES
 from benchgrid.grid.schema import (
     Listed,
     Mode,
@@ -59,6 +59,7 @@ TYPED_AS_TEXT |= {
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 # Well-known cells take fewer turns by default only at these steps and budget.
 USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (USUAL_STEPS, 10)
+MOST_CORES, LARGEST_BATCH, LONGEST_WAIT_MS = 1024, 1024, 10_000
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -92,6 +93,7 @@ class VariantDefinition(Strict):
     fullgraph: bool | None = None
     dynamic: bool | None = None
     counter: Text | None = None
+    shapes: Annotated[str, one_of(SHAPES, "choice of shapes")] | None = None
     parallel: Annotated[str, one_of(PARALLEL, "kind of parallelism")] | None = None
     devices: Annotated[int, Field(ge=2, le=MOST_DEVICES)] | None = None
     when: Selector | None = None
@@ -155,6 +157,14 @@ class Definitions(Strict):
 
 class VariableRule(Strict):
     env: Variables
+    when: Selector | None = None
+
+
+class ServingRule(Strict):
+    threads: Listed[Annotated[PositiveInt, Field(le=MOST_CORES)]] = []
+    replicas: Listed[Annotated[PositiveInt, Field(le=MOST_CORES)]] = []
+    max_batch: Listed[Annotated[PositiveInt, Field(le=LARGEST_BATCH)]] = []
+    wait_ms: Listed[Annotated[NonNegativeFloat, Field(le=LONGEST_WAIT_MS)]] = []
     when: Selector | None = None
 
 
@@ -227,6 +237,9 @@ class Config(Strict):
     fresh: bool
     trend_reference: Annotated[str, one_of(["oldest", "latest"], "choice")]
 
+    serving: Rules[ServingRule]
+    load_budget: Seconds
+
     limits: Limits
     plots: bool
     speedup_over: Text | None
@@ -246,6 +259,9 @@ class Config(Strict):
 
     def is_given(self, key: str) -> bool:
         return key in self._origins
+
+    def mark_as_given(self, keys: Iterable[str]) -> None:
+        self._origins = {**dict.fromkeys(keys, "config"), **self._origins}
 
     @property
     def own_names(self) -> dict[str, list[str]]:

@@ -20,13 +20,14 @@ from benchgrid.core.devices import DEVICES
 from benchgrid.core.errors import choose
 from benchgrid.core.precisions import PRECISION_ALIASES, PRECISIONS
 from benchgrid.core.quality import MEASURES, is_function
+from benchgrid.core.traffic import OWN_INPUTS
 from benchgrid.core.workloads import WORKLOAD_KEYS
 from benchgrid.grid.schema import Listed, Strict, Text, Variables, defined, one_of
 
 LIBRARIES = ("torchvision", "timm", "transformers")
 SOURCES = ("factory", *LIBRARIES, "huggingface", "torchbench", "kernelbench")
 OPTIONS = ("pretrained", "architecture", "revision", "trust_remote_code", "step", "keep_fp32", "grad_in_eval")
-OPTIONS_IN_EVAL = ("quality", "quality_data")
+OPTIONS_IN_EVAL = ("quality", "quality_data", "traffic")
 OPTIONS_IN_TRAIN = ("loss", "clip_grad_norm", "accumulate", "wrap")
 SCOPED = ("input_shape", "sequence_length", *WORKLOAD_KEYS, "batch_size", "default_precision")
 MOST_MICRO_BATCHES = 1024
@@ -71,6 +72,7 @@ class Entry(WithWorkloadKeys):
     sequence_length: Scoped[PositiveInt] = {}
     sequence_lengths: Listed[PositiveInt] = []
     text: Text | None = None
+    traffic: Text | None = None
     batch_size: Scoped[PositiveInt] = {}
     fixed_batch_size: bool = False
     default_precision: Scoped[Annotated[str, one_of(PRECISIONS, "precision", PRECISION_ALIASES)]] = {}
@@ -142,6 +144,13 @@ class Entry(WithWorkloadKeys):
         reads_text = self.text or (self.quality_data and not is_function(self.quality_data))
         if reads_text and not self.huggingface:
             raise ValueError("a file of text needs the tokenizer of a `huggingface` id or folder. Name one.")
+        if self.traffic and (self.step or self.new_tokens or self.torchbench or self.sequence_lengths):
+            other = next(
+                key for key in ("step", "new_tokens", "torchbench", "sequence_lengths") if getattr(self, key)
+            )
+            raise ValueError(
+                f"`traffic` is served by one call of the model for each batch. Take out `{other}`."
+            )
         if self.quality_data and not self.quality:
             raise ValueError("say what to measure on `quality_data`, as in `quality: cosine`.")
         if self.sequence_lengths and not (self.huggingface or self.transformers):
@@ -163,6 +172,12 @@ class Entry(WithWorkloadKeys):
             f"{name}@{length}": self.model_copy(update={**changes, "sequence_length": {"default": length}})
             for length in self.sequence_lengths
         } or {name: self}
+
+    def as_served(self) -> Self:
+        """One that names no traffic is served its text, or else the rows of its own inputs."""
+        if self.traffic or self.step or self.new_tokens or self.torchbench:
+            return self
+        return self.model_copy(update={"traffic": self.text or OWN_INPUTS, "text": None})
 
     def for_cell(self, device: str, mode: str, precision: str) -> dict[str, Any]:
         """What the worker needs of the entry."""

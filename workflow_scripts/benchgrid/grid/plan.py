@@ -25,6 +25,7 @@ from benchgrid.core.workloads import workload_of
 from benchgrid.grid.axes import Axes, device_named, resolve_axes
 from benchgrid.grid.config import Config
 from benchgrid.grid.controls import assign_controls
+from benchgrid.grid.deployments import deployments_of
 from benchgrid.grid.entry import Entry, in_scope
 from benchgrid.grid.envs import NO_XLA, XLA_ENV
 from benchgrid.grid.memory import device_memory_mb, host_needed_mb, needed_mb
@@ -70,8 +71,8 @@ def why_not_parallel(cell: Cell, devices: int, axes: Axes) -> str | None:
     return None
 
 
-def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
-    backend, variant = axes.backend_of(cell), axes.variant_of(cell)
+def why_impossible(cell: Cell, precision: str, axes: Axes, has_traffic: bool) -> str | None:
+    backend, variant = axes.backend_of(cell), axes.variant_of(cell).for_entry(has_traffic)
     row = axes.precision_rows[precision]
     devices = row.devices
     if axes.device_row.xla_only and not backend.xla:
@@ -108,6 +109,8 @@ def why_impossible(cell: Cell, precision: str, axes: Axes) -> str | None:
         return (
             f"{precision} rounds a rewrite's weights otherwise than the original's, so it cannot be checked"
         )
+    if variant.shapes and not has_traffic:
+        return f"{cell.variant} applies only to an entry with `traffic`, in eval"
     if variant.dynamic_batch and cell.batch_size == 1:
         return "PyTorch never treats a size of 1 as dynamic: set batch_sizes=2 or more"
     return why_not_parallel(cell, variant.devices, axes) if variant.parallel else None
@@ -184,7 +187,7 @@ def expand(
             next((why for fields, why in rules if selects(fields, cell, precision)), "")
             for rules in (skips, flaky)
         )
-        reason = why_impossible(cell, precision, axes) or skipped
+        reason = why_impossible(cell, precision, axes, bool(entry.traffic) and cell.mode == "eval") or skipped
         workload = workload_of(vars(entry), cell.mode)
         if workload.mode != cell.mode:
             reason = f"{workload.name} has no {cell.mode} step"
@@ -204,7 +207,7 @@ def expand(
         spec, reason = (
             (None, reason) if reason else spec_or_reason(makers[cell.env], cell, precision, host_mb)
         )
-        return PlannedCell(cell, spec, reason, unsteady, shard)
+        return PlannedCell(cell, spec, reason, unsteady, shard, deployments_of(spec, config) if spec else [])
 
     grid = []
     for (position, model), mode in itertools.product(enumerate(suite.select(config)), config.modes):
@@ -276,6 +279,8 @@ def expanded(command: str) -> str:
 def make_plan(config: Config, command: list[str], on_cluster: bool = False) -> Planning:
     device = device_named(config)
     suite = suite_for(config, device)
+    if config.serving:
+        suite.models = {name: entry.as_served() for name, entry in suite.models.items()}
     notices = list(apply_pytorch_files(suite, config.pytorch_files, device))
     axes = resolve_axes(config, suite, device)
     if fixed := [

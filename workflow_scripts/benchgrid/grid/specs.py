@@ -17,6 +17,7 @@ from benchgrid.core.samples import samples_in
 from benchgrid.core.secrets import arguments_as_stored, as_stored
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import digest, slug
+from benchgrid.core.traffic import OWN_INPUTS, is_table, lengths_in
 from benchgrid.core.variants import Variant
 from benchgrid.grid.axes import Axes
 from benchgrid.grid.checkout import code_in
@@ -104,7 +105,9 @@ class SpecMaker:
         modules = ALWAYS_IMPORTED | {name for name in LIBRARIES if name in model}
         optimizer = (model["optimizer"] or {}).get("name", "")
         targets = {key: model.get(key) for key in ("factory", "step", "loss")}
-        targets |= {key: model[key] for key in ("quality", "quality_data") if is_function(model.get(key))}
+        targets |= {
+            key: model[key] for key in ("quality", "quality_data", "traffic") if is_function(model.get(key))
+        }
         for key, target in {**targets, "optimizer": ":" in optimizer and optimizer}.items():
             if target:
                 source = self.source(target, self.folder, cell.env, f"{where}.{key}")
@@ -114,11 +117,22 @@ class SpecMaker:
                 # A factory that is told these may build another model for each, so they share no reference.
                 told = {"device": cell.device, "precision": precision} if key == "factory" else {}
                 identity += [told[name] for name in told if name in (source.parameters or told)]
-        texts = [(key, model[key]) for key in ("text", "quality_data") if key in model and key not in targets]
+        texts = [
+            (key, model[key])
+            for key in ("text", "quality_data", "traffic")
+            if model.get(key, OWN_INPUTS) != OWN_INPUTS and key not in targets
+        ]
         for key, name in [*(("files", name) for name in entry.files), *texts]:
             if not (path := self.folder / name).is_file():
                 raise UsageError(f"{where}.{key}: there is no file {path}. Correct the path.")
-            if key != "files":
+            if key == "traffic" and is_table(path):
+                lengths_in(path)
+            elif key == "traffic" and not entry.huggingface:
+                raise UsageError(
+                    f"{where}.traffic: texts need the tokenizer of a `huggingface` id or folder. "
+                    "Name one, or give a table of lengths or a function."
+                )
+            elif key != "files":
                 task = known_task(model, saved_model(model["huggingface"], self.folder, where))
                 samples_in(path, task)  # refused now, and not by each cell
             identity.append(hash_file(path))
@@ -168,6 +182,7 @@ class SpecMaker:
     def make(self, cell: Cell, precision: str, memory_mb: int | None) -> Spec:
         config, axes = self.config, self.axes
         backend, variant, env = axes.backend_of(cell), axes.variant_of(cell), axes.envs[cell.env]
+        variant = variant.for_entry(bool(self.suite.models[cell.model].traffic) and cell.mode == "eval")
         of_all_backends = self._model_of(cell._replace(backend="", variant=""), precision)
         model, identity, modules = (each.copy() for each in of_all_backends)
         own_precision = (

@@ -47,6 +47,7 @@ def measure_on_a_unit(slot: Slot, settings: Settings, concurrency: int) -> Recor
             record = cell.check(shares_gpu=concurrency > 1)
             if spec.measure == "time" and not spec.is_plain_eager and may_be_timed(record):
                 kept_code.keep(cell.worker.scratch, record)
+            kept_code.keep_for_serving(cell.worker.scratch, record)
         return record
 
     with (

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchgrid.core.host import cache_folder
 from benchgrid.core.record import Record
+from benchgrid.core.serving import KEPT
 from benchgrid.core.text import digest
 
 # In a scratch folder.
@@ -38,6 +39,21 @@ def keep(scratch: Path, record: Record) -> None:
         copy_caches(scratch, partial)
         partial.rename(folder)
     shutil.rmtree(partial, ignore_errors=True)
+
+
+def serving_folder_for(record: Record) -> Path:
+    return cache_folder() / KEPT / folder_for(record).name
+
+
+def keep_for_serving(scratch: Path, record: Record) -> None:
+    """The folder that a checked process wrote, with its requests. Only the advised one gets into the run."""
+    if (scratch / KEPT).exists():
+        partial = (folder := serving_folder_for(record)).with_suffix(".partial")
+        with suppress(OSError):
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            shutil.move(scratch / KEPT, partial)
+            partial.rename(folder)
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def restore(record: Record, scratch: Path) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from benchgrid.core.cell import Cell
 from benchgrid.core.output import say
 from benchgrid.core.record import may_be_timed
+from benchgrid.core.text import count
 from benchgrid.launch.build_env import is_built
 from benchgrid.pipeline.call import Call
 from benchgrid.pipeline.jobs import Job
@@ -39,6 +40,8 @@ class JobProgress:
             self._sound[job] = [
                 each.spec.cell for each in job.slots if may_be_timed(each.outcome_or_missing())
             ]
+        elif job.rule == "serve_model":
+            say(f"Serving {job.slots[0].spec.cell.model} in {count(job.deployments, 'deployment')}.")
 
     def end(self, job: Job) -> None:
         progress = self._progress

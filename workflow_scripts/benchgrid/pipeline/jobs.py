@@ -14,7 +14,8 @@ from benchgrid.core.typed_json import Json, parsed
 
 FOLDER = ".tasks"
 PREPARING = ("keep_earlier", "build_env", "compute_reference")
-RULES = (*PREPARING, "measure_cell", "recheck_cell", "time_model")
+TIMING = ("time_model", "serve_model")
+RULES = (*PREPARING, "measure_cell", "recheck_cell", *TIMING)
 
 
 @dataclass(eq=False)
@@ -35,6 +36,8 @@ class Job:
     """By fingerprint: the `StoredCosts` that a recheck compares with."""
     measured_cells: int = 1
     """Of the whole run. Their verdicts share one error rate."""
+    deployments: int = 0
+    """That it puts under load."""
     resources: dict[str, int | str | None] = field(default_factory=dict)
     """What it asks a cluster for."""
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from benchgrid.analysis.serving import TABLES
 from benchgrid.core.checksums import not_ours
 from benchgrid.core.errors import UsageError
 from benchgrid.core.run import Plan, Run
@@ -25,7 +26,8 @@ LOCAL_RULES += ["plot_results", "write_page", "pass_gate"]
 
 def tables_of(plan: Plan) -> list[str]:
     trains = any(planned.cell.mode == "train" for planned in plan.grid)
-    return ["results.csv", "summary.csv", *(["losses.csv"] if trains else [])]
+    serves = any(planned.deployments for planned in plan.grid)
+    return ["results.csv", "summary.csv", *(["losses.csv"] if trains else []), *(TABLES if serves else [])]
 
 
 def diff_files_of(plan: Plan) -> list[str]:

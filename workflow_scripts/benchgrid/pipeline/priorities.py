@@ -3,7 +3,7 @@
 import random
 
 from benchgrid.grid.memory import LIBRARIES_MB
-from benchgrid.pipeline.jobs import PREPARING, Job
+from benchgrid.pipeline.jobs import PREPARING, TIMING, Job
 
 # What a host's first cell on Inductor spends on imports, probes and a precompiled header, by `effort_of`.
 TOOLCHAIN_EFFORT = 40
@@ -14,6 +14,8 @@ def effort_of(job: Job) -> float:
     seconds = 0.0
     if job.rule == "time_model":
         return sum(min(slot.spec.budget_s, slot.spec.steps / 10) + 5 for slot in job.slots)
+    if job.rule == "serve_model":
+        return job.deployments * (job.settings.load_budget + 10)
     for spec in (slot.spec for slot in job.slots if job.rule in ("measure_cell", "compute_reference")):
         size = 1 + max((spec.memory_mb or 0) - LIBRARIES_MB["host"], 0) / 1000
         compiler = spec.backend.compiler or spec.cell.backend if job.rule == "measure_cell" else "eager"
@@ -38,8 +40,8 @@ def opening_jobs(jobs: list[Job]) -> list[Job]:
 
 def prioritise(jobs: list[Job], replicates: int, side_by_side: bool) -> None:
     """In the plan's order unless there is reason for another, and each job right after what it needs."""
-    measuring = [job for job in jobs if job.rule not in (*PREPARING, "time_model")]
-    timing = [job for job in jobs if job.rule == "time_model"]
+    measuring = [job for job in jobs if job.rule not in (*PREPARING, *TIMING)]
+    timing = [job for job in jobs if job.rule in TIMING]
     if replicates > 1:
         # Spread through the sweep, a cell's compiles see the host's slow drifts as all others do.
         random.Random(0).shuffle(measuring)

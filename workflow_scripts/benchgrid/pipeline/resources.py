@@ -5,7 +5,7 @@ import math
 from benchgrid.cluster.profile import Needs, Site
 from benchgrid.core.host import memory_mb
 from benchgrid.grid.config import Config
-from benchgrid.pipeline.jobs import Job
+from benchgrid.pipeline.jobs import TIMING, Job
 from benchgrid.timing.model_timer import MOST_SETS
 from benchgrid.timing.room import USABLE, need_of
 from benchgrid.timing.side import PROCESSES
@@ -14,7 +14,7 @@ from benchgrid.timing.side import PROCESSES
 def memory_of(job: Job, usual_mb: int) -> int:
     """A model's cells are timed in groups that fit in `usual_mb`, if any two of them do."""
     specs = {slot.spec.cell: slot.spec for slot in job.slots}
-    if job.rule != "time_model":
+    if job.rule not in TIMING:
         most = max(spec.memory_mb or 0 for spec in specs.values())
         return max(2 * most if job.rule == "compute_reference" else most, 2 * job.too_little_mb)  # in fp64
     # Snakemake asks again when the job is ready, and the records then say what each cell took.
@@ -33,7 +33,7 @@ def request_of(
     """`limit_mb` is all that Snakemake gives out on this host."""
     processes = {"compute_reference": 2, "recheck_cell": config.replicates}.get(job.rule, len(job.slots))
     memory = memory_of(job, site.usual_memory_mb(config) if site.is_cluster else memory_mb())
-    if job.rule == "time_model":
+    if job.rule in TIMING:
         processes *= MOST_SETS if config.compare else 2 * PROCESSES
         # It can time its cells one at a time, so it never asks for more than there is.
         on_a_node = config.device_memory_mb if site.is_cluster and job.settings.device == "cpu" else None

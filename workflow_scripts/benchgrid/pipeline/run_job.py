@@ -84,6 +84,10 @@ def run_job(job: Job) -> bool:
         from benchgrid.pipeline.time_model import time_model
 
         time_model(job)
+    elif job.rule == "serve_model":
+        from benchgrid.pipeline.serve_model import serve_model
+
+        serve_model(job)
     elif job.rule == "keep_earlier":
         from benchgrid.analysis.history import keep_earlier
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from benchgrid.analysis import deploy, summary
+from benchgrid.analysis import deploy, serving, summary
 from benchgrid.analysis.accepted_answers import accept_answers
 from benchgrid.analysis.aggregate import Aggregate
 from benchgrid.analysis.compare import are_other_answers, read_answers, write_comparisons
@@ -38,6 +38,7 @@ from benchgrid.report.junit import junit_xml
 from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.ownership import PLOT_FILES, is_ours, remove_if_ours
 from benchgrid.report.reruns import before_and_now_lines
+from benchgrid.report.serving import serving_lines
 from benchgrid.report.trend_files import copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
 
@@ -52,6 +53,11 @@ def aggregate(run: Run, cores: int = 1) -> Aggregate:
         write_losses(run.root / "losses.csv", found.results)
     else:
         remove_if_ours(run.root / "losses.csv")
+    if serving.TABLES[0] in tables_of(run.plan):
+        serving.write_tables(run.root, found.results)
+    else:
+        for name in serving.TABLES:
+            remove_if_ours(run.root / name)
     note_written(run.root, tables_of(run.plan))
     return found
 
@@ -131,7 +137,8 @@ def update_baseline(run: Run, results: list[Result], path: Path, lost_too: bool)
 
 def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
     results, settings = diff.results, run.plan.settings
-    written = {"compare.csv": diff.compared, "diff.md": True, "plots/": settings.plots}
+    written = {"compare.csv": diff.compared, "serving.csv": any(each.served for each in results)}
+    written |= {"diff.md": True, "plots/": settings.plots}
     files = ["report.html", "results.csv", "summary.csv", *filter(written.get, written)]
     paragraphs = [
         terminal.comparison_lines(diff.compared, run.plan),
@@ -140,6 +147,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         before_and_now_lines(results, run.root),
         list(terminal.note_lines(results)),
         advice_lines(run, diff.advice) if settings.source == "own" and not settings.compare else [],
+        serving_lines(run, diff),
         [*terminal.diff_lines(diff, run.root), f"In {run.root}: {', '.join(files)}"],
         terminal.step_lines(next_steps(diff, run.plan, str(run.root), rerun)),
     ]

@@ -63,7 +63,7 @@ def per_job(function: Callable[..., Any], *arguments: str) -> Callable[..., Any]
 class NodeSweep:
     """Where a job parses the Snakefile again. It plans nothing, and so cannot come to another grid."""
 
-    compares = trains = draws = accept_lost = False
+    compares = trains = serves = draws = accept_lost = False
     retries: int | None = None
 
     def __init__(self, invocation: Invocation, folder: str) -> None:
@@ -120,7 +120,7 @@ class Sweep(NodeSweep):
         run, settings, wanted = call.run, call.config, call.wanted
         self.root, self.jobs = str(run.root), {(job.rule, job.name): job for job in wanted.jobs}
         self.compares, self.trains = bool(settings.compare), "train" in settings.modes
-        self.draws = settings.plots
+        self.draws, self.serves = settings.plots, any(each.deployments for each in run.plan.grid)
         self.accept_lost = settings.accept_lost
         self.draft = [self._new_file] if call.is_outdated and invocation.only_looks else self._existing(DRAFT)
         self.this_call = [] if self.in_module else self._existing(CALL)

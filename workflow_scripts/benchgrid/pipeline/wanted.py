@@ -16,6 +16,7 @@ from benchgrid.baselines.table import Baseline
 from benchgrid.core.cell import Cell
 from benchgrid.core.reference import parts_to_compute
 from benchgrid.core.run import Slot
+from benchgrid.core.serving import Deployment
 from benchgrid.core.spec import Spec, includes
 from benchgrid.core.text import slug
 from benchgrid.core.typed_json import Json
@@ -23,7 +24,9 @@ from benchgrid.launch.build_env import is_built
 from benchgrid.pipeline.earlier_figures import earlier_figures
 from benchgrid.pipeline.jobs import Job
 from benchgrid.pipeline.outcomes import Outcomes
+from benchgrid.pipeline.ship import is_shipped
 from benchgrid.pipeline.staleness import is_expected, is_failure
+from benchgrid.serving.served_model import ServedModel
 
 # A cell that needs more has a submission to itself.
 LARGE_MB = 12_000
@@ -198,6 +201,20 @@ class Wanted:
             )
         return job
 
+    @cached_property
+    def _deployments(self) -> dict[Cell, list[Deployment]]:
+        return {planned.cell: planned.deployments for planned in self._run.plan.cells if planned.deployments}
+
+    def _serving(self, slots: dict[Cell, list[Slot]], timing: Job) -> list[Job]:
+        if not (deployments := sum(len(self._deployments.get(cell, ())) for cell in slots)):
+            return []
+        job = self._job("serve_model", timing.stem, timing.slots, False, [timing])
+        job.deployments = deployments
+        if timing.is_done:
+            served = ServedModel(self.outcomes.timed_model(slots), self._deployments, self._run.plan.settings)
+            job.is_done = served.is_measured and is_shipped(self._run, served)
+        return [job]
+
     def _jobs_of_a_model(self, slots: dict[Cell, list[Slot]]) -> list[Job]:
         """In one mode."""
         settings = self._run.plan.settings
@@ -206,4 +223,7 @@ class Wanted:
         for spec in (own[0].spec for own in slots.values() if settings.replicates >= FEWEST_REPLICATES):
             if (before := self._costs.get(spec.fingerprint)) and before.values.get("compile_s"):
                 jobs.append(self._recheck(spec, before, measuring))
-        return [*jobs, self._timing(slots, measuring)] if settings.measure == "time" else jobs
+        if settings.measure != "time":
+            return jobs
+        timing = self._timing(slots, measuring)
+        return [*jobs, timing, *self._serving(slots, timing)]

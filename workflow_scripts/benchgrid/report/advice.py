@@ -6,6 +6,7 @@ from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.result import Result
 from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run
+from benchgrid.core.serving import why_not_shipped
 from benchgrid.report.view.figures import figure, lead_text, speedup_figure, speedup_interval
 
 MOST_MODELS, MOST_TIED = 10, 4
@@ -35,9 +36,12 @@ def figures_of(result: Result) -> str:
 
 
 def artifact_lines(run: Run, result: Result) -> Iterator[str]:
-    if (spec := result.planned.spec) and spec.backend.runtime:
+    if (spec := result.planned.spec) and not why_not_shipped(spec):
         loader = run.slots(spec)[0].dumps / "load.py"
-        yield f"  to load it: {loader}" if loader.exists() else "  to keep its file, add dump=artifact"
+        if loader.exists():
+            yield f"  to load it: {loader}"
+        elif "artifact" not in spec.extras:
+            yield "  for a folder that loads it, add dump=artifact"
 
 
 def lines_about(run: Run, advice: Advice) -> Iterator[str]:
@@ -72,9 +76,11 @@ def lines_about(run: Run, advice: Advice) -> Iterator[str]:
 def advice_lines(run: Run, advice: list[Advice]) -> list[str]:
     """Nothing where there was no choice to make."""
     settings = run.plan.settings
+    served = {(each.cell.model, each.cell.mode) for each in run.plan.cells if each.deployments}
     choices = [
         each
         for each in advice
+        if (each.model, each.mode) not in served
         if each.runner_up
         or (each.best and each.why)
         or (settings.limits.given and settings.measure == "time")

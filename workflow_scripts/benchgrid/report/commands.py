@@ -53,7 +53,7 @@ def config_words(plan: Plan, settings: dict[str, str]) -> list[str]:
 
 def compare_command(plan: Plan, advice: Advice) -> str:
     """What would settle a lead that is within the noise."""
-    if not (advice.within_noise and advice.best and advice.runner_up and plan.command):
+    if advice.served or not (advice.within_noise and advice.best and advice.runner_up and plan.command):
         return ""
     best, other = advice.best.cell, advice.runner_up.cell
     settings = selecting(plan, best) | {"envs": best.env, "run": "compare", "baseline": "none"}

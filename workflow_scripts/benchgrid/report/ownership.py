@@ -25,6 +25,8 @@ BEGINNINGS = {
     "summary.csv": ("suite,mode,device,precision,backend,variant,env,cells,", ""),
     "losses.csv": (f"{KEYS},step,loss,", ""),
     "deploy.csv": (f"{KEYS},samples_per_s,", ""),
+    "serving.csv": (f"{KEYS},threads,replicas,max_batch,wait_ms,requests_per_s,", ""),
+    "latency_by_length.csv": (f"{KEYS},threads,replicas,max_batch,wait_ms,shortest,", ""),
     "diff.csv": (f"{KEYS},metric,baseline,current,", ""),
     "compare.csv": ("suite,model,mode,device,", ",metric,ratio,ratio_low,"),
     "diff.md": ("### benchgrid: ", ""),

@@ -49,6 +49,7 @@ from benchgrid.worker.parallel.data_parallel import DataParallel, Replicated, Sh
 from benchgrid.worker.parallel.spmd import Spmd
 from benchgrid.worker.revision import revision_proof
 from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.shipping.stage import Shipping
 from benchgrid.worker.timing import profiling
 from benchgrid.worker.timing.peak_memory import PeakMemory
 from benchgrid.worker.timing.series import Series
@@ -57,13 +58,14 @@ from benchgrid.worker.timing.usage import return_free_memory
 from benchgrid.worker.timing.warm_up import compile_seconds, warm_up
 from benchgrid.worker.workloads.base import Workload
 from benchgrid.worker.workloads.choice import workload_for
+from benchgrid.worker.workloads.serving import Serving
 
 VERSIONED = (
     *("torch", "torch_xla", "torchvision", "timm", "transformers", "numpy", "triton", "libtpu"),
     *("torchao", "onnxscript", "onnxruntime", "openvino"),
 )
 MOVED_IN_ARTIFACT = (
-    "its exported file has weights that the check moved from a constant initial value: "
+    "its folder has weights that the check moved from a constant initial value: "
     "if the model is trained, give the entry `pretrained: true`"
 )
 
@@ -115,6 +117,7 @@ class Measurement:
             channel.enter("rewriting the model")
             built = rewritten(built, spec, self.device, channel)
         self.rewrite_s = built.rewrite_s
+        built = built._replace(edges=task.checked.metrics.get("padded_lengths") if task.checked else None)
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
@@ -122,13 +125,16 @@ class Measurement:
             self.metrics["cudnn_benchmark"] = torch.backends.cudnn.benchmark
         self.peak = PeakMemory(self.device)
         self.backend = backend_class(spec)(spec, channel.scratch)
-        if self.moved and "artifact" in spec.extras and spec.backend.runtime:
+        self.shipping = Shipping(task, channel, self.workload, self.backend)
+        if self.moved and self.shipping.is_wanted:
             self.record.notes.append(MOVED_IN_ARTIFACT)
 
     def run(self) -> Record:
         return_free_memory()
         self.warm_up()
         self.record.code = {kind: list(map(digest, texts)) for kind, texts in self.backend.code().items()}
+        if isinstance(self.workload, Serving):
+            self.cover_the_traffic(self.workload)
         self.all_cores = sorted(cores_in_use())
         confine_to(self.task.cores)  # only now, so that cells can prepare side by side on other cores
         upkeep = self.upkeep
@@ -141,7 +147,23 @@ class Measurement:
         self.backend.describe(self.record, per_step)
         self.channel.enter("checking")
         found = self.examine(compiles)
-        return self.final_record({**found, **proofs.of_all_ranks(self.prove_fair_play())})
+        record = self.final_record({**found, **proofs.of_all_ranks(self.prove_fair_play())})
+        self.shipping.after_the_check(record)
+        record.notes += self.shipping.notes
+        return record
+
+    def cover_the_traffic(self, workload: Serving) -> None:
+        """Compiles what its other requests need, which counts as the timed ones' compiles do."""
+        self.metrics.update(padded_lengths=workload.edges, padding_share=workload.padding_share())
+        if self.task.is_timed:
+            return
+        self.record.notes += workload.notes()
+        for batch in workload.batches_for_other_shapes() if self.spec.backend.compiles else []:
+            compiles, start = self.backend.compile_count(), self.channel.clock()
+            workload.run(batch)
+            if self.backend.compile_count() > compiles and self.metrics.get("compile_s"):
+                for metric in ("compile_s", "recompile_s"):
+                    self.metrics[metric] = (self.metrics[metric] or 0) + self.channel.clock() - start
 
     def begin_the_series(self) -> None:
         spec, state = self.spec, self.upkeep.state
@@ -204,6 +226,7 @@ class Measurement:
     def warm_up(self) -> None:
         if self.backend.takes_over_calls:
             find_entry_points(self.workload, self.channel.scratch)
+        self.shipping.before_compiling()
         self.channel.enter("starting the toolchain")
         start = self.channel.clock()
         self.start_toolchain()
@@ -359,8 +382,6 @@ class Measurement:
     def dump_and_profile(self) -> None:
         folder = self.task.dumps
         dump_graphs(self.backend, self.spec.extras, folder)
-        if "artifact" in self.spec.extras:
-            self.backend.keep_artifacts(folder)
         if "profile" in self.spec.extras:
             self.channel.enter("profiling")
             profile = profiling.profile(self.upkeep, self.record.warm_up[-1].seconds, folder)

@@ -116,16 +116,21 @@ def serve(task: WorkerTask) -> None:
         print(json.dumps(run_task(task, channel).to_json(), indent=1))
         return
     reads.READS.write_to(task.scratch)
-    reads.READS.watch()
     try:
-        import_torch(task, channel)
-        task = preload_and_fork(task, channel) if task.fork_server else task
-        # Only now, since a fork server must not inherit the filter.
-        reads.READS.note_loaded_code()
-        reads.submit_to_the_file_watcher()
-        if task.explains:
-            reads.READS.stop()
-        result = run_task(task, channel)
+        if task.deployment:
+            from benchgrid.worker.shipping.driver import serve_orders
+
+            result = serve_orders(task.dumps, task.deployment, channel)
+        else:
+            reads.READS.watch()
+            import_torch(task, channel)
+            task = preload_and_fork(task, channel) if task.fork_server else task
+            # Only now, since a fork server must not inherit the filter.
+            reads.READS.note_loaded_code()
+            reads.submit_to_the_file_watcher()
+            if task.explains:
+                reads.READS.stop()
+            result = run_task(task, channel)
     except Exception as error:
         traceback.print_exc()
         result = describe_failure(error)

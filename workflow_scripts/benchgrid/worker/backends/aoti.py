@@ -53,8 +53,12 @@ class Aoti(Runtime):
         super().attach(workload)
 
     def save(self, traced: Traced, path: Path) -> None:
+        # A package that is served may get another number of threads than this process has.
+        options = {"cpp.dynamic_threads": True} if self.spec.model.get("traffic") else {}
         try:
-            inductor.compile_package(traced.program, path, real_arguments(self.spec.backend.options))
+            inductor.compile_package(
+                traced.program, path, options | real_arguments(self.spec.backend.options)
+            )
         except Exception as error:
             raise not_exported(error, self.folder) from error
 
@@ -94,18 +98,6 @@ class Aoti(Runtime):
         if len(self.artifacts) > 1:
             remarks.append("The packages shared it, through load_constants(..., user_managed=True).")
         return remarks
-
-    def loader(self, file: str) -> list[str]:
-        return [
-            "import torch",
-            f"model = {PACKAGE}.aoti_load_package({file})",
-            "outputs = model(list(inputs.values()))",
-        ]
-
-    def array_of_ones(self, like: torch.Tensor) -> str:
-        made = f"torch.ones({list(like.shape)}, dtype={like.dtype}, device={like.device.type!r})"
-        is_channels_last = not like.is_contiguous() and like.dim() == 4
-        return f"{made}.to(memory_format=torch.channels_last)" if is_channels_last else made
 
     def code(self) -> dict[str, list[str]]:
         return {**super().code(), "lowered": self.lowered.texts}

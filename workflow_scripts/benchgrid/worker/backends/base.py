@@ -6,13 +6,14 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
+from benchgrid.core.typed_json import Json
 from benchgrid.worker.checks.dtype_shares import DtypeShares, shares_of_operators
 from benchgrid.worker.checks.step_counts import StepCounts, counts_of_events
 from benchgrid.worker.devices import Device
@@ -28,6 +29,17 @@ def marked(graph: Callable[..., Any]) -> Callable[..., Any]:
             return graph(*inputs)
 
     return run
+
+
+class Shipment(NamedTuple):
+    """What load.py must know of the files that hold one function. Its settings.json has these fields."""
+
+    runtime: str
+    inputs: dict[str, torch.Tensor]
+    outputs: list[str]
+    files: list[Json]
+    options: Json
+    remarks: Sequence[str] = ()
 
 
 class Backend(ABC):
@@ -137,9 +149,9 @@ class Backend(ABC):
         """How many weights the step reads in so many bits. None if that cannot be seen."""
         return sum(map(integer_bytes, weights_of_products(module))) * 8 // bits
 
-    def keep_artifacts(self, folder: Path) -> None:
-        """Copies the files that the model was exported to, with a script that loads them."""
-        return None
+    def keep_artifacts(self, folder: Path) -> dict[str, Shipment]:
+        """Copies its exported files. Each function's are under a folder's name, from "." on."""
+        return {}
 
     def dumps(self, kind: str) -> dict[str, list[str]]:
         """The texts of one kind of `dump`, under a file name in which `{}` stands for their number."""

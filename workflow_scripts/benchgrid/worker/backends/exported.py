@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import shutil
 import time
 import traceback
@@ -19,7 +18,8 @@ from benchgrid.core.record import Record
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count, digest
-from benchgrid.worker.backends.base import Backend, marked
+from benchgrid.core.typed_json import Json
+from benchgrid.worker.backends.base import Backend, Shipment, marked
 from benchgrid.worker.backends.export import ExportError, Flat, Traced, differing_axes, trace
 from benchgrid.worker.backends.jit import toy
 from benchgrid.worker.checks.step_counts import StepCounts
@@ -27,6 +27,7 @@ from benchgrid.worker.devices import MB, Device
 from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals.guards import ANY_SIZE, Guards, Shapes
 from benchgrid.worker.internals.profiler import Event
+from benchgrid.worker.models.inputs import map_inputs
 from benchgrid.worker.workloads.base import Workload
 
 Run = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
@@ -42,21 +43,23 @@ class Artifact(NamedTuple):
     load_s: float
 
 
-def sizes_in_words(guards: Guards, names: list[str], place: int) -> str:
-    """Of the input at this place among `names`."""
-    free = []
-    for axis, sizes in enumerate(guards.sizes[place]):
-        if twin := guards.twins.get((place, axis)):
-            free.append(f"along axis {axis}, the size of {names[twin[0]]} along axis {twin[1]}")
-        elif len(sizes) > 1:
-            end = f"to {sizes[-1]}" if sizes.stop < ANY_SIZE else "on"
-            span = f"along axis {axis}, from {sizes[0]} {end}"
-            free.append(
-                f"a size {span}, under the conditions below"
-                if guards.are_on(place, axis)
-                else f"any size {span}"
-            )
-    return "; ".join(free) or "only this shape"
+def allowed_sizes(guards: Guards, names: list[str]) -> Json:
+    """For load.py: the least and the most along each axis of each input, and what else must hold."""
+    twins = [
+        f"{names[one]}.shape[{axis}] == {names[other]}.shape[{its}]"
+        for (one, axis), (other, its) in guards.twins.items()
+    ]
+    sizes = [[[each[0], each[-1] if each.stop < ANY_SIZE else None] for each in own] for own in guards.sizes]
+    return {"sizes": sizes, "conditions": [*twins, *guards.as_python(names)]}
+
+
+def with_single_rows(guards: Guards) -> Guards:
+    """Tracing takes a free batch size to be at least 2. That 1 is right too is left to the checks."""
+    sizes = [
+        [range(1, own[0].stop), *own[1:]] if own and own[0][:2] == range(2, 4) else own
+        for own in guards.sizes
+    ]
+    return guards._replace(sizes=sizes)
 
 
 class Runtime(Backend):
@@ -73,6 +76,7 @@ class Runtime(Backend):
         self._is_in_eager = self._is_marking = False
         self._expected: list[Flat] = []
         self._batch_tensors: set[int] = set()
+        self._free_axes: list[list[int]] | None = None
 
     @abstractmethod
     def save(self, traced: Traced, path: Path) -> None: ...
@@ -80,9 +84,9 @@ class Runtime(Backend):
     @abstractmethod
     def load(self, traced: Traced, path: Path) -> Run: ...
 
-    @abstractmethod
-    def loader(self, file: str) -> list[str]:
-        """Imports, and then lines that run `file` on the dict `inputs`, and give `outputs`."""
+    def load_options(self) -> Json:
+        """With which load.py opens its files."""
+        return {}
 
     def start_toolchain(self, device: Device) -> None:
         with gc_paused():
@@ -96,6 +100,7 @@ class Runtime(Backend):
     def attach(self, workload: Workload) -> None:
         self._expected = [Flat.of((batch.args, batch.kwargs)) for batch in workload.batches]
         self._batch_tensors = {id(tensor) for each in self._expected for tensor in each.tensors.values()}
+        self._free_axes = workload.free_axes()
         workload.compile(self.compiled)
 
     def _saved(
@@ -127,6 +132,20 @@ class Runtime(Backend):
         self.artifacts.append(Artifact(name, traced, traced.sizes.guards(), path, run, load_s))
         return self.artifacts[-1]
 
+    def _export_for_traffic(
+        self, function: Callable[..., Any], call: tuple[Any, Any], flat: Flat
+    ) -> Artifact:
+        """One file then serves all batch sizes, where the model allows that."""
+        axes = self._free_axes or []
+        if axes and all(0 in own for own in axes):
+            doubled = map_inputs(lambda each: torch.cat([each, each]) if len(each) == 1 else each, call)
+            made = self._export(function, doubled, axes)
+            self.artifacts[-1] = made = made._replace(guards=with_single_rows(made.guards))
+            if made.guards.allow(flat.shapes):
+                return made
+            axes = [own[1:] for own in axes]
+        return self._export(function, call, axes)
+
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         known: dict[Any, dict[Shapes, Artifact]] = {}
         # Walking a call's arguments would be timed, and a bare script does not do that.
@@ -136,6 +155,8 @@ class Runtime(Backend):
             by_shapes, shapes = known.setdefault(flat.constants, {}), flat.shapes
             if shapes not in by_shapes:
                 fitting = next((each for each in by_shapes.values() if each.guards.allow(shapes)), None)
+                if self._free_axes is not None:
+                    fitting = fitting or self._export_for_traffic(function, call, flat)
                 seen = [
                     *by_shapes,
                     *(each.shapes for each in self._expected if each.constants == flat.constants),
@@ -210,41 +231,28 @@ class Runtime(Backend):
     def dumps(self, kind: str) -> dict[str, list[str]]:
         return {"fx_exported_{}.txt": self.code()["traced"]} if kind == "fx" else {}
 
-    def keep_artifacts(self, folder: Path) -> None:
-        folders = self._folders()
-        for artifact, name in zip(self.artifacts, folders):
-            shutil.copytree(artifact.path.parent, folder / name, dirs_exist_ok=True)
-            remarks = self.remarks_on(artifact)
-            if len(folders) > 1:
-                others = ", ".join(
-                    os.path.relpath(folder / each, folder / name) for each in folders if each != name
-                )
-                remarks.append(f"This file holds {artifact.function}, for the inputs below.")
-                remarks.append(f"The step also ran the files in {others}")
-            (folder / name / "load.py").write_text(self._script(artifact, remarks))
-
-    def _folders(self) -> list[str]:
-        first = self.artifacts[0].function if self.artifacts else ""
-        return [
-            f"{'other_shapes' if each.function == first else each.function}_{number}" if number else "."
-            for number, each in enumerate(self.artifacts)
+    def keep_artifacts(self, folder: Path) -> dict[str, Shipment]:
+        by_function: dict[Any, list[Artifact]] = {}
+        for artifact in self.artifacts:
+            by_function.setdefault((artifact.function, *artifact.traced.inputs), []).append(artifact)
+        homes = [
+            f"{own[0].function}_{[each.path for each in self.artifacts].index(own[0].path)}"
+            for own in by_function.values()
         ]
+        return {
+            home: self._shipment(own, folder / home)
+            for home, own in zip([".", *homes[1:]], by_function.values())
+        }
+
+    def _shipment(self, artifacts: list[Artifact], folder: Path) -> Shipment:
+        first, files = artifacts[0].traced, []
+        for number, artifact in enumerate(artifacts):
+            path = Path(f"other_shapes_{number}" if number else "", artifact.path.name)
+            shutil.copytree(artifact.path.parent, folder / path.parent, dirs_exist_ok=True)
+            files.append({"path": str(path), **allowed_sizes(artifact.guards, list(first.inputs))})
+        runtime, remarks = str(self.spec.backend.runtime), self.remarks_on(artifacts[0])
+        return Shipment(runtime, first.inputs, first.outputs, files, self.load_options(), remarks)
 
     def remarks_on(self, artifact: Artifact) -> list[str]:
-        """For the head of its script."""
+        """For whoever loads it."""
         return []
-
-    def _script(self, artifact: Artifact, remarks: list[str]) -> str:
-        traced, guards, names = artifact.traced, artifact.guards, list(artifact.traced.inputs)
-        inputs = [
-            f"    {name!r}: {self.array_of_ones(example)},  # {sizes_in_words(guards, names, place)}"
-            for place, (name, example) in enumerate(traced.inputs.items())
-        ]
-        conditions = [f"# It is right only if {each}" for each in guards.as_python(names)]
-        imports, *rest = self.loader(f"str(Path(__file__).with_name({artifact.path.name!r}))")
-        shown = f"for name, output in zip({traced.outputs!r}, outputs):\n    print(name, output.shape)"
-        head = [*(f"# {remark}" for remark in remarks), "from pathlib import Path", "", imports, ""]
-        return "\n".join([*head, "inputs = {", *inputs, "}", *conditions, *rest, shown, ""])
-
-    def array_of_ones(self, like: torch.Tensor) -> str:
-        return f"numpy.ones({list(like.shape)}, {str(like.dtype).removeprefix('torch.')!r})"

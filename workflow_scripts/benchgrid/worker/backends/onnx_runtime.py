@@ -16,6 +16,7 @@ import torch
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.secrets import real_arguments
 from benchgrid.core.spec import Spec
+from benchgrid.core.typed_json import Json
 from benchgrid.worker.backends.export import Traced, not_exported
 from benchgrid.worker.backends.exported import Run
 from benchgrid.worker.backends.onnx_file import OnnxReader, as_array
@@ -166,13 +167,5 @@ class OnnxRuntime(OnnxReader):
             elif kind not in (None, "int8") and name not in MOVES_DATA:
                 self.work.other[str(kind)] += math.prod(shape)
 
-    def loader(self, file: str) -> list[str]:
-        return [
-            "import os\n\nos.environ['ORT_DISABLE_TELEMETRY'] = '1'\nimport numpy\nimport onnxruntime",
-            *(["onnxruntime.preload_dlls()"] if self._device == "cuda" else []),
-            "options = onnxruntime.SessionOptions()",
-            f"options.intra_op_num_threads = {self.threads}",
-            *(f"options.add_session_config_entry{each!r}" for each in self._settings().items()),
-            f"model = onnxruntime.InferenceSession({file}, options, {self._providers})",
-            "outputs = model.run(None, inputs)",
-        ]
+    def load_options(self) -> Json:
+        return {"session": self._settings(), "providers": self._providers}

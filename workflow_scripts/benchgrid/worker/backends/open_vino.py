@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from benchgrid.core.secrets import real_arguments
+from benchgrid.core.typed_json import Json
 from benchgrid.worker.backends.export import ExportError, Traced, not_exported
 from benchgrid.worker.backends.exported import Run
 from benchgrid.worker.backends.onnx_file import OnnxReader, as_array
@@ -116,10 +117,5 @@ class OpenVino(OnnxReader):
             if weights.get_element_type().bitwidth == self.spec.weight_bits:
                 self.narrow_weights += math.prod(known_sizes(weights))
 
-    def loader(self, file: str) -> list[str]:
-        return [
-            "import sys\n\nsys.modules['openvino_telemetry'] = None\nimport numpy\nimport openvino",
-            f"properties = {self._properties()!r}",
-            f"model = openvino.Core().compile_model({file}, 'CPU', properties)",
-            "outputs = model(inputs).values()",
-        ]
+    def load_options(self) -> Json:
+        return self._properties()

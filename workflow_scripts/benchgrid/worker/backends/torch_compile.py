@@ -27,6 +27,7 @@ from benchgrid.worker.loading import resolve
 from benchgrid.worker.models.checkout import in_the_checkout
 from benchgrid.worker.reads import READS
 from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.serving import Serving
 from benchgrid.worker.workloads.training import Training
 
 TRACED_FILE = re.compile(r'File "(.+)", line')
@@ -62,6 +63,8 @@ class TorchCompile(JitBackend):
         dynamo.on_captured_graph(self._keep, around=READS.resumed)
         if self.spec.variant.dynamic_batch:
             dynamo.mark_batch_dynamic(workload.inputs, self.spec.cell.batch_size)
+        if isinstance(workload, Serving) and workload.edges:
+            dynamo.allow_more_recompiles(len(workload.edges))
         self._has_floats = any(
             t.is_floating_point() for t in (*workload.module.parameters(), *workload.inputs)
         )

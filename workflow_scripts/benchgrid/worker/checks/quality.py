@@ -15,12 +15,14 @@ from benchgrid.core.quality import is_function
 from benchgrid.core.reference import FALLBACK_TRUTH
 from benchgrid.core.spec import Spec
 from benchgrid.core.tasks import SCORER
+from benchgrid.core.traffic import OWN_INPUTS, with_both_ends
 from benchgrid.worker.devices import open_device
 from benchgrid.worker.loading import parameters_of, resolve
 from benchgrid.worker.models.build import build_model
 from benchgrid.worker.models.built import Built
 from benchgrid.worker.models.huggingface import batches_of_text, samples_for, takes_text, task_of_module
 from benchgrid.worker.models.inputs import map_inputs
+from benchgrid.worker.models.text import in_groups
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
@@ -28,6 +30,7 @@ from benchgrid.worker.workloads.base import Workload
 from benchgrid.worker.workloads.choice import workload_for
 
 IGNORED_LABEL = -100
+MOST_RATED_REQUESTS = 100
 
 
 class Evaluated(NamedTuple):
@@ -172,6 +175,11 @@ class Given(NamedTuple):
 def evaluation_data(spec: Spec, built: Built) -> Iterable[Given]:
     entry, batch_size = spec.model, spec.cell.batch_size
     source = entry.get("quality_data") or entry.get("text", "")
+    if built.traffic and not source and entry["traffic"] != OWN_INPUTS:
+        places = with_both_ends(range(len(built.traffic.lengths)), MOST_RATED_REQUESTS)
+        ends = itertools.count(batch_size, batch_size)
+        groups = zip(map(built.traffic.batch, in_groups(places, batch_size)), ends)
+        return (Given(inputs, fillers=max(end - len(places), 0)) for inputs, end in groups)
     if is_function(source):
         made = resolve(source, entry["folder"])(batch_size)
         inputs, labels = made if isinstance(made, tuple) else (made, None)
@@ -208,8 +216,9 @@ def sides_of_zero(batch: Evaluated) -> set[bool]:
 
 def caveats(spec: Spec, built: Built, last: Evaluated) -> Iterator[str]:
     entry = spec.model
+    has_text = (entry.get("text") and takes_text(built.module)) or (built.traffic and built.traffic.texts)
     if not (
-        entry.get("quality_data") or entry.get("factory") or (entry.get("text") and takes_text(built.module))
+        entry.get("quality_data") or entry.get("factory") or has_text or is_function(entry.get("traffic"))
     ):
         yield "its quality is measured on made-up inputs: name real ones in `quality_data`"
     if spec.quality == "top1" and last.labels is not None:

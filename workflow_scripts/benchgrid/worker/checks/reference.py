@@ -105,7 +105,7 @@ def compute_reference(
     spec: Spec, folder: Path, parts: list[str], channel: Channel, fatal_changes: Collection[str] = ()
 ) -> Record:
     spec = replace(
-        spec, variant=replace(spec.variant, evidence=None, rewrite=None)
+        spec, variant=replace(spec.variant, evidence=None, rewrite=None, shapes=None)
     )  # it serves all variants' cells
     build = Builder(spec, len(parts))
     # `native` goes first, while torch's switches are still as they ship.

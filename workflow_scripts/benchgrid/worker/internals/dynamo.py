@@ -174,3 +174,7 @@ def compiled_autograd(compiled: Callable[[Any], Any]) -> Any:
     from torch._dynamo import compiled_autograd
 
     return compiled_autograd._enable(compiled)
+
+
+def allow_more_recompiles(number: int) -> None:
+    torch._dynamo.config.recompile_limit += number

@@ -20,6 +20,7 @@ from benchgrid.worker.models.initial_values import move_initial_values, noting_l
 from benchgrid.worker.models.kernelbench import from_kernelbench
 from benchgrid.worker.models.timm_models import from_timm
 from benchgrid.worker.models.torchvision_models import from_torchvision
+from benchgrid.worker.models.traffic_sources import with_traffic
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.tensors import bytes_of
 from benchgrid.worker.trees import tensors_in
@@ -55,6 +56,8 @@ def build_model(spec: Spec) -> Built:
         torch.backends.cudnn.benchmark = True
     with noting_loaded_modules() as loaded:
         built = from_source(replace(spec, model={**entry, "args": real_arguments(entry["args"])}))
+    if entry.get("traffic"):
+        built = with_traffic(built, entry, cell.batch_size, spec.seed)
     if not entry.get("pretrained"):
         built = built._replace(moved=move_initial_values(built.module, loaded))
     built = built._replace(needs_grad=built.needs_grad or bool(entry.get("grad_in_eval")), **own)

@@ -30,6 +30,10 @@ class Built(NamedTuple):
     counterparts: Counterparts | None = None
     rewrite_s: float = 0
     """These two are of a module that a rewrite has put in the model's place."""
+    traffic: Any = None
+    """The entry's `Traffic`."""
+    edges: list[int] | None = None
+    """The lengths to which the cell's checked process padded its requests."""
 
 
 def classifier(module: torch.nn.Module, shape: list[int], classes: int, batch_size: int) -> Built:

@@ -113,7 +113,7 @@ def with_inputs(module: Any, entry: Entry, batch_size: int, mode: str) -> Built:
     else:
         for config in (module.config, module.config.get_text_config(decoder=True)):
             config.use_cache = False
-    if entry.get("text") and takes_text(module):
+    if entry.get("text") and takes_text(module) and not entry.get("traffic"):
         batches = batches_of_text(module, entry, samples_for(module, entry, entry["text"]), batch_size, mode)
         timed = list(itertools.islice(batches, 1 if new_tokens else MOST_TIMED_BATCHES))
         return Built(module, timed if timed[1:] else timed[0])

@@ -120,6 +120,10 @@ class Workload(ABC):
         """None if they must be found by running `own_step`."""
         return None
 
+    def free_axes(self) -> list[list[int]] | None:
+        """For each input, those that an export is to leave free. None means those in which calls differ."""
+        return None
+
     def reads_of_each_weight(self) -> int:
         """In one call, at the least."""
         return 1

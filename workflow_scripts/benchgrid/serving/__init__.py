@@ -1,0 +1,1 @@
+"""From a shipped folder under load to the rate of requests that it can serve."""

@@ -1,0 +1,202 @@
+"""A beam search over one model's cells: those next to the leaders are checked, and then race against them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+from benchgrid.core.cell import Cell
+from benchgrid.core.devices import usable_cores
+from benchgrid.core.output import say
+from benchgrid.core.quality import merit, quality_text
+from benchgrid.core.record import Record, outcome_of
+from benchgrid.core.run import Run, Slot
+from benchgrid.core.serving import Deployment
+from benchgrid.core.spec import Spec
+from benchgrid.core.text import one_line
+from benchgrid.grid.config import Config
+from benchgrid.launch.hardware import claim, first_gpu
+from benchgrid.launch.turns import Turns
+from benchgrid.serving.kept_folder import NotServedError
+from benchgrid.serving.live import LiveServer
+from benchgrid.timing.room import fit_in, free_memory, need_of
+from benchgrid.tuning import space
+from benchgrid.tuning.race import Contender, race
+
+# Compiles and checks these cells, each within so many seconds.
+Check = Callable[[list[Cell], float], None]
+CELLS_FOR_A_CORE = 2
+
+
+@dataclass
+class Tried:
+    cell: Cell
+    fingerprint: str
+    dropped: str = ""
+    """Why. Empty for a finalist."""
+    deployments: list[Deployment] = field(default_factory=list)
+    """Of a finalist."""
+    seconds: float = 0
+    """That it took to check it and to start its servers."""
+    shortfall: float | None = None
+    """By how much it misses a limit on its answers."""
+
+
+def missed_limit(record: Record, spec: Spec, config: Config) -> tuple[str, float | None]:
+    limits, quality = config.limits, record.metrics.get("quality")
+    if limits.quality is not None:
+        if quality is None:
+            return "it has no quality to hold to limits.quality", None
+        if (short := merit(spec.quality, limits.quality) - merit(spec.quality, quality)) > 0:
+            return f"its {quality_text(spec.quality, quality)} misses limits.quality", short
+    if limits.error and record.accuracy and (error := record.accuracy.error or 0) > limits.error:
+        return f"its error of {error:.2g} is beyond limits.error", error - limits.error
+    return "", None
+
+
+class Search:
+    """`save` is called whenever `tried` has changed, so that another call can go on from there."""
+
+    def __init__(
+        self,
+        run: Run,
+        config: Config,
+        specs: dict[Cell, Spec],
+        tried: dict[Cell, Tried],
+        save: Callable[[], None],
+    ) -> None:
+        self.run, self.config, self.specs, self.tried, self.save = run, config, specs, tried, save
+        self.cells = [cell for cell, spec in specs.items() if space.is_distinct(spec, specs)]
+        self.device = run.plan.settings.device
+        self.survivors: list[Contender] = []
+        self._racing_s = 0.0
+
+    @property
+    def finalists(self) -> list[Cell]:
+        """From the best on."""
+        stored = (cell for cell in self.cells if cell in self.tried and self.tried[cell].deployments)
+        return list(dict.fromkeys([*(each.cell for each in self.survivors), *stored]))
+
+    def _wanted(self) -> Iterator[Cell]:
+        yield from space.first_cells(self.cells)
+        for axis in space.AXES:
+            nearby = [
+                [each for each in space.neighbours(cell, self.cells, axis) if each not in self.tried]
+                for cell in self.finalists
+            ]
+            # The first of each leader's before the second of any.
+            yield from (
+                own[at] for at in range(max(map(len, nearby), default=0)) for own in nearby if own[at:]
+            )
+        if not self.finalists:
+            yield from self.cells
+
+    def _next_cells(self, left_s: float, cores: int) -> list[Cell]:
+        """As many as should fit, by what their backends' earlier cells took."""
+        chosen, seconds = list[Cell](), list[float]()
+        is_first = not any(cell in self.tried for cell in self.cells)
+        for cell in dict.fromkeys(each for each in self._wanted() if each not in self.tried):
+            like = [
+                self.tried[each].seconds
+                for each in self.cells
+                if each in self.tried and each.backend == cell.backend
+            ]
+            needed = [*seconds, max(like, default=0)]
+            has_room = (
+                cell in space.first_cells(self.cells) if is_first else len(chosen) < CELLS_FOR_A_CORE * cores
+            )
+            if has_room and (is_first or max(sum(needed) / cores, *needed) + self._racing_s < left_s):
+                chosen, seconds = [*chosen, cell], needed
+        return chosen
+
+    def _drop(self, cell: Cell, why: str) -> None:
+        self.tried[cell].dropped, self.tried[cell].deployments = why, []
+        say(f"  dropped  {cell.label}: {one_line(why, 150)}")
+
+    def _passing(self, cells: list[Cell]) -> Iterator[tuple[Slot, Record]]:
+        for cell in cells:
+            slot = self.run.slots(spec := self.specs[cell])[0]
+            word, cause = outcome_of(record := slot.outcome_or_missing())
+            self.tried[cell] = tried = Tried(cell, spec.fingerprint, seconds=record.launch.wall_s or 0)
+            why, tried.shortfall = (
+                missed_limit(record, spec, self.config) if word == "ok" else (f"{word}: {cause}", None)
+            )
+            if why:
+                self._drop(cell, why)
+            else:
+                yield slot, record
+
+    def _start(self, slot: Slot, record: Record, layouts: list[Deployment]) -> list[Contender]:
+        config, settings, start, started, why = self.config, self.run.plan.settings, time.monotonic(), [], ""
+        sizes = space.batch_sizes(config)
+        for layout in layouts:
+            try:
+                server = self._alive.enter_context(
+                    LiveServer(slot, record, layout, settings, self._turns, self._unit)
+                )
+                server.wait_until_ready()
+                if (most := config.limits.memory_mb) and (mb := server.memory_mb() or 0) > most:
+                    server.close()
+                    raise NotServedError(f"its {mb:.0f} MB are beyond limits.memory_mb")
+                started.append(Contender(server, config.limits.latency_ms, sizes, space.waits_ms(config)))
+            except NotServedError as error:
+                why = str(error)
+        self.tried[slot.spec.cell].seconds += time.monotonic() - start
+        if not started:
+            self._drop(slot.spec.cell, why)
+        return started
+
+    def _race(self, entrants: list[Contender]) -> None:
+        if not entrants:
+            return
+        start, contenders = time.monotonic(), [*self.survivors, *entrants]
+        with self._turns.alone():
+            self.survivors = race(contenders)
+        self._racing_s = time.monotonic() - start
+        for each in contenders:
+            if each not in self.survivors:
+                each.server.close()
+        for cell in dict.fromkeys(each.cell for each in contenders):
+            self.tried[cell].deployments = [each.deployment for each in self.survivors if each.cell == cell]
+            if not self.tried[cell].deployments:
+                best = max((each for each in contenders if each.cell == cell), key=lambda each: each.score)
+                self._drop(cell, best.failure or best.score.behind(max(each.score for each in contenders)))
+        for each in self.survivors:
+            say(f"  leads    {each.cell.label}, {each.deployment.label}")
+
+    def _admit(self, cells: list[Cell]) -> None:
+        """With as many alive at a time as there is memory for."""
+        earlier = {cell: self.tried[cell].deployments for cell in cells if cell in self.tried}
+        entrants: list[Contender] = []
+        for slot, record in self._passing(cells):
+            layouts = [Deployment(*each[:2]) for each in earlier.get(slot.spec.cell, [])]
+            layouts = layouts or space.layouts(self.config, self.device)
+            needs = [need_of(slot.spec, record)] * sum(each.replicas for each in layouts)
+            if not fit_in(needs, free_memory(first_gpu(slot.spec.device_row, self._unit), None)):
+                self._race(entrants)
+                entrants = []
+            entrants += self._start(slot, record, layouts)
+        self._race(entrants)
+        self.save()
+
+    def until(self, deadline: float, check: Check, cores: int) -> None:
+        """The device is let go while other processes check cells on it."""
+        spec, cores = next(iter(self.specs.values())), min(cores, len(usable_cores()))
+        with closing(Turns()) as self._turns, ExitStack() as self._alive:
+            while cells := self._next_cells(deadline - time.monotonic(), cores):
+                say(
+                    f"Checking {', '.join(cell.label.removeprefix(f'{cell.model} eval ') for cell in cells)}."
+                )
+                check(cells, deadline - time.monotonic())
+                is_late = [cell for cell in cells if self._is_unfinished(cell)]
+                resumed = [] if self.survivors else self.finalists
+                with claim(self.device, spec.device_row) as self._unit:
+                    self._admit([*resumed, *(cell for cell in cells if cell not in is_late)])
+                if is_late:
+                    break
+
+    def _is_unfinished(self, cell: Cell) -> bool:
+        """For want of time, so that the next call tries it again."""
+        record = self.run.slots(self.specs[cell])[0].outcome_or_missing()
+        limits = record.origin.limits
+        return record.status == "timeout" and bool(limits and limits.timeout < self.config.timeout)

@@ -1,0 +1,1 @@
+"""A folder that serves a cell with nothing of ours installed, and the code that tries it."""
