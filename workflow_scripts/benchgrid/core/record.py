@@ -82,6 +82,8 @@ class Record:
     versions: dict[str, str] = field(default_factory=dict)
     code: dict[str, list[str]] | None = None
     """A digest of each graph that was `traced`, and of each that was `lowered` and not found in a cache."""
+    padded_lengths: list[int] | None = None
+    """To which it pads the requests of its traffic."""
 
     origin: Origin = field(default_factory=Origin)
     launch: Launch = field(default_factory=Launch)

@@ -20,6 +20,7 @@ class Checked(NamedTuple):
     code: dict[str, list[str]] | None
     metrics: Json
     checksum: str | None
+    padded_lengths: list[int] | None = None
 
 
 @dataclass

@@ -144,11 +144,9 @@ class LiveServer(ExitStack):
         )
         sent = self._answer()
         is_disturbed = (monitor.other_load() or 0) > HIGH_LOAD
-        return window_of([self.lengths[at] for at in places], self._edges, sent, deployment, is_disturbed)
-
-    @property
-    def _edges(self) -> Sequence[int] | None:
-        return self.record.metrics.get("padded_lengths")
+        return window_of(
+            [self.lengths[at] for at in places], self.record.padded_lengths, sent, deployment, is_disturbed
+        )
 
 
 def window_of(

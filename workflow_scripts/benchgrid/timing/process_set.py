@@ -62,7 +62,7 @@ class TimedProcess(CellProcess):
     def task(self) -> WorkerTask:
         task = replace(super().task(), is_timed=True, is_control=self.entry.is_control)
         if checked := self.entry.checked:
-            task.checked = Checked(checked.code, checked.metrics, checked.checksum)
+            task.checked = Checked(checked.code, checked.metrics, checked.checksum, checked.padded_lengths)
         return task
 
     def fill_the_cache(self) -> None:

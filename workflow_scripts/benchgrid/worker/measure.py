@@ -117,7 +117,7 @@ class Measurement:
             channel.enter("rewriting the model")
             built = rewritten(built, spec, self.device, channel)
         self.rewrite_s = built.rewrite_s
-        built = built._replace(edges=task.checked.metrics.get("padded_lengths") if task.checked else None)
+        built = built._replace(edges=task.checked.padded_lengths if task.checked else None)
         seed_everything(spec.seed)  # as in the reference, for a transform that draws numbers
         self.workload = (on_devices(spec) or workload_for)(spec, built, self.precision, self.device)
         self.batches = len(self.workload.batches)
@@ -154,7 +154,7 @@ class Measurement:
 
     def cover_the_traffic(self, workload: Serving) -> None:
         """Compiles what its other requests need, which counts as the timed ones' compiles do."""
-        self.metrics.update(padded_lengths=workload.edges, padding_share=workload.padding_share())
+        self.record.padded_lengths, self.metrics["padding_share"] = workload.edges, workload.padding_share()
         if self.task.is_timed:
             return
         self.record.notes += workload.notes()

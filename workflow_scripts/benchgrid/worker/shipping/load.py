@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import json
 import math
 import os
@@ -28,6 +29,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from multiprocessing.connection import Connection
@@ -279,6 +281,13 @@ class Waiting(NamedTuple):
     since: float
 
 
+def problem_at_start(line: Connection) -> str:
+    try:
+        return line.recv_bytes().decode()
+    except (EOFError, ConnectionError):
+        return "its process ended"
+
+
 class Server:
     """Replicas, each in a process with cores of its own, that take requests from one queue.
 
@@ -296,14 +305,11 @@ class Server:
         self.processes: list[subprocess.Popen[bytes]] = []
         self._threads: list[threading.Thread] = []
         lines = [self._start(number, settings, changes) for number in range(settings["replicas"])]
-        try:
-            for line in lines:
-                line.recv_bytes()
-        except EOFError:
+        if problem := next(filter(None, map(problem_at_start, lines)), ""):
             for process in self.processes:
                 process.kill()
             self.close()
-            raise RuntimeError("a replica ended before it was ready: its error is above") from None
+            raise RuntimeError(f"a replica could not start: {problem}")
         for number, line in enumerate(lines):
             self._threads.append(threading.Thread(target=self._feed, args=(number, line), daemon=True))
             self._threads[-1].start()
@@ -387,9 +393,15 @@ def run_replica(descriptor: int, number: int, changes: Settings) -> None:
     if hasattr(os, "sched_setaffinity"):
         cores, threads = sorted(os.sched_getaffinity(0), reverse=True), read_settings(**changes)["threads"]
         os.sched_setaffinity(0, {cores[(number * threads + each) % len(cores)] for each in range(threads)})
-    model = Model(**changes)
-    model.warm_up()
-    with Connection(descriptor) as line, contextlib.suppress(EOFError, ConnectionError):
+    line = Connection(descriptor)
+    try:
+        model = Model(**changes)
+        model.warm_up()
+    except Exception as error:
+        traceback.print_exc()
+        return line.send_bytes(f"{type(error).__name__}: {error}".encode())
+    gc.freeze()  # a collection that walks all that was imported would stall a request
+    with contextlib.suppress(EOFError, ConnectionError):
         line.send_bytes(b"")
         while True:
             line.send_bytes(pickle.dumps(answers_or_errors(model, pickle.loads(line.recv_bytes()))))

@@ -17,7 +17,6 @@ from typing import Any
 import torch
 
 from benchgrid.core.secrets import KNOWN
-from benchgrid.worker.backends.export import filler_of
 from benchgrid.worker.models.inputs import map_inputs
 from benchgrid.worker.models.placement import EntryPoint, compile_entry_points
 from benchgrid.worker.models.traffic import Tensors, flat
@@ -34,17 +33,17 @@ def prepared(
     module: torch.nn.Module,
     step: Callable[..., Any] | None,
     entry_points: list[EntryPoint],
-    fill: Callable[[Tensors], Any],
+    call: tuple[Any, tuple[Any, ...], dict[str, Any]],
     autocast: tuple[str, torch.dtype] | None,
     compiled: Callable[[Any], Any] | None,
 ) -> Callable[[Tensors], Tensors]:
-    """load.py gives the last argument."""
+    """`call` has each tensor's place among the inputs in its stead. load.py gives the last argument."""
     if step and compiled:
         compile_entry_points(module, entry_points, compiled)
     forward = compiled(module) if compiled and not step else module
 
     def run(tensors: Tensors) -> Tensors:
-        inputs, args, kwargs = fill(tensors)
+        inputs, args, kwargs = map_inputs(lambda place: tensors[int(place)], call)
         with torch.autocast(*autocast) if autocast else contextlib.nullcontext():
             return flat(step(module, inputs) if step else forward(*args, **kwargs))
 
@@ -79,10 +78,11 @@ def write_recipe(workload: Workload, path: Path) -> None:
     import cloudpickle
 
     batch, precision = workload.batches[0], workload.spec.precision_row
-    fill = filler_of(map_inputs(lambda _: torch.empty(0), (batch.inputs, batch.args, batch.kwargs)))
+    places = {id(tensor): place for place, tensor in enumerate(flat((batch.args, batch.kwargs)))}
+    call = map_inputs(lambda each: torch.tensor(places[id(each)]), (batch.inputs, batch.args, batch.kwargs))
     autocast = precision.autocast and (workload.device.handle.type, getattr(torch, precision.autocast))
     recipe = functools.partial(
-        prepared, workload.module, workload.own_step, workload.entry_points, fill, autocast or None
+        prepared, workload.module, workload.own_step, workload.entry_points, call, autocast or None
     )
     modules = list(modules_that_are_not_installed())
     for module in modules:
