@@ -2,8 +2,8 @@
 
     ./run python benchmarks/runtimes.py results/mine
 
-The run needs dump=artifact, and an entry with one batch. The bare script is each cell's load.py, with its
-last call in a loop. The two processes take turns, and the idle one is stopped.
+The run needs dump=artifact, and an entry with one batch. The bare script calls each cell's load.py in a
+loop. The two processes take turns, and the idle one is stopped.
 """
 
 import argparse
@@ -25,22 +25,20 @@ from benchgrid.timing.participant import Allowance
 from benchgrid.timing.process_set import Entrant, TimedProcess
 
 STEPS, UNTIMED = 5, 2
-LOOP = """
+LOOP = f"""
 import sys, time
+sys.path.insert(0, sys.argv[1])
+import load
+model = load.Model()
+requests = [model.example()]
 for _ in sys.stdin:
     samples = []
-    for _ in range({steps}):
+    for _ in range({UNTIMED + STEPS}):
         start = time.perf_counter()
-        {call}
+        model(requests)
         samples.append(1000 * (time.perf_counter() - start))
     print(samples, flush=True)
 """
-
-
-def bare_script(loader: Path) -> str:
-    setup, _, rest = loader.read_text().partition("outputs = ")
-    loop = LOOP.format(steps=UNTIMED + STEPS, call=rest.splitlines()[0])
-    return f"__file__ = {str(loader)!r}\n{setup}{loop}"
 
 
 def turn_of(bare: subprocess.Popen[str]) -> float:
@@ -59,7 +57,7 @@ def in_turns(run: Run, slot: Slot, rounds: int) -> tuple[float, Estimate]:
     with cell.alive():
         assert cell.worker.next_event(), f"see {slot.control_log}"
         with subprocess.Popen(
-            [sys.executable, "-c", bare_script(slot.dumps.absolute() / "load.py")],
+            [sys.executable, "-c", LOOP, str(slot.dumps)],
             env=inherited_variables() | cell.variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

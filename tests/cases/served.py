@@ -1,7 +1,5 @@
 """Models with traffic of many lengths."""
 
-import time
-
 import torch
 from torch import nn
 
@@ -40,17 +38,5 @@ def requests():
     return [request(length) for length in [4, 5, 6, 8] * 10 + [30, 31, 32] * 3 + [400]]
 
 
-class Sleeper(nn.Module):
-    """Takes a millisecond for each element of its input."""
-
-    def __init__(self):
-        super().__init__()
-        self.scale = nn.Parameter(torch.randn(1))
-
-    def forward(self, values):
-        time.sleep(values.shape[1] / 1000)
-        return values * self.scale
-
-
-def sleeper(batch_size):
-    return Sleeper(), torch.randn(batch_size, 10)
+def agreement(output, expected):
+    return -(output["score"] - expected["score"]).abs().flatten()

@@ -69,13 +69,22 @@ def test_weights_are_proven_to_be_stored_in_their_bits(swept):
             assert ("MatMulNBits" in row["notes"]) == (backend in ("onnxruntime", "openvino"))
 
 
-@pytest.mark.parametrize("cell", [("aoti", "int4_weights"), ("onnxruntime", "fp32"), ("openvino", "fp32")])
-def test_an_artifact_loads_from_anywhere_without_benchgrid(swept, cell, tmp_path):
+@pytest.mark.parametrize(
+    "cell",
+    [("eager", "int8_weights"), ("aoti", "int4_weights"), ("onnxruntime", "fp32"), ("openvino", "fp32")],
+)
+def test_a_folder_loads_from_anywhere_without_benchgrid_at_any_batch_size(swept, cell, tmp_path):
     moved = shutil.copytree((swept.run / swept.rows[cell]["log"]).with_suffix(""), tmp_path / "it's moved")
-    done = swept.call([sys.executable, moved / "load.py"])
-    assert done.returncode == 0 and "last_hidden_state" in done.stdout and "2, 5, 64" in done.stdout
-    assert "any size along axis 1" in (script := (moved / "load.py").read_text())
-    assert "benchgrid" not in script
+    script = f"""
+import sys
+sys.modules["benchgrid"] = sys.modules["shipped"] = None
+sys.path.insert(0, {str(moved)!r})
+import load
+model = load.Model()
+print([answer["last_hidden_state"].shape for answer in model([model.example(rows, 7) for rows in (1, 4)])])
+"""
+    assert "[(1, 7, 64), (4, 7, 64)]" in swept.call([sys.executable, "-c", script]).stdout
+    assert "last_hidden_state (2, 5, 64)" in swept.call([sys.executable, moved / "load.py"]).stdout
 
 
 def test_the_advice_keeps_to_the_quality_and_another_limit_measures_nothing(swept):

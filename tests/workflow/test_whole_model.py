@@ -1,5 +1,6 @@
 """A backend gets all of the model's work, its shapes and its state, or the cell says what it did not get."""
 
+import json
 import shutil
 import sys
 
@@ -58,14 +59,14 @@ def test_a_cell_says_which_share_its_backend_ran(swept):
 
 def test_a_size_that_is_baked_in_gets_a_file_for_each_shape(swept):
     folder = dumps_of(swept, "unrolled")
-    first, second = ((each / "load.py").read_text() for each in (folder, folder / "other_shapes_1"))
-    assert "[4, 3, 8], 'float32'),  # only this shape" in first and "other_shapes_1" in first
-    assert "[4, 5, 8], 'float32'),  # only this shape" in second
-    assert swept.call([sys.executable, folder / "other_shapes_1" / "load.py"]).returncode == 0
+    files = json.loads((folder / "settings.json").read_text())["files"]
+    assert [each["sizes"][0][1] for each in files] == [[3, 3], [5, 5]]
+    assert (folder / files[1]["path"]).parent.name == "other_shapes_1"
+    assert swept.call([sys.executable, folder / "load.py"]).returncode == 0
 
 
 def test_the_script_of_a_stateful_package_names_its_state(swept):
     assert (
         "keeps state from call to call, in model.0.mean, model.0.total"
-        in (dumps_of(swept, "smoothed") / "load.py").read_text()
+        in (dumps_of(swept, "smoothed") / "settings.json").read_text()
     )

@@ -5,7 +5,7 @@ import torch
 
 from benchgrid.worker.backends.base import backend_class
 from benchgrid.worker.backends.export import ExportError, Flat, filler_of, trace
-from benchgrid.worker.backends.exported import sizes_in_words
+from benchgrid.worker.backends.exported import allowed_sizes
 from cases import shipped
 
 
@@ -53,10 +53,8 @@ def test_a_branch_on_a_size_bounds_the_file_and_an_input_may_be_an_output(onnxru
     exported = onnxruntime.compiled(function)
     for length in (8, 10, 32, 16, 17):
         torch.testing.assert_close(exported(x := torch.randn(2, length)), function(x))
-    assert [sizes_in_words(each.guards, ["x"], 0) for each in onnxruntime.artifacts[1:]] == [
-        "any size along axis 1, from 2 to 16",
-        "any size along axis 1, from 17 on",
-    ]
+    sizes = [allowed_sizes(each.guards, ["x"])["sizes"] for each in onnxruntime.artifacts[1:]]
+    assert sizes == [[[[2, 2], [2, 16]]], [[[2, 2], [17, None]]]]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +76,7 @@ def test_a_program_takes_only_the_sizes_that_its_guards_allow(function, lengths,
 def test_sizes_that_must_be_equal_are_held_to_that():
     guards = trace(torch.add, ((torch.ones(4), torch.ones(4)), {}), [[0], [0]], None).sizes.guards()
     assert [guards.allow(((6,), (other,))) for other in (6, 7, 1)] == [True, False, False]
-    assert sizes_in_words(guards, ["x", "y"], 1) == "along axis 0, the size of x along axis 0"
+    assert allowed_sizes(guards, ["x", "y"])["conditions"] == ["y.shape[0] == x.shape[0]"]
 
 
 def test_a_size_that_is_returned_as_a_number_is_baked_in(onnxruntime):

@@ -10,7 +10,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.pipeline.tune import Tuning
 
 SUMMARY = "search for the deployment that serves the most requests within the limits, and write its folder"
-USUAL_BUDGET_S = 720
+USUAL_BUDGET_S, USUAL_CORES = 720, 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-c",
         type=int,
         metavar="N",
-        help="how many cells are checked at once; by default one for each core",
+        help=f"how many cells are checked at once; by default one for each core, up to {USUAL_CORES}",
     )
 
 
@@ -42,4 +42,6 @@ def execute(options: argparse.Namespace) -> int:
     if options.cores is not None and options.cores < 1:
         raise UsageError("--cores: give a number above 0.")
     paths = options.configfile or list(filter(Path.is_file, [Path(LOCAL_CONFIG)]))
-    return Tuning(paths, options.config, options.budget, options.cores or len(usable_cores()))()
+    return Tuning(
+        paths, options.config, options.budget, options.cores or min(len(usable_cores()), USUAL_CORES)
+    )()

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from benchgrid.core.cell import BASE_VARIANT, Cell
+from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
 from benchgrid.core.output import say
 from benchgrid.core.serving import shipped_folder, why_not_shipped
@@ -70,7 +71,9 @@ class Tuning:
         for key, value in FIXED.items():
             if getattr(config, key) != value:
                 raise config.refuse(key, "this is for benchgrid run, and not for tune. Leave it out.")
-        self.own: dict[str, Any] = {**space.searched_axes(config, device_named(config)), "threads": None}
+        # Cells that are checked side by side would spin on each other's cores.
+        threads = max(len(usable_cores()) // cores, 1)
+        self.own: dict[str, Any] = {**space.searched_axes(config, device_named(config)), "threads": threads}
         """What is laid over the user's config."""
         self.own |= {
             "serving": [{"replicas": 1}],

@@ -97,8 +97,10 @@ class Behaviour:
         requests = traffic.texts or [tuple(map(as_array, each)) for each in traffic.tensors]
         self.requests = Requests(requests, traffic.lengths, dict(zip(places, expected)), scales, allowed)
         self.length_axes: list[list[int]] = [[] for _ in self.names]
-        self.can_pad = traffic.can_pad and self._pads_rightly(truth, flat(outputs[0]))
-        self.can_batch = traffic.can_batch and self._batches_rightly(truth, places)
+        self.repeats = not self.requests.fault_in(0, self._named(flat(truth.output(traffic.batch([0])))))
+        """False for a model that keeps state or draws numbers."""
+        self.can_pad = self.repeats and traffic.can_pad and self._pads_rightly(truth, flat(outputs[0]))
+        self.can_batch = self.repeats and traffic.can_batch and self._batches_rightly(truth, places)
 
     def _named(self, outputs: Tensors) -> Answer:
         return dict(zip(self.names, map(as_array, outputs)))
@@ -155,13 +157,13 @@ def recipe_shipment(workload: Workload) -> Shipment:
         "compile": spec.backend.compiler and {"backend": spec.backend.compiler, **spec.compile_arguments}
     }
     return Shipment(
-        "torch", dict(zip(given.names("input"), tensors)), [], files, {**torch_options(), **options}
+        "torch", dict(zip(given.names("input"), tensors)), [], files, {**torch_options(spec), **options}
     )
 
 
-def torch_options() -> Json:
+def torch_options(spec: Spec) -> Json:
     return {
-        "tf32": [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32],
+        "tf32": spec.precision == "tf32" if spec.precision_row.dtype else None,
         "attention_fast_path": torch.backends.mha.get_fastpath_enabled(),
         "grad": torch.is_grad_enabled(),
     }
@@ -213,7 +215,7 @@ def settings_of(workload: Workload, shipment: Shipment, behaviour: Behaviour | N
         "wait_ms": 0,
         "runtime": shipment.runtime,
         "device": spec.cell.device,
-        "options": {**torch_options(), **shipment.options}
+        "options": {**torch_options(spec), **shipment.options}
         if shipment.runtime == "aoti"
         else shipment.options,
         "variables": {**of_the_heap, **fit_to_share(spec.variables)},
@@ -239,7 +241,7 @@ def write_script(folder: Path, workload: Workload, shipment: Shipment, behaviour
 
 
 def write_folder(workload: Workload, backend: Backend, scratch: Path, folder: Path) -> Requests | None:
-    """Returns what its load.py must answer. None for files that a step in Python holds together."""
+    """Returns what its load.py must answer. None if it is not one function that always answers alike."""
     folder.mkdir(parents=True, exist_ok=True)
     shipments = backend.keep_artifacts(folder)
     if shipments and workload.own_step:
@@ -249,11 +251,9 @@ def write_folder(workload: Workload, backend: Backend, scratch: Path, folder: Pa
     if not shipments:
         shutil.copyfile(scratch / recipe.FILE, folder / recipe.FILE)
     shipment = shipments["."] if shipments else recipe_shipment(workload)
-    options = torch_options()
     behaviour = Behaviour(workload.spec)
-    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = options["tf32"]
     write_script(folder, workload, shipment, behaviour)
-    return behaviour.requests
+    return behaviour.requests if behaviour.repeats else None
 
 
 def keep_requests(requests: Requests, path: Path) -> None:

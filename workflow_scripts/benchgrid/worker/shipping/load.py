@@ -90,7 +90,8 @@ def open_torch(path: Path, settings: Settings) -> Callable[[Arrays], Arrays]:
 
     options = settings["options"]
     torch.set_num_threads(settings["threads"])
-    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = options["tf32"]
+    if settings["device"] == "cuda" and options["tf32"] is not None:
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = options["tf32"]
     torch.backends.mha.set_fastpath_enabled(options["attention_fast_path"])
     if settings["runtime"] == "aoti":
         import torch._inductor

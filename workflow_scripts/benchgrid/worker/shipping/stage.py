@@ -16,6 +16,8 @@ from benchgrid.worker.shipping import recipe
 from benchgrid.worker.shipping.folder import fault_of_script, keep_requests, write_folder
 from benchgrid.worker.workloads.base import Workload
 
+NOT_COMPARED = "its load.py was not compared with eager, since the model keeps state or has a step of its own"
+
 
 class Shipping:
     """With `dump=artifact` the folder is among the dumps. For serving it is left in the scratch folder."""
@@ -53,10 +55,13 @@ class Shipping:
         if self.is_wanted and self.is_served and is_sound:
             with self._attempt():
                 requests = write_folder(self.workload, self.backend, scratch, scratch / KEPT / FOLDER)
-                assert requests
+                if not requests:
+                    raise recipe.NotShippedError("its answer to a request changes from call to call")
                 keep_requests(requests, scratch / KEPT)
         if self.is_wanted and self.is_dumped:
             with self._attempt():
                 requests = write_folder(self.workload, self.backend, scratch, self.task.dumps)
                 if requests and is_sound and (fault := fault_of_script(self.task.dumps, requests)):
                     raise recipe.NotShippedError(fault)
+                if is_sound and not requests:
+                    self.notes.append(NOT_COMPARED)
