@@ -31,6 +31,8 @@ class Traffic:
     def __init__(self, inputs: Sequence[Any], texts: Sequence[Any] = (), tokenizer: Any = None) -> None:
         first = Flat.of(inputs[0])
         self.names, self.fill, self.tokenizer = first.names("input"), filler_of(inputs[0]), tokenizer
+        self.most_tokens: int = tokenizer.backend_tokenizer.truncation["max_length"] if tokenizer else 0
+        """To which the tokenizer cuts a longer text."""
         requests = [Flat.of(each) for each in inputs]
         ranks = [tensor.dim() for tensor in first.tensors.values()]
         for number, each in enumerate(requests, 1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import copy
 import itertools
 import time
@@ -95,7 +96,9 @@ class Serving(Inference):
             if not traffic.can_pad:
                 raise ValueError(f"{spec.cell.variant} needs requests that differ in nothing but one length")
             plain = PlainModel(built, traffic, spec)
-            self.edges = built.edges or edges_for(str(spec.variant.shapes), plain)
+            edges = built.edges or edges_for(str(spec.variant.shapes), plain)
+            # A text may come that is longer than any in the sample.
+            self.edges = sorted({*edges, max(edges[-1], traffic.most_tokens)})
             self._length_axes = plain.length_axes()
         super().__init__(spec, built, precision, device)
 
@@ -119,8 +122,14 @@ class Serving(Inference):
         traffic, lengths = self.traffic, self.traffic.lengths
         if lengths[0] == lengths[-1] or not (traffic.can_batch and traffic.can_pad):
             return []
-        requests = [lengths.index(each) for each in self.edges or (lengths[0], lengths[-1])]
-        return self.place([traffic.batch([at] * self.spec.cell.batch_size) for at in requests], None)
+
+        def at_length(length: int) -> Any:
+            request = bisect.bisect_right(lengths, length) - 1
+            return traffic.fill(
+                traffic.padded(flat(traffic.batch([request] * self.spec.cell.batch_size)), length)
+            )
+
+        return self.place(list(map(at_length, self.edges or (lengths[0], lengths[-1]))), None)
 
     def padding_share(self) -> float:
         """Of the elements along the length, over the whole traffic."""
@@ -139,7 +148,7 @@ class Serving(Inference):
         edges = ", ".join(map(str, self.edges))
         if self.spec.variant.shapes != "exact":
             return [f"it pads requests to the lengths {edges}"]
-        if different == len(self.edges):
+        if different <= MOST_EXACT_LENGTHS:
             return []
         return [
             f"its traffic has {different} lengths, and each would need a compile. Only {edges} were compiled "
