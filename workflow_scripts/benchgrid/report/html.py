@@ -19,15 +19,17 @@ from benchgrid.report.chart_library import library_script
 from benchgrid.report.overview import overview
 from benchgrid.report.page_data import page_data
 from benchgrid.report.page_history import geomean_lines, movers
+from benchgrid.report.page_serving import SERVING_CAPTIONS, model_data
 from benchgrid.report.trend_files import history_of
 from benchgrid.report.view.doubts import doubts_of
 from benchgrid.report.view.groups import groups_of
 from benchgrid.report.view.history import cell_lines
+from benchgrid.report.view.serving import under_load
 from benchgrid.report.wording import next_steps
 
 PAGE = Path(__file__).with_name("page")
 # They are joined into one script, in this order.
-SCRIPTS = ("elements", "state", "plot", "lanes", "charts", "grid", "advice", "panel", "start")
+SCRIPTS = ("elements", "state", "plot", "lanes", "serving", "charts", "grid", "advice", "panel", "start")
 # Details are packed in blocks of this many cells, and the page unpacks a block when a cell is opened.
 BLOCK = 200
 
@@ -66,7 +68,10 @@ def report_html(run: Run, diff: Diff) -> Iterator[str]:
         "captions": CAPTIONS,
         "block": BLOCK,
     }
-    answers, details = overview(diff, plan, doubts), Details(run, diff, lines)
+    if served := under_load(diff):
+        data["serving"] = [model_data(run, each, index) for each in served]
+        data["captions"] = CAPTIONS | SERVING_CAPTIONS
+    answers, details = overview(run, diff, doubts), Details(run, diff, lines)
     linked = {line.cell for answer in answers for line in answer.lines if line.cell}
     blocks = (diff.cells[start : start + BLOCK] for start in range(0, len(diff.cells), BLOCK))
     script = "\n".join((PAGE / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
@@ -81,6 +86,8 @@ def report_html(run: Run, diff: Diff) -> Iterator[str]:
         steps=next_steps(diff, plan, str(run.root)),
         index=index,
         limits=plan.settings.limits.given,
+        serves=bool(served),
+        advises_by_step=bool(data["advice"]),
         data=packed(json.dumps(data)),
         details=(packed(json.dumps(list(map(details.of, block)))) for block in blocks),
         library=packed(library, 6),

@@ -1,6 +1,7 @@
 """The answers on the page's first screen."""
 
 from collections import Counter
+from itertools import chain
 from typing import NamedTuple
 
 from benchgrid.analysis.compare import Compared
@@ -8,7 +9,7 @@ from benchgrid.analysis.diff import WORST_FIRST, Diff
 from benchgrid.analysis.result import Result
 from benchgrid.analysis.summary import GROUP, Summary, summarize
 from benchgrid.core.cell import Cell
-from benchgrid.core.run import Plan
+from benchgrid.core.run import Plan, Run
 from benchgrid.core.text import count, one_line
 from benchgrid.report import comparison
 from benchgrid.report.fast_p import fast_p_lines
@@ -16,12 +17,22 @@ from benchgrid.report.view.changes import ratio_text
 from benchgrid.report.view.figures import speedup_figure, speedup_interval, with_interval
 from benchgrid.report.view.groups import ANY_CHANGE, ANY_FAILURE
 from benchgrid.report.view.history import run_names, step_text
+from benchgrid.report.view.serving import (
+    UnderLoad,
+    deployment_name,
+    page_remarks,
+    refusal_text,
+    shipment_of,
+    under_load,
+)
 from benchgrid.report.view.standings import Standing, is_only_its_own_control, name_of, standings_of
 from benchgrid.report.wording import heading, tally, undecided_lines, what_changed
 
 MOST_LINES = 4
 # A doubt about more cells than this is only counted.
 MOST_NAMED = 2
+# Further models under load are folded away.
+MOST_SERVED = 2
 
 
 class Line(NamedTuple):
@@ -95,6 +106,29 @@ def fastest(results: list[Result], plan: Plan) -> Answer:
     scores = [Line(text.strip()) for text in fast_p_lines(summary)]
     shown = [*lines[:MOST_LINES], Line(key), *scores[:MOST_LINES]]
     return Answer(question, headline, shown, folded=(*lines[MOST_LINES:], *scores[MOST_LINES:]))
+
+
+def by_single_steps(answer: Answer) -> Answer:
+    """Beside advice under load, so that nobody takes the cell with the shortest step for the one to ship."""
+    caveat = Line("This does not decide what to deploy under load.")
+    return answer._replace(question="Whose single step is shortest?", lines=[*answer.lines, caveat])
+
+
+def to_deploy(run: Run, models: list[UnderLoad]) -> Answer:
+    names, paragraphs = [], []
+    for advice, _ in models:
+        if not (shipment := shipment_of(run, advice)):
+            paragraphs.append([Line(refusal_text(advice))])
+            continue
+        result, served = shipment.chosen
+        names.append(deployment_name(result, served))
+        first = about(result.cell, f" with {served.deployment.label}: {shipment.promise}.")
+        paragraphs.append([first, *map(Line, page_remarks(run, shipment))])
+    headline = names[0] if names else "Nothing can be advised"
+    if names and len(models) > 1:
+        headline = f"A deployment for {len(names)} of {count(len(models), 'model')} under load"
+    shown, folded = chain(*paragraphs[:MOST_SERVED]), chain(*paragraphs[MOST_SERVED:])
+    return Answer("What to deploy?", headline, list(shown), folded=tuple(folded))
 
 
 def pair_line(pair: Compared) -> Line:
@@ -191,11 +225,15 @@ def trust(results: list[Result], doubts: dict[str, list[Cell]]) -> Answer:
     return Answer("How far to trust it?", headline, facts + lines[:shown], folded=tuple(lines[shown:]))
 
 
-def overview(diff: Diff, plan: Plan, doubts: dict[str, list[Cell]]) -> list[Answer]:
-    """A comparison leads, and then what needs action."""
+def overview(run: Run, diff: Diff, doubts: dict[str, list[Cell]]) -> list[Answer]:
+    """A comparison or the advice under load leads, and then what needs action."""
+    plan = run.plan
     results, lead = diff.results, [compared(diff, plan)] if diff.compared else []
     has_speedups = any(result.row.speedup_low != result.row.speedup_high for result in results)
     answers = [fastest(results, plan)] if has_speedups or not lead else []
+    if served := under_load(diff):
+        lead.append(to_deploy(run, served))
+        answers = list(map(by_single_steps, answers))
     answers += [changed(diff)] if diff.location or diff.step_changes or not lead else []
     answers += [failed(diff), trust(results, doubts)]
     return lead + sorted(answers, key=lambda answer: not answer.bad)

@@ -21,6 +21,7 @@ from benchgrid.report.view import figures
 from benchgrid.report.view.changes import chart_rank, is_charted
 from benchgrid.report.view.quality import unbeaten_among
 from benchgrid.report.view.series import COLOURS, style_numbers
+from benchgrid.report.view.serving import under_load
 from benchgrid.report.view.standings import OWN_CONTROL, is_only_its_own_control, name_of
 
 LABELS = {name: metric.label for name, metric in METRICS.items() if metric.label}
@@ -197,6 +198,7 @@ def page_data(diff: Diff, plan: Plan, summary: list[Summary], index: Index) -> d
     sides = plan.settings.compare
     differences = [(number, each) for number, cell in enumerate(diff.cells) for each in cell.differences]
     readings = [(index[pair.b.cell], each) for pair in diff.compared for each in pair.readings.values()]
+    served = {(each.advice.model, each.advice.mode) for each in under_load(diff)}
     return {
         "fields": CELL_FIELDS,
         "cells": cell_rows(diff, plan),
@@ -209,5 +211,5 @@ def page_data(diff: Diff, plan: Plan, summary: list[Summary], index: Index) -> d
         "changes": ratios(differences),
         "compared": ratios(readings),
         "qualities": qualities(diff.results, index),
-        "advice": [advice_data(each, index) for each in diff.advice],
+        "advice": [advice_data(each, index) for each in diff.advice if (each.model, each.mode) not in served],
     }

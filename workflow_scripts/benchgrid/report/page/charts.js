@@ -17,8 +17,8 @@ const legendOf = (entries) => html("ul", { class: "legend" }, entries.map(([name
 const seriesIn = (some) => [...new Set(some.map((cell) => cell.series))].map((name) => [name, styleOf(name)]);
 const fixedPlot = (label, chart, height = CHART_HEIGHT) => plotOf(label, () => ({ ...chart, height }), { style: `height: ${height}px` });
 
-function xyPanel(title, xName, chart, legend) {
-  return html("figure", {}, html("figcaption", {}, title), fixedPlot(title, chart), html("p", { class: "axis" }, xName), legendOf(legend));
+function xyPanel(title, xName, chart, legend, height) {
+  return html("figure", {}, html("figcaption", {}, title), fixedPlot(title, chart, height), html("p", { class: "axis" }, xName), legendOf(legend));
 }
 
 function cellLane(cell, name) {
@@ -149,6 +149,8 @@ function moverPanels(shown) {
 
 const [sideA, sideB] = data.sides ?? [];
 const CHARTS = {
+  load: ["Latency against load", servedPanels("curve", loadPanel)],
+  by_length: ["Latency by length", servedPanels("by_length", lengthPanel)],
   compared: [`${sideB} against ${sideA}`, (shown) => ratioPanels(data.compared, shown, (what) => `The ${what} of ${sideB} over that of ${sideA}`), "wide"],
   changes: ["Against the baseline", (shown) => ratioPanels(data.changes, shown, (what) => `The ${what} over the baseline's`), "wide"],
   speedup: ["Speed-ups", speedupPanels, "wide"],
@@ -162,7 +164,9 @@ const CHARTS = {
   memory: ["Peak memory", costPanels("peak_mem_mb"), "wide"],
 };
 const hasChanged = data.changes.some(([, , figure]) => VERDICT_COLOURS[shownFigure(figure).verdict]);
-const LEADING = data.compared.length ? ["compared"] : hasChanged ? ["changes", "speedup"] : ["speedup"];
+// Single steps do not decide for a model under load, so speed-ups lead only if some model was not served.
+const BY_PURPOSE = !servedModels.length ? ["speedup"] : ["load", "by_length", ...(data.advice.length ? ["speedup"] : [])];
+const LEADING = data.compared.length ? ["compared"] : hasChanged ? ["changes", ...BY_PURPOSE] : BY_PURPOSE;
 
 function chartSection(name, shown) {
   const [title, panelsOf, width = ""] = CHARTS[name];

@@ -31,6 +31,7 @@ async function openCell(cell) {
     html("p", {}, found.reason),
     section("comparison", `${sideB} against ${sideA}`, found.compared, verdicts(sideA, sideB)),
     section("verdicts", "Against the baseline", found.changes, (rows) => [verdicts("baseline", "now")(rows), found.drifted && html("p", { class: "quiet" }, DRIFT)]),
+    section("under-load", "Under load", servedModels.flatMap((model) => deploymentsAmong(model, [cell])), (own) => deploymentTable(own, "cell")),
     section("explained", "What benchgrid explain found", found.explained, block),
     section("commands", "Commands", found.steps, (steps) => steps.map(([sentence, ...texts]) => [html("p", {}, sentence), texts.map(command)])),
     section("history", "Its speed-up over time", found.history?.lines, (lines) => historyPlot("Its speed-up", found.history.runs, lines, () => styleOf(cell.series), 140)),

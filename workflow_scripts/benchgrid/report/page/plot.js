@@ -61,8 +61,8 @@ function styleAxis(axes, grids, axis, range, pixels, apart) {
   for (const each of grids) each.setv({ ticker, grid_line_color: axis.hidden ? null : themed("faint") });
 }
 
-// `marks` have x, y, colour and tip, and may have a marker, a cell, a ring, and an interval from low to high.
-// `lines` have their marks, and `steps` are places on the x axis.
+// `marks` have x, y, colour and tip, and may have a marker, a size, a cell, a ring, and an interval from low to high.
+// `lines` have their marks and may be dashed or faint, and `steps` are places on the x axis.
 function figureOf({ x, y, marks, lines = [], steps = [], height, size = 8 }, width) {
   const [left, right] = y.hidden ? [10, 10] : [y.width ?? 52, 8];
   const [frameWidth, frameHeight] = [width - left - right, height - AXIS_HEIGHT];
@@ -80,18 +80,19 @@ function figureOf({ x, y, marks, lines = [], steps = [], height, size = 8 }, wid
   const rule = (dimension, location, look) => figure.add_layout(new Bokeh.Span({ dimension, location, level: "underlay", line_color: themed("ink"), ...look }));
   if (x.rule) rule("height", x.rule);
   if (y.rule) rule("width", y.rule);
+  if (y.rule && y.ruleName) figure.add_layout(new Bokeh.Label({ x: xRange[0], y: y.rule, x_offset: 4, y_offset: 2, text: y.ruleName, text_color: themed("ink"), text_font: "system-ui", text_font_size: "11px" }));
   for (const step of steps) rule("height", step, { line_color: themed("bad"), line_width: 1.5, line_dash: [2, 4] });
 
   const column = (some, name) => some.map((mark) => mark[name]);
-  for (const line of lines) figure.line({ x: column(line.marks, "x"), y: column(line.marks, "y"), line_color: line.colour, line_width: 1.5, line_dash: line.dashed ? "6 4" : "solid" });
-  for (const [unpaired, some] of grouped(marks.filter((mark) => mark.low), (mark) => Boolean(mark.unpaired))) {
+  for (const line of lines) figure.line({ x: column(line.marks, "x"), y: column(line.marks, "y"), line_color: line.colour, line_width: 1.5, line_alpha: line.faint ? 0.35 : 1, line_dash: line.dashed ? "6 4" : "solid" });
+  for (const [unpaired, some] of grouped(marks.filter((mark) => mark.low || (mark.low === 0 && !x.log)), (mark) => Boolean(mark.unpaired))) {
     figure.segment({ x0: column(some, "low"), x1: column(some, "high"), y0: column(some, "y"), y1: column(some, "y"), line_color: column(some, "colour"), line_width: 2.5, line_dash: unpaired ? "2 3" : "solid" });
   }
   const ringed = marks.filter((mark) => mark.ring);
   if (ringed.length) figure.scatter({ x: column(ringed, "x"), y: column(ringed, "y"), size: 18, fill_color: null, line_color: themed("ink") });
 
   const at = { x: column(marks, "x"), y: column(marks, "y") };
-  figure.scatter({ ...at, size: marks.map((mark) => (mark.marker === "diamond" ? 1.4 : 1) * size), marker: marks.map((mark) => mark.marker ?? "circle"), fill_color: column(marks, "colour"), line_color: null });
+  figure.scatter({ ...at, size: marks.map((mark) => (mark.marker === "diamond" ? 1.4 : 1) * (mark.size ?? size)), marker: marks.map((mark) => mark.marker ?? "circle"), fill_color: column(marks, "colour"), line_color: null });
   // Each mark has a larger, unseen twin that a finger can find.
   const targets = figure.scatter({ ...at, size: size + 8, fill_color: null, line_color: null });
   const tooltips = (_, { index }) => html("div", { style: "color: #1b1f24; max-width: 220px; font: 12px system-ui" }, marks[index].tip);

@@ -7,6 +7,7 @@ function drawAll() {
   byId("filtered").hidden = !active.length;
   byId("filtered").firstChild.textContent = `Filtered to ${shown.length} of ${cells.length} cells: ${said.join("; ")}.`;
   drawCharts(shown);
+  drawServed(shown);
   drawAdvice(shown);
   drawGrid();
 }
