@@ -174,7 +174,6 @@ def test_nothing_is_cut(run, tab, width):
     page = tab.open(run, width, charts="all")
     wait_for_charts(page)
     assert page.locator("#chart-load .plot, #chart-by_length .plot").count() == 6
-    page.screenshot(path=f"/tmp/w/page-{width}.png", full_page=True)  # SHOT
     assert page.locator("body").evaluate(CUT) == []
 
 
@@ -182,11 +181,24 @@ def test_a_lone_model_without_a_limit(tmp_path, tab):
     run = served_run(tmp_path, ["tagger"], limit_ms=None)
     page, (row,) = tab.open(run), read_csv(run.root / "deploy.csv")
     wait_for_charts(page, "#lead")
-    page.screenshot(path="/tmp/w/page-lone.png")  # SHOT
     assert page.locator(".headline").first.inner_text() == "eager fp32 b1 with 2 replicas of 1 thread"
     assert f"{rate_in(row)} requests a second at most" in page.inner_text("#answers")
     assert ("diamond", float(row["requests_per_s"]), 0) in marks_in(page, "load")
     assert "most samples per second" not in page.inner_text("main")
+
+
+def test_a_run_without_serving_says_nothing_of_load(tmp_path, tab):
+    run = (
+        Project(tmp_path)
+        .suite(entries={"plain": "models.py:linear"})
+        .made_up_run(lambda cell: four_runs.PROVEN, backends="eager,inductor", plots=False)
+    )
+    stages.report(run, None)
+    page = tab.open(run, charts="none")
+    assert page.locator("#served, #chart-load, #chart-by_length").count() == 0
+    assert "under load" not in page.inner_text("body").lower()
+    assert "fastest" in page.inner_text("#answers")
+    assert page.locator("#advice tbody td:first-child").all_inner_texts() == ["plain"]
 
 
 def test_the_page_is_the_same_after_the_stage_files(run):
