@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from benchgrid.core.text import slug, visible
+from benchgrid.core.text import count, slug, visible
 
 MODES = ("eval", "train")
 MODE_ALIASES = {"inference": "eval", "training": "train"}
 BASE_VARIANT = "base"
 CURRENT_ENV = "current"
+WITH_THREADS = re.compile(r"(.+)\+(?:1_thread|([2-9]|[1-9][0-9]{1,8})_threads)")
+
+
+def with_threads(variant: str, threads: int | None) -> str:
+    """Such as base+2_threads. Cells that differ only in their thread count are told apart by this name."""
+    return f"{variant}+{count(threads, 'thread').replace(' ', '_')}" if threads else variant
+
+
+def split_threads(variant: str) -> tuple[str, int | None]:
+    """Undoes `with_threads`."""
+    found = WITH_THREADS.fullmatch(variant)
+    return (found[1], int(found[2] or 1)) if found else (variant, None)
 
 
 class Cell(NamedTuple):
@@ -27,6 +40,20 @@ class Cell(NamedTuple):
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Cell:
         return cls._make([row[column] for column in cls._fields])
+
+    @property
+    def plain_variant(self) -> str:
+        """Without a thread count."""
+        return split_threads(self.variant)[0]
+
+    @property
+    def named_threads(self) -> int | None:
+        """None unless thread counts are an axis of its grid."""
+        return split_threads(self.variant)[1]
+
+    def in_variant(self, variant: str) -> Cell:
+        """At the same thread count."""
+        return self._replace(variant=with_threads(variant, self.named_threads))
 
     @property
     def label(self) -> str:

@@ -21,8 +21,13 @@ class Sides:
 
     def pairs_among(self, cells: Iterable[Cell]) -> list[tuple[Cell, Cell]]:
         """Each of side A, with its B."""
-        firsts = (cell for cell in cells if getattr(cell, self.axis) == self.a)
-        return [(cell, Cell.of({**cell._asdict(), self.axis: self.b})) for cell in firsts]
+        pairs = []
+        for cell in cells:
+            if getattr(cell, self.axis) == self.a:
+                pairs.append((cell, Cell.of({**cell._asdict(), self.axis: self.b})))
+            elif self.axis == "variant" and cell.plain_variant == self.a and cell.variant != self.b:
+                pairs.append((cell, cell.in_variant(self.b)))  # a pair for each thread count
+        return pairs
 
 
 @dataclass

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from benchgrid.core.backends import BACKENDS, RUNTIMES, BackendRow, backend_named
-from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell
+from benchgrid.core.cell import BASE_VARIANT, CURRENT_ENV, Cell, split_threads, with_threads
 from benchgrid.core.devices import DEVICES, DeviceRow, defined_device, detect_device
 from benchgrid.core.errors import UsageError, choose, suggest
 from benchgrid.core.gpus import AMD_DRIVER, refuse_rocm
@@ -36,6 +36,7 @@ class Axes:
     device: str
     backends: list[str]
     variants: dict[str, Variant]
+    """By the names that cells have, which hold the thread count if there are several."""
     envs: dict[str, Env]
     passed_variables: dict[str, str]
     speedup_over: str | None
@@ -51,7 +52,7 @@ class Axes:
         return self.backend_rows[cell.backend]
 
     def variant_of(self, cell: Cell) -> Variant:
-        return self.variant_rows[cell.variant]
+        return self.variant_rows[cell.plain_variant]
 
     def has(self, cell: Cell) -> bool:
         """Beside other envs, the env `xla` gets only XLA's cells, and those without torch_xla get none."""
@@ -101,6 +102,8 @@ def all_variants(config: Config) -> dict[str, Variant]:
     variants = dict(VARIANTS)
     for name, definition in config.define.variants.items():
         key = f"define.variants.{name}"
+        if split_threads(name)[1]:
+            raise config.refuse(key, "such a name is kept for the counts of `threads`. Choose another.")
         if definition.mode and definition.options:
             raise config.refuse(key, "torch.compile takes `mode` or `options`. Keep one.")
         if definition.devices and not definition.parallel:
@@ -110,6 +113,17 @@ def all_variants(config: Config) -> dict[str, Variant]:
             raise config.refuse(key, f"a rewrite {problem}. Give it a variant of its own.")
         variants[name] = defined_variant(definition)
     return variants
+
+
+def at_each_count(config: Config, words: Iterable[str], variants: dict[str, Variant]) -> dict[str, Variant]:
+    """A word that names its own thread count, as a row of the results does, gets only that one."""
+    counts: list[int | None] = [*config.threads] if len(config.threads) > 1 else [None]
+    return {
+        with_threads(name, threads): variants[name]
+        for word, own in map(split_threads, words)
+        for name in chosen(config, "variants", [word], variants, "variant")
+        for threads in ([own] if own else counts)
+    }
 
 
 def all_precisions(config: Config) -> dict[str, Precision]:
@@ -176,9 +190,12 @@ def check_selectors(config: Config, suite: Suite, known: dict[str, list[str]]) -
             continue
         for column, names in known.items():
             for pattern in fields.get(column, []):
-                if any(name_matches(pattern, name) for name in names):
+                # A rule for one thread count must not stop a run that leaves this count out.
+                wanted = split_threads(pattern)[0] if column == "variant" else pattern
+                counts = [None, *config.threads] if column == "variant" else [None]
+                if any(name_matches(wanted, with_threads(name, n)) for name in names for n in counts):
                     continue
-                hint = suggest(pattern, names)
+                hint = suggest(wanted, names)
                 # A suite may be shared between configs, and name what only some of them define.
                 if not file or column == "model" or hint.startswith("Did you mean"):
                     problem = f"no {column} matches '{pattern}'. {hint}"
@@ -194,8 +211,10 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
     found: list[dict[str, str]] = [{}, {}]
     for word, axes in zip(config.compare, found, strict=True):
         for axis, valid in names.items():
+            plain, threads = split_threads(word) if axis == "variant" else (word, None)
             with contextlib.suppress(ValueError):
-                axes[axis] = choose(word, valid, axis, PRECISION_ALIASES if axis == "precision" else None)
+                name = choose(plain, valid, axis, PRECISION_ALIASES if axis == "precision" else None)
+                axes[axis] = with_threads(name, threads)
         if not axes:
             hint = suggest(word, [name for valid in names.values() for name in valid])
             hint += f" For a revision, write git:{word}."
@@ -209,7 +228,12 @@ def sides_of(config: Config, names: dict[str, list[str]]) -> Sides | None:
     axis = shared[0]
     if found[0][axis] == found[1][axis]:
         raise config.refuse("compare", "both sides are the same. To see the noise, define an empty variant.")
-    return Sides(axis, found[0][axis], found[1][axis], gates=axis in ("variant", "env"))
+    a, b = (each[axis] for each in found)
+    counts = {split_threads(side)[1] for side in (a, b)}
+    if len(counts) > 1 and None in counts and len(config.threads) > 1:
+        raise config.refuse("compare", "only one side names a thread count. Name one on both, or on neither.")
+    # Fewer threads are slower by no one's fault.
+    return Sides(axis, a, b, gates=axis in ("variant", "env") and len(counts) == 1)
 
 
 def resolve_axes(config: Config, suite: Suite, device: str) -> Axes:
@@ -257,7 +281,7 @@ def resolve_axes(config: Config, suite: Suite, device: str) -> Axes:
     return Axes(
         device,
         chosen(config, "backends", words["backend"], backends, "backend"),
-        {name: variants[name] for name in chosen(config, "variants", words["variant"], variants, "variant")},
+        at_each_count(config, words["variant"], variants),
         envs,
         passed,
         over[0] if over else None,

@@ -205,7 +205,7 @@ class Config(Strict):
     check_steps: PositiveInt
     timeout: Seconds
     memory_limit_mb: PositiveInt | None
-    threads: PositiveInt | None
+    threads: Listed[PositiveInt]
     cells_per_device: PositiveInt
     seed: Annotated[NonNegativeInt, Field(lt=2**31)]
     lock_clocks: bool
@@ -276,6 +276,10 @@ class Config(Strict):
         return (
             USUAL_UNCERTAINTY if is_usual and not (self.is_given("steps") or self.is_given("budget")) else 0
         )
+
+    @property
+    def most_threads(self) -> int | None:
+        return max(self.threads, default=None)
 
     @property
     def seconds_for_a_pair(self) -> float:

@@ -178,6 +178,7 @@ def expand(
     skips = [] if config.no_skip else [(rule.fields(), rule.reason) for rule in (*config.skip, *suite.skip)]
     flaky = [(rule.fields(), rule.reason) for rule in (*config.flaky, *suite.flaky)]
     room_mb = config.device_memory_mb or (None if on_cluster else device_memory_mb(device))
+    cores = math.inf if on_cluster else len(usable_cores())
 
     def planned(cell: Cell, shard: int = 1) -> PlannedCell:
         entry, precision = suite.models[cell.model], cell.precision
@@ -187,7 +188,13 @@ def expand(
             next((why for fields, why in rules if selects(fields, cell, precision)), "")
             for rules in (skips, flaky)
         )
-        reason = why_impossible(cell, precision, axes, bool(entry.traffic) and cell.mode == "eval") or skipped
+        plain, has_traffic = (
+            cell._replace(variant=cell.plain_variant),
+            bool(entry.traffic) and cell.mode == "eval",
+        )
+        reason = why_impossible(plain, precision, axes, has_traffic) or skipped
+        if (threads := cell.named_threads) and threads > cores:
+            reason = reason or f"{threads} threads need as many cores, and this host has {cores}"
         workload = workload_of(vars(entry), cell.mode)
         if workload.mode != cell.mode:
             reason = f"{workload.name} has no {cell.mode} step"
@@ -196,11 +203,11 @@ def expand(
         variant = axes.variant_of(cell)
         if entry.torchbench and (variant.parallel or variant.compiles_more_than_the_module):
             reason = (
-                reason or f"a checkout's model has its own train step, to which {cell.variant} cannot apply"
+                reason or f"a checkout's model has its own train step, to which {plain.variant} cannot apply"
             )
         if entry.torchbench and variant.rewrite:
             reason = reason or "a checkout's model is held by its own runner, so it cannot be rewritten"
-        if variant.is_candidate and cell.model not in suite.candidates[cell.variant]:
+        if variant.is_candidate and cell.model not in suite.candidates[plain.variant]:
             reason = reason or "this sample has no candidate for the problem"
         host_mb, too_large = memory_for(entry, cell, axes.backend_of(cell).xla, room_mb, variant.devices)
         reason = reason or too_large
@@ -235,8 +242,8 @@ def notices_for(plan: Plan, axes: Axes, config: Config, on_cluster: bool) -> Ite
         yield f"Cells do not get {', '.join(stray)} from your shell. To pass on: pass_env={','.join(stray)}"
     for variables in distinct([tuple(spec.variables.items()) for spec in specs]):
         yield from warnings_for(dict(variables))
-    if config.threads and config.threads > len(usable_cores()) and not on_cluster:
-        yield f"threads={config.threads}, but a cell gets only its host's cores: {len(usable_cores())} here."
+    if len(config.threads) == 1 and config.threads[0] > (cores := len(usable_cores())) and not on_cluster:
+        yield f"threads={config.threads[0]}, but a cell gets only its host's cores: {cores} here."
     for limit, key in LIMITS_NEED.items():
         if limit in plan.settings.limits.given and specs and not any(key in spec.model for spec in specs):
             yield f"No cell can keep to limits.{limit}: that needs an entry with `{key}`, in eval."

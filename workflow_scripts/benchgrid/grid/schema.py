@@ -148,6 +148,7 @@ def name_matches(pattern: str, name: str) -> bool:
 def selects(fields: dict[str, list[Any]], cell: Cell, resolved_precision: str) -> bool:
     for column, patterns in fields.items():
         names = [str(getattr(cell, column))] + ([resolved_precision] if column == "precision" else [])
+        names += [cell.plain_variant] if column == "variant" else []
         if not any(name_matches(str(pattern), name) for pattern in patterns for name in names):
             return False
     return True

@@ -165,10 +165,10 @@ class SpecMaker:
     def rewrite_of(self, cell: Cell, variant: Variant) -> Source | None:
         if variant.is_candidate:
             # One that lacks the class fails in its own row.
-            path = self.suite.candidates[cell.variant][cell.model]
+            path = self.suite.candidates[cell.plain_variant][cell.model]
             source = self.source(f"{path}:__name__", path.parent, cell.env, "config: candidates")
             return source._replace(target=f"{path}:{CANDIDATES_CLASS}")
-        where = f"config: define.variants.{cell.variant}.rewrite"
+        where = f"config: define.variants.{cell.plain_variant}.rewrite"
         return self.source(variant.rewrite, self.directory, cell.env, where) if variant.rewrite else None
 
     def refuse_installed_copies(self, revision: Revision, name: str, modules: set[str]) -> None:
@@ -227,7 +227,8 @@ class SpecMaker:
         if rewrite := self.rewrite_of(cell, variant):
             variant, modules = replace(variant, rewrite=rewrite.target), modules | rewrite.libraries
             compiler.append(rewrite.hashes)
-        settings = [config.auto_env, config.threads, config.steps, config.budget, config.uncertainty_percent]
+        threads = cell.named_threads or config.most_threads
+        settings = [config.auto_env, threads, config.steps, config.budget, config.uncertainty_percent]
         return Spec(
             cell=cell,
             fingerprint=digest(
@@ -242,7 +243,7 @@ class SpecMaker:
             reference=f"references/{slug(cell.model)}/{cell.mode}-{reference}",
             reference_variables=reference_variables,
             auto_env=config.auto_env,
-            threads=config.threads,
+            threads=threads,
             seed=config.seed,
             steps=config.steps,
             budget_s=config.budget,
