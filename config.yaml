@@ -66,6 +66,7 @@ timeout: 1800
 # A process that grows past this size is ended, and its cell gets the status `oom`.
 memory_limit_mb:
 # The number of cores for each cell. If this is empty, a cell gets all the cores that benchgrid may use.
+# With several counts, such as `1,2,4`, each cell is measured at each of them.
 threads:
 # How many cells may compile side by side on one GPU. Each is still timed alone.
 cells_per_device: 1

@@ -65,7 +65,8 @@ class Advice:
             **(self.best.table_row if self.best else {}),
             **vars(self),
             **(dict(zip(RATES, rate_of(self.served) or (), strict=True)) if self.served else {}),
-            **(self.served.deployment._asdict() if self.served else {"threads": None}),
+            "threads": self.best and self.best.cell.named_threads,
+            **(self.served.deployment._asdict() if self.served else {}),
             "runner_up": self.runner_up and self.runner_up.cell.label,
             "paired": self.paired if self.lead else None,
             "within_noise": self.within_noise if self.runner_up else None,
@@ -112,7 +113,7 @@ def cost_per_sample(result: Result, speeds: Speeds) -> float:
 
 def steps_to_repay(best: Result, cells: list[Result], speeds: Speeds) -> int | None:
     """Against eager at the same batch size: at the same precision if that is faster, else at fp32."""
-    plain = best.cell._replace(backend="eager", variant=BASE_VARIANT)
+    plain = best.cell._replace(backend="eager").in_variant(BASE_VARIANT)
     eager = [each for each in cells if each.cell in (plain, plain._replace(precision="fp32"))]
     lead = lead_of(best, min(eager, key=speeds.cost_ms), speeds) if eager else None
     if not (lead and best.row.compile_s) or is_a_tie(lead):

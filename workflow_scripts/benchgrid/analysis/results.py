@@ -60,7 +60,7 @@ def unlike_its_control(model: TimedModel, cell: Cell) -> str:
     ours, theirs = model.process_of(cell), control and model.process_of(control.cell)
     if not (control and ours and theirs and model.has_times(control.cell)):
         return ""
-    if ours.threads != theirs.threads:
+    if ours.threads != theirs.threads and cell.named_threads == control.cell.named_threads:
         return f"thread counts differ ({ours.threads} and {theirs.threads})"
     is_twin = control.cell.backend != cell.backend
     return (

@@ -32,7 +32,8 @@ class Speeds:
         if result.link and result.link.control == over:
             return Ratio(result.link.speedup, True)
         other, ours, theirs = self.results.get(over), *map(result.model.process_of, (result.cell, over))
-        is_unlike = "threads" in terms and ours and theirs and ours.threads != theirs.threads
+        should_be_alike = "threads" in terms and over.named_threads == result.cell.named_threads
+        is_unlike = should_be_alike and ours and theirs and ours.threads != theirs.threads
         return (
             None
             if result.withheld or is_unlike or (other and other.withheld)
@@ -44,10 +45,10 @@ def base_of(planned: PlannedCell, over: str, measured: Container[Cell]) -> Cell:
     """The cell that `speedup` is over."""
     twin, spec = planned.cell._replace(backend=over), planned.spec
     if spec and spec.variant.rewrite:
-        return twin._replace(variant=BASE_VARIANT)
+        return twin.in_variant(BASE_VARIANT)
     if twin != planned.cell and spec and spec.control and spec.control.cell.backend == over:
         return spec.control.cell
-    return twin if twin in measured else twin._replace(variant=BASE_VARIANT)
+    return twin if twin in measured else twin.in_variant(BASE_VARIANT)
 
 
 def first_bases(cells: list[PlannedCell], over: str) -> dict[tuple[str, str], Cell]:
@@ -110,7 +111,7 @@ def add_speedups(results: list[Result], over: str, firsts: dict[tuple[str, str],
             row.speedup, row.paired = given, False
         if not result.replicates:
             continue
-        plain = cell._replace(backend="eager", precision="fp32", variant=BASE_VARIANT)
+        plain = cell._replace(backend="eager", precision="fp32").in_variant(BASE_VARIANT)
         speedup, over_plain = (
             speeds.speedup(result, base),
             speeds.speedup(result, plain, ("hardware", "threads")),
@@ -119,7 +120,7 @@ def add_speedups(results: list[Result], over: str, firsts: dict[tuple[str, str],
             result.standing = standing.estimate
         put(result, "speedup", speedup)
         put(result, "speedup_fp32", over_plain)
-        if (devices := row.devices or 1) > 1 and (alone := cell._replace(variant=BASE_VARIANT)) in planned:
+        if (devices := row.devices or 1) > 1 and (alone := cell.in_variant(BASE_VARIANT)) in planned:
             over_one = speeds.speedup(result, alone)
             row.scaling_efficiency = over_one and over_one.estimate.value / devices
         if measured := [

@@ -12,7 +12,7 @@ import numpy as np
 from benchgrid.analysis.history import Point
 from benchgrid.analysis.shared_models import SHARED_COLUMNS, Speedups, Workload, add_shared_figures
 from benchgrid.analysis.summary import GROUP, Group
-from benchgrid.core.cell import BASE_VARIANT
+from benchgrid.core.cell import BASE_VARIANT, split_threads, with_threads
 from benchgrid.core.record import outcome_word
 from benchgrid.core.typed_json import Json
 
@@ -181,7 +181,8 @@ def find_trends(points: list[Point], latest: bool, threshold: float) -> Trends:
     for series, stored in sorted(found.items()):
         over = stored[-1][0].over
         observations = [(point, rows if point.over == over else unpaired(rows)) for point, rows in stored]
-        bases = (replace(series, backend=over), replace(series, backend=over, variant=BASE_VARIANT), series)
+        plain = with_threads(BASE_VARIANT, split_threads(series.variant)[1])
+        bases = (replace(series, backend=over), replace(series, backend=over, variant=plain), series)
         base = next(each for each in bases if each in found)
         reference = reference_times(found[base], latest)
         heads = [

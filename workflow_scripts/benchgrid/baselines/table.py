@@ -36,7 +36,7 @@ def folded(key: Key) -> Key:
 def keys_for(cell: Cell) -> list[Key]:
     """The keys of the rows that may speak of a cell, the most specific first."""
     scopes = [(cell.env, str(cell.batch_size)), (cell.env, ""), ("", str(cell.batch_size)), ("", "")]
-    variants = dict.fromkeys([cell.variant, BASE_VARIANT])
+    variants = dict.fromkeys([cell.variant, cell.plain_variant, BASE_VARIANT])
     head = tuple(map(str, cell[:VARIANT]))
     return [(*head, variant, *scope) for variant in variants for scope in scopes]
 

@@ -72,7 +72,7 @@ def accept(baseline: Baseline, observed: dict[Cell, Values]) -> list[Change]:
     for key, row in baseline.rows.items():
         families[key[:VARIANT]].rows[key] = row
     groups: dict[Key, dict[Cell, Values]] = defaultdict(dict)
-    for cell in sorted(observed, key=lambda cell: cell.variant != BASE_VARIANT):
+    for cell in sorted(observed, key=lambda cell: (cell.variant != BASE_VARIANT, bool(cell.named_threads))):
         groups[folded(keys_for(cell)[0][:ENV])][cell] = observed[cell]
     for key, cells in groups.items():
         settle(families[key[:VARIANT]], cells)

@@ -31,6 +31,8 @@ class Needs(NamedTuple):
     """Whatever the sweep's device."""
     devices: int = 1
     may_span_nodes: bool = False
+    threads: int | None = None
+    """The most that one of its cells has."""
 
 
 @dataclass
@@ -66,11 +68,13 @@ class Site:
             raise UsageError(
                 f"the profile: {self.defaults.get(TPU_TYPE, 'a job')} spans several hosts. {fix}"
             )
-        config.device, config.threads = device, config.threads or self.number("cpus_per_task")
+        config.device = device
+        if not config.threads and (cpus := self.number("cpus_per_task")):
+            config.threads = [cpus]
 
     def usual_memory_mb(self, config: Config) -> int:
         """What a job asks for unless its model needs more."""
-        per_cpu = (config.threads or 1) * (self.number(PER_CPU) or 0)
+        per_cpu = (config.most_threads or 1) * (self.number(PER_CPU) or 0)
         return max(self.number("mem_mb") or self.number("mem") or 0, per_cpu) or USUAL_MEMORY_MB
 
     def request(self, job: Needs, config: Config) -> dict[str, int | str | None]:
@@ -78,14 +82,15 @@ class Site:
         if not self.is_cluster:
             return {"mem_mb": job.memory_mb}
         limit = config.memory_limit_mb and config.memory_limit_mb + 1000
-        cpus, per_cpu = config.threads or 1, self.number(PER_CPU)
+        threads = job.threads or config.most_threads
+        cpus, per_cpu = threads or 1, self.number(PER_CPU)
         memory_mb = max(job.memory_mb, limit or self.usual_memory_mb(config))
         minutes = math.ceil(job.processes * config.timeout / 60) + SPARE_MINUTES
         asked: dict[str, int | str | None] = {
             "mem_mb": memory_mb,
             PER_CPU: per_cpu and math.ceil(memory_mb / cpus),  # the plugin then asks for this alone
             "runtime": min(minutes, self.number("runtime") or minutes),
-            "cpus_per_task": config.threads,
+            "cpus_per_task": threads,
         }
         asked |= {name: self.defaults.get(name) for name in PASSED_ON}
         asked["gpu"] = self.number("gpu")

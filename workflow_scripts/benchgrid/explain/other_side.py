@@ -26,7 +26,7 @@ class OtherSide(NamedTuple):
 def with_variant(spec: Spec, name: str) -> Spec:
     kept = {key: value for key, value in spec.variables.items() if key not in spec.variant.env}
     variant = VARIANTS[name]
-    return replace(spec, cell=spec.cell._replace(variant=name), variant=variant, variables=kept | variant.env)
+    return replace(spec, cell=spec.cell.in_variant(name), variant=variant, variables=kept | variant.env)
 
 
 def with_rewrite_of(spec: Spec, other: Spec) -> Spec:
@@ -48,7 +48,7 @@ def differ_in_code(one: Spec, other: Spec) -> bool:
 
 
 def plain(cell: Cell, backend: str) -> Cell:
-    return cell._replace(backend=backend, variant=BASE_VARIANT)
+    return cell._replace(backend=backend).in_variant(BASE_VARIANT)
 
 
 def in_stored_run(root: Path, cell: Cell) -> OtherSide:

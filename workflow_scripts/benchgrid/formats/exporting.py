@@ -48,7 +48,7 @@ def export_xla(results: list[Result], folder: Path, hardware: str | None) -> Ite
 
 def eager_twin(cell: Cell, by_cell: dict[Cell, Result]) -> Result | None:
     twin = cell._replace(backend="eager")
-    return by_cell.get(twin) or by_cell.get(twin._replace(variant=BASE_VARIANT))
+    return by_cell.get(twin) or by_cell.get(twin.in_variant(BASE_VARIANT))
 
 
 def export(results: list[Result], formats: Sequence[str], folder: Path, hardware: str | None) -> list[str]:

@@ -205,7 +205,7 @@ class Config(Strict):
     check_steps: PositiveInt
     timeout: Seconds
     memory_limit_mb: PositiveInt | None
-    threads: Listed[PositiveInt]
+    threads: Listed[Annotated[PositiveInt, Field(lt=10**9)]]
     cells_per_device: PositiveInt
     seed: Annotated[NonNegativeInt, Field(lt=2**31)]
     lock_clocks: bool

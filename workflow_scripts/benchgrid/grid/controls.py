@@ -2,7 +2,7 @@
 
 A cell's control is its twin on the `speedup_over` backend. That backend's own cells have one of their
 number as control, so that a chain of paired ratios joins any two cells of a model and mode.
-A rewrite's control is the original model on that backend.
+A rewrite's control is the original model on that backend. A twin has the cell's own thread count.
 """
 
 from collections import defaultdict
@@ -16,21 +16,24 @@ from benchgrid.core.spec import Spec
 
 def plainest(specs: list[Spec]) -> Spec:
     return min(
-        specs, key=lambda s: (s.variant.devices, s.cell.variant != BASE_VARIANT, s.cell.precision != "fp32")
+        specs,
+        key=lambda s: (s.variant.devices, s.cell.plain_variant != BASE_VARIANT, s.cell.precision != "fp32"),
     )
 
 
 def assign_controls(grid: list[PlannedCell], over: str, beyond_grid: Callable[[Cell], Spec | None]) -> None:
     """`beyond_grid` gives the spec of a cell that is not in the grid, if it may serve as a control."""
     known = {planned.cell: planned.spec for planned in grid}
-    bases: dict[tuple[str, str], dict[tuple[str, int], list[Spec]]] = defaultdict(lambda: defaultdict(list))
+    bases: dict[tuple[str, str], dict[tuple[object, ...], list[Spec]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     controls: list[tuple[Spec, Spec]] = []
     for spec in filter(None, list(known.values())):
         cell = spec.cell
         if cell.backend == over and not spec.variant.rewrite:
-            bases[cell.model, cell.mode][cell.env, cell.batch_size].append(spec)
+            bases[cell.model, cell.mode][cell.env, cell.batch_size, cell.named_threads].append(spec)
             continue
-        original = cell._replace(backend=over, variant=BASE_VARIANT)
+        original = cell._replace(backend=over).in_variant(BASE_VARIANT)
         for twin in [original] if spec.variant.rewrite else [cell._replace(backend=over), original]:
             if twin not in known:
                 known[twin] = beyond_grid(twin)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.core.backends import BACKENDS
+from benchgrid.core.cell import split_threads
 from benchgrid.core.kernelbench import CANDIDATE, PROBLEM, assigns_batch_size
 from benchgrid.grid.config import Config
 from benchgrid.grid.source import parse
@@ -81,5 +82,5 @@ def take_its_defaults(config: Config, samples: list[str]) -> None:
         config.precisions = ["fp32"]
     if samples and "eager" not in config.backends:
         config.backends = ["eager", *config.backends]
-    if not {*samples} & {*config.variants}:
+    if not {*samples} & {split_threads(name)[0] for name in config.variants}:
         config.variants = [*config.variants, *samples]

@@ -188,10 +188,8 @@ def expand(
             next((why for fields, why in rules if selects(fields, cell, precision)), "")
             for rules in (skips, flaky)
         )
-        plain, has_traffic = (
-            cell._replace(variant=cell.plain_variant),
-            bool(entry.traffic) and cell.mode == "eval",
-        )
+        plain = cell._replace(variant=cell.plain_variant)
+        has_traffic = bool(entry.traffic) and cell.mode == "eval"
         reason = why_impossible(plain, precision, axes, has_traffic) or skipped
         if (threads := cell.named_threads) and threads > cores:
             reason = reason or f"{threads} threads need as many cores, and this host has {cores}"

@@ -40,4 +40,5 @@ def request_of(
         memory = min(memory, on_a_node or limit_mb or memory)
     on_cpu = job.rule == "compute_reference" and job.slots[0].spec.reference_device == "cpu"
     may_span_nodes = all(slot.spec.ranks == slot.spec.variant.devices for slot in job.slots)
-    return site.request(Needs(memory, processes, on_cpu, job.devices, may_span_nodes), config)
+    threads = max(slot.spec.threads or 0 for slot in job.slots)
+    return site.request(Needs(memory, processes, on_cpu, job.devices, may_span_nodes, threads), config)

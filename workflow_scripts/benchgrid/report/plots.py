@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from benchgrid.core.cell import BASE_VARIANT, split_threads
 from benchgrid.core.record import outcome_word
 from benchgrid.core.settings import Settings, Sides
 from benchgrid.core.text import count, one_line
@@ -213,7 +214,8 @@ def drawings(results: Path, speedup_over: str, sides: Sides | None = None) -> di
     frame, title = read_results(results), f"Speed-up over {speedup_over}"
     # A cell that is its own control is the line at 1, unless one series is all there is.
     is_own_control = (frame.speedup_low == 1) & (frame.speedup_high == 1)
-    is_failed_control = (frame.backend == speedup_over) & (frame.variant == "base") & frame.speedup.isna()
+    is_base = frame.variant.map(lambda name: split_threads(name)[0]) == BASE_VARIANT
+    is_failed_control = (frame.backend == speedup_over) & is_base & frame.speedup.isna()
     others = frame if frame.series.nunique() == 1 else frame[~(is_own_control | is_failed_control)]
     charts = {
         "speedup": (others, "speedup", title, "higher is faster"),

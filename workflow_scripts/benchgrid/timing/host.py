@@ -25,10 +25,12 @@ def is_short_of_memory() -> bool:
 
 
 class Host:
-    """The processes must be stopped, and they all have the same cores and device."""
+    """The processes must be stopped, and they all have the same device."""
 
     def __init__(self, processes: Sequence[CellProcess]) -> None:
         self._processes, self._first = processes, processes[0]
+        # Their CPU time is known only as a sum, which would hide others' work on a part of their cores.
+        self._cores = sorted({core for each in processes for core in each.cores})
         self._cpu_seconds = [0.0] * len(processes)
         self._seen: list[Conditions] = []
         self._held, self._stretch_s = ExitStack(), float(STRETCH_S)
@@ -45,11 +47,11 @@ class Host:
         with ExitStack() as held:
             held.enter_context(first.worker.turns.alone())
             if first.settings.lock_clocks:
-                self.notes += held.enter_context(locked_clocks(first.cores, gpus))
-            monitor = LoadMonitor(first.cores, self._own_seconds, gpus)
+                self.notes += held.enter_context(locked_clocks(self._cores, gpus))
+            monitor = LoadMonitor(self._cores, self._own_seconds, gpus)
             held.callback(lambda: self._seen.append(monitor.read()))
             self._held = held.pop_all()
-        self.disturbance, self._since = Disturbance(first.cores, self._own_seconds), time.monotonic()
+        self.disturbance, self._since = Disturbance(self._cores, self._own_seconds), time.monotonic()
 
     def __exit__(self, *exception: object) -> None:
         self._held.close()

@@ -149,7 +149,7 @@ class ModelTimer:
 
         def place(cell: Cell) -> tuple[object, ...]:
             own = cell if cell.backend == self.settings.speedup_over else control_of.get(cell, cell)
-            is_plain = (own.precision, own.variant) == ("fp32", BASE_VARIANT)
+            is_plain = (own.precision, own.plain_variant) == ("fp32", BASE_VARIANT)
             return own.batch_size, not is_plain, own, own != cell
 
         ordered = sorted(wanted, key=place)

@@ -81,7 +81,7 @@ def layouts(config: Config, device: str) -> list[Deployment]:
 
 
 def threads_given(config: Config) -> list[int]:
-    return [config.threads] if config.threads else []
+    return config.threads
 
 
 def batch_sizes(config: Config) -> list[int]:

@@ -40,7 +40,10 @@ function ratioPanels(rows, shown, title) {
   });
 }
 
-const hasControl = (cell) => cell.outcome !== "skipped" && (cell.figures.speedup ? cell.figures.speedup.interval : cell.backend !== data.over || cell.variant !== "base");
+// The end of a variant's name, such as "+2_threads", where thread counts are an axis.
+const threadsOf = (cell) => cell.variant.match(/\+\d+_threads?$/)?.[0] ?? "";
+const isBase = (cell) => cell.variant === `base${threadsOf(cell)}`;
+const hasControl = (cell) => cell.outcome !== "skipped" && (cell.figures.speedup ? cell.figures.speedup.interval : cell.backend !== data.over || !isBase(cell));
 
 function speedupPanels(shown) {
   // A geomean is over the whole run, so it is left out beside only some of its models.
@@ -101,9 +104,9 @@ function qualityPanels(shown) {
 function scalingPanels(shown) {
   const trained = shown.filter((cell) => cell.mode === "train" && cell.outcome === "ok" && valueOf(cell, "samples_per_s"));
   return [...grouped(trained, (cell) => `${cell.workload}, ${cell.precision}`)].filter(([, own]) => own.some((cell) => cell.devices > 1)).map(([title, own]) => () => {
-    const several = grouped(own.filter((cell) => cell.devices > 1), (cell) => [cell.backend, cell.parallel, cell.env !== "current" && cell.env].filter(Boolean).join(" "));
+    const several = grouped(own.filter((cell) => cell.devices > 1), (cell) => [cell.backend, cell.parallel + threadsOf(cell), cell.env !== "current" && cell.env].filter(Boolean).join(" "));
     const lines = [...several].map(([name, some], at) => {
-      const alone = own.filter((cell) => cell.variant === "base" && cell.backend === some[0].backend && cell.env === some[0].env);
+      const alone = own.filter((cell) => isBase(cell) && threadsOf(cell) === threadsOf(some[0]) && cell.backend === some[0].backend && cell.env === some[0].env);
       const marks = [...alone, ...some].map((cell) => ({ ...markOf(cell, cell.devices ?? 1, valueOf(cell, "samples_per_s"), cell.figures.samples_per_s.text), ...styleOf(name, at + 1) }));
       return { name, ...styleOf(name, at + 1), marks: marks.sort((a, b) => a.x - b.x) };
     });
