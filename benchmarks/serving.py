@@ -104,7 +104,7 @@ def search(folder: Path, tries: int) -> None:
     """Each try starts from an empty folder. Its winner is rated by the run that measured the whole space."""
     lengths = Counter({8: 20, 16: 30, 32: 25, 64: 15, 128: 8, 256: 2})
     space = {"backends": "eager,onnxruntime,openvino", "precisions": "fp32,int8", "variants": "base"}
-    layouts = [{"threads": t, "replicas": 2 // t, "max_batch": [1, 4], "wait_ms": 0} for t in (1, 2)]
+    layouts = {"threads": [1, 2], "max_batch": [1, 4], "wait_ms": 0}
     config = {**space, "serving": layouts, "limits": {"latency_ms": 60}}
     whole_s = benchgrid(
         project(folder / "whole", "encoder", lengths, **config, load_budget=15), "run", "--cores", 2

@@ -44,10 +44,11 @@ def test_the_terminal_says_what_to_deploy_or_which_cells_tie(project):
     assert advised(project, "cosine", quality=0.75)[1] == [
         "For net, deploy this. It is 100% ahead of eager fp32 b1:",
         "  eager fp16 b1: 5.00 ms, 2.00x (1.96 to 2.04) over eager at fp32, cosine 0.8",
+        "  For a folder to ship, add dump=artifact.",
     ]
     title, *cells = advised(project, "cosine")[1]
     assert title == "For net, these tie for fastest:"
-    assert [line.split()[1] for line in cells] == ["bf16", "fp16"]
+    assert [line.split()[1] for line in cells[:-1]] == ["bf16", "fp16"]
 
 
 @pytest.mark.parametrize(

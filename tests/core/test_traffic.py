@@ -18,6 +18,9 @@ from benchgrid.core.traffic import MOST_REQUESTS, counts_by_length, is_table, le
         b'sep=,\n"length","count"\n"16","3"\n"128","1"\n',
         b"count, length\r3, 16\r1, 128\r",
         b"length,count,\n16,2,\n\n128,1.0,\n16,1\n64,0\n",
+        b"id,length\n1,16\n2,128\n3,16\n4,16\n",
+        b",length,count\n0,16,3\n1,128,1\n",
+        b"num_requests,n_tokens\n3,16\n1,128\n",
         b"tokens\n16\n16\n128\n16\n",
         "length\tcount\n16\t3\n128\t1\n".encode("utf-16"),
     ],
@@ -34,6 +37,10 @@ def test_a_table_reads_the_same_however_it_is_saved(tmp_path, content):
         ("16,3\n-4,1\n", "line 2: expected"),
         ("16,3\n32,1,000\n", "line 2: expected"),
         ("query,passage\nwhy,because\n", "For texts, save the file as .txt"),
+        ("16;3\n32;1.000\n", "line 2: expected"),
+        ("16,3\n,300\n", "line 2: expected"),
+        ("16,3\n128,0.4\n", "line 2: expected"),
+        ("length,share\n16,40\n", "line 1: expected the headings"),
         ("0,3\n", "line 1: a length must be from 1"),
         ("length,count\n", "it has no request"),
     ],
@@ -47,7 +54,10 @@ def test_a_bad_table_names_its_line(tmp_path, text, problem):
 def test_a_table_is_told_from_texts_under_any_name(tmp_path):
     (table := tmp_path / "a.txt").write_text("length\tcount\n16\t3\n")
     (pairs := tmp_path / "b.txt").write_text("why\tbecause\n16\t3\nhow\tso\n")
-    assert is_table(table) and not is_table(pairs)
+    (lengths := tmp_path / "c.txt").write_text("16\n128\n")
+    assert is_table(table) and is_table(lengths) and not is_table(pairs)
+    with pytest.raises(UsageError, match="JSON is not read"):
+        is_table(tmp_path / "requests.jsonl")
 
 
 @given(st.dictionaries(st.integers(1, 5000), st.integers(1, 10**12), min_size=1, max_size=20))

@@ -1,7 +1,8 @@
 from benchgrid.core.serving import Deployment
 from benchgrid.serving.kept_folder import NotServedError
 from benchgrid.tuning.race import Contender, race
-from simulated_server import SimulatedServer
+from benchgrid.tuning.search import Tried, still_valid
+from simulated_server import CELL, SimulatedServer
 
 LENGTHS = range(10, 200)
 
@@ -44,3 +45,21 @@ def test_one_that_fails_costs_only_itself():
 
     sound, wrong = contender(by_tokens(0.1)), contender(fail)
     assert race([wrong, sound]) == [sound] and wrong.failure == "its answer is off"
+
+
+def test_a_race_of_slow_models_keeps_near_its_seconds():
+    contenders = [contender(lambda own, ms=ms: ms * len(own), None) for ms in range(1000, 1800, 100)]
+    assert race(contenders, 600)[0] is contenders[0]
+    assert sum(each.server.sent / each.capacity for each in contenders) < 900
+
+
+def test_a_later_call_tries_again_what_failed_and_what_lost_to_a_cell_that_is_gone():
+    winner, loser, crashed, wrong = (CELL._replace(backend=each) for each in "abcd")
+    earlier = [
+        Tried(winner, "1", deployments=[Deployment()]),
+        Tried(loser, "1", "slower", has_lost=True),
+        Tried(crashed, "1", "crash", is_settled=False),
+        Tried(wrong, "1", "inaccurate"),
+    ]
+    assert list(still_valid(earlier, {each.cell: "1" for each in earlier})) == [winner, loser, wrong]
+    assert list(still_valid(earlier, {each.cell: "1" for each in earlier[1:]})) == [wrong]

@@ -14,6 +14,7 @@ SCORER = {"factory": "served.py:scorer", "traffic": "served.py:requests"}
 # As a user would serve the folder. Answers are held to the model's own, in a process that has no benchgrid.
 CLIENT = """
 import sys
+from concurrent.futures import wait
 sys.modules["benchgrid"] = None
 sys.path.insert(0, sys.argv[1])
 import numpy
@@ -24,6 +25,10 @@ model = Model()
 alone, together = [model([each])[0] for each in requests], model(requests)
 with Server(max_batch=4, wait_ms=200) as server:
     futures = [server.submit(each) for each in (*requests, {"tokens": "no"})]
+    wait(futures)
+    server.processes[0].kill()
+    assert "has ended" in str(server.submit(requests[0]).exception())
+    assert server.submit(requests[0]).result().keys() == alone[0].keys()
 served = [each.result() for each in futures[:3]]
 for answers in (together, served):
     for ours, theirs in zip(alone, answers):
@@ -95,11 +100,13 @@ def test_the_tables_agree_and_the_advised_folder_serves_from_anywhere(swept, tmp
     assert (lengths[0]["shortest"], lengths[-1]["longest"]) == ("4", "400")
 
 
-def test_a_limit_that_nothing_meets_names_the_nearest_and_takes_the_folder_away(swept):
+def test_a_limit_that_nothing_meets_names_the_nearest_and_loses_no_folder(swept):
     before, config = swept.launches(), {**swept.config, "models": "blind", "variants": "base"}
+    was_shipped = (swept.run / "ship" / "blind" / "load.py").exists()
     done = swept.snakemake(**config, limits={"latency_ms": 0.001})
     assert "For blind, nothing keeps to the limits. Nearest came blind eval eager fp32 b1 with" in done.stdout
-    assert not (swept.run / "ship" / "blind" / "load.py").exists()
+    assert (swept.run / "ship" / "blind" / "load.py").exists() == was_shipped
+    assert ("is from an earlier call" in done.stdout) == was_shipped
     assert "kept disturbing" in str(swept.rows) or swept.launches() == before
 
 
@@ -114,6 +121,9 @@ def test_tune_ships_a_cell_that_is_right_and_a_second_call_measures_nothing(proj
     assert "misses limits.quality" in project.results("backend", "precision")["onnxruntime", "int8"]["reason"]
     assert read_csv(project.run / "deploy.csv")[0]["precision"] == "fp32"
     served = read_csv(project.run / "serving.csv")
+    tried = json.loads((project.run / "tuning" / "search.json").read_text())["tried"]
+    is_settled = all(each.get("is_settled", True) for each in tried)
     again = project.benchgrid("tune", "--budget", 3000, "--config", "plots=false")
-    assert "Checking" not in again.stdout
-    assert "other work" in str(served) or read_csv(project.run / "serving.csv") == served
+    if is_settled:  # on a busy host, what lost is tried again
+        assert "Checking" not in again.stdout
+        assert "other work" in str(served) or read_csv(project.run / "serving.csv") == served

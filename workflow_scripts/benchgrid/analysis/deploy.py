@@ -165,8 +165,8 @@ def shortfalls(candidate: Candidate, limits: DeployLimits) -> list[str]:
     result, served = candidate
     of_its_answers = broken_limits(result, replace(limits, latency_ms=None, memory_mb=None))
     found = [f"it does not keep to {each}" for each in of_its_answers]
-    if limits.memory_mb and served.memory_mb and served.memory_mb > limits.memory_mb:
-        found.append(f"it takes {served.memory_mb:.0f} MB")
+    if limits.memory_mb and (served.memory_mb or math.inf) > limits.memory_mb:
+        found.append(f"it takes {served.memory_mb:.0f} MB" if served.memory_mb else "its memory is not known")
     return found if served.requests_per_s else [*found, served.why]
 
 

@@ -26,7 +26,7 @@ COLUMNS = (
         "single_median_ms",
         "single_p99_ms",
     ),
-    *("start_s", "memory_mb", "generator_cores"),
+    *("padding_share", "start_s", "memory_mb", "generator_cores"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import signal
 from pathlib import Path
 
 from benchgrid.cli.init import LOCAL_CONFIG
@@ -41,6 +42,7 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError("--budget: give a number of seconds above 0.")
     if options.cores is not None and options.cores < 1:
         raise UsageError("--cores: give a number above 0.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # leave through the clean-up, as for Ctrl-C
     paths = options.configfile or list(filter(Path.is_file, [Path(LOCAL_CONFIG)]))
     return Tuning(
         paths, options.config, options.budget, options.cores or min(len(usable_cores()), USUAL_CORES)

@@ -88,6 +88,8 @@ class Served:
     single: AtRate | None = None
     by_length: list[AtLength] = field(default_factory=list)
     """These two are of requests that were sent one at a time."""
+    padding_share: float | None = None
+    """Under load, where a batch is also padded to its longest request."""
     start_s: float | None = None
     memory_mb: float | None = None
     generator_cores: float | None = None

@@ -18,8 +18,13 @@ OWN_INPUTS = "its own inputs"
 # Of a larger sample, so many requests are kept, spread evenly over its lengths.
 MOST_REQUESTS = 2000
 LONGEST = 1_000_000
-NUMBER = re.compile(r"\d+(\.0*)?")
-COUNT_HEADING = re.compile(r"count|requests?|freq\w*|number|weight|n", re.IGNORECASE)
+# `1.000` may mean a thousand.
+WHOLE = re.compile(r"\d{1,18}(\.00?)?")
+NUMBER = re.compile(r"[-+]?[\d.]+")
+LENGTH_HEADING = re.compile(r"len|token|size", re.IGNORECASE)
+COUNT_HEADING = re.compile(r"count|requests|freq|number|weight|^n$", re.IGNORECASE)
+ROW_HEADING = re.compile(r"(^|[\W_])(id|index|row)$", re.IGNORECASE)
+FOR_TEXTS = "For texts, save the file as .txt, with a tab between the texts of a pair."
 
 Item = TypeVar("Item")
 
@@ -43,30 +48,49 @@ def rows_of(path: Path) -> list[tuple[int, list[str]]]:
     cells = (
         (at, [each.strip().strip('"').strip() for each in re.split(r"[,;\t]", line)]) for at, line in lines
     )
-    return [(at, row) for at, each in cells if (row := list(filter(None, each))) and row[0][:4] != "sep="]
+    return [(at, row) for at, row in cells if any(row) and row[0][:4] != "sep="]
 
 
 def is_table(path: Path) -> bool:
-    """By its name, or by having nothing but two columns of numbers below its first line."""
+    """By its name, or by having nothing but numbers below its first line."""
+    if path.suffix.casefold() in (".json", ".jsonl", ".ndjson"):
+        raise UsageError(
+            f"{path}: JSON is not read as traffic. Save one text on each line, or use a function."
+        )
     if path.suffix.casefold() == ".csv":
         return True
-    body = [row for _, row in rows_of(path)[1:]]
-    return bool(body) and all(len(row) == 2 and all(map(NUMBER.fullmatch, row)) for row in body)
+    body = [cell for _, row in rows_of(path)[1:] for cell in row if cell]
+    return bool(body) and all(map(NUMBER.fullmatch, body))
+
+
+def columns_under(headings: list[str]) -> list[int]:
+    """That of the lengths, and then that of the counts if there is one. Empty if they cannot be told."""
+    named = [at for at, each in enumerate(headings) if each]
+    lengths = [at for at in named if LENGTH_HEADING.search(headings[at])]
+    counts = [at for at in named if at not in lengths and COUNT_HEADING.search(headings[at])]
+    others = [at for at in named if at not in (*lengths, *counts) and not ROW_HEADING.search(headings[at])]
+    return [*lengths, *counts] if len(lengths) == 1 and len(counts) <= 1 and not others else []
 
 
 def counts_by_length(path: Path) -> dict[int, int]:
     rows, counts = rows_of(path), dict[int, int]()
-    has_headings = bool(rows) and len(rows[0][1]) <= 2 and not any(map(NUMBER.fullmatch, rows[0][1]))
-    counts_lead = has_headings and len(rows[0][1]) == 2 and COUNT_HEADING.fullmatch(rows[0][1][0])
-    for line, row in rows[has_headings:]:
-        if len(row) > 2 or not all(NUMBER.fullmatch(each) and len(each) < 20 for each in row):
+    first = rows[0][1] if rows else []
+    width = max((at + 1 for at, each in enumerate(first) if each), default=0)
+    columns = list(range(min(width, 2)))
+    if first and not any(map(NUMBER.fullmatch, first)):
+        if not (columns := columns_under(first)):
             raise UsageError(
-                f"{path}, line {line}: expected a length and a count, such as 128,40. "
-                "For texts, save the file as .txt, with a tab between the texts of a pair."
+                f"{path}, line {rows[0][0]}: expected the headings length and count. {FOR_TEXTS}"
             )
-        length, count, *_ = (
-            int(each.partition(".")[0]) for each in [*(row[::-1] if counts_lead else row), "1"]
-        )
+        rows = rows[1:]
+    else:
+        width = len(columns)
+    for line, row in rows:
+        cells = [row[at] if at < len(row) else "" for at in columns]
+        if any(row[width:]) or not all(map(WHOLE.fullmatch, cells)):
+            wanted = "a length and a count, such as 128,4000" if columns[1:] else "one length, such as 128"
+            raise UsageError(f"{path}, line {line}: expected {wanted}. {FOR_TEXTS}")
+        length, count, *_ = (int(each.partition(".")[0]) for each in [*cells, "1"])
         if not 0 < length <= LONGEST:
             raise UsageError(f"{path}, line {line}: a length must be from 1 to {LONGEST:,}. Correct it.")
         if count:

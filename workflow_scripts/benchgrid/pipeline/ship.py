@@ -7,7 +7,7 @@ from contextlib import suppress
 from benchgrid.analysis.deploy import advise
 from benchgrid.analysis.results import Models
 from benchgrid.analysis.serving import rate_of
-from benchgrid.core.checksums import listed_in, rewriting
+from benchgrid.core.checksums import listed_in, not_ours, rewriting, times_in
 from benchgrid.core.run import Run
 from benchgrid.core.serving import FOLDER, Served, shipped_folder, write_settings
 from benchgrid.core.text import digest
@@ -26,7 +26,7 @@ def advised(run: Run, served_model: ServedModel) -> Served | None:
 def is_shipped(run: Run, served_model: ServedModel) -> bool:
     folder = shipped_folder(run.root, next(iter(served_model.model.slots)).model)
     if not (best := advised(run, served_model)):
-        return not listed_in(folder)
+        return True  # an earlier folder stays, since there is none to take its place
     with suppress(OSError, ValueError, KeyError, TypeError):
         is_whole = all((folder / name).exists() for name in listed_in(folder))
         return is_whole and json.loads((folder / "settings.json").read_bytes())["measured"]["id"] == id_of(
@@ -40,19 +40,20 @@ def id_of(served: Served) -> str:
 
 
 def ship(run: Run, served_model: ServedModel, turns: Turns, unit: str | None) -> None:
-    if is_shipped(run, served_model):
+    if is_shipped(run, served_model) or not (best := advised(run, served_model)):
         return
-    model, settings, best = served_model.model, run.plan.settings, advised(run, served_model)
-    folder = shipped_folder(run.root, next(iter(model.slots)).model)
-    kept = best and kept_folder(model.slots[best.cell][0], model.records[best.cell][0], settings, turns, unit)
+    model, settings = served_model.model, run.plan.settings
+    folder = shipped_folder(run.root, best.cell.model)
+    kept = kept_folder(model.slots[best.cell][0], model.records[best.cell][0], settings, turns, unit) / FOLDER
+    for name in times_in(kept).keys() - listed_in(folder).keys():
+        if (folder / name).exists():
+            raise not_ours(folder / name)
     with rewriting(folder):
-        if best and kept:
-            shutil.copytree(kept / FOLDER, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-            rate = rate_of(best)
-            measured = {
-                "requests_per_s": rate and [round(each or 0, 2) for each in rate],
-                "latency_ms": settings.limits.latency_ms,
-                "id": id_of(best),
-            }
-            own = json.loads((folder / "settings.json").read_bytes())
-            write_settings(folder, {**own, **best.deployment._asdict(), "measured": measured})
+        shutil.copytree(kept, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        measured = {
+            "requests_per_s": [round(each or 0, 2) for each in rate_of(best) or ()],
+            "latency_ms": settings.limits.latency_ms,
+            "id": id_of(best),
+        }
+        own = json.loads((folder / "settings.json").read_bytes())
+        write_settings(folder, {**own, **best.deployment._asdict(), "measured": measured})

@@ -1,5 +1,6 @@
 """One call of `benchgrid tune`. Snakemake checks its cells, and in the end measures the finalists anew."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -22,9 +23,10 @@ from benchgrid.grid.plan import make_plan
 from benchgrid.grid.yamlfile import load_mapping
 from benchgrid.launch.locks import locked_beside
 from benchgrid.pipeline.outputs import refuse_the_users_files_in_a_sweep
+from benchgrid.report.serving import earlier_folder_lines
 from benchgrid.tuning import files, space
 from benchgrid.tuning.race import SURVIVORS
-from benchgrid.tuning.search import Search
+from benchgrid.tuning.search import Search, still_valid
 
 # Of the budget: what is kept for measuring the finalists anew, and of that, what their load may take.
 FINAL_SHARE, LOAD_SHARE = 0.3, 0.6
@@ -71,6 +73,8 @@ class Tuning:
         for key, value in FIXED.items():
             if getattr(config, key) != value:
                 raise config.refuse(key, "this is for benchgrid run, and not for tune. Leave it out.")
+        if config.serving[1:] or any(rule.when for rule in config.serving):
+            raise config.refuse("serving", "tune searches the lists of one rule, with no `when`. Join them.")
         # Cells that are checked side by side would spin on each other's cores.
         threads = max(len(usable_cores()) // cores, 1)
         self.own: dict[str, Any] = {**space.searched_axes(config, device_named(config)), "threads": threads}
@@ -141,7 +145,13 @@ class Tuning:
         paths = map(str, [*self.paths, self.run.root / files.CONFIG])
         command = [sys.executable, "-m", "benchgrid.cli", "run", *options, "--cores", str(self.cores)]
         command += ["--configfile", *paths, *([COMMAND_LINE, *self.words] if self.words else [])]
-        return subprocess.run(command, stdout=output, stderr=output).returncode
+        with subprocess.Popen(command, stdout=output, stderr=output) as sweep:
+            try:
+                return sweep.wait()
+            except KeyboardInterrupt:  # it must not outlive this call, and it has its own clean-up
+                sweep.send_signal(signal.SIGINT)
+                sweep.wait()
+                raise
 
     def _check(self, cells: list[Cell], left_s: float) -> None:
         self._write_config(cells, {}, timeout=min(self.config.timeout, round(max(left_s, LEAST_TIMEOUT_S))))
@@ -157,6 +167,10 @@ class Tuning:
         if narrowed := [key for key in ("backends", "precisions", "variants") if config.is_given(key)]:
             keys = " and ".join(narrowed)
             yield f"It searches only the {keys} that your config names. Take them out to search all."
+        for backend in self.own["backends"]:
+            cells = [each for each in self.run.plan.cells if each.cell.backend == backend]
+            if cells and not any(each.spec for each in cells):
+                yield f"{backend} is not searched: {cells[0].reason}."
         if not (space.bounds_its_loss(config) or config.is_given("precisions")):
             yield "Only fp32 is searched. To let it try lower precisions, set limits.quality or limits.error."
         if not config.limits.latency_ms:
@@ -176,9 +190,7 @@ class Tuning:
             fingerprints = {
                 cell: spec.fingerprint for own in self.specs.values() for cell, spec in own.items()
             }
-            tried = {
-                each.cell: each for each in state.tried if fingerprints.get(each.cell) == each.fingerprint
-            }
+            tried = still_valid(state.tried, fingerprints)
 
             def save() -> None:
                 state.tried = list(tried.values())
@@ -210,6 +222,7 @@ class Tuning:
                     f"Nearest came {nearest.cell.label}: {nearest.dropped}" if nearest else "Raise --budget"
                 )
                 say(f"For {model}, nothing passes the check and keeps to the limits. {came}.")
+                say(*earlier_folder_lines(self.run.root, model))
             if not finalists:
                 return 1
         yardsticks = [

@@ -1,6 +1,7 @@
 """What to deploy, as the terminal says it."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.result import Result
@@ -35,13 +36,9 @@ def figures_of(result: Result) -> str:
     return f"{setting_of(result)}: {', '.join(parts)}"
 
 
-def artifact_lines(run: Run, result: Result) -> Iterator[str]:
-    if (spec := result.planned.spec) and not why_not_shipped(spec):
-        loader = run.slots(spec)[0].dumps / "load.py"
-        if loader.exists():
-            yield f"  to load it: {loader}"
-        elif "artifact" not in spec.extras:
-            yield "  for a folder that loads it, add dump=artifact"
+def loader_of(run: Run, result: Result) -> Path | None:
+    loader = result.planned.spec and run.slots(result.planned.spec)[0].dumps / "load.py"
+    return loader if loader and loader.exists() else None
 
 
 def lines_about(run: Run, advice: Advice) -> Iterator[str]:
@@ -61,9 +58,13 @@ def lines_about(run: Run, advice: Advice) -> Iterator[str]:
         yield f"For {subject}, this is the only candidate:"
     for result in [advice.best, *advice.tied][:MOST_TIED]:
         yield f"  {figures_of(result)}"
-        yield from (f"  {line}" for line in artifact_lines(run, result))
+        if loader := loader_of(run, result):
+            yield f"    to load it: {loader}"
     if (more := len(advice.tied) + 1 - MOST_TIED) > 0:
         yield f"  and {more} more"
+    spec = advice.best.planned.spec
+    if spec and not (why_not_shipped(spec) or "artifact" in spec.extras or loader_of(run, advice.best)):
+        yield "  For a folder to ship, add dump=artifact."
     is_far_off = (advice.best.row.error or 0) > NOTABLE_ERROR
     if is_far_off and advice.best.row.quality is not None and run.plan.settings.limits.quality is None:
         yield "  Nothing bounds its quality: set limits.quality."

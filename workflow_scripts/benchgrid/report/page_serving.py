@@ -43,7 +43,7 @@ def deployment_data(candidate: Candidate, index: Index) -> dict[str, Any]:
         "rate": rate and [as_in_a_table(each or 0) for each in rate],
         "rate_text": serving.rate_text(served),
         "why": served.why,
-        "padding": serving.padding_text(result),
+        "padding": serving.padding_text(served),
         "recompiles": serving.recompiles_text(result),
         "curve": list(map(rate_point, served.curve)),
         "observed": served.observed and rate_point(served.observed),

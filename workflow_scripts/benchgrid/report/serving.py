@@ -1,11 +1,13 @@
 """Rates under load and the folder to ship, as the terminal says them."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.diff import Diff
 from benchgrid.analysis.serving import Candidate
 from benchgrid.core.run import Run
+from benchgrid.core.serving import shipped_folder
 from benchgrid.report.advice import MOST_MODELS, setting_of
 from benchgrid.report.terminal import aligned
 from benchgrid.report.view.serving import (
@@ -24,16 +26,22 @@ MOST_ROWS = 12
 def table_lines(candidates: list[Candidate]) -> Iterator[str]:
     rows = [["cell", "deployment", "requests/s", "padding", "recompiles", ""]]
     for result, served in candidates[:MOST_ROWS]:
-        figures = rate_text(served), padding_text(result), recompiles_text(result)
+        figures = rate_text(served), padding_text(served), recompiles_text(result)
         rows.append([setting_of(result), served.deployment.label, *figures, served.why])
     yield from aligned(rows) if candidates else ()
     if len(candidates) > MOST_ROWS:
         yield f"... and {len(candidates) - MOST_ROWS} more, in serving.csv"
 
 
+def earlier_folder_lines(root: Path, model: str) -> Iterator[str]:
+    if ((folder := shipped_folder(root, model)) / "load.py").exists():
+        yield f"  {folder} is from an earlier call, and was left as it is."
+
+
 def advice_under_load(run: Run, advice: Advice) -> Iterator[str]:
     if not (shipment := shipment_of(run, advice)):
         yield refusal_text(advice)
+        yield from earlier_folder_lines(run.root, advice.model)
         return
     yield f"For {advice.model}, ship {deployment_name(*shipment.chosen)}:"
     yield from (f"  {line}" for line in (shipment.promise, *shipment.remarks))

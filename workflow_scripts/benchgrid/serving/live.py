@@ -84,6 +84,7 @@ class LiveServer(ExitStack):
         self._process = process = ServingProcess(plain, settings, turns, unit, log)
         process.kept, process.deployment, process.checked = kept, self.deployment, record
         self.enter_context(process.alive())
+        self._timeout_s = process.worker.timeout_s
         self.lengths: list[int] = []
         self.start_s = 0.0
 
@@ -116,10 +117,12 @@ class LiveServer(ExitStack):
         return None
 
     def memory_mb(self) -> float | None:
-        """Of its replicas on the host, with a shared page counted once."""
-        with suppress(psutil.Error):
-            sizes = (each.memory_full_info() for each in self._replicas())
-            return sum(getattr(each, "pss", each.rss) for each in sizes) / 2**20 or None
+        """Of all its replicas. On the host, the pages that they share are counted once."""
+        if self.slot.spec.cell.device != "cpu":
+            return (peak := self.record.metrics.get("peak_mem_mb")) and peak * self.deployment.replicas
+        with suppress(psutil.Error, ValueError):
+            sizes = [each.memory_full_info() for each in self._replicas()]
+            return (sum(each.uss for each in sizes) + max(each.rss - each.uss for each in sizes)) / 2**20
         return None
 
     def send(
@@ -135,6 +138,7 @@ class LiveServer(ExitStack):
         for _ in places if rate else ():
             arrivals_s.append(now_s := now_s + (0 if rate == math.inf else chance.expovariate(rate or 1)))
         monitor = LoadMonitor(usable_cores(), self._cpu_seconds)
+        worker.timeout_s = worker.working_s + self._timeout_s  # for each window, however many there are
         worker.thaw()
         worker.order(
             requests=places,

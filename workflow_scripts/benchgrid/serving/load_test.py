@@ -80,6 +80,8 @@ class LoadTest:
         trace = trace_of(windows or [self._singly])
         capacity = trace.capacity(deployment)
         served.curve = [trace.at(deployment, share * capacity) for share in (LEAST_LOAD, *CURVE)]
+        computed = sum(len(each.lengths) * max(each.lengths) for each in trace.batches)
+        served.padding_share = 1 - sum(sum(each.lengths) for each in windows or [self._singly]) / computed
         served.memory_mb = self.server.memory_mb()
         if windows:
             latencies, seconds = (

@@ -13,7 +13,9 @@ from benchgrid.serving.live import LiveServer, Window
 from benchgrid.serving.replay import LEAST_LOAD, ServedBatch, Trace
 
 SURVIVORS = 3
-ROUNDS, ROUND_S, FEWEST_REQUESTS, MOST_REQUESTS = 2, 0.3, 48, 2048
+ROUNDS, ROUND_S = 2, 0.3
+# Of a turn. It has fewer than the usual number only where time is short.
+FEWEST_REQUESTS, USUAL_REQUESTS, MOST_REQUESTS = 12, 48, 2048
 
 
 class Score(NamedTuple):
@@ -46,6 +48,12 @@ class Contender:
     @property
     def cell(self) -> Cell:
         return self.server.slot.spec.cell
+
+    @property
+    def is_disturbed(self) -> bool:
+        """In most of its turns."""
+        turns = [each.is_disturbed for own in self._windows.values() for each in own]
+        return 2 * sum(turns) > len(turns)
 
     def forget_rounds(self) -> None:
         self._windows = {}
@@ -110,18 +118,25 @@ def best_of(contenders: list[Contender], number: int) -> list[Contender]:
     return ranked[:number]
 
 
-def race(contenders: list[Contender]) -> list[Contender]:
+def requests_in_a_turn(contenders: list[Contender], seconds: float) -> int:
+    """Each halving leaves half the work, so the whole race takes about twice its first rounds."""
+    capacities = [each.capacity for each in contenders if each.capacity] or [1.0]
+    affordable = seconds / (2 * ROUNDS * sum(1 / each for each in capacities))
+    wanted = min(max(max(capacities) * ROUND_S, USUAL_REQUESTS), MOST_REQUESTS)
+    return round(max(min(wanted, affordable), FEWEST_REQUESTS))
+
+
+def race(contenders: list[Contender], seconds: float = math.inf) -> list[Contender]:
     """Returns the survivors. Earlier rounds are forgotten, since the host has changed since."""
     sizes = {each.deployment.max_batch for each in contenders if each.has_tried_batches}
     for each in contenders:
         each.sizes = each.sizes if each.has_tried_batches else sorted({*each.sizes, *sizes})
         if not each.capacity:
             each.forget_rounds()
-            each.take_turn(FEWEST_REQUESTS // 4)
+            each.take_turn(FEWEST_REQUESTS)
             each.rate()
         each.forget_rounds()
-    quickest = max(each.capacity for each in contenders)
-    requests, left = min(max(round(quickest * ROUND_S), FEWEST_REQUESTS), MOST_REQUESTS), contenders
+    requests, left = requests_in_a_turn(contenders, seconds), contenders
     while left:
         for _ in range(ROUNDS):
             for each in random.sample(left, len(left)):

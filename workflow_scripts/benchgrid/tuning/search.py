@@ -1,5 +1,6 @@
 """A beam search over one model's cells: those next to the leaders are checked, and then race against them."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -40,6 +41,21 @@ class Tried:
     """That it took to check it and to start its servers."""
     shortfall: float | None = None
     """By how much it misses a limit on its answers."""
+    has_lost: bool = False
+    """It was dropped for being slower than the finalists."""
+    is_settled: bool = True
+    """False if it failed, or lost on a busy host. The next call then tries it again."""
+
+
+def still_valid(earlier: list[Tried], fingerprints: dict[Cell, str]) -> dict[Cell, Tried]:
+    """A loss counts only while its model's finalists are still among the cells."""
+    present = [each for each in earlier if fingerprints.get(each.cell) == each.fingerprint]
+    reopened = {each.cell.model for each in earlier if each.deployments and each not in present}
+    return {
+        each.cell: each
+        for each in present
+        if each.is_settled and not (each.has_lost and each.cell.model in reopened)
+    }
 
 
 def missed_limit(record: Record, spec: Spec, config: Config) -> tuple[str, float | None]:
@@ -118,6 +134,7 @@ class Search:
             slot = self.run.slots(spec := self.specs[cell])[0]
             word, cause = outcome_of(record := slot.outcome_or_missing())
             self.tried[cell] = tried = Tried(cell, spec.fingerprint, seconds=record.launch.wall_s or 0)
+            tried.is_settled = record.status in ("ok", "invalid", "skipped")
             why, tried.shortfall = (
                 missed_limit(record, spec, self.config) if word == "ok" else (f"{word}: {cause}", None)
             )
@@ -135,14 +152,17 @@ class Search:
                     LiveServer(slot, record, layout, settings, self._turns, self._unit)
                 )
                 server.wait_until_ready()
-                if (most := config.limits.memory_mb) and (mb := server.memory_mb() or 0) > most:
+                if (most := config.limits.memory_mb) and ((mb := server.memory_mb()) or math.inf) > most:
                     server.close()
-                    raise NotServedError(f"its {mb:.0f} MB are beyond limits.memory_mb")
+                    raise NotServedError(
+                        f"its {mb:.0f} MB are beyond limits.memory_mb" if mb else "its memory is not known"
+                    )
                 started.append(Contender(server, config.limits.latency_ms, sizes, space.waits_ms(config)))
             except NotServedError as error:
                 why = str(error)
         self.tried[slot.spec.cell].seconds += time.monotonic() - start
         if not started:
+            self.tried[slot.spec.cell].is_settled = False
             self._drop(slot.spec.cell, why)
         return started
 
@@ -151,7 +171,7 @@ class Search:
             return
         start, contenders = time.monotonic(), [*self.survivors, *entrants]
         with self._turns.alone():
-            self.survivors = race(contenders)
+            self.survivors = race(contenders, self._deadline - time.monotonic())
         self._racing_s = time.monotonic() - start
         for each in contenders:
             if each not in self.survivors:
@@ -160,6 +180,8 @@ class Search:
             self.tried[cell].deployments = [each.deployment for each in self.survivors if each.cell == cell]
             if not self.tried[cell].deployments:
                 best = max((each for each in contenders if each.cell == cell), key=lambda each: each.score)
+                self.tried[cell].has_lost = True
+                self.tried[cell].is_settled = not (best.failure or best.is_disturbed)
                 self._drop(cell, best.failure or best.score.behind(max(each.score for each in contenders)))
         for each in self.survivors:
             say(f"  leads    {each.cell.label}, {each.deployment.label}")
@@ -182,6 +204,7 @@ class Search:
     def until(self, deadline: float, check: Check, cores: int) -> None:
         """The device is let go while other processes check cells on it."""
         spec, cores = next(iter(self.specs.values())), min(cores, len(usable_cores()))
+        self._deadline = deadline
         with closing(Turns()) as self._turns, ExitStack() as self._alive:
             while cells := self._next_cells(deadline - time.monotonic(), cores):
                 say(

@@ -55,8 +55,8 @@ def latency_text(at: AtRate) -> str:
     return f"p99 {figure(at.p99_ms)} ms, median {figure(at.median_ms)} ms at {figure(at.requests_per_s)}/s"
 
 
-def padding_text(result: Result) -> str:
-    return f"{result.row.padding_share or 0:.0%}"
+def padding_text(served: Served) -> str:
+    return "-" if served.padding_share is None else f"{served.padding_share:.0%}"
 
 
 def recompiles_text(result: Result) -> str:

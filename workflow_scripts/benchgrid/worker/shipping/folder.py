@@ -32,6 +32,7 @@ from benchgrid.worker.models.traffic_sources import of_texts
 from benchgrid.worker.seeding import seed_everything
 from benchgrid.worker.shipping import recipe
 from benchgrid.worker.shipping.answers import REQUESTS, Answer, Requests, error_of, import_script, scales_of
+from benchgrid.worker.shipping.pooling import pooling_of
 from benchgrid.worker.workloads.base import Workload
 from benchgrid.worker.workloads.choice import workload_for
 from benchgrid.worker.workloads.serving import Serving, cut, length_axes_of
@@ -213,6 +214,7 @@ def settings_of(workload: Workload, shipment: Shipment, behaviour: Behaviour | N
         "replicas": 1,
         "max_batch": spec.cell.batch_size,
         "wait_ms": 0,
+        "pin_cores": True,
         "runtime": shipment.runtime,
         "device": spec.cell.device,
         "options": {**torch_options(spec), **shipment.options}
@@ -220,6 +222,7 @@ def settings_of(workload: Workload, shipment: Shipment, behaviour: Behaviour | N
         else shipment.options,
         "variables": {**of_the_heap, **fit_to_share(spec.variables)},
         "has_tokenizer": bool(traffic and traffic.tokenizer),
+        "pooling": pooling_of(spec.model) if names[:1] == ["last_hidden_state"] else None,
         "can_batch": bool(behaviour and behaviour.can_batch),
         "most_rows": max(MOST_ROWS, spec.cell.batch_size),
         "warm_up_lengths": lengths if pads else None,

@@ -9,7 +9,8 @@
 
 With a tokenizer.json in the folder, a request is a text or a pair of texts. It may always be the model's
 inputs: an array, or a tuple or dict of arrays, with the batch axis. Its answer is a dict of the model's
-outputs as arrays, with the batch axis and without padding.
+outputs as arrays, with the batch axis and without padding. That of a Sentence Transformers model also has
+its `embedding`.
 
 `python load.py [TEXT [TEXT]]` runs one request, and prints the shapes of its outputs.
 """
@@ -126,6 +127,13 @@ OPENERS = {
     "torch": open_torch,
 }
 
+POOLINGS: dict[str, Callable[[numpy.ndarray], numpy.ndarray]] = {
+    "cls_token": lambda states: states[0],
+    "lasttoken": lambda states: states[-1],
+    "mean_tokens": lambda states: states.mean(0),
+    "max_tokens": lambda states: states.max(0),
+}
+
 
 def numpy_type(port: Settings) -> str:
     return str(port["dtype"]).replace("bfloat16", "float32")
@@ -165,7 +173,18 @@ class Model:
             groups.setdefault(alike if self.settings["can_batch"] else number, []).append(number)
         for numbers in groups.values():
             answers.update(zip(numbers, self._answer_together([encoded[number] for number in numbers])))
-        return [answers[number] for number in range(len(requests))]
+        return [self._with_embedding(answers[number], arrays) for number, arrays in enumerate(encoded)]
+
+    def _with_embedding(self, answer: Answer, arrays: Arrays) -> Answer:
+        if not (pooling := self.settings["pooling"]):
+            return answer
+        states = next(iter(answer.values()))
+        given = dict(zip((port["name"] for port in self.inputs), arrays))
+        masks = given.get("attention_mask", numpy.ones(states.shape[:2])) > 0
+        embedding = numpy.stack([POOLINGS[pooling["mode"]](own[mask]) for own, mask in zip(states, masks)])
+        if pooling["normalize"]:
+            embedding = embedding / numpy.linalg.norm(embedding, axis=1, keepdims=True)
+        return {"embedding": embedding, **answer}
 
     def encode(self, request: Any) -> Arrays:
         parts = request if isinstance(request, (tuple, list)) else [request]
@@ -294,6 +313,7 @@ class Server:
 
     A free replica takes `max_batch` requests, or as many as there are once the oldest has waited `wait_ms`.
     `on_batch` is then told the replica's number and the futures that it has answered.
+    A replica that dies fails its batch, and is started again.
     """
 
     def __init__(
@@ -303,11 +323,12 @@ class Server:
         self.max_batch, self.wait_ms, self._on_batch = settings["max_batch"], settings["wait_ms"], on_batch
         self._queue: queue.SimpleQueue[Waiting | None] = queue.SimpleQueue()
         self._gathering, self._is_closed = threading.Lock(), False
-        self.processes: list[subprocess.Popen[bytes]] = []
+        self._settings, self._changes = settings, changes
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
         self._threads: list[threading.Thread] = []
-        lines = [self._start(number, settings, changes) for number in range(settings["replicas"])]
+        lines = list(map(self._start, range(settings["replicas"])))
         if problem := next(filter(None, map(problem_at_start, lines)), ""):
-            for process in self.processes:
+            for process in self.processes.values():
                 process.kill()
             self.close()
             raise RuntimeError(f"a replica could not start: {problem}")
@@ -315,24 +336,30 @@ class Server:
             self._threads.append(threading.Thread(target=self._feed, args=(number, line), daemon=True))
             self._threads[-1].start()
 
-    def _start(self, number: int, settings: Settings, changes: Settings) -> Connection:
-        threads, (ours, theirs) = settings["threads"], socket.socketpair()
-        variables = {
-            **settings["variables"],
-            "OMP_NUM_THREADS": str(threads),
-            "MKL_NUM_THREADS": str(threads),
-        }
-        task = json.dumps([theirs.fileno(), number, changes])
+    def _start(self, number: int) -> Connection:
+        threads, (ours, theirs) = str(self._settings["threads"]), socket.socketpair()
+        variables = {**self._settings["variables"], "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+        task = json.dumps([theirs.fileno(), number, self._changes])
         with theirs:
             command = [sys.executable, str(FOLDER / "load.py"), "--replica", task]
-            self.processes.append(
-                subprocess.Popen(command, env={**os.environ, **variables}, pass_fds=[theirs.fileno()])
+            self.processes[number] = subprocess.Popen(
+                command, env={**os.environ, **variables}, pass_fds=[theirs.fileno()]
             )
         return Connection(ours.detach())
+
+    def _restart(self, number: int, line: Connection) -> Connection:
+        """If it cannot start, its next batch fails too, and it is tried again."""
+        line.close()
+        self.processes[number].kill()
+        self.processes[number].wait()
+        problem_at_start(line := self._start(number))
+        return line
 
     def submit(self, request: Any) -> Future[Answer]:
         if self._is_closed:
             raise RuntimeError("this server is closed")
+        if isinstance(request, (tuple, Mapping)):  # a replica does not know the caller's own classes
+            request = dict(request) if isinstance(request, Mapping) else tuple(request)
         self._queue.put(waiting := Waiting(request, Future(), time.perf_counter()))
         return waiting.future
 
@@ -350,19 +377,22 @@ class Server:
         return batch
 
     def _feed(self, number: int, line: Connection) -> None:
-        with line:
-            while batch := self._gather():
-                try:
-                    line.send_bytes(pickle.dumps([each.request for each in batch]))
-                    answers = pickle.loads(line.recv_bytes())
-                except (EOFError, OSError):
-                    answers = [RuntimeError(f"replica {number} has ended")] * len(batch)
-                except Exception as error:  # a request that cannot be pickled
-                    answers = [error] * len(batch)
-                if self._on_batch:
-                    self._on_batch(number, [each.future for each in batch])
-                for (_, future, _), answer in zip(batch, answers):
-                    (future.set_exception if isinstance(answer, Exception) else future.set_result)(answer)
+        while batch := self._gather():
+            has_ended = False
+            try:
+                line.send_bytes(pickle.dumps([each.request for each in batch]))
+                answers = pickle.loads(line.recv_bytes())
+            except (EOFError, OSError):
+                answers, has_ended = [RuntimeError(f"replica {number} has ended")] * len(batch), True
+            except Exception as error:  # a request that cannot be pickled
+                answers = [error] * len(batch)
+            if self._on_batch:
+                self._on_batch(number, [each.future for each in batch])
+            for (_, future, _), answer in zip(batch, answers):
+                (future.set_exception if isinstance(answer, Exception) else future.set_result)(answer)
+            if has_ended:
+                line = self._restart(number, line)
+        line.close()
 
     def close(self) -> None:
         """Once all requests have their answers."""
@@ -370,7 +400,7 @@ class Server:
         self._queue.put(None)
         for thread in self._threads:
             thread.join()
-        for process in self.processes:
+        for process in self.processes.values():
             process.wait()
 
     def __enter__(self) -> Server:
@@ -391,8 +421,9 @@ def answers_or_errors(model: Model, requests: list[Any]) -> Sequence[Answer | Ex
 
 
 def run_replica(descriptor: int, number: int, changes: Settings) -> None:
-    if hasattr(os, "sched_setaffinity"):
-        cores, threads = sorted(os.sched_getaffinity(0), reverse=True), read_settings(**changes)["threads"]
+    settings = read_settings(**changes)
+    if settings["pin_cores"] and hasattr(os, "sched_setaffinity"):
+        cores, threads = sorted(os.sched_getaffinity(0), reverse=True), settings["threads"]
         os.sched_setaffinity(0, {cores[(number * threads + each) % len(cores)] for each in range(threads)})
     line = Connection(descriptor)
     try:

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from benchgrid.core.redaction import inherited_credentials
 from benchgrid.core.secrets import KNOWN
 from benchgrid.worker.models.inputs import map_inputs
 from benchgrid.worker.models.placement import EntryPoint, compile_entry_points
@@ -64,9 +65,8 @@ def modules_that_are_not_installed() -> Iterator[ModuleType]:
 
 def refuse_secrets_in(path: Path) -> None:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        held = [
-            name for name, value in KNOWN.values() if len(value) >= 6 and content.find(value.encode()) >= 0
-        ]
+        secrets = (*inherited_credentials(), *KNOWN.values())
+        held = [name for name, value in secrets if len(value) >= 6 and content.find(os.fsencode(value)) >= 0]
     if held:
         raise NotShippedError(f"the model holds the value of {held[0]}, which may be a secret")
 

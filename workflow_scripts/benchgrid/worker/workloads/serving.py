@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import copy
 import itertools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -142,6 +143,12 @@ class Serving(Inference):
         return 1 - sum(lengths[at] for group in groups for at in group) / computed
 
     def notes(self) -> list[str]:
+        most, lengths = self.traffic.most_tokens, self.traffic.lengths
+        share = math.ceil(100 * lengths.count(most) / len(lengths))
+        cut = f"{share}% of its requests are cut to {most} tokens: to keep more, set `sequence_length`"
+        return [*self._notes_on_padding(), *([cut] if share else [])]
+
+    def _notes_on_padding(self) -> list[str]:
         different = len(set(self.traffic.batch_lengths(self.spec.cell.batch_size)))
         if not self.edges:
             return []

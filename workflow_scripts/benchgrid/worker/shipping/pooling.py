@@ -1,0 +1,37 @@
+"""How a Sentence Transformers model makes one embedding of its tokens' states."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from benchgrid.core.typed_json import Json
+from benchgrid.worker.shipping.load import POOLINGS
+
+
+def saved_with(entry: Json, name: str) -> Any:
+    from transformers.utils import cached_file
+
+    try:
+        path = cached_file(entry["huggingface"], name, revision=entry.get("revision"))
+    except OSError:
+        return None
+    return path and json.loads(Path(path).read_bytes())
+
+
+def pooling_of(entry: Json) -> Json | None:
+    """None for any other model, and for one with a part that load.py lacks, such as a dense layer."""
+    modules = saved_with(entry, "modules.json") if entry.get("huggingface") else []
+    kinds = [str(each.get("type")).rpartition(".")[2] for each in modules or []]
+    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        return None
+    config = saved_with(entry, f"{modules[1]['path']}/config.json") or {}
+    modes = [
+        key.removeprefix("pooling_mode_")
+        for key, on in config.items()
+        if key.startswith("pooling_mode") and on
+    ]
+    if len(modes) != 1 or modes[0] not in POOLINGS:
+        return None
+    return {"mode": modes[0], "normalize": "Normalize" in kinds}
