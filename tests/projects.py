@@ -31,6 +31,7 @@ from benchgrid.pipeline.outcomes import Outcomes
 from benchgrid.pipeline.run_job import run_job
 from benchgrid.pipeline.wanted import Wanted
 from benchgrid.timing.intervals import t_critical
+from benchgrid.timing.phases import shares_of_process
 from benchgrid.timing.timed_model import by_model
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -202,6 +203,7 @@ def made_up_sets(timed, grid, width=0.02):
                 times = replace(times, withheld="", busy=False, usual_ms=step_ms(cell), excess=excess)
                 times = replace(times, blocks=pulls, mean_blocks=pulls, by_load=[[None] * blocks] * 2)
                 times.peak_mem_mb, times.seconds = record.metrics.get("peak_mem_mb"), 1
+                times.shares = shares_of_process(record.metrics.get("shares_by_turn", {}))
             processes.append(replace(times, threads=record.threads, checksum=record.checksum))
         yield RoundSet("a job", processes, host_blocks=[0.0] * blocks, number=number + 1)
 

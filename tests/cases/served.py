@@ -22,7 +22,10 @@ class Scorer(nn.Module):
 
 
 def request(length, rows=1):
-    return {"tokens": torch.randint(1, 100, (rows, length)), "mask": torch.ones(rows, length, dtype=torch.long)}
+    return {
+        "tokens": torch.randint(1, 100, (rows, length)),
+        "mask": torch.ones(rows, length, dtype=torch.long),
+    }
 
 
 def scorer(batch_size):

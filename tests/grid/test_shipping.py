@@ -12,7 +12,7 @@ def test_what_a_runtime_cannot_do_is_skipped_with_the_reason(project):
     assert reasons["linear eval aoti bf16"] == reasons["linear eval onnxruntime fp32"] == ""
     assert "no train step" in reasons["linear train aoti fp32"]
     assert "no bf16 kernels" in reasons["linear eval onnxruntime bf16"]
-    assert "decoding cannot be exported" in reasons["gpt eval aoti fp32"]
+    assert reasons["gpt eval aoti fp32"] == reasons["gpt eval onnxruntime fp32"] == ""
 
 
 def test_an_env_without_the_package_names_the_extra(project):

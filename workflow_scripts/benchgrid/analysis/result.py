@@ -74,6 +74,8 @@ class Result:
     """From the processes that were started because it looked worse than in a stored run."""
     latency_ms: float | None = None
     """With too few calls for a percentile, any of them may be the tail, so the slowest counts."""
+    eager_token_ms: dict[str, float] = field(default_factory=dict)
+    """Of a decoder: eager's token times in the same rounds, by their columns."""
     shown_samples: str = ""
     """Once it is condensed: some of its timed steps, as base64 of 32-bit floats."""
     link: Link | None = None

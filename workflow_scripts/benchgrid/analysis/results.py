@@ -19,6 +19,7 @@ from benchgrid.analysis.result import (
 )
 from benchgrid.analysis.serving import add_rates
 from benchgrid.analysis.speedups import add_speedups, first_bases
+from benchgrid.analysis.token_times import add_token_times
 from benchgrid.core import stats
 from benchgrid.core.cell import KEY_COLUMNS, Cell
 from benchgrid.core.files import write_csv
@@ -214,6 +215,8 @@ def result_of(run: Run, planned: PlannedCell, model: TimedModel | None) -> Resul
         in_rounds = is_timed_in_rounds(model, cell)
         add_times_from_rounds(result, model) if in_rounds else add_times_from_records(result)
         add_costs(result, spec, run.recheck_slots(spec))
+        if in_rounds and spec.model.get("new_tokens"):
+            add_token_times(result, model)
     result.context = context_of(result)
     return result
 

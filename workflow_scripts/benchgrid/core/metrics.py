@@ -171,7 +171,7 @@ class Row:
     )
     quality_measure: str | None = column()
     first_token_ms: float | None = column(
-        "The time to a decoder's [first token, and to each later one](shipping.md#a-decoders-two-phases).",
+        "The time to a decoder's [first token, and to each later one](decoding.md#token-times).",
         "timed",
     )
     next_token_ms: float | None = column(source="timed")
@@ -203,6 +203,12 @@ class Row:
     )
     requests_per_s_low: float | None = column()
     requests_per_s_high: float | None = column()
+    first_token_ms_low: float | None = column(
+        "The 95% intervals of [the token times](decoding.md#token-times)."
+    )
+    first_token_ms_high: float | None = column()
+    next_token_ms_low: float | None = column()
+    next_token_ms_high: float | None = column()
 
     def __getitem__(self, name: str) -> Any:
         """For code that goes through a list of metrics."""

@@ -41,6 +41,8 @@ class Accuracy:
     """How many were checked."""
     losses: list[list[float | None]] | None = None
     """For each train step: the cell's, the reference's, and eager's at the cell's precision."""
+    same_tokens: list[int] | None = None
+    """Of a decoder: at how many positions its greedy token is eager's, and of how many."""
 
 
 @dataclass

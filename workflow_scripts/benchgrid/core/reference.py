@@ -72,6 +72,8 @@ class ReferenceNote:
     """Of Tensor, among its results."""
     mask_gaps: list[list[float]] = field(default_factory=list)
     """With dropout: how far other masks move the gradients of each draw."""
+    greedy: list[list[float]] = field(default_factory=list)
+    """Of a decoder, at each position: its likeliest token, and how far that leads."""
     answers_crc: int | None = None
     """Of the answers' file."""
     dropout: list[list[Any]] | None = None

@@ -32,6 +32,8 @@ class ProcessTimes:
     seconds: float = 0
     """Of all its turns."""
     peak_mem_mb: float | None = None
+    shares: dict[str, list[float]] = field(default_factory=dict)
+    """For each part of a step: the logarithm of its share, that one's variance, and the turns behind it."""
     threads: int | None = None
     checksum: str | None = None
     withheld: str = ""

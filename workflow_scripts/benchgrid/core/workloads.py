@@ -15,18 +15,10 @@ class WorkloadRow(NamedTuple):
     """The key of an entry that asks for it, with a whole number. Such an entry has no other mode."""
     sources: tuple[str, ...] = ()
     """If there are any, only the key of an entry with one of them does."""
-    not_exported: str = ""
-    """Why no exported runtime can run it."""
 
 
 WORKLOADS = (
-    WorkloadRow(
-        "decoding",
-        "decoding:Decoding",
-        key="new_tokens",
-        sources=("transformers", "huggingface"),
-        not_exported="generate() passes a cache object, so decoding cannot be exported",
-    ),
+    WorkloadRow("decoding", "decoding:Decoding", key="new_tokens", sources=("transformers", "huggingface")),
     WorkloadRow("inference", "inference:Inference"),
     WorkloadRow("training", "training:Training", "train"),
 )

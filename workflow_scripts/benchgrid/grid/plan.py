@@ -191,8 +191,6 @@ def expand(
         workload = workload_of(vars(entry), cell.mode)
         if workload.mode != cell.mode:
             reason = f"{workload.name} has no {cell.mode} step"
-        elif workload.not_exported and axes.backend_of(cell).runtime:
-            reason = workload.not_exported
         variant = axes.variant_of(cell)
         if entry.torchbench and (variant.parallel or variant.compiles_more_than_the_module):
             reason = (

@@ -39,6 +39,7 @@ from benchgrid.report.markdown import diff_markdown
 from benchgrid.report.ownership import PLOT_FILES, is_ours, remove_if_ours
 from benchgrid.report.reruns import before_and_now_lines
 from benchgrid.report.serving import serving_lines
+from benchgrid.report.token_times import token_lines
 from benchgrid.report.trend_files import copy_trend_plots, follow_history
 from benchgrid.report.wording import next_steps, typed
 
@@ -144,6 +145,7 @@ def closing_lines(run: Run, diff: Diff, rerun: str = "") -> list[str]:
         terminal.comparison_lines(diff.compared, run.plan),
         terminal.summary_lines(rows := summary.summarize(results), run.plan),
         fast_p_lines(rows),
+        token_lines(results),
         before_and_now_lines(results, run.root),
         list(terminal.note_lines(results)),
         advice_lines(run, diff.advice) if settings.source == "own" and not settings.compare else [],

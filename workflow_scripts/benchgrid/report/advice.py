@@ -7,6 +7,7 @@ from benchgrid.analysis.result import Result
 from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run
 from benchgrid.core.serving import why_not_shipped
+from benchgrid.report.token_times import token_times_text
 from benchgrid.report.view.figures import figure, lead_text, speedup_figure, speedup_interval
 
 MOST_MODELS, MOST_TIED = 10, 4
@@ -24,8 +25,8 @@ def figures_of(result: Result) -> str:
     if result.record.calls_ms and (latency_ms := result.latency_ms):
         tail = "p95" if row.step_ms_p95 else "slowest call"
         parts = [f"{figure(result.cost_ms)} ms on average, {tail} {figure(latency_ms)} ms"]
-    if row.first_token_ms and row.next_token_ms:
-        parts.append(f"first token {figure(row.first_token_ms)} ms, then {figure(row.next_token_ms)} ms each")
+    if tokens := token_times_text(result):
+        parts.append(tokens)
     if row.speedup_fp32 and (interval := speedup_interval(row.speedup_fp32_low, row.speedup_fp32_high)):
         parts.append(f"{speedup_figure(row.speedup_fp32)}x ({interval}) over eager at fp32")
     if row.quality is not None:

@@ -23,6 +23,7 @@ from benchgrid.launch.turns import Turns
 from benchgrid.timing.estimator import BLOCKS, estimate
 from benchgrid.timing.host import Host
 from benchgrid.timing.participant import LONG_STEP_MS, Allowance, Participant, Turn
+from benchgrid.timing.phases import shares_of_process
 from benchgrid.timing.rounds import take_rounds
 
 BUSY = "other work kept disturbing its turns: stop that work, and type the same command again"
@@ -117,6 +118,7 @@ def times_of(process: TimedProcess, record: Record, gpu_shared: bool) -> Process
         retaken=len(taken.disturbed),
         seconds=round(taken.seconds, 3),
         peak_mem_mb=record.metrics.get("peak_mem_mb"),
+        shares=shares_of_process(record.metrics.get("shares_by_turn", {})),
         threads=record.threads,
         checksum=record.checksum,
     )

@@ -28,7 +28,7 @@ from benchgrid.worker.gc_pause import gc_paused
 from benchgrid.worker.internals.guards import ANY_SIZE, Guards, Shapes
 from benchgrid.worker.internals.profiler import Event
 from benchgrid.worker.models.inputs import map_inputs
-from benchgrid.worker.workloads.base import Workload
+from benchgrid.worker.workloads.base import CallToTrace, Workload
 
 Run = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
 
@@ -62,6 +62,12 @@ def with_single_rows(guards: Guards) -> Guards:
     return guards._replace(sizes=sizes)
 
 
+def down_to_nothing(guards: Guards) -> Guards:
+    """As `with_single_rows`, for every free size. A decoder gets one token, or a past of none."""
+    sizes = [[range(each.stop) if each[:2] == range(2, 4) else each for each in own] for own in guards.sizes]
+    return guards._replace(sizes=sizes)
+
+
 class Runtime(Backend):
     runs_torch_operators = keeps_eagers_layouts = False
     takes_over_calls = True
@@ -77,6 +83,7 @@ class Runtime(Backend):
         self._expected: list[Flat] = []
         self._batch_tensors: set[int] = set()
         self._free_axes: list[list[int]] | None = None
+        self._call_to_trace: CallToTrace | None = None
 
     @abstractmethod
     def save(self, traced: Traced, path: Path) -> None: ...
@@ -101,6 +108,7 @@ class Runtime(Backend):
         self._expected = [Flat.of((batch.args, batch.kwargs)) for batch in workload.batches]
         self._batch_tensors = {id(tensor) for each in self._expected for tensor in each.tensors.values()}
         self._free_axes = workload.free_axes()
+        self._call_to_trace = workload.call_to_trace()
         workload.compile(self.compiled)
 
     def _saved(
@@ -126,6 +134,9 @@ class Runtime(Backend):
                 raise
             traceback.print_exc()  # with its sizes baked in, it may yet be exported
             traced, path = self._saved(function, call, [])
+        return self._loaded(function, traced, path)
+
+    def _loaded(self, function: Callable[..., Any], traced: Traced, path: Path) -> Artifact:
         start = time.perf_counter()
         run = self.load(traced, path)
         load_s, name = time.perf_counter() - start, getattr(function, "__name__", "forward")
@@ -146,6 +157,16 @@ class Runtime(Backend):
             axes = [own[1:] for own in axes]
         return self._export(function, call, axes)
 
+    def _export_for_all_lengths(
+        self, function: Callable[..., Any], call: tuple[Any, Any], free_axes: list[list[int]], flat: Flat
+    ) -> Artifact:
+        """With its sizes baked in, a decoder would need a file for each token."""
+        made = self._loaded(function, *self._saved(function, call, free_axes))
+        self.artifacts[-1] = made = made._replace(guards=down_to_nothing(made.guards))
+        if not made.guards.allow(flat.shapes):
+            raise ExportError("the model's code depends on the number of tokens, so no one file can decode")
+        return made
+
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         known: dict[Any, dict[Shapes, Artifact]] = {}
         # Walking a call's arguments would be timed, and a bare script does not do that.
@@ -155,6 +176,8 @@ class Runtime(Backend):
             by_shapes, shapes = known.setdefault(flat.constants, {}), flat.shapes
             if shapes not in by_shapes:
                 fitting = next((each for each in by_shapes.values() if each.guards.allow(shapes)), None)
+                if self._call_to_trace and not fitting:
+                    fitting = self._export_for_all_lengths(function, *self._call_to_trace(call), flat)
                 if self._free_axes is not None:
                     fitting = fitting or self._export_for_traffic(function, call, flat)
                 seen = [

@@ -39,6 +39,7 @@ from benchgrid.worker.checks.answers import (
 from benchgrid.worker.checks.dropout_probe import KINDS, Probed, probe_dropout
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, dropout_at
 from benchgrid.worker.checks.dropout_series import AT_THE_REAL_RATE, Gap, fault_in, gap_between
+from benchgrid.worker.checks.greedy import choices_in, with_tokens
 from benchgrid.worker.checks.shared_answers import note_on_gradients, shared_part
 from benchgrid.worker.checks.unseen import EXTREMES
 from benchgrid.worker.failures import describe_failure
@@ -79,8 +80,14 @@ class CellCheck:
 
     def first_step(self, step: Callable[[], Any]) -> None:
         """From the first state, on the inputs that were timed."""
+
+        def watched() -> Any:
+            result = step()
+            self._greedy = choices_in(self.workload.token_logits(result))
+            return result
+
         self.trials.start_own()
-        self.first = self._take(step)
+        self.first = self._take(watched)
 
     def _judge(self, rule: Precision) -> Judge:
         spec = self.spec
@@ -112,6 +119,7 @@ class CellCheck:
         else:
             accuracy = self._with_dropout(judge)
         self.notes += judge.notes
+        accuracy = with_tokens(accuracy, self._greedy, judge.eager.note.greedy, rule)
         return replace(accuracy, steps=self.steps, losses=self.losses)
 
     def fresh_inputs_proof(self, rule: Precision) -> Proof:

@@ -25,6 +25,7 @@ from benchgrid.worker.checks.common_terms import on_common_terms, seeded_in
 from benchgrid.worker.checks.deferred_work import subclasses_in
 from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, DropoutCalls, dropout_at, rates_in
 from benchgrid.worker.checks.dropout_series import gap_between
+from benchgrid.worker.checks.greedy import choices_in
 from benchgrid.worker.checks.step_counts import flops_of
 from benchgrid.worker.checks.ties import with_ties
 from benchgrid.worker.checks.trials import Trials
@@ -128,6 +129,7 @@ class EagerTrials:
         result = self._profiled_step() if self.studies_itself else self.workload.step()
         self.note.is_random = self.note.is_random or random_states(self.workload.device.handle) != before
         self.note.subclasses = subclasses_in(result)
+        self.note.greedy = self.note.greedy or choices_in(self.workload.token_logits(result))
         if self.studies_itself:
             self._works.append(dispatched_work(self._events) or Work())
         return result
@@ -139,6 +141,7 @@ class EagerTrials:
         def step() -> Any:
             calls.seen.clear()
             self._works.clear()
+            self.note.greedy = []
             with calls if self.workload.training else contextlib.nullcontext():
                 return self._watched_step()
 

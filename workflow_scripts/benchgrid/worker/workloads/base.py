@@ -28,6 +28,9 @@ from benchgrid.worker.models.placement import (
 from benchgrid.worker.models.weight_only import store_for_onnx, store_for_torch
 from benchgrid.worker.trees import tensors_in
 
+# From a call's arguments and keywords: those to trace in their place, and the free axes of each input.
+CallToTrace = Callable[[tuple[Any, Any]], tuple[tuple[Any, Any], list[list[int]]]]
+
 
 class Batch(NamedTuple):
     inputs: Any
@@ -113,7 +116,11 @@ class Workload(ABC):
         return loss
 
     def take_step_metrics(self) -> list[dict[str, float]]:
-        """What it has measured itself, for each step since the last time. Their medians are recorded."""
+        """The milliseconds of its own parts, for each step since the last time."""
+        return []
+
+    def token_logits(self, result: Any) -> list[torch.Tensor]:
+        """In a step's result, those from which it chooses tokens."""
         return []
 
     def known_entry_points(self) -> list[EntryPoint] | None:
@@ -122,6 +129,10 @@ class Workload(ABC):
 
     def free_axes(self) -> list[list[int]] | None:
         """For each input, those that an export is to leave free. None means those in which calls differ."""
+        return None
+
+    def call_to_trace(self) -> CallToTrace | None:
+        """Where one exported file must serve every call, even those with a free size of 0 or 1."""
         return None
 
     def reads_of_each_weight(self) -> int:

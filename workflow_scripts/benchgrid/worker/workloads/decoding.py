@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from benchgrid.worker.models.placement import EntryPoint
+from benchgrid.worker.trees import tensors_in
+from benchgrid.worker.workloads.base import CallToTrace
+from benchgrid.worker.workloads.flat_decoder import CACHE_NAMES, FlatDecoder, cache_of, call_to_trace
 from benchgrid.worker.workloads.inference import Inference
 
 Inputs = dict[str, torch.Tensor]
 # generate() needs a token for padding, and hides every such token of the prompt from the model.
 NO_TOKEN = 2**31 - 1
-CACHE_NAMES = ("cache", "past_key_values")
 
 
 def decode(module: Any, inputs: Inputs, cache: dict[str, Any]) -> Any:
@@ -60,8 +62,16 @@ class Decoding(Inference):
         self._times: list[dict[str, float]] = []
         self._calls: list[float] = []
         self._caches: dict[Any, dict[str, Any]] = {}
+        self._flat: FlatDecoder | None = None
+
+    def call_to_trace(self) -> CallToTrace | None:
+        return call_to_trace
 
     def compile(self, compiled: Callable[[Any], Any]) -> None:
+        if self.spec.backend.runtime:
+            self._flat = FlatDecoder(self.module, compiled)
+            return
+
         def after_the_prompt(function: Callable[..., Any]) -> Callable[..., Any]:
             replayed = compiled(function)
 
@@ -86,9 +96,11 @@ class Decoding(Inference):
         calls = self._calls = []
         for cache in (kept := self._caches.get(sizes, {})).values():
             cache.reset()
+        if self._flat:
+            kept = {self._flat.cache_name: cache_of([])}
         with module.register_forward_pre_hook(lambda *_: self._before_a_call(inputs["script"].shape[1])):
             output = decode(module, inputs, kept)
-        if self.device.replays_graphs:
+        if self.device.replays_graphs and not self._flat:
             self._caches[sizes] = next(({name: output[name]} for name in CACHE_NAMES if name in output), {})
         # No call follows the last token, so it counts only where it is the only one of its kind.
         tokens = calls[1:] if len(calls) > 2 else [*calls[1:], time.perf_counter()]
@@ -99,6 +111,9 @@ class Decoding(Inference):
     def take_step_metrics(self) -> list[dict[str, float]]:
         times, self._times = self._times, []
         return times
+
+    def token_logits(self, result: Any) -> list[torch.Tensor]:
+        return tensors_in(result)
 
     def known_entry_points(self) -> list[EntryPoint]:
         """generate() runs an encoder by itself, before its first call of the model."""
