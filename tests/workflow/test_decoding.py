@@ -32,6 +32,20 @@ last = read([7], 3, {name: first[name.replace("past", "present")] for name in em
 print(abs(last["logits"] - whole["logits"]).max(), abs(read([7], 3, empty)["logits"] - whole["logits"]).max())
 assert "torch" not in sys.modules
 """
+# Among thousands of logits, two that change places are well within the tolerance.
+SWAPS_THE_BEST_TWO = """
+from benchgrid.worker.workloads.flat_decoder import FlatDecoder
+
+right = FlatDecoder._call
+
+def wrong(self, given):
+    output = right(self, given)
+    best = output.logits.topk(2)
+    output.logits = output.logits.scatter(-1, best.indices, best.values.flip(-1))
+    return output
+
+FlatDecoder._call = wrong
+"""
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +73,14 @@ def test_the_kept_file_takes_the_keys_and_values_that_it_gave(swept, backend):
     done = swept.call([sys.executable, "-c", WITH_A_PAST], PYTHONPATH=str(script.parent))
     with_its_past, without = map(float, done.stdout.split()[-2:])
     assert done.returncode == 0 and with_its_past < 1e-4 < 0.01 < without
+
+
+def test_a_runtime_that_would_choose_other_tokens_fails_though_its_logits_are_close(project):
+    (project.folder / "swaps.py").write_text(SWAPS_THE_BEST_TWO)
+    project.suite(entries={"gpt": {**GPT, "args": {**GPT["args"], "vocab_size": 16384}, "tolerance": 0.015}})
+    backends = {"swaps": {"runtime": "onnxruntime", "module": "swaps.py"}}
+    done = project.snakemake(backends="swaps", define={"backends": backends}, measure="accuracy")
+    row = project.results("backend")["swaps"]
+    assert done.returncode and row["status"] != "ok" and row["accuracy"] == "fail"
+    assert "its greedy token is not eager's" in row["reason"] and float(row["error"]) < 0.015
+    assert "eager's greedy token at 0 of 5 positions" in done.stdout
