@@ -26,6 +26,7 @@ nav:
       - training.md
       - rewrites.md
       - shipping.md
+      - decoding.md
       - report.md
       - pull-requests.md
       - timing.md

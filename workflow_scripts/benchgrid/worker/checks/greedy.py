@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import torch
 
+from benchgrid.core.margins import judged
 from benchgrid.core.precisions import Precision
 from benchgrid.core.record_parts import Accuracy
 
 # For each position: the likeliest token, and its lead over the next as a share of the logits' size.
 Choices = list[list[float]]
-# The allowance bounds the error of all logits together. Two of them may each be three times as far off.
-OF_TWO_LOGITS = 6
+# The allowance bounds the error of all logits together. One of them may be three times as far off.
+OF_ONE_LOGIT = 3
 
 
 def choices_in(logits: Sequence[torch.Tensor]) -> Choices:
@@ -33,9 +34,16 @@ def with_tokens(accuracy: Accuracy, ours: Choices, eagers: Choices, rule: Precis
         return accuracy
     leads = [lead for (token, lead), (own, _) in zip(eagers, ours) if own != token]
     accuracy = replace(accuracy, same_tokens=[len(eagers) - len(leads), len(eagers)])
-    tolerance = rule.tolerance if accuracy.tolerance is None else accuracy.tolerance
-    allowed = tolerance + (rule.eager_multiple or Precision.eager_multiple) * (accuracy.eager_error or 0)
-    if accuracy.verdict == "pass" and (wrong := sum(lead > OF_TWO_LOGITS * allowed for lead in leads)):
-        reason = f"its greedy token is not eager's at {wrong} of {len(eagers)} positions without a tie"
-        return replace(accuracy, verdict="fail", reason=reason, margins=None, otherwise=None)
-    return accuracy
+    if not leads or not accuracy.otherwise or accuracy.otherwise[0] != "pass":
+        return accuracy
+    # As a margin, so that it is judged again when the entry's tolerance changes.
+    eager_error = accuracy.eager_error or 0
+    margin = {
+        "tensor": "a logit",
+        "error": max(leads) / 2,  # the least by which one of two that change places has moved
+        "eager_error": eager_error,
+        "allowed": OF_ONE_LOGIT * (rule.eager_multiple or Precision.eager_multiple) * eager_error,
+        "tolerated": OF_ONE_LOGIT,
+        "remark": f", and its greedy token is not eager's at {len(leads)} of {len(eagers)} positions",
+    }
+    return judged(replace(accuracy, margins=[*(accuracy.margins or []), margin]), accuracy.tolerance)
