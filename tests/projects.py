@@ -203,7 +203,7 @@ def made_up_sets(timed, grid, width=0.02):
                 times = replace(times, withheld="", busy=False, usual_ms=step_ms(cell), excess=excess)
                 times = replace(times, blocks=pulls, mean_blocks=pulls, by_load=[[None] * blocks] * 2)
                 times.peak_mem_mb, times.seconds = record.metrics.get("peak_mem_mb"), 1
-                times.shares = shares_of_process(record.metrics.get("shares_by_turn", {}))
+                times.shares = shares_of_process(record.shares_by_turn or {})
             processes.append(replace(times, threads=record.threads, checksum=record.checksum))
         yield RoundSet("a job", processes, host_blocks=[0.0] * blocks, number=number + 1)
 

@@ -13,7 +13,7 @@ def results_of(project, first_shares):
     def outcome(cell):
         shares = [{"first_token_ms": own, "next_token_ms": [0.2] * 4} if own else {} for own in first_shares]
         ms = 20 if cell.backend == "eager" else 10
-        return [{"ms": ms, "metrics": {**MEDIANS, "shares_by_turn": own}} for own in shares]
+        return [{"ms": ms, "metrics": MEDIANS, "shares_by_turn": own} for own in shares]
 
     project.suite(entries={"gpt": {"huggingface": "some/gpt", "new_tokens": 4}})
     return collect(project.made_up_run(outcome, backends="eager,onnxruntime", replicates=len(first_shares)))

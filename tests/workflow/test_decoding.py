@@ -34,17 +34,21 @@ assert "torch" not in sys.modules
 """
 # Among thousands of logits, two that change places are well within the tolerance.
 SWAPS_THE_BEST_TWO = """
-from benchgrid.worker.workloads.flat_decoder import FlatDecoder
+import os
 
-right = FlatDecoder._call
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
 
-def wrong(self, given):
-    output = right(self, given)
-    best = output.logits.topk(2)
-    output.logits = output.logits.scatter(-1, best.indices, best.values.flip(-1))
-    return output
+class Swapping(onnxruntime.InferenceSession):
+    def run(self, *given):
+        outputs = super().run(*given)
+        if self.get_outputs()[0].name == "logits":
+            logits = outputs[0][0, 0]
+            best = logits.argsort()[-2:]
+            logits[best] = logits[best[::-1]]
+        return outputs
 
-FlatDecoder._call = wrong
+onnxruntime.InferenceSession = Swapping
 """
 
 
@@ -81,6 +85,6 @@ def test_a_runtime_that_would_choose_other_tokens_fails_though_its_logits_are_cl
     backends = {"swaps": {"runtime": "onnxruntime", "module": "swaps.py"}}
     done = project.snakemake(backends="swaps", define={"backends": backends}, measure="accuracy")
     row = project.results("backend")["swaps"]
-    assert done.returncode and row["status"] != "ok" and row["accuracy"] == "fail"
+    assert done.returncode and row["accuracy"] == "fail" and "1 inaccurate" in done.stdout
     assert "its greedy token is not eager's" in row["reason"] and float(row["error"]) < 0.015
     assert "eager's greedy token at 0 of 5 positions" in done.stdout

@@ -64,6 +64,8 @@ class Record:
     samples_ms: list[float] = field(default_factory=list)
     calls_ms: list[float] = field(default_factory=list)
     """With a list of inputs, a sample is the mean over the list, and these are its single calls."""
+    shares_by_turn: dict[str, list[float]] | None = None
+    """Of a timed process: for each part of a step, such as a decoder's first token, its share of the step."""
     metrics: Json = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     hardware: str = ""

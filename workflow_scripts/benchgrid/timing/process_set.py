@@ -118,7 +118,7 @@ def times_of(process: TimedProcess, record: Record, gpu_shared: bool) -> Process
         retaken=len(taken.disturbed),
         seconds=round(taken.seconds, 3),
         peak_mem_mb=record.metrics.get("peak_mem_mb"),
-        shares=shares_of_process(record.metrics.get("shares_by_turn", {})),
+        shares=shares_of_process(record.shares_by_turn or {}),
         threads=record.threads,
         checksum=record.checksum,
     )

@@ -86,13 +86,15 @@ class Timer:
         counted = [step for _, steps in self._turns for step in steps]
         record.samples_ms = [step.sample_ms for step in counted]
         record.calls_ms = [ms for step in counted for ms in step.calls_ms]
+        shares = {}
         for name in counted[0].metrics:
             record.metrics[name] = statistics.median(step.metrics[name] for step in counted) or None
-            record.metrics.setdefault("shares_by_turn", {})[name] = [
+            shares[name] = [
                 statistics.median(step.metrics[name] / step.sample_ms for step in steps)
                 for _, steps in self._turns
                 if steps
             ]
+        record.shares_by_turn = shares or None
         record.metrics["page_faults_per_step"] = round(total.page_faults / len(counted) / self.batches, 1)
         dominant_ms = KERNEL_SHARE * max(total.cpu_ms, total.wall_ms)
         if dominant_ms < total.system_ms < DEAREST_FAULT_MS * total.page_faults:
