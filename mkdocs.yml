@@ -27,6 +27,7 @@ nav:
       - rewrites.md
       - shipping.md
       - decoding.md
+      - serving.md
       - report.md
       - pull-requests.md
       - timing.md
