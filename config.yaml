@@ -145,7 +145,7 @@ trend_reference: oldest
 
 # Rules for the ways in which cells are put under load, such as `{threads: 1, replicas: 2, max_batch: 8, wait_ms: 5}`.
 # A rule may have lists, and a `when`. If this is empty, each cell of an entry with `traffic` is served with its own
-# threads and batch size, by as many replicas as there are cores for.
+# threads and batch size, by as many replicas as there are cores for. These rules also apply with `measure=accuracy`.
 serving: []
 # The seconds of load that each of those deployments gets.
 load_budget: 40

@@ -97,6 +97,11 @@ class Spec:
         return 1 if self.backend.xla else self.variant.devices
 
     @property
+    def may_be_served(self) -> bool:
+        """Only a cell whose answers are checked is put under load."""
+        return bool(self.model.get("traffic")) and includes(self.measure, "accuracy")
+
+    @property
     def is_plain_eager(self) -> bool:
         """Whether it runs the very code that its reference ran, with no compiler, rewrite or padding."""
         return not (self.backend.compiles or self.variant.rewrite or self.variant.has_fixed_shapes)

@@ -11,8 +11,9 @@ MOST_DEPLOYMENTS = 64
 
 
 def deployments_of(spec: Spec, config: Config) -> list[Deployment]:
-    """Nothing is served while two things are compared."""
-    if not spec.model.get("traffic") or spec.measure != "time" or config.compare or why_not_shipped(spec):
+    """Nothing is served in a `compare`. Where no steps are timed, only `serving` asks for load."""
+    is_asked_for = (spec.measure == "time" or config.serving) and not config.compare
+    if not (is_asked_for and spec.may_be_served) or why_not_shipped(spec):
         return []
     combinations = (
         Deployment(threads, replicas, max_batch, wait_ms if max_batch > 1 else 0)

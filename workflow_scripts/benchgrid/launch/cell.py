@@ -45,7 +45,11 @@ def measure_on_a_unit(slot: Slot, settings: Settings, concurrency: int) -> Recor
         cell = CellProcess(slot, settings, turns, unit, kind=WorkerKind.of(spec, generation=slot.replicate))
         with cell.alive():
             record = cell.check(shares_gpu=concurrency > 1)
-            if spec.measure == "time" and not spec.is_plain_eager and may_be_timed(record):
+            if (
+                (spec.measure == "time" or spec.may_be_served)
+                and not spec.is_plain_eager
+                and may_be_timed(record)
+            ):
                 kept_code.keep(cell.worker.scratch, record)
             kept_code.keep_for_serving(cell.worker.scratch, record)
         return record

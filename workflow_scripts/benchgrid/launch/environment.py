@@ -29,7 +29,7 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
     variables = {"PYTHONHASHSEED": "0", "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
     if spec.auto_env:
         variables |= {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-        if for_reference or spec.measure != "time":
+        if for_reference or not (spec.measure == "time" or spec.may_be_served):
             variables |= WHEN_NOT_TIMED
         elif spec.cell.device == "cpu":
             variables |= KEEP_HEAP

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from benchgrid.core.cell import BASE_VARIANT, Cell
+from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
 from benchgrid.core.errors import UsageError
 from benchgrid.core.output import say
@@ -30,8 +30,6 @@ from benchgrid.tuning.search import Search, still_valid
 
 # Of the budget: what is kept for measuring the finalists anew, and of that, what their load may take.
 FINAL_SHARE, LOAD_SHARE = 0.3, 0.6
-# A cell's steps only fill the table here, since the load decides.
-STEPS_BUDGET_S = 2
 # The first cells are checked even if the budget is too short for them.
 LEAST_TIMEOUT_S = 120
 NOT_TRIED = "tune did not try it"
@@ -81,7 +79,8 @@ class Tuning:
         """What is laid over the user's config."""
         self.own |= {
             "serving": [{"replicas": 1}],
-            "budget": config.budget if config.is_given("budget") else STEPS_BUDGET_S,
+            # The load decides, so steps are timed only for the sake of a GPU's peak memory.
+            "measure": "time" if config.limits.memory_mb and device_named(config) != "cpu" else "accuracy",
         }
         self.words = [word for word in words if word.partition("=")[0] not in (*self.own, "skip", "timeout")]
         self.run = make_plan(self._config_with(given), []).run
@@ -225,18 +224,8 @@ class Tuning:
                 say(*earlier_folder_lines(self.run.root, model))
             if not finalists:
                 return 1
-        yardsticks = [
-            cell
-            for cell in (cell for specs in self.specs.values() for cell in specs)
-            if (cell.backend, cell.precision, cell.variant) == ("eager", "fp32", BASE_VARIANT)
-            and any(
-                (each.cell.model, each.cell.env, each.cell.batch_size)
-                == (cell.model, cell.env, cell.batch_size)
-                for each in finalists
-            )
-        ]
         self._write_config(
-            [*yardsticks, *(each.cell for each in finalists)],
+            [each.cell for each in finalists],
             {each.cell: f"tune dropped it: {each.dropped}" for each in state.tried if each.dropped},
             load_budget=state.load_budget,
             serving=[

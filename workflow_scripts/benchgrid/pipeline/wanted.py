@@ -177,6 +177,10 @@ class Wanted:
         job.stored = {spec.fingerprint: before}
         return job
 
+    def _of_all_cells(self, rule: str, slots: dict[Cell, list[Slot]], after: list[Job]) -> Job:
+        cell, all_slots = next(iter(slots)), [slot for own in slots.values() for slot in own]
+        return self._job(rule, f"{slug(cell.model)}/{cell.mode}", all_slots, False, after)
+
     def _timing(self, slots: dict[Cell, list[Slot]], measuring: list[Job]) -> Job:
         plan, specs = self._run.plan, [own[0].spec for own in slots.values()]
         needs = [job for own in slots.values() for job in self._needs_of(own[0])]
@@ -184,9 +188,7 @@ class Wanted:
             # An eager control is not checked, and so needs no reference.
             slot = Slot(self._run.root, control, 1)
             needs += self._needs_of(slot) if control.backend.compiles else self._env_for(slot)
-        stem = f"{slug(specs[0].cell.model)}/{specs[0].cell.mode}"
-        all_slots = [slot for own in slots.values() for slot in own]
-        job = self._job("time_model", stem, all_slots, False, [*needs, *measuring])
+        job = self._of_all_cells("time_model", slots, [*needs, *measuring])
         job.stored = {
             each.fingerprint: self._costs[each.fingerprint]
             for each in specs
@@ -205,12 +207,12 @@ class Wanted:
     def _deployments(self) -> dict[Cell, list[Deployment]]:
         return {planned.cell: planned.deployments for planned in self._run.plan.cells if planned.deployments}
 
-    def _serving(self, slots: dict[Cell, list[Slot]], timing: Job) -> list[Job]:
+    def _serving(self, slots: dict[Cell, list[Slot]], after: list[Job]) -> list[Job]:
         if not (deployments := sum(len(self._deployments.get(cell, ())) for cell in slots)):
             return []
-        job = self._job("serve_model", timing.stem, timing.slots, False, [timing])
+        job = self._of_all_cells("serve_model", slots, after)
         job.deployments = deployments
-        if timing.is_done:
+        if all(each.is_done for each in after):
             served = ServedModel(self.outcomes.timed_model(slots), self._deployments, self._run.plan.settings)
             job.is_done = served.is_measured and is_shipped(self._run, served)
         return [job]
@@ -223,7 +225,5 @@ class Wanted:
         for spec in (own[0].spec for own in slots.values() if settings.replicates >= FEWEST_REPLICATES):
             if (before := self._costs.get(spec.fingerprint)) and before.values.get("compile_s"):
                 jobs.append(self._recheck(spec, before, measuring))
-        if settings.measure != "time":
-            return jobs
-        timing = self._timing(slots, measuring)
-        return [*jobs, timing, *self._serving(slots, timing)]
+        timing = [self._timing(slots, measuring)] if settings.measure == "time" else []
+        return [*jobs, *timing, *self._serving(slots, timing or measuring)]

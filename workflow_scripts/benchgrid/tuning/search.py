@@ -14,7 +14,7 @@ from benchgrid.core.record import Record, outcome_of
 from benchgrid.core.run import Run, Slot
 from benchgrid.core.serving import Deployment
 from benchgrid.core.spec import Spec
-from benchgrid.core.text import one_line
+from benchgrid.core.text import count, one_line
 from benchgrid.grid.config import Config
 from benchgrid.launch.hardware import claim, first_gpu
 from benchgrid.launch.turns import Turns
@@ -93,14 +93,26 @@ class Search:
         stored = (cell for cell in self.cells if cell in self.tried and self.tried[cell].deployments)
         return list(dict.fromkeys([*(each.cell for each in self.survivors), *stored]))
 
+    def _first_cells(self) -> list[Cell]:
+        plainest = space.plainest(self.cells)
+        return [cell for cell in plainest if space.starts_quickly(self.specs[cell])] or plainest
+
+    @property
+    def untried(self) -> list[Cell]:
+        """That it would try with more time."""
+        return list(dict.fromkeys(each for each in self._wanted() if each not in self.tried))
+
     def _wanted(self) -> Iterator[Cell]:
-        yield from space.first_cells(self.cells)
+        """A lower precision often gains most, and is quick to check, so it goes before the slow compilers."""
+        yield from self._first_cells()
         for axis in space.AXES:
             nearby = [
                 [each for each in space.neighbours(cell, self.cells, axis) if each not in self.tried]
                 for cell in self.finalists
             ]
             # The first of each leader's before the second of any.
+            yield from (own[0] for own in nearby if own)
+            yield from space.plainest(self.cells)
             yield from (
                 own[at] for at in range(max(map(len, nearby), default=0)) for own in nearby if own[at:]
             )
@@ -108,19 +120,14 @@ class Search:
             yield from self.cells
 
     def _next_cells(self, left_s: float, cores: int) -> list[Cell]:
-        """As many as should fit, by what their backends' earlier cells took."""
+        """As many as should fit, by what their backends' earlier cells took, or else the slowest of all."""
         chosen, seconds = list[Cell](), list[float]()
-        is_first = not any(cell in self.tried for cell in self.cells)
-        for cell in dict.fromkeys(each for each in self._wanted() if each not in self.tried):
-            like = [
-                self.tried[each].seconds
-                for each in self.cells
-                if each in self.tried and each.backend == cell.backend
-            ]
-            needed = [*seconds, max(like, default=0)]
-            has_room = (
-                cell in space.first_cells(self.cells) if is_first else len(chosen) < CELLS_FOR_A_CORE * cores
-            )
+        earlier = [self.tried[each] for each in self.cells if each in self.tried]
+        is_first, slowest_s = not earlier, max((each.seconds for each in earlier), default=0)
+        for cell in self.untried:
+            like = [each.seconds for each in earlier if each.cell.backend == cell.backend]
+            needed = [*seconds, max(like, default=slowest_s)]
+            has_room = cell in self._first_cells() if is_first else len(chosen) < CELLS_FOR_A_CORE * cores
             if has_room and (is_first or max(sum(needed) / cores, *needed) + self._racing_s < left_s):
                 chosen, seconds = [*chosen, cell], needed
         return chosen
@@ -145,12 +152,15 @@ class Search:
 
     def _start(self, slot: Slot, record: Record, layouts: list[Deployment]) -> list[Contender]:
         config, settings, start, started, why = self.config, self.run.plan.settings, time.monotonic(), [], ""
-        sizes = space.batch_sizes(config)
+        sizes, servers = space.batch_sizes(config), list[LiveServer]()
         for layout in layouts:
             try:
-                server = self._alive.enter_context(
-                    LiveServer(slot, record, layout, settings, self._turns, self._unit)
-                )
+                server = LiveServer(slot, record, layout, settings, self._turns, self._unit)
+                servers.append(self._alive.enter_context(server))
+            except NotServedError as error:
+                why = str(error)
+        for server in servers:  # they start side by side
+            try:
                 server.wait_until_ready()
                 if (most := config.limits.memory_mb) and ((mb := server.memory_mb()) or math.inf) > most:
                     server.close()
@@ -217,6 +227,10 @@ class Search:
                     self._admit([*resumed, *(cell for cell in cells if cell not in is_late)])
                 if is_late:
                     break
+        if untried := self.untried:
+            backends = {each.backend for each in untried} - {each.backend for each in self.tried}
+            among = f", with all of {' and '.join(sorted(backends))}" if backends else ""
+            say(f"The budget left {count(len(untried), 'more cell')} untried{among}. A larger one goes on.")
 
     def _is_unfinished(self, cell: Cell) -> bool:
         """For want of time, so that the next call tries it again."""

@@ -53,8 +53,13 @@ def place_of(cell: Cell) -> Cell:
     return cell._replace(variant=BASE_VARIANT) if cell.variant == "dynamic" else cell
 
 
-def first_cells(cells: list[Cell]) -> list[Cell]:
-    """The plainest of each backend."""
+def starts_quickly(spec: Spec) -> bool:
+    """The others build native code, both when they are checked and when they are served."""
+    return not spec.backend.compiles or spec.backend.takes_onnx
+
+
+def plainest(cells: list[Cell]) -> list[Cell]:
+    """The first of each backend."""
     return list({cell.backend: cell for cell in reversed(cells)}.values())[::-1]
 
 

@@ -26,7 +26,7 @@ class Shipping:
         spec = task.spec
         self.task, self.channel, self.workload, self.backend = task, channel, workload, backend
         self.is_dumped = "artifact" in spec.extras
-        self.is_served = bool(spec.model.get("traffic")) and spec.measure == "time" and not task.is_timed
+        self.is_served = spec.may_be_served and not task.is_timed
         self.is_wanted = (self.is_dumped or self.is_served) and not why_not_shipped(spec)
         self.notes: list[str] = []
 
