@@ -1,10 +1,12 @@
-"""The path for CUDA, on the real library's CPU provider."""
+"""The path for CUDA and the int8 product, on the real library's CPU provider."""
 
+import onnx
 import pytest
 import torch
 
 from benchgrid.worker.backends import onnx_runtime
 from benchgrid.worker.backends.base import backend_class
+from benchgrid.worker.models.quantize import int8
 
 
 class Scores(torch.nn.Linear):
@@ -41,3 +43,16 @@ def test_a_cuda_cell_never_runs_on_the_cpu(project, monkeypatch):
     node = {"op_name": "Gemm", "provider": "CPUExecutionProvider", **shapes}
     backend._count([{"name": "a_kernel_time", "args": node}])
     assert backend.proof({}, None).seen == "ONNX Runtime ran Gemm on the CPU, and not on cuda"
+
+
+def test_int8_is_multiplied_unsigned_and_gives_eagers_answers(project):
+    backend, model = backend_on(project, "cpu"), int8(torch.nn.Linear(64, 32)).eval()
+    rows = torch.randn(5, 64)
+    with torch.no_grad():
+        torch.testing.assert_close(backend.compiled(model)(rows), model(rows))
+    assert backend.work.matmul["int8"] == 5 * 64 * 32
+    (file,) = project.folder.rglob("model.onnx")
+    graph = onnx.load(file).graph
+    (product,) = (each for each in graph.node if each.op_type == "MatMulInteger")
+    types = {each.name: each.type.tensor_type.elem_type for each in graph.value_info}
+    assert [types[name] for name in product.input] == [onnx.TensorProto.UINT8] * 4

@@ -17,12 +17,18 @@ from benchgrid.worker.devices import Device
 from benchgrid.worker.internals.profiler import Event
 
 
-def translations() -> dict[Any, Any]:
+def translations(is_unsigned: bool) -> dict[Any, Any]:
     """For the product of the precision int8, which the exporter does not know."""
-    from onnxscript import opset18
+    from onnxscript import ir, opset18
 
     def int8_product(rows: Any, weight: Any) -> Any:
-        return opset18.MatMulInteger(rows, weight)
+        if not is_unsigned:
+            return opset18.MatMulInteger(rows, weight)
+        zero = opset18.Constant(value=ir.tensor(128, ir.DataType.UINT8))
+        shifted = (
+            opset18.BitwiseXor(opset18.Cast(each, to=ir.DataType.UINT8), zero) for each in (rows, weight)
+        )
+        return opset18.MatMulInteger(*shifted, zero, zero)
 
     return {torch.ops.aten._int_mm.default: int8_product}
 
@@ -36,6 +42,8 @@ class OnnxReader(Runtime):
         "model = torch.onnx.export(program, dynamo=True, verbose=False).model_proto.SerializeToString()",
         "arrays = [each.contiguous().numpy(force=True) for each in inputs if torch.is_tensor(each)]",
     ]
+    multiplies_unsigned = False
+    """Whether int8 products are written as the same products of unsigned numbers with a zero point."""
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         super().__init__(spec, scratch)
@@ -56,7 +64,7 @@ class OnnxReader(Runtime):
                     traced.program,
                     dynamo=True,
                     verbose=False,
-                    custom_translation_table=translations(),
+                    custom_translation_table=translations(self.multiplies_unsigned),
                     **names,
                 )
         except Exception as error:

@@ -100,6 +100,9 @@ class OnnxRuntime(OnnxReader):
         self._device = spec.cell.device
         self._providers = [PROVIDERS[self._device]]
         self._products_elsewhere: set[str] = set()
+        # On x86 its kernel for two signed factors is several times slower than fp32, and that for one
+        # signed factor overflows without VNNI. CUDA's takes only signed ones.
+        self.multiplies_unsigned = self._device == "cpu"
 
     def save(self, traced: Traced, path: Path) -> None:
         import_onnxruntime()  # before the exporter can
