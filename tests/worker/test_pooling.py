@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy
 import pytest
 
+from benchgrid.worker.models.huggingface import token_count
 from benchgrid.worker.shipping.load import Model
 from benchgrid.worker.shipping.pooling import pooling_of
 
@@ -38,3 +39,14 @@ def test_an_embedding_is_pooled_as_its_model_says_and_without_padding(tmp_path, 
 def test_no_embedding_is_made_up(tmp_path):
     assert pooling_of({"huggingface": str(tmp_path)}) is None
     assert pooling_of(saved(tmp_path, "mean_tokens", "Dense")) is None
+
+
+def test_requests_are_cut_where_sentence_transformers_cuts_them(tmp_path):
+    config = SimpleNamespace(max_position_embeddings=512)
+    module = SimpleNamespace(config=SimpleNamespace(get_text_config=lambda: config), base_model=None)
+    entry = {"huggingface": str(tmp_path), "traffic": "texts.txt", "sequence_length": None}
+    assert token_count(module, entry) == 512
+    (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 256}')
+    assert token_count(module, entry) == 256
+    assert token_count(module, {**entry, "sequence_length": 384}) == 384
+    assert token_count(module, {**entry, "traffic": None}) == 512

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,28 @@ def vocabulary(module: Any) -> int:
     return module.config.get_text_config(decoder=True).vocab_size
 
 
+def saved_with(entry: Entry, name: str) -> Any:
+    """The JSON file of that name beside the model's weights, if there is one."""
+    from transformers.utils import cached_file
+
+    try:
+        path = entry.get("huggingface") and cached_file(
+            entry["huggingface"], name, revision=entry.get("revision")
+        )
+    except OSError:
+        return None
+    return json.loads(Path(path).read_bytes()) if path else None
+
+
 def token_count(module: Any, entry: Entry) -> int:
     longest = getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0
     if hasattr(getattr(module.base_model, "embeddings", None), "padding_idx"):
         longest -= 2  # as in RoBERTa
     room = longest - (entry.get("new_tokens") or 0)
-    return entry["sequence_length"] or (min(TOKENS, room) if room > 0 else TOKENS)
+    # Cut elsewhere, a long request would get another embedding than Sentence Transformers gives it.
+    own = entry.get("traffic") and saved_with(entry, "sentence_bert_config.json")
+    usual = (own or {}).get("max_seq_length") or TOKENS
+    return entry["sequence_length"] or (min(usual, room) if room > 0 else usual)
 
 
 def main_input(module: Any, entry: Entry, batch_size: int) -> Inputs:

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
-from typing import Any
-
 from benchgrid.core.typed_json import Json
+from benchgrid.worker.models.huggingface import saved_with
 from benchgrid.worker.shipping.load import POOLINGS
-
-
-def saved_with(entry: Json, name: str) -> Any:
-    from transformers.utils import cached_file
-
-    try:
-        path = cached_file(entry["huggingface"], name, revision=entry.get("revision"))
-    except OSError:
-        return None
-    return path and json.loads(Path(path).read_bytes())
 
 
 def pooling_of(entry: Json) -> Json | None:
     """None for any other model, and for one with a part that load.py lacks, such as a dense layer."""
-    modules = saved_with(entry, "modules.json") if entry.get("huggingface") else []
+    modules = saved_with(entry, "modules.json")
     kinds = [str(each.get("type")).rpartition(".")[2] for each in modules or []]
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         return None
