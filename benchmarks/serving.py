@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,36 +80,44 @@ def ship(folder: Path, model: str, in_pairs: bool, limit_ms: float, seconds: flo
 
 
 def theory(folder: Path) -> None:
-    """Real processes, whose model takes 50 ms, or as long on average. Theory knows none of their overhead."""
+    """Real processes, whose model takes 50 ms, or as long on average.
+
+    A request's service also holds the hand-over between processes, which requests that are sent singly show.
+    """
     exponential = Counter(math.ceil(-500 * math.log(1 - (part + 0.5) / 2000)) for part in range(2000))
     queues = {
-        "M/D/1": (Counter({500: 1}), 1, 5, lambda load: late_with_fixed_service(load, 5)),
-        "M/M/2": (exponential, 2, 10, lambda load: late_with_exponential_service(load, 10, 2)),
+        "M/D/1": (Counter({500: 1}), 1, 250, late_with_fixed_service),
+        "M/M/2": (exponential, 2, 500, partial(late_with_exponential_service, replicas=2)),
     }
-    print("| queue | theory | found | over theory |\n|---|---|---|---|")
-    for name, (lengths, replicas, limit, late) in queues.items():
-        config = {"serving": {"threads": 1, "replicas": replicas}, "limits": {"latency_ms": 50 * limit}}
+    print("| queue | found | over theory | hand-over | over theory with it |\n|---|---|---|---|---|")
+    for name, (lengths, replicas, limit_ms, late) in queues.items():
+        config = {"serving": {"threads": 1, "replicas": replicas}, "limits": {"latency_ms": limit_ms}}
         own = project(
             folder, "waits", lengths, backends="eager", precisions="fp32", budget=1, threads=1, **config
         )
         benchgrid(own, "run")
-        expected, (served,) = 20 * replicas * highest_load(late), rows(own, "serving.csv")
+        (served,), shortest = rows(own, "serving.csv"), rows(own, "latency_by_length.csv")[0]
+        added_ms = float(shortest["median_ms"]) - (int(shortest["shortest"]) + int(shortest["longest"])) / 20
         rate, low, high = (float(served[f"requests_per_s{end}"]) for end in ("", "_low", "_high"))
-        print(
-            f"| {name} | {expected:.1f} | {rate:.1f} ({low:.1f} to {high:.1f}) | {rate / expected:.3f} |",
-            flush=True,
+        bare, whole = (
+            rate / (1000 / ms * replicas * highest_load(partial(late, limit=limit_ms / ms)))
+            for ms in (50, 50 + added_ms)
         )
+        found = f"{rate:.1f} ({low:.1f} to {high:.1f})"
+        print(f"| {name} | {found} | {bare:.3f} | {added_ms:.1f} ms | {whole:.3f} |", flush=True)
 
 
 def search(folder: Path, tries: int) -> None:
     """Each try starts from an empty folder. Its winner is rated by the run that measured the whole space."""
     lengths = Counter({8: 20, 16: 30, 32: 25, 64: 15, 128: 8, 256: 2})
     space = {"backends": "eager,onnxruntime,openvino", "precisions": "fp32,int8", "variants": "base"}
+    skip = [{"backend": "openvino", "precision": "int8", "reason": "it runs in fp32"}]
     layouts = {"threads": [1, 2], "max_batch": [1, 4], "wait_ms": 0}
-    config = {**space, "serving": layouts, "limits": {"latency_ms": 60}}
-    whole_s = benchgrid(
-        project(folder / "whole", "encoder", lengths, **config, load_budget=15), "run", "--cores", 2
-    )
+    config = {**space, "skip": skip, "serving": layouts, "limits": {"latency_ms": 60}}
+    if not (seconds := folder / "whole" / "seconds.txt").exists():
+        whole = project(folder / "whole", "encoder", lengths, **config, load_budget=15)
+        seconds.write_text(str(benchgrid(whole, "run", "--cores", 2)))
+    whole_s = float(seconds.read_text())
     rates = {
         tuple(map(row.get, DEPLOYMENT)): float(row["requests_per_s"] or 0)
         for row in rows(folder / "whole", "serving.csv")

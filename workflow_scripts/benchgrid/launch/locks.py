@@ -55,6 +55,6 @@ def locked_on_all_hosts(path: Path, wait: bool = True) -> Iterator[None]:
         yield
 
 
-def locked_beside(path: Path) -> AbstractContextManager[None]:
+def locked_beside(path: Path, wait: bool = True) -> AbstractContextManager[None]:
     """For a file in the user's repository, where a lock file would be litter. It holds on this host."""
-    return locked(host_folder() / f"{digest(str(path.resolve()))}.lock", optional=True)
+    return locked(host_folder() / f"{digest(str(path.resolve()))}.lock", optional=True, wait=wait)

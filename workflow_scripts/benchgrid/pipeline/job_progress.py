@@ -41,7 +41,7 @@ class JobProgress:
                 each.spec.cell for each in job.slots if may_be_timed(each.outcome_or_missing())
             ]
         elif job.rule == "serve_model":
-            say(f"Serving {job.slots[0].spec.cell.model} in {count(job.deployments, 'deployment')}.")
+            say(f"Serving {job.slots[0].spec.cell.model} in up to {count(job.deployments, 'deployment')}.")
 
     def end(self, job: Job) -> None:
         progress = self._progress

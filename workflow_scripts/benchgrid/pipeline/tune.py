@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -182,7 +183,11 @@ class Tuning:
             *(f"Note: {each}" for each in self._notices()),
         )
         terms = [config.limits.model_dump(), space.layouts(config, self.run.plan.settings.device)]
-        with locked_beside(root / files.STATE):
+        with ExitStack() as lock:
+            try:
+                lock.enter_context(locked_beside(root / files.STATE, wait=False))
+            except TimeoutError:
+                raise UsageError(f"another tune is writing to {root}. Wait, or set run=NAME.") from None
             state = files.read_state(
                 root, digest([*terms, space.batch_sizes(config), space.waits_ms(config)])
             )

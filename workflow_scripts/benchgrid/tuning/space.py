@@ -76,17 +76,13 @@ def neighbours(cell: Cell, cells: list[Cell], axis: str) -> list[Cell]:
 def layouts(config: Config, device: str) -> list[Deployment]:
     """Ways to share the cores out among replicas."""
     cores = len(usable_cores())
-    given = [n for rule in config.serving for n in rule.threads] or threads_given(config)
+    given = [n for rule in config.serving for n in rule.threads] or config.threads
     halved = [cores >> shift for shift in range(cores.bit_length())] if device == "cpu" else [cores]
     if replicas := [n for rule in config.serving for n in rule.replicas]:
         pairs: Iterator[tuple[int, int]] = itertools.product(given or halved, replicas)
     else:
         pairs = ((threads, cores // threads if device == "cpu" else 1) for threads in given or halved)
     return list(dict.fromkeys(Deployment(*pair) for pair in pairs if 0 < pair[0] * pair[1] <= cores))
-
-
-def threads_given(config: Config) -> list[int]:
-    return config.threads
 
 
 def batch_sizes(config: Config) -> list[int]:
