@@ -17,6 +17,16 @@ def test_cosine_is_of_the_mean_of_the_tokens_that_are_no_padding():
     assert cosine(Evaluated(*sides, {"attention_mask": MASK}, None)).tolist() == pytest.approx([0.5**0.5])
 
 
+def test_cosine_is_of_the_first_token_where_that_is_the_embedding():
+    output, expected = ([[[0.0, 1], [1, 0], [9, -9]]], [[[1.0, 0], [0, 1], [0, 5]]])
+    sides = [{"last_hidden_state": torch.tensor(each)} for each in (output, expected)]
+    found = [
+        cosine(Evaluated(*sides, {"attention_mask": MASK}, None, each))
+        for each in ("mean_tokens", "cls_token")
+    ]
+    assert torch.cat(found).tolist() == pytest.approx([1, 0])
+
+
 def test_cosine_of_other_outputs_is_by_row_and_equal_zeros_agree():
     output, expected = torch.tensor([[1.0, 0], [0, 0], [0, 0]]), torch.tensor([[-3.0, 0], [0, 0], [1, 0]])
     assert cosine(Evaluated(output, expected, None, None)).tolist() == [-1, 1, 0]

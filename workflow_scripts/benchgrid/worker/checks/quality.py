@@ -24,6 +24,8 @@ from benchgrid.worker.models.huggingface import batches_of_text, samples_for, ta
 from benchgrid.worker.models.inputs import map_inputs
 from benchgrid.worker.models.text import in_groups
 from benchgrid.worker.seeding import seed_everything
+from benchgrid.worker.shipping.load import POOLINGS
+from benchgrid.worker.shipping.pooling import pooling_of
 from benchgrid.worker.tensors import dense
 from benchgrid.worker.trees import named_leaves
 from benchgrid.worker.workloads.base import Workload
@@ -31,6 +33,7 @@ from benchgrid.worker.workloads.choice import workload_for
 
 IGNORED_LABEL = -100
 MOST_RATED_REQUESTS = 100
+USUAL_POOLING = "mean_tokens"
 
 
 class Evaluated(NamedTuple):
@@ -40,6 +43,7 @@ class Evaluated(NamedTuple):
     expected: Any
     inputs: Any
     labels: Any
+    pooling: str = USUAL_POOLING
 
     def given(self, name: str) -> torch.Tensor | None:
         return self.inputs.get(name) if isinstance(self.inputs, Mapping) else None
@@ -60,11 +64,12 @@ class Evaluated(NamedTuple):
         return mask.bool() if mask is not None and fits else torch.ones(scores.shape[:-1], dtype=torch.bool)
 
     def rows(self, output: Any) -> torch.Tensor:
-        """Hidden states are averaged over the tokens, as sentence embeddings are."""
+        """Hidden states are pooled over the tokens, which gives a sentence embedding."""
         name, scores = self.scores(output)
         mask = self.mask(scores)
         if name.endswith("last_hidden_state") and scores.dim() == 3:
-            return (scores * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+            states = (own[is_real].numpy(force=True) for own, is_real in zip(scores, mask))
+            return torch.stack([torch.from_numpy(POOLINGS[self.pooling](each)) for each in states])
         return scores.flatten(1) if scores.dim() > 3 else scores[mask]
 
 
@@ -143,7 +148,7 @@ def perplexity(batch: Evaluated) -> torch.Tensor:
 
 def own_measure(function: Callable[..., Any]) -> Callable[[Evaluated], Any]:
     """It gets the output, and whichever of the rest it has a parameter for."""
-    names = [name for name in Evaluated._fields[1:] if name in parameters_of(function)]
+    names = [name for name in ("expected", "inputs", "labels") if name in parameters_of(function)]
     return lambda batch: function(batch.output, **{name: getattr(batch, name) for name in names})
 
 
@@ -261,12 +266,13 @@ def measure_quality(spec: Spec, workload: Workload) -> tuple[float, list[str]]:
     plain = replace(spec, precision=FALLBACK_TRUTH, own_precision=None)
     built = build_model(plain)
     eager = workload_for(plain, built, PRECISIONS[FALLBACK_TRUTH], open_device(spec.reference_device))
+    pooling = own["mode"] if name == "cosine" and (own := pooling_of(spec.model)) else USUAL_POOLING
     seed_everything(spec.seed)
 
     def evaluated(given: Given) -> Evaluated:
         output = output_of(workload, spec.precision, given.inputs)
         expected = None if name == "perplexity" else output_of(eager, FALLBACK_TRUTH, given.inputs)
-        batch = Evaluated(output, expected, given.inputs, given.labels)
+        batch = Evaluated(output, expected, given.inputs, given.labels, pooling)
         return without_fillers(batch, given.fillers, spec.cell.batch_size)
 
     quality, last = rating(measure, map(evaluated, evaluation_data(spec, built)))
