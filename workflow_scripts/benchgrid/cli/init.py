@@ -13,6 +13,7 @@ from benchgrid.core.files import write_atomically
 from benchgrid.core.packaged import WORKFLOW
 from benchgrid.core.quality import MEASURES, is_function
 from benchgrid.core.tasks import EMBEDDING, Task, task_of
+from benchgrid.core.traffic import is_table
 from benchgrid.grid.model_files import config_of, model_file
 
 SUMMARY = "write a starter config and suite into this folder"
@@ -116,7 +117,8 @@ def write_starter(model: str | None, folder: Path, traffic: str | None = None) -
     if traffic:
         if not (is_function(traffic) or (folder / traffic).is_file()):
             raise UsageError(f"--traffic: there is no file {traffic}. Correct the path.")
-        more = {key: value for key, value in more.items() if key != "text"}
+        if not is_table(Path(traffic)):  # lengths alone give no tokenizer, and nothing to rate quality on
+            more.pop("text", None)
         more["traffic"] = json.dumps(traffic, ensure_ascii=False)
     source += "".join(f", {each}: {setting}" for each, setting in more.items())
     batch_size = 8 if key == "factory" else 1

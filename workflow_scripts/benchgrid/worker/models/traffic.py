@@ -26,9 +26,14 @@ def has_rows(tensors: Tensors, rows: int) -> bool:
 
 
 class Traffic:
-    """`inputs` has what the model is given for each request. With a tokenizer, `texts` has their texts."""
+    """`inputs` has what the model is given for each request. `texts` has their texts, if they have any.
 
-    def __init__(self, inputs: Sequence[Any], texts: Sequence[Any] = (), tokenizer: Any = None) -> None:
+    `common_length` is the length of each request, if they all have the same shapes.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Any], texts: Sequence[Any] = (), tokenizer: Any = None, common_length: int = 1
+    ) -> None:
         first = Flat.of(inputs[0])
         self.names, self.fill, self.tokenizer = first.names("input"), filler_of(inputs[0]), tokenizer
         self.most_tokens: int = tokenizer.backend_tokenizer.truncation["max_length"] if tokenizer else 0
@@ -45,12 +50,14 @@ class Traffic:
         ]
         """For each input, those along which requests differ."""
         along = [own[axis] for own, axes in zip(sizes, self.free_axes) for axis in axes]
-        lengths = along[0] if along else [1] * len(requests)
+        lengths = along[0] if along else [common_length] * len(requests)
         kept = with_both_ends(sorted(range(len(requests)), key=lengths.__getitem__), MOST_REQUESTS)
         self.tensors = [[each.detach() for each in requests[at].tensors.values()] for at in kept]
         self.lengths = [lengths[at] for at in kept]
         self.texts = [texts[at] for at in kept] if texts else []
         """These three go from the shortest request to the longest."""
+        self.longest = max(self.lengths[-1], self.most_tokens)
+        """A text may come that is longer than any request in the sample."""
         self.can_batch = all(has_rows(each, 1) for each in self.tensors)
         self.can_pad = len(set(along)) == 1 and all(
             len(axes) <= 1 and 0 not in axes for axes in self.free_axes
@@ -62,7 +69,9 @@ class Traffic:
         ]
 
     def length_of(self, tensors: Tensors) -> int:
-        return next((each.shape[axes[0]] for each, axes in zip(tensors, self.free_axes) if axes), 1)
+        return next(
+            (each.shape[axes[0]] for each, axes in zip(tensors, self.free_axes) if axes), self.lengths[0]
+        )
 
     def padded(self, tensors: Tensors, length: int) -> Tensors:
         def one(tensor: torch.Tensor, axis: int | None, value: int) -> torch.Tensor:

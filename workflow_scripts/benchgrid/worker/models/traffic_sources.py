@@ -40,9 +40,12 @@ def of_a_table(built: Built, entry: Entry, batch_size: int, path: Path) -> Traff
     if (entry.get("huggingface") or entry.get("transformers")) and takes_text(built.module):
         if lengths[-1] > (most := token_count(built.module, entry)):
             raise ValueError(f"{path.name} has the length {lengths[-1]}: raise `sequence_length` from {most}")
+        if entry.get("text"):  # so that the folder gets the tokenizer, and takes all that it makes
+            real = of_texts(built.module, entry, samples_for(built.module, entry, entry["text"]))
+            return Traffic(at_lengths(list(map(real.fill, real.tensors)), 1, lengths), (), real.tokenizer)
         if isinstance(inputs, dict) and "attention_mask" in parameters_of(built.module):
             inputs = {**inputs, "attention_mask": torch.ones_like(inputs["input_ids"])}
-    return Traffic(at_lengths(inputs, batch_size, lengths))
+    return Traffic(at_lengths(inputs, batch_size, lengths), common_length=lengths[0])
 
 
 def of_a_function(built: Built, entry: Entry, target: str, seed: int) -> Traffic:

@@ -188,14 +188,16 @@ class Model:
 
     def encode(self, request: Any) -> Arrays:
         parts = request if isinstance(request, (tuple, list)) else [request]
+        names = [port["name"] for port in self.inputs]
         if self.tokenizer and isinstance(parts[0], str):
             tokens = self.tokenizer.encode(*parts)
             fields = {"attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
-            parts = [[fields.get(port["name"], tokens.ids)] for port in self.inputs]
+            parts = [[fields.get(name, tokens.ids)] for name in names]
         elif isinstance(request, Mapping):
-            parts = [request[port["name"]] for port in self.inputs]
-        if len(parts) != len(self.inputs):
-            raise ValueError(f"a request has these inputs: {', '.join(port['name'] for port in self.inputs)}")
+            # An input that was dropped in silence, such as token_type_ids, would change the answer.
+            parts = [request[name] for name in names] if request.keys() == set(names) else []
+        if len(parts) != len(names):
+            raise ValueError(f"a request has these inputs, and no others: {', '.join(names)}")
         return [numpy.asarray(part, numpy_type(port)) for part, port in zip(parts, self.inputs)]
 
     def example(self, rows: int | None = None, length: int | None = None) -> Arrays:

@@ -69,7 +69,7 @@ class PlainModel:
         return lambda length: float(np.interp(length, lengths, rising))
 
     def length_axes(self) -> list[list[int]]:
-        lengths = [self.traffic.lengths[0], self.traffic.lengths[-1]]
+        lengths = [self.traffic.lengths[0], self.traffic.longest]
         return length_axes_of([self.call(length)[1] for length in lengths], lengths)
 
 
@@ -93,13 +93,12 @@ class Serving(Inference):
         self.traffic = traffic = built.traffic
         self.edges: list[int] | None = None
         """The lengths that the model is called with. None if it takes any."""
-        if spec.variant.has_fixed_shapes and traffic.lengths[0] != traffic.lengths[-1]:
+        if spec.variant.has_fixed_shapes and traffic.lengths[0] != traffic.longest:
             if not traffic.can_pad:
                 raise ValueError(f"{spec.cell.variant} needs requests that differ in nothing but one length")
             plain = PlainModel(built, traffic, spec)
             edges = built.edges or edges_for(str(spec.variant.shapes), plain)
-            # A text may come that is longer than any in the sample.
-            self.edges = sorted({*edges, max(edges[-1], traffic.most_tokens)})
+            self.edges = sorted({*edges, traffic.longest})
             self._length_axes = plain.length_axes()
         super().__init__(spec, built, precision, device)
 
@@ -121,7 +120,7 @@ class Serving(Inference):
     def batches_for_other_shapes(self) -> list[Batch]:
         """With these, all that the traffic needs has been compiled."""
         traffic, lengths = self.traffic, self.traffic.lengths
-        if lengths[0] == lengths[-1] or not (traffic.can_batch and traffic.can_pad):
+        if not (self.edges or lengths[0] != lengths[-1]) or not (traffic.can_batch and traffic.can_pad):
             return []
 
         def at_length(length: int) -> Any:
@@ -135,18 +134,15 @@ class Serving(Inference):
     def padding_share(self) -> float:
         """Of the elements along the length, over the whole traffic."""
         lengths, batch_size = self.traffic.lengths, self.spec.cell.batch_size
-        groups, edges = (
-            self.traffic.groups(batch_size),
-            None if self.spec.variant.shapes == "exact" else self.edges,
-        )
-        computed = sum(batch_size * padded_length(lengths[max(group)], edges) for group in groups)
+        groups = self.traffic.groups(batch_size)
+        computed = sum(batch_size * padded_length(lengths[max(group)], self.edges) for group in groups)
         return 1 - sum(lengths[at] for group in groups for at in group) / computed
 
     def notes(self) -> list[str]:
         most, lengths = self.traffic.most_tokens, self.traffic.lengths
         share = math.ceil(100 * lengths.count(most) / len(lengths))
         cut = f"{share}% of its requests are cut to {most} tokens: to keep more, set `sequence_length`"
-        return [*self._notes_on_padding(), *([cut] if share else [])]
+        return [*self._notes_on_padding(), *([cut] if share and self.traffic.texts else [])]
 
     def _notes_on_padding(self) -> list[str]:
         different = len(set(self.traffic.batch_lengths(self.spec.cell.batch_size)))
