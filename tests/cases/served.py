@@ -1,5 +1,8 @@
 """Models with traffic of many lengths."""
 
+import json
+from pathlib import Path
+
 import torch
 from torch import nn
 
@@ -36,6 +39,10 @@ def blind_to_padding(batch_size):
 
 def requests():
     return [request(length) for length in [4, 5, 6, 8] * 10 + [30, 31, 32] * 3 + [400]]
+
+
+def logged():
+    return list(map(request, json.loads(Path(__file__).with_name("lengths.json").read_text())))
 
 
 def agreement(output, expected):

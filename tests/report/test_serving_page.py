@@ -30,7 +30,7 @@ ROWS = "(rows) => rows.map((row) => [...row.cells].map((each) => each.textConten
 def made_up_served(cell, replicas, limit_ms):
     deployment = Deployment(2 // replicas, replicas)
     if not (capacity := CAPACITIES[cell.model][cell.backend, replicas]):
-        return Served(cell, deployment, f"RuntimeError: {ODD} in {'libtorch_cpu.' * 9}")
+        return Served(cell, deployment, f"RuntimeError: {ODD} in {'libtorch_cpu.' * 9}", is_retried=True)
     ms = 400 / capacity
     curve = [
         AtRate(load * capacity, ms / (1 - load) ** 0.5, 1.5 * ms / (1 - load))
@@ -40,6 +40,7 @@ def made_up_served(cell, replicas, limit_ms):
         AtLength(low, high, 40, ms * (0.5 + high / 200), 9 * ms) for low, high in ((4, 4), (9, 30), (31, 400))
     ]
     served = Served(cell, deployment, curve=curve, by_length=by_length)
+    served.padding_share = 0 if cell.backend == "eager" else 0.31
     if (rate := capacity * (1 - 1.5 * ms / limit_ms) if limit_ms else capacity) <= 0:
         served.why = f"its p99 is {curve[0].p99_ms:.3g} ms even with hardly any load"
         return served
@@ -109,6 +110,7 @@ def test_the_advice_is_that_of_deploy_csv_and_of_the_terminal(run, tab):
         f"It is {float(ranker['lead']) - 1:.0%} ahead of inductor fp32 b1 with 2 replicas of 1 thread.",
         "It ties with inductor fp32 b1 with 2 replicas of 1 thread.",
         f"For too_slow, {rows['too_slow']['why']}.",
+        "But ranker eval inductor fp32 b1 with 1 replica of 2 threads got no rate, and may be faster",
         "ship/ranker",
     ]
     first, part = page.locator("#answers section").first.text_content(), page.inner_text("#served")
@@ -127,6 +129,7 @@ def test_the_tables_have_the_figures_of_serving_csv(run, tab):
     assert len(rows) == 12 and any(ODD in row["why"] for row in rows)
     for row, texts in zip(rows, shown, strict=True):
         costs = ["0%", "-"] if row["backend"] == "eager" else ["31%", "3 in 4.57 s"]
+        costs[0] = costs[0] if row["padding_share"] else "-"
         assert texts[:5] == [f"{row['backend']} fp32 b1", deployment_in(row), rate_in(row), *costs]
         sent = [row[name] for name in ("observed_p99_ms", "observed_median_ms", "offered_per_s")]
         observed = sent[0] and "p99 {} ms, median {} ms at {}/s".format(*map(three_digits, sent))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from benchgrid.analysis.serving import lead_in_rate, rate_of
 from benchgrid.core.serving import Deployment, Served
+from benchgrid.serving.kept_folder import NotServedError, TransientError
 from benchgrid.serving.load_test import LoadTest, take_windows
 from benchgrid.serving.replay import Trace, batches_served
 from projects import ROOT
@@ -99,8 +100,17 @@ def test_disturbed_windows_are_taken_again_and_a_host_that_stays_busy_gives_no_r
     servers = [SimulatedServer(ONE, lambda _: 0.01) for _ in range(2)]
     servers[0].disturbed, servers[1].disturbed = iter([False, True, True]), itertools.repeat(True)
     twice, always = (measured(each, 50, seconds=5) for each in servers)
-    assert len(twice.by_window) == 10 and not twice.is_disturbed
-    assert always.is_disturbed and always.requests_per_s is None and "other work" in always.why
+    assert len(twice.by_window) == 10 and not twice.is_retried
+    assert always.is_retried and always.requests_per_s is None and "other work" in always.why
+
+
+@pytest.mark.parametrize(("error", "is_retried"), [(TransientError, True), (NotServedError, False)])
+def test_a_server_that_dies_is_tried_again_and_one_that_answers_wrongly_is_not(error, is_retried):
+    def fail(lengths):
+        raise error("why")
+
+    served = measured(SimulatedServer(ONE, fail), 50)
+    assert (served.why, served.requests_per_s, served.is_retried) == ("why", None, is_retried)
 
 
 def test_the_drift_of_the_host_widens_a_rate_and_not_a_lead_from_turns():

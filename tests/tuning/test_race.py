@@ -1,7 +1,7 @@
 from benchgrid.core.serving import Deployment
 from benchgrid.serving.kept_folder import NotServedError
 from benchgrid.tuning.race import Contender, race
-from benchgrid.tuning.search import Tried, still_valid
+from benchgrid.tuning.tried import Tried, still_valid
 from simulated_server import CELL, SimulatedServer
 
 LENGTHS = range(10, 200)

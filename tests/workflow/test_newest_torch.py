@@ -14,7 +14,9 @@ ON_A_CPU = [name for name, row in PRECISIONS.items() if "cpu" in (row.devices or
 WITHOUT_XLA = {
     name: row.when.get("mode", ["eval"])[0]
     for name, row in VARIANTS.items()
-    if not row.xla and "device" not in row.when and "inductor" in row.when.get("backend", ["inductor"])
+    if not (row.xla or row.has_fixed_shapes)
+    and "device" not in row.when
+    and "inductor" in row.when.get("backend", ["inductor"])
 }
 SWEEPS = {
     "variants in eval": {

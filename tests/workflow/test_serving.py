@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from cases.text_models import saved_bert
 from projects import ROOT, Project, read_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serving")]
@@ -95,7 +96,7 @@ def test_the_tables_agree_and_the_advised_folder_serves_from_anywhere(swept, tmp
         moved = shutil.copytree(swept.run / "ship" / advice["model"], tmp_path / f"it's {advice['model']}")
         assert json.loads((moved / "settings.json").read_text())["max_batch"] == 4
         done = swept.call([sys.executable, "-c", CLIENT, moved])
-        assert "[(1, 3, 32), (1, 31, 32), (1, 7, 32)] KeyError: 'mask'" in done.stdout
+        assert "[(1, 3, 32), (1, 31, 32), (1, 7, 32)] ValueError: a request has these inputs" in done.stdout
     lengths = read_csv(swept.run / "latency_by_length.csv")
     assert (lengths[0]["shortest"], lengths[-1]["longest"]) == ("4", "400")
 
@@ -112,7 +113,8 @@ def test_a_limit_that_nothing_meets_names_the_nearest_and_loses_no_folder(swept)
 
 @pytest.mark.long
 def test_tune_ships_a_cell_that_is_right_and_a_second_call_measures_nothing(project):
-    with_cases(project, scorer={**SCORER, "quality": "served.py:agreement"})
+    with_cases(project, scorer={**SCORER, "traffic": "served.py:logged", "quality": "served.py:agreement"})
+    (project.folder / "lengths.json").write_text("[4, 5, 6, 8, 30, 400]")
     config = {"suite": "suite.yaml", "backends": ["eager", "onnxruntime"], "precisions": ["fp32", "int8"]}
     config |= {"variants": "base", "limits": {"latency_ms": 2000, "quality": -1e-5}, "load_budget": 1}
     (project.folder / "benchgrid.yaml").write_text(yaml.safe_dump(config))
@@ -127,3 +129,53 @@ def test_tune_ships_a_cell_that_is_right_and_a_second_call_measures_nothing(proj
     if is_settled:  # on a busy host, what lost is tried again
         assert "Checking" not in again.stdout
         assert "other work" in str(served) or read_csv(project.run / "serving.csv") == served
+    # What lost on the old requests has not lost on new ones.
+    (project.folder / "lengths.json").write_text("[5, 9, 60]")
+    anew = project.benchgrid("tune", "--budget", 3000, "--config", "plots=false")
+    assert "Checking eager fp32 b1, onnxruntime fp32 b1." in anew.stdout and "int8" in anew.stdout
+
+
+@pytest.mark.long
+def test_tune_keeps_to_the_memory_and_says_what_came_nearest(project):
+    with_cases(project, scorer=SCORER)
+    config = ["suite=suite.yaml", "backends=eager,onnxruntime", "variants=base", "limits={memory_mb: 1}"]
+    done = project.benchgrid("tune", "--config", *config)
+    assert done.returncode == 1 and "Nearest came scorer eval onnxruntime fp32 b1: its " in done.stdout
+
+
+# The scores of pairs, from texts and from the tokenizer's arrays.
+PAIRS_CLIENT = """
+import json, sys
+sys.path.insert(0, sys.argv[1])
+from load import Model
+
+pairs, arrays = json.loads(sys.argv[2])
+print(json.dumps([each["logits"].item() for each in Model()([*pairs, *arrays])]))
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("lengths", "variant"), [("8,3\n20,1\n", "base"), ("16,40\n", "longest")])
+def test_with_a_table_of_lengths_a_rerankers_folder_still_takes_pairs(project, lengths, variant):
+    module, tokenizer = saved_bert(project.folder / "ranker", "BertForSequenceClassification", num_labels=1)
+    (project.folder / "lengths.csv").write_text(lengths)
+    project.benchgrid("init", "ranker", "--traffic", "lengths.csv")
+    serving = {"threads": 1, "replicas": 1}
+    project.snakemake(
+        backends="onnxruntime",
+        precisions="fp32",
+        variants=variant,
+        measure="accuracy",
+        serving=serving,
+        load_budget=1,
+    )
+    if "other work" in str(read_csv(project.run / "serving.csv")):
+        pytest.skip("the host was too busy for a rate")
+    pairs = [["who is it", "it is me"], ["a much longer question than any", "and a much longer answer too"]]
+    tokens = [tokenizer(*each, return_tensors="pt") for each in pairs]
+    given = json.dumps([pairs, [{name: own.tolist() for name, own in each.items()} for each in tokens]])
+    done = project.call([sys.executable, "-c", PAIRS_CLIENT, project.run / "ship" / "ranker", given])
+    assert json.loads(done.stdout) == pytest.approx(
+        [module(**each).logits.item() for each in tokens] * 2, abs=1e-4
+    )
+    assert read_csv(project.run / "latency_by_length.csv")[0]["shortest"] == lengths.partition(",")[0]

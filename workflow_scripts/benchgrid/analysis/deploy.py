@@ -37,6 +37,10 @@ LIMITED = {
 # For two cells that `compare` timed: the first's lead over the second, and whether that is decided.
 Direct = dict[tuple[Cell, Cell], tuple[Ratio, bool]]
 
+PASSED_OVER = (
+    "read faster, and was passed over: its precision is not proven, and its error is beyond fp32's tolerance"
+)
+
 
 @dataclass
 class Advice:
@@ -101,10 +105,7 @@ def doubts_about(advice: Advice, passed_over: list[Result], speeds: Speeds) -> I
             yield f"for {each.cell.label} this is not proven: {'; '.join(each.unproven)}"
     for each in passed_over:
         if advice.best and cost_per_sample(each, speeds) < cost_per_sample(advice.best, speeds):
-            yield (
-                f"{each.cell.label} read faster, and was passed over: its precision is not proven, "
-                "and its error is beyond fp32's tolerance"
-            )
+            yield f"{each.cell.label} {PASSED_OVER}"
 
 
 def cost_per_sample(result: Result, speeds: Speeds) -> float:
@@ -170,12 +171,27 @@ def shortfalls(candidate: Candidate, limits: DeployLimits) -> list[str]:
     return found if served.requests_per_s else [*found, served.why]
 
 
+def name_of(candidate: Candidate) -> str:
+    return f"{candidate.result.cell.label} with {candidate.served.deployment.label}"
+
+
+def doubts_under_load(best: Candidate, within: list[Candidate], candidates: list[Candidate]) -> Iterator[str]:
+    """`within` are those that keep to the limits."""
+    yield from (f"this is not proven: {each}" for each in best.result.unproven)
+    for each in within:
+        if (each.served.requests_per_s or 0) > (best.served.requests_per_s or 0):
+            yield f"{name_of(each)} {PASSED_OVER}"
+    for each in candidates:
+        if each.served.is_retried:
+            yield f"{name_of(each)} got no rate, and may be faster: {each.served.why}"
+
+
 def advice_under_load(cells: list[Result], limits: DeployLimits) -> Advice:
     """By the rate of each deployment."""
     candidates = [Candidate(each, served) for each in cells if each.sound for served in each.served]
     advice = Advice(cells[0].cell.model, cells[0].cell.mode, why="no accurate cell was put under load")
-    allowed = [each for each in candidates if not shortfalls(each, limits)]
-    allowed = [each for each in allowed if may_be_advised(each.result)] or allowed
+    within = [each for each in candidates if not shortfalls(each, limits)]
+    allowed = [each for each in within if may_be_advised(each.result)] or within
     if not allowed:
 
         def distance(each: Candidate) -> tuple[bool, int, float]:
@@ -183,14 +199,13 @@ def advice_under_load(cells: list[Result], limits: DeployLimits) -> Advice:
             return not curve, len(shortfalls(each, limits)), curve[0].p99_ms if curve else math.inf
 
         if nearest := min(candidates, key=distance, default=None):
-            name = f"{nearest.result.cell.label} with {nearest.served.deployment.label}"
             missed = ", and ".join(shortfalls(nearest, limits))
-            advice.why = f"nothing keeps to the limits. Nearest came {name}: {missed}"
+            advice.why = f"nothing keeps to the limits. Nearest came {name_of(nearest)}: {missed}"
         return advice
     (advice.best, advice.served), *others = sorted(
         allowed, key=lambda each: -(each.served.requests_per_s or 0)
     )
-    advice.why = "; ".join(f"this is not proven: {each}" for each in advice.best.unproven)
+    advice.why = "; ".join(doubts_under_load(Candidate(advice.best, advice.served), within, candidates))
     leads = [(lead_in_rate(advice.served, each.served), each) for each in others]
     if tied_first := sorted(leads, key=lambda each: (each[0].low or 0) > 1):
         (advice.lead, advice.lead_low, advice.lead_high), (advice.runner_up, advice.rival) = tied_first[0]

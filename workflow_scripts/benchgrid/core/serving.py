@@ -93,8 +93,8 @@ class Served:
     start_s: float | None = None
     memory_mb: float | None = None
     generator_cores: float | None = None
-    is_disturbed: bool = False
-    """The host is to blame that it has no rate, so the next call tries again."""
+    is_retried: bool = False
+    """The host may be to blame that it has no rate, so the next call tries again."""
 
 
 def serving_path(

@@ -15,7 +15,7 @@ from benchgrid.pipeline.task_files import DRAFT
 from benchgrid.pipeline.time_model import granted_mb
 from benchgrid.serving.kept_folder import NotServedError
 from benchgrid.serving.live import LiveServer, on_this_host
-from benchgrid.serving.load_test import LoadTest, take_windows
+from benchgrid.serving.load_test import LoadTest, note_failure, take_windows
 from benchgrid.serving.served_model import ServedModel
 from benchgrid.timing.room import fit_in, free_memory, need_of
 from benchgrid.timing.timed_model import TimedModel, by_model
@@ -49,7 +49,7 @@ def serve_together(group: list[Served], job: Job, model: TimedModel, turns: Turn
                     server.wait_until_ready()
                 tests.append(LoadTest(server, served, settings.limits.latency_ms, settings.load_budget))
             except NotServedError as error:
-                served.why = str(error)
+                note_failure(served, error)
         with turns.alone():
             take_windows(tests)
 

@@ -23,11 +23,13 @@ from benchgrid.grid.config import COMMAND_LINE, Config, load_config
 from benchgrid.grid.plan import make_plan
 from benchgrid.grid.yamlfile import load_mapping
 from benchgrid.launch.locks import locked_beside
+from benchgrid.pipeline.outcomes import Outcomes
 from benchgrid.pipeline.outputs import refuse_the_users_files_in_a_sweep
 from benchgrid.report.serving import earlier_folder_lines
 from benchgrid.tuning import files, space
 from benchgrid.tuning.race import SURVIVORS
-from benchgrid.tuning.search import Search, still_valid
+from benchgrid.tuning.search import Search
+from benchgrid.tuning.tried import identity_of, still_valid
 
 # Of the budget: what is kept for measuring the finalists anew, and of that, what their load may take.
 FINAL_SHARE, LOAD_SHARE = 0.3, 0.6
@@ -84,7 +86,8 @@ class Tuning:
             "measure": "time" if config.limits.memory_mb and device_named(config) != "cpu" else "accuracy",
         }
         self.words = [word for word in words if word.partition("=")[0] not in (*self.own, "skip", "timeout")]
-        self.run = make_plan(self._config_with(given), []).run
+        self.planning = make_plan(self._config_with(given), [])
+        self.run = self.planning.run
         refuse_the_users_files_in_a_sweep(self.run)
         self.specs = self._servable()
 
@@ -162,6 +165,14 @@ class Tuning:
                     "\n".join(["its cells could not be checked:", *lines[-5:], f"The rest is in {log}."])
                 )
 
+    def _identities(self, cells: set[Cell]) -> Iterable[tuple[Cell, str]]:
+        """Of those whose records still serve: no file that they read has changed since."""
+        outcomes = Outcomes(self.planning)
+        for spec in (own[cell] for own in self.specs.values() for cell in cells & own.keys()):
+            record, _, changed, _ = outcomes.of(self.run.slots(spec)[0])
+            if record and not changed:
+                yield spec.cell, identity_of(spec, record)
+
     def _notices(self) -> Iterable[str]:
         config = self.config
         if narrowed := [key for key in ("backends", "precisions", "variants") if config.is_given(key)]:
@@ -191,10 +202,7 @@ class Tuning:
             state = files.read_state(
                 root, digest([*terms, space.batch_sizes(config), space.waits_ms(config)])
             )
-            fingerprints = {
-                cell: spec.fingerprint for own in self.specs.values() for cell, spec in own.items()
-            }
-            tried = still_valid(state.tried, fingerprints)
+            tried = still_valid(state.tried, dict(self._identities({each.cell for each in state.tried})))
 
             def save() -> None:
                 state.tried = list(tried.values())

@@ -17,6 +17,10 @@ class NotServedError(Exception):
     pass
 
 
+class TransientError(NotServedError):
+    """The host may be to blame, so the next call tries again."""
+
+
 def kept_folder(slot: Slot, record: Record, settings: Settings, turns: Turns, unit: str | None) -> Path:
     """If the user's cache has lost it, the cell is compiled and checked again, and its record stays."""
     if (folder := kept_code.serving_folder_for(record)).exists():

@@ -24,10 +24,12 @@ from benchgrid.launch import kept_code
 from benchgrid.launch.cell_process import CellProcess
 from benchgrid.launch.conditions import HIGH_LOAD, LoadMonitor
 from benchgrid.launch.environment import cores_for
+from benchgrid.launch.hardware import first_gpu
 from benchgrid.launch.log import Log
 from benchgrid.launch.turns import Turns
-from benchgrid.serving.kept_folder import NotServedError, kept_folder
+from benchgrid.serving.kept_folder import NotServedError, TransientError, kept_folder
 from benchgrid.serving.replay import ServedBatch, batches_served
+from benchgrid.timing.room import fit_in, free_memory, need_of
 
 
 class Window(NamedTuple):
@@ -45,6 +47,13 @@ def on_this_host(deployment: Deployment, spec: Spec) -> Deployment:
     threads = deployment.threads or len(cores_for(spec))
     most = max(len(usable_cores()) // threads, 1) if spec.cell.device == "cpu" else 1
     return deployment._replace(threads=threads, replicas=deployment.replicas or most)
+
+
+def replicas_fit(deployments: list[Deployment], spec: Spec, checked: Record, unit: str | None) -> bool:
+    """In the memory that is free now. A single one counts as fitting, since its check did."""
+    replicas = sum(each.replicas for each in deployments)
+    room = free_memory(first_gpu(spec.device_row, unit), None)
+    return replicas == 1 or fit_in([need_of(spec, checked)] * replicas, room)
 
 
 class ServingProcess(CellProcess):
@@ -77,6 +86,8 @@ class LiveServer(ExitStack):
         threads, replicas = self.deployment[:2]
         if threads * replicas > (cores := len(usable_cores())):
             raise NotServedError(f"it needs {count(threads * replicas, 'core')}, and this host has {cores}")
+        if not replicas_fit([self.deployment], slot.spec, record, unit):
+            raise TransientError(f"{replicas} replicas might not fit in the memory that is free")
         kept = kept_folder(slot, record, settings, turns, unit)
         log = Log(slot.control_log, append=True)
         log.say(f"serving its folder with {self.deployment.label}")
@@ -92,8 +103,9 @@ class LiveServer(ExitStack):
         worker = self._process.worker
         if not (answer := worker.next_event()):
             ended = worker.result()
-            where = "" if ended.status == "invalid" else f" (see {self.slot.relative('.control.txt')})"
-            raise NotServedError(one_line(ended.reason, 300) + where)
+            if ended.status == "invalid":
+                raise NotServedError(one_line(ended.reason, 300))
+            raise TransientError(f"{one_line(ended.reason, 300)} (see {self.slot.relative('.control.txt')})")
         worker.freeze()
         return answer
 

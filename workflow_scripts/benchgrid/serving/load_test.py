@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from benchgrid.core.serving import AtLength, Served
 from benchgrid.core.traffic import with_both_ends
-from benchgrid.serving.kept_folder import NotServedError
+from benchgrid.serving.kept_folder import NotServedError, TransientError
 from benchgrid.serving.live import LiveServer, Window
 from benchgrid.serving.replay import LEAST_LOAD, MANY, Trace, at_rate
 
@@ -33,6 +33,10 @@ def by_length(window: Window) -> Iterator[AtLength]:
         )
 
 
+def note_failure(served: Served, error: NotServedError) -> None:
+    served.why, served.is_retried = str(error), isinstance(error, TransientError)
+
+
 def trace_of(windows: Sequence[Window]) -> Trace:
     return Trace([batch for window in windows for batch in window.batches])
 
@@ -51,8 +55,7 @@ class LoadTest:
         deployment = self.deployment if rate else self.deployment._replace(max_batch=1, wait_ms=0)
         while (window := self.server.send(requests, rate, self.chance, deployment)).is_disturbed:
             if not self._spare_windows:
-                self.served.is_disturbed = True
-                raise NotServedError(BUSY)
+                raise TransientError(BUSY)
             self._spare_windows -= 1
         return window
 
@@ -105,7 +108,7 @@ def take_windows(tests: list[LoadTest]) -> None:
         try:
             getattr(test, action)()
         except NotServedError as error:
-            test.served.why = str(error)
+            note_failure(test.served, error)
 
     for test in tests:
         attempt(test, "time_singly")

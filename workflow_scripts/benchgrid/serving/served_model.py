@@ -31,7 +31,7 @@ class ServedModel:
 
     @property
     def is_measured(self) -> bool:
-        return (stored := self.stored()) is not None and not any(each.is_disturbed for each in stored)
+        return (stored := self.stored()) is not None and not any(each.is_retried for each in stored)
 
     def stored(self) -> list[Served] | None:
         """None if they are still to be measured."""

@@ -14,7 +14,7 @@ from benchgrid.core.checksums import not_ours
 from benchgrid.core.files import write_atomically, write_json
 from benchgrid.core.record import FORMAT
 from benchgrid.core.typed_json import Json, dumped, loaded, parsed
-from benchgrid.tuning.search import Tried
+from benchgrid.tuning.tried import Tried
 
 FOLDER = "tuning"
 STATE, CONFIG, LOG = f"{FOLDER}/search.json", f"{FOLDER}/config.yaml", f"{FOLDER}/checks.log"

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from benchgrid.core.cell import Cell
 from benchgrid.core.devices import usable_cores
@@ -16,46 +16,25 @@ from benchgrid.core.serving import Deployment
 from benchgrid.core.spec import Spec
 from benchgrid.core.text import count, one_line
 from benchgrid.grid.config import Config
-from benchgrid.launch.hardware import claim, first_gpu
+from benchgrid.launch.hardware import claim
 from benchgrid.launch.turns import Turns
 from benchgrid.serving.kept_folder import NotServedError
-from benchgrid.serving.live import LiveServer
-from benchgrid.timing.room import fit_in, free_memory, need_of
+from benchgrid.serving.live import LiveServer, replicas_fit
 from benchgrid.tuning import space
 from benchgrid.tuning.race import Contender, race
+from benchgrid.tuning.tried import Tried, identity_of
 
 # Compiles and checks these cells, each within so many seconds.
 Check = Callable[[list[Cell], float], None]
 CELLS_FOR_A_CORE = 2
 
 
-@dataclass
-class Tried:
-    cell: Cell
-    fingerprint: str
-    dropped: str = ""
-    """Why. Empty for a finalist."""
-    deployments: list[Deployment] = field(default_factory=list)
-    """Of a finalist."""
-    seconds: float = 0
-    """That it took to check it and to start its servers."""
-    shortfall: float | None = None
-    """By how much it misses a limit on its answers."""
-    has_lost: bool = False
-    """It was dropped for being slower than the finalists."""
-    is_settled: bool = True
-    """False if it failed, or lost on a busy host. The next call then tries it again."""
+class Refusal(NamedTuple):
+    """Why one layout of a cell does not race."""
 
-
-def still_valid(earlier: list[Tried], fingerprints: dict[Cell, str]) -> dict[Cell, Tried]:
-    """A loss counts only while its model's finalists are still among the cells."""
-    present = [each for each in earlier if fingerprints.get(each.cell) == each.fingerprint]
-    reopened = {each.cell.model for each in earlier if each.deployments and each not in present}
-    return {
-        each.cell: each
-        for each in present
-        if each.is_settled and not (each.has_lost and each.cell.model in reopened)
-    }
+    shortfall: float
+    why: str
+    layout: Deployment
 
 
 def missed_limit(record: Record, spec: Spec, config: Config) -> tuple[str, float | None]:
@@ -140,7 +119,9 @@ class Search:
         for cell in cells:
             slot = self.run.slots(spec := self.specs[cell])[0]
             word, cause = outcome_of(record := slot.outcome_or_missing())
-            self.tried[cell] = tried = Tried(cell, spec.fingerprint, seconds=record.launch.wall_s or 0)
+            self.tried[cell] = tried = Tried(
+                cell, identity_of(spec, record), seconds=record.launch.wall_s or 0
+            )
             tried.is_settled = record.status in ("ok", "invalid", "skipped")
             why, tried.shortfall = (
                 missed_limit(record, spec, self.config) if word == "ok" else (f"{word}: {cause}", None)
@@ -150,30 +131,35 @@ class Search:
             else:
                 yield slot, record
 
-    def _start(self, slot: Slot, record: Record, layouts: list[Deployment]) -> list[Contender]:
-        config, settings, start, started, why = self.config, self.run.plan.settings, time.monotonic(), [], ""
+    def _start(
+        self, slot: Slot, record: Record, layouts: list[Deployment], refusals: list[Refusal]
+    ) -> list[Contender]:
+        """Why the others did not start is added to `refusals`."""
+        config, settings, start, started = self.config, self.run.plan.settings, time.monotonic(), []
         sizes, servers = space.batch_sizes(config), list[LiveServer]()
         for layout in layouts:
             try:
                 server = LiveServer(slot, record, layout, settings, self._turns, self._unit)
                 servers.append(self._alive.enter_context(server))
             except NotServedError as error:
-                why = str(error)
+                refusals.append(Refusal(math.inf, str(error), layout))
         for server in servers:  # they start side by side
             try:
                 server.wait_until_ready()
-                if (most := config.limits.memory_mb) and ((mb := server.memory_mb()) or math.inf) > most:
-                    server.close()
-                    raise NotServedError(
-                        f"its {mb:.0f} MB are beyond limits.memory_mb" if mb else "its memory is not known"
-                    )
-                started.append(Contender(server, config.limits.latency_ms, sizes, space.waits_ms(config)))
             except NotServedError as error:
-                why = str(error)
+                refusals.append(Refusal(math.inf, str(error), server.deployment))
+                continue
+            if (most := config.limits.memory_mb) and (mb := server.memory_mb() or math.inf) > most:
+                server.close()
+                why = (
+                    f"its {mb:.0f} MB are beyond limits.memory_mb"
+                    if mb < math.inf
+                    else "its memory is not known"
+                )
+                refusals.append(Refusal(mb / most - 1, why, server.deployment))
+            else:
+                started.append(Contender(server, config.limits.latency_ms, sizes, space.waits_ms(config)))
         self.tried[slot.spec.cell].seconds += time.monotonic() - start
-        if not started:
-            self.tried[slot.spec.cell].is_settled = False
-            self._drop(slot.spec.cell, why)
         return started
 
     def _race(self, entrants: list[Contender]) -> None:
@@ -188,13 +174,29 @@ class Search:
                 each.server.close()
         for cell in dict.fromkeys(each.cell for each in contenders):
             self.tried[cell].deployments = [each.deployment for each in self.survivors if each.cell == cell]
-            if not self.tried[cell].deployments:
+            if self.tried[cell].deployments:  # its other layouts may have lost an earlier race
+                self.tried[cell].dropped, self.tried[cell].has_lost = "", False
+            else:
                 best = max((each for each in contenders if each.cell == cell), key=lambda each: each.score)
                 self.tried[cell].has_lost = True
                 self.tried[cell].is_settled = not (best.failure or best.is_disturbed)
                 self._drop(cell, best.failure or best.score.behind(max(each.score for each in contenders)))
         for each in self.survivors:
             say(f"  leads    {each.cell.label}, {each.deployment.label}")
+
+    def _that_fit(self, layouts: list[Deployment], slot: Slot, record: Record) -> list[Deployment]:
+        """The first ones, as many as there is memory for."""
+        heads = (layouts[:number] for number in range(len(layouts), 0, -1))
+        return next((each for each in heads if replicas_fit(each, slot.spec, record, self._unit)), [])
+
+    def _tell_of(self, cell: Cell, refusals: list[Refusal], is_all: bool) -> None:
+        if not is_all:
+            for each in refusals:
+                say(f"  left out {cell.label}, {each.layout.label}: {one_line(each.why, 150)}")
+            return
+        nearest, tried = min(refusals), self.tried[cell]
+        tried.is_settled, tried.shortfall = False, nearest.shortfall if nearest.shortfall < math.inf else None
+        self._drop(cell, nearest.why)
 
     def _admit(self, cells: list[Cell]) -> None:
         """With as many alive at a time as there is memory for."""
@@ -203,11 +205,17 @@ class Search:
         for slot, record in self._passing(cells):
             layouts = [Deployment(*each[:2]) for each in earlier.get(slot.spec.cell, [])]
             layouts = layouts or space.layouts(self.config, self.device)
-            needs = [need_of(slot.spec, record)] * sum(each.replicas for each in layouts)
-            if not fit_in(needs, free_memory(first_gpu(slot.spec.device_row, self._unit), None)):
-                self._race(entrants)
-                entrants = []
-            entrants += self._start(slot, record, layouts)
+            refusals, waiting = list[Refusal](), list(layouts)
+            while waiting:
+                together = self._that_fit(waiting, slot, record)
+                if entrants and not together:
+                    self._race(entrants)  # which frees the losers' memory
+                    entrants = []
+                    continue
+                together = together or waiting[:1]  # its server then says why it cannot start
+                entrants += self._start(slot, record, together, refusals)
+                waiting = waiting[len(together) :]
+            self._tell_of(slot.spec.cell, refusals, len(refusals) == len(layouts))
         self._race(entrants)
         self.save()
 
