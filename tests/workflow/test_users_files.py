@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from benchgrid.analysis.history import add_to_history, keep_earlier
 from benchgrid.analysis.results import collect
+from benchgrid.analysis.serving import TABLES
 from benchgrid.core.checksums import rewriting
 from benchgrid.core.errors import UsageError
 from benchgrid.pipeline import stages
@@ -35,6 +36,11 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file() and ".snakemake" not in path.parts
     }
+
+
+def sweep_that_writes(name):
+    """Nothing is served in train, or in a compare."""
+    return {"serving": {"replicas": 1}} if name in TABLES else {"modes": "train", "compare": "fp32,bf16"}
 
 
 def are_intact(files):
@@ -87,7 +93,7 @@ def test_a_sweep_refuses_first_and_names_the_file(project):
     ],
 )
 def test_every_file_that_a_sweep_writes_is_checked(project, name):
-    config = {"modes": "train", "compare": "fp32,bf16", "history": str(project.run), "plots": True}
+    config = {**sweep_that_writes(name), "history": str(project.run), "plots": True}
     run = project.suite("linear").planning(**config).run
     refuse_the_users_files_in_a_sweep(run)
     write(run.root, name)
@@ -95,13 +101,15 @@ def test_every_file_that_a_sweep_writes_is_checked(project, name):
         refuse_the_users_files_in_a_sweep(run)
 
 
-def test_every_file_that_was_written_is_known_again_even_if_cut_short(project):
-    config = {"modes": "train", "compare": "fp32,bf16", "history": str(project.run), "baseline": "b.csv"}
+@pytest.mark.parametrize("table", ["compare.csv", "serving.csv"])
+def test_every_file_that_was_written_is_known_again_even_if_cut_short(project, table):
+    config = {**sweep_that_writes(table), "history": str(project.run), "baseline": "b.csv"}
     run = project.suite("linear").made_up_run(plots=True, measure="accuracy", **config)
     stages.accept_run(run, collect(run), False, "")
     stages.verdict_of(run, stages.report(run, None)).save(run)
     assert pass_gate(run.root)
-    files = [run.root / name for name in (*BEGINNINGS, "passed.txt")]
+    absent = ("compare.csv", "losses.csv") if table in TABLES else TABLES
+    files = [run.root / name for name in (*BEGINNINGS, "passed.txt") if name not in absent]
     for path in [*files, *run.root.glob("plots/*g")]:
         content = path.read_bytes()
         for size in (0, 30, len(content) // 2, len(content)):

@@ -230,9 +230,9 @@ def caveats(spec: Spec, built: Built, last: Evaluated) -> Iterator[str]:
         yield "its top1 is against the labels, and not against eager"
     if spec.quality == "cosine" and last.scores(last.output)[0].endswith("logits"):
         yield "the cosine of logits stays high while answers change: top1 or perplexity says more"
-    if entry.get("text") and takes_text(built.module) and task_of_module(built.module) is SCORER:
-        first, *_ = samples_for(built.module, entry, entry["text"])
-        if len(first) == 1:
+    if has_text and task_of_module(built.module) is SCORER:
+        texts = built.traffic.texts if built.traffic else []
+        if len((texts or samples_for(built.module, entry, entry["text"]))[0]) == 1:
             yield "its lines were read as single texts: a reranker needs a tab between query and passage"
 
 
