@@ -141,6 +141,17 @@ def test_a_models_cells_are_timed_in_one_job_on_one_device_though_a_cells_job_wa
 
 
 @needs_slurm
+@pytest.mark.long
+def test_a_model_is_put_under_load_in_a_job_of_its_own(site):
+    serving = {"threads": 1, "replicas": 1}
+    words = command(site.suite("fine"), "cpu", measure="accuracy", serving=serving, load_budget=1)
+    assert site.call(words).returncode == 0
+    assert "serve_model" in submitted(site)[-1]["Comment"]
+    (served,) = read_csv(site.run / "serving.csv")
+    assert "other work" in served["why"] or (site.run / "ship" / "fine" / "load.py").exists()
+
+
+@needs_slurm
 def test_a_node_without_the_device_runs_nothing_and_an_error_is_not_retried(site):
     if shutil.which("nvidia-smi"):
         pytest.skip("this host has a GPU")
