@@ -56,7 +56,7 @@ replicates: 1
 steps: 1000
 # The largest number of seconds that the timed steps of one replicate of a cell may take.
 budget: 10
-# Once a cell's speed-up is known to within this percentage, the cell takes fewer turns. If this is empty it is 2,
+# A cell takes only as many turns as it needs to give its speed-up to within this percentage. If this is empty it is 3,
 # unless you set `steps` or `budget`; then no cell is cut short.
 uncertainty:
 # How many training steps in a row have their losses and weight updates checked.

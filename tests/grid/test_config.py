@@ -68,7 +68,7 @@ def test_a_mistake_in_a_file_names_the_file(tmp_path):
 @pytest.mark.parametrize(
     ("typed", "percent"),
     [
-        ([], 2),
+        ([], 3),
         (["steps=50"], 0),
         (["budget=9"], 0),
         (["steps=50", "uncertainty=1"], 1),

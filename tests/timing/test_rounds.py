@@ -16,9 +16,10 @@ from benchgrid.timing import disturbance, participant, rounds
 from benchgrid.timing.estimator import estimate, fit
 from benchgrid.timing.load import at_equal_load, sets_under_load, sure_shift
 from benchgrid.timing.model_times import ModelTimes
-from benchgrid.timing.participant import Allowance, Participant
+from benchgrid.timing.participant import Allowance, Goal, Participant
 
-USUAL = Allowance(500, 3, may_stretch=True)
+USUAL = Allowance(500, 3)
+DEFAULT = Allowance(500, 5, Goal(0.03, 1, lambda samples: stats.samples_wanted(samples, 1000, 10, 1) / 2))
 
 
 class World:
@@ -26,6 +27,7 @@ class World:
 
     def __init__(self, monkeypatch):
         self.now, self.is_busy, self.order = 0.0, lambda seconds, name: False, []
+        self.allowances = {}
         clock = SimpleNamespace(monotonic=lambda: self.now, sleep=lambda seconds: None)
         for module in (rounds, participant):
             monkeypatch.setattr(module, "time", clock)
@@ -58,7 +60,11 @@ class World:
 
     def take_set(self, steps, allowance=USUAL, guess_ms=None):
         self.taking = {
-            name: Participant(self.process(name, step), guess_ms or step(self.now, 10**6), allowance)
+            name: Participant(
+                self.process(name, step),
+                guess_ms or step(self.now, 10**6),
+                self.allowances.get(name, allowance),
+            )
             for name, step in steps.items()
         }
         rounds.take_rounds(list(self.taking.values()), self)
@@ -122,9 +128,45 @@ def test_a_stall_that_recurs_counts_whatever_its_period(world, period):
 
 @pytest.mark.parametrize(("step_ms", "stall_ms", "period"), [(0.4, 120, 30), (100, 1000, 15), (500, 1000, 5)])
 def test_at_the_default_limits_a_rare_stall_is_waited_for(world, step_ms, stall_ms, period):
-    times = world.times(own=cycling(*[step_ms] * (period - 1), step_ms + stall_ms), control=cycling(step_ms))
+    own = cycling(*[step_ms] * (period - 1), step_ms + stall_ms)
+    times = world.times(DEFAULT, own=own, control=cycling(step_ms))
     _, low, high = times.ratio("own", "control").estimate
     assert low < (step_ms + stall_ms / period) / step_ms < high
+
+
+def noisy(ms, share, seed=0):
+    noise = random.Random(seed)
+    return lambda now, awake: ms * noise.lognormvariate(0, share)
+
+
+def test_only_a_noisy_process_uses_its_whole_allowance(world):
+    steady = {name: noisy(ms, 0.01) for name, ms in {"a": 100, "b": 130, "c": 160}.items()}
+    taken = world.take_set({**steady, "x": noisy(200, 0.3, 1), "y": noisy(200, 0.3, 2)}, DEFAULT)
+    assert all(20 <= world.taking[name].steps_timed <= 22 for name in steady)  # half of those for a p95
+    assert min(world.taking[name].timed_s for name in "xy") > 4
+    assert all(None not in each.blocks for each in taken.processes)
+
+
+def test_a_drift_that_all_share_costs_no_turns(world):
+    def drifting(ms):
+        return lambda now, awake: ms * (1.5 + 0.5 * math.sin(now / 5))
+
+    world.take_set({"a": drifting(100), "b": drifting(120), "c": drifting(140)}, DEFAULT)
+    assert world.taking["a"].timed_s < 4
+
+
+@pytest.mark.parametrize(("batch_size", "is_close"), [(1, True), (2, False)])
+def test_a_close_race_for_the_most_throughput_gets_more_turns(world, batch_size, is_close):
+    goal = DEFAULT.goal._replace(error=0.02)
+    world.allowances["a"] = DEFAULT._replace(goal=goal._replace(batch_size=batch_size))
+    steps = {"a": cycling(100, 103, 106), "b": cycling(106, 100, 103), "c": cycling(150), "d": cycling(150)}
+    world.take_set(steps, DEFAULT._replace(goal=goal))
+    assert (len(world.taking["b"].turns) > 25) == is_close
+
+
+def test_a_short_step_keeps_all_its_steps_however_steady_it_is(world):
+    world.take_set({"a": cycling(0.5), "b": cycling(1)}, DEFAULT)
+    assert [each.steps_timed for each in world.taking.values()] == [500, 500]
 
 
 def test_a_single_interruption_does_not_count(world):
@@ -201,8 +243,11 @@ def test_two_runs_are_compared_at_equal_load(world, slowdown):
     assert then.value / later.value == pytest.approx(slowdown, rel=0.02)
 
 
-@pytest.mark.parametrize(("luck", "least"), [(0, 0.94), (0.01, 0.9)])
-def test_the_interval_covers_the_truth_though_the_noise_has_spells(world, luck, least):
+@pytest.mark.parametrize(
+    ("allowance", "luck", "least"),
+    [(Allowance(40, 3), 0, 0.94), (Allowance(40, 3), 0.01, 0.9), (DEFAULT, 0, 0.94)],
+)
+def test_the_interval_covers_the_truth_though_the_noise_has_spells(world, allowance, luck, least):
     noise, covered = random.Random(1), []
 
     def process():
@@ -216,7 +261,7 @@ def test_the_interval_covers_the_truth_though_the_noise_has_spells(world, luck, 
         return step
 
     for _ in range(300):
-        sets = [world.take_set({"a": process(), "b": process()}, Allowance(40, 3)) for _ in range(2)]
+        sets = [world.take_set({"a": process(), "b": process()}, allowance) for _ in range(2)]
         _, low, high = ModelTimes(sets).ratio("a", "b").estimate
         covered.append(low <= 1 <= high)
     assert statistics.fmean(covered) >= least

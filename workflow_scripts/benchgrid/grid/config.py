@@ -58,7 +58,7 @@ TYPED_AS_TEXT |= {
 }
 NEVER_EMPTY = ("backends", "precisions", "modes", "variants", "envs")
 # Well-known cells take fewer turns by default only at these steps and budget.
-USUAL_UNCERTAINTY, USUAL_LIMITS = 2, (USUAL_STEPS, 10)
+USUAL_UNCERTAINTY, USUAL_LIMITS = 3, (USUAL_STEPS, 10)
 MOST_CORES, LARGEST_BATCH, LONGEST_WAIT_MS = 1024, 1024, 10_000
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,12 +10,11 @@ from benchgrid.core import stats
 from benchgrid.core.cell import BASE_VARIANT, Cell
 from benchgrid.core.record import DamagedRecordError, Record, may_be_timed
 from benchgrid.core.record_file import read_record
-from benchgrid.core.rounds import RoundSet, read_sets
+from benchgrid.core.rounds import read_sets
 from benchgrid.core.run import Slot
 from benchgrid.launch.hardware import first_gpu
-from benchgrid.timing.intervals import t_critical
-from benchgrid.timing.model_times import FEWEST_SETS, log_ms, reading_from
-from benchgrid.timing.participant import Allowance
+from benchgrid.timing.model_times import FEWEST_SETS
+from benchgrid.timing.participant import Allowance, Goal
 from benchgrid.timing.process_set import ProcessSets
 from benchgrid.timing.room import fit_in, free_memory, need_of, serves_one_process
 from benchgrid.timing.side import PROCESSES, Side
@@ -25,36 +24,10 @@ from benchgrid.timing.timed_model import TimedModel
 FEWEST_ALTERNATIONS = 4
 # For a pair of `compare`. Each set may take its share of the budget, of which warm steps take about a third.
 MOST_SETS, TIMED_SHARE, MOST_COMPARED_STEPS = 16, 2 / 3, 2500
-# A cell that is known well enough after one set takes this share of its turns in the later ones.
-SETTLED_SHARE = 1 / 3
 
 
 def was_crowded_out(record: Record) -> bool:
     return record.status == "oom" and "memory_limit_mb" not in record.reason
-
-
-def settled_by(first: RoundSet, sides: Sequence[Side]) -> set[Side]:
-    """Those whose speed-up the first set has told well enough, and that are in no race for the lead."""
-    times = {side: each for side, each in zip(sides, first.processes, strict=True) if each.usual_ms}
-    if not (first.paired and len(times) > 1):
-        return set()
-
-    def width(one: Side, other: Side) -> float:
-        _, variance, blocks = reading_from(0, times[one].blocks, times[other].blocks)
-        return t_critical(0.95, PROCESSES * (blocks - 1)) * math.sqrt(variance) if blocks > 1 else math.inf
-
-    cost = {side: log_ms(each) - math.log(side.cell.batch_size or 1) for side, each in times.items()}
-    leader, *others = sorted(cost, key=cost.__getitem__)
-    rivals = [each for each in others if cost[each] - cost[leader] < width(each, leader)]
-    unsettled = {leader, *rivals} if rivals else set()
-    for side in times:
-        spec, samples = side.spec, side.calm[-1].samples_ms
-        control = next((each for each in times if spec.control and each.cell == spec.control.cell), side)
-        wanted = stats.samples_wanted(samples, spec.steps, spec.budget_s, spec.replicates)
-        has_tails = len(samples) * (1 + SETTLED_SHARE) >= wanted
-        if not (spec.uncertainty and has_tails) or width(side, control) > spec.uncertainty:
-            unsettled |= {side, control}
-    return set(times) - unsettled
 
 
 class TooLittleMemoryError(Exception):
@@ -90,23 +63,22 @@ class ModelTimer:
         most = int(min(len(sides), self.most_alive))
         return next((size for size in range(most, 0, -1) if fit_in(needs[:size], room)), 0)
 
-    def _allowance(self, side: Side, number: int, share: float = 1) -> Allowance:
+    def _allowance(self, side: Side, number: int) -> Allowance:
         spec, settings = side.spec, self.settings
         if settings.compare:
             return Allowance(MOST_COMPARED_STEPS, TIMED_SHARE * settings.compare_budget / MOST_SETS / 2)
         # A replicate's first process takes the odd step.
         steps = (spec.steps + (number <= settings.replicates)) // PROCESSES
-        return Allowance(
-            max(int(share * steps), 1), share * spec.budget_s / PROCESSES, bool(spec.uncertainty)
-        )
 
-    def _take_set(
-        self, sides: Sequence[Side], number: int, together: bool, settled: Container[Side] = ()
-    ) -> RoundSet:
-        entries = [
-            each.entry(number, self._allowance(each, number, SETTLED_SHARE if each in settled else 1))
-            for each in sides
-        ]
+        def samples_wanted(samples_ms: Sequence[float]) -> float:
+            return stats.samples_wanted(samples_ms, spec.steps, spec.budget_s, spec.replicates) / PROCESSES
+
+        # A speed-up has the errors of two cells, and is the mean of two sets. Those two factors cancel.
+        goal = Goal(spec.uncertainty, side.cell.batch_size or 1, samples_wanted) if spec.uncertainty else None
+        return Allowance(max(steps, 1), spec.budget_s / PROCESSES, goal)
+
+    def _take_set(self, sides: Sequence[Side], number: int, together: bool) -> None:
+        entries = [each.entry(number, self._allowance(each, number)) for each in sides]
         taken, records = (self.sets.together if together else self.sets.one_at_a_time)(entries, number)
         crowded = [each for each in zip(sides, entries, records, strict=True) if was_crowded_out(each[2])]
         if together and len(sides) > 1 and crowded:
@@ -121,13 +93,12 @@ class ModelTimer:
         replace(taken, number=self.taken).save(self.root)
         for side, times, record in zip(sides, taken.processes, records, strict=True):
             side.add(record, bool(times.usual_ms))
-        return taken
 
     def _time_group(self, sides: list[Side], together: bool) -> None:
         planned = max(
             PROCESSES * self.settings.replicates, 0 if together or len(sides) == 1 else FEWEST_ALTERNATIONS
         )
-        settled, before = set[Side](), {each: len(each.calm) for each in sides}
+        before = {each: len(each.calm) for each in sides}
         for number in range(1, planned + 2):
             alive = [each for each in sides if not each.failure]
             # One set more makes up for one that other work has spoilt.
@@ -135,9 +106,7 @@ class ModelTimer:
             is_pointless = not alive or (len(alive) < len(sides) and all(each.is_control for each in alive))
             if is_pointless or (number > planned and not is_short):
                 return
-            taken = self._take_set(alive, number, together, settled)
-            if number == 1:
-                settled = settled_by(taken, alive)
+            self._take_set(alive, number, together)
 
     def _in_order(self, cells: Sequence[Cell]) -> list[Side]:
         """The control of all first, then the leader, and each other control right before its cells."""

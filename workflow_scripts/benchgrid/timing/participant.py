@@ -4,7 +4,8 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from benchgrid.core import stats
@@ -27,12 +28,23 @@ PATIENCE, LEAST_PATIENCE_S = 3, 3
 DOUBTFUL_SHARE, STRETCH = 0.08, 3
 
 
+class Goal(NamedTuple):
+    """What is enough for one process, so that it need not use all of its allowance."""
+
+    error: float
+    """Half of its time's 95% interval, as a share."""
+    batch_size: int = 1
+    samples_wanted: Callable[[Sequence[float]], float] = lambda samples_ms: 0
+    """For its percentiles."""
+
+
 class Allowance(NamedTuple):
     """Of timed steps, for one process."""
 
     steps: int
     seconds: float
-    may_stretch: bool = False
+    goal: Goal | None = None
+    """With one it may take fewer steps, or more seconds if it seems to stall."""
 
 
 class Turn(NamedTuple):
@@ -138,24 +150,38 @@ class Participant:
     def has_enough_turns(self) -> bool:
         return len(self.turns) >= min(self.planned_turns, 2 * FEWEST_TURNS if self.gave_up else 1)
 
-    def steps_due(self, round: int, rounds: int) -> int:
-        """So that both its steps and its seconds last until the last round."""
-        turns = min(self.planned_turns, rounds)
-        if len(self.turns) >= turns * (round + 1) / rounds:
+    @property
+    def samples_ms(self) -> list[float]:
+        return [ms for turn in self.turns for ms in turn.samples_ms]
+
+    def turns_in(self, rounds: int) -> int:
+        return min(self.planned_turns, rounds)
+
+    def steps_due(self, share: Fraction, rounds: int) -> int:
+        """In a round by whose end it may have used that share of both its steps and its seconds."""
+        turns = self.turns_in(rounds)
+        if len(self.turns) >= turns * share:
             return 0
-        if self.timed_s > self.allowance.seconds * (round + 1) / rounds:
-            return int(len(self.turns) < FEWEST_TURNS * (round + 1) / rounds)
+        if self.timed_s > self.allowance.seconds * share:
+            return int(len(self.turns) < FEWEST_TURNS * share)
         due = math.ceil(self.planned_steps * (len(self.turns) + 1) / turns) - self.steps_timed
         return min(max(due, 1), self.allowance.steps - self.steps_timed)
 
     @property
     def may_stall(self) -> bool:
         """Whether more steps should show if its slowest ones recur."""
-        steps, seconds, may_stretch = self.allowance
-        samples = [ms for turn in self.turns for ms in turn.samples_ms]
-        if not (may_stretch and samples and self.steps_timed < steps and self.timed_s < STRETCH * seconds):
+        (steps, seconds, goal), samples = self.allowance, self.samples_ms
+        if not (goal and samples and self.steps_timed < steps and self.timed_s < STRETCH * seconds):
             return False
         return statistics.fmean(samples) > (1 + DOUBTFUL_SHARE) * stats.long_run_mean(samples)
+
+    @property
+    def lacks_samples(self) -> bool:
+        """For a percentile that its allowance would still pay for."""
+        steps, seconds, goal = self.allowance
+        if not (goal and self.turns and self.timed_s < seconds):
+            return False
+        return self.steps_timed < min(steps, goal.samples_wanted(self.samples_ms))
 
     def take_turn(self, round: int, steps: int, disturbance: Disturbance, chance: random.Random) -> None:
         """Again and again while it is disturbed, until it gives up."""

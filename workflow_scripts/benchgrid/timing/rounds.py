@@ -1,16 +1,28 @@
 """Lets live processes take turns in random order. Every comparison of speed goes through here."""
 
+import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 
 from benchgrid.timing.host import Host
 from benchgrid.timing.participant import Participant
+from benchgrid.timing.turns_needed import pilot_share, shares_needed
+
+
+def rounds_for(turns: Iterable[int]) -> int:
+    """More than the second largest number would leave one process alone in them."""
+    return min(sorted(turns)[-2:], default=0)
 
 
 def take_rounds(participants: Sequence[Participant], host: Host) -> list[float]:
-    """Returns when each round began. One with a slower step sits some rounds out, evenly."""
+    """Returns when each round began. One that takes fewer turns sits some rounds out, evenly."""
     chance, began = random.Random(), []
+    reached = dict.fromkeys(participants, Fraction(0))
+
+    def active() -> list[Participant]:
+        return [each for each in participants if each.is_active]
 
     def take_round(due: dict[Participant, int]) -> None:
         host.between_rounds()
@@ -19,14 +31,21 @@ def take_rounds(participants: Sequence[Participant], host: Host) -> list[float]:
         for each in chance.sample(order, len(order)):
             each.take_turn(len(began) - 1, due[each], host.disturbance, chance)
 
+    def take_until(shares: Mapping[Participant, Fraction]) -> None:
+        """Until each has had that share of its allowance."""
+        left = {each: share - reached[each] for each, share in shares.items()}
+        count = rounds_for(math.ceil(share * each.turns_in(rounds)) for each, share in left.items())
+        for _ in range(count):
+            reached.update({each: reached[each] + left[each] / count for each in active()})
+            take_round({each: each.steps_due(reached[each], rounds) for each in active()})
+
     with host:
         for each in participants:
             each.calibrate()
-        # More than the second quickest can take would leave the quickest alone in them.
-        planned = sorted(each.planned_turns for each in participants if each.is_active)
-        rounds = min(planned[-2:], default=0)
-        for number in range(rounds):
-            take_round({each: each.steps_due(number, rounds) for each in participants if each.is_active})
-        while doubtful := [each for each in participants if each.is_active and each.may_stall]:
-            take_round({each: max(each.steps_timed // len(each.turns), 1) for each in doubtful})
+        rounds = rounds_for(each.planned_turns for each in active())
+        if any(each.allowance.goal for each in participants):
+            take_until({each: pilot_share(each, rounds) for each in active()})
+        take_until(shares_needed(active(), rounds))
+        while unfinished := [each for each in active() if each.may_stall or each.lacks_samples]:
+            take_round({each: max(each.steps_timed // len(each.turns), 1) for each in unfinished})
     return [round(at - began[0], 2) for at in began]
