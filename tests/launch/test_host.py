@@ -83,6 +83,12 @@ def test_a_timed_process_keeps_torchs_own_threads_and_pages(project, tmp_path):
     assert tuned <= set(own_variables(untimed, tmp_path, None))
 
 
+def test_only_xlas_timed_processes_have_one_heap(project, tmp_path):
+    specs = [each.spec for each in project.suite("linear").plan(backends="eager,lazy").cells]
+    found = [own_variables(spec, tmp_path, None, is_timed=timed) for spec in specs for timed in (False, True)]
+    assert ["MALLOC_ARENA_MAX" in each for each in found] == [False, False, False, True]
+
+
 def test_a_host_folder_that_others_can_write_to_is_refused():
     host.host_folder().chmod(0o777)
     with pytest.raises(UsageError, match="not yours alone"):

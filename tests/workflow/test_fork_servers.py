@@ -5,10 +5,16 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, closing
+from functools import partial
 
 import psutil
 import pytest
 
+from benchgrid.core.fork_protocol import SWEEP_ALIVE
+from benchgrid.launch import fork_servers
+from benchgrid.launch.cell_process import CellProcess
+from benchgrid.launch.turns import Turns
 from benchgrid.worker import resident_pages
 from projects import wait_for
 
@@ -122,6 +128,58 @@ def test_a_models_own_variable_is_in_force_when_dynamo_is_imported(project):
     row = project.results()["b"]
     assert FORKED in (project.run / row["log"]).read_text()
     assert (row["status"], row["graphs"]) == ("invalid", "0")
+
+
+def test_a_library_is_imported_once_and_the_end_of_its_server_or_first_worker_spares_the_others(
+    project, monkeypatch, tmp_path_factory
+):
+    servers = tmp_path_factory.mktemp("servers")
+    os.mkfifo(servers / SWEEP_ALIVE)
+    sweep = os.open(servers / SWEEP_ALIVE, os.O_RDWR)
+    monkeypatch.setenv(fork_servers.FOLDER, str(servers))
+    entry = {"torchvision": "squeezenet1_1", "batch_size": 1, "input_shape": [3, 32, 32]}
+    run = project.suite(entries={"net": entry}).planning(threads=1).run
+    (slot,) = run.slots(run.plan.cells[0].spec)
+    with closing(Turns()) as turns, ExitStack() as alive:
+        first, later = cells = [
+            CellProcess(slot, run.plan.settings, turns, None, kind=fork_servers.WorkerKind.of(slot.spec))
+            for _ in range(2)
+        ]
+        for each in cells:
+            alive.enter_context(each.alive())
+            wait_for(partial(each.worker.attend, 0.05))
+        server = psutil.Process(later.worker.process.supervisor_pid).parent()
+        assert any("torchvision" in each.path for each in server.memory_maps())
+        os.close(sweep)
+        wait_for(lambda: server.status() == psutil.STATUS_ZOMBIE)
+        assert [each.check(False).status for each in (first, later)] == ["ok", "ok"]
+
+
+def test_torchs_threads_stop_spinning_only_for_the_while():
+    script = """
+import time, torch
+from benchgrid.worker.cores import threads, without_spinning
+torch.set_num_threads(2)
+values = torch.ones(2**20)
+def sleeps():
+    def count():
+        files = (open(f"/proc/self/task/{each}/status").read() for each in team)
+        return sum(int(text.partition("\\nvoluntary_ctxt_switches:")[2].split()[0]) for text in files)
+    before = count()
+    for _ in range(200):
+        values.add_(1)
+        until = time.perf_counter() + 1e-4
+        while time.perf_counter() < until: pass
+    return count() - before
+values.add_(1)
+team = threads()
+with without_spinning():
+    within = sleeps()
+time.sleep(0.1)
+print(within, sleeps(), len(threads()) - len(team))
+"""
+    within, after, left = map(int, in_a_process(script).split())
+    assert (within > 100, after < within / 2, left) == (True, True, 0)
 
 
 def in_a_process(script, *arguments):

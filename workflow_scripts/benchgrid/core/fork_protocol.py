@@ -15,8 +15,15 @@ from typing import NamedTuple
 
 # A pipe beside the servers' sockets. The sweep holds it open, and they end when it closes.
 SWEEP_ALIVE = "sweep"
-# In the scratch folder of the worker that left a server behind.
-SERVER_PID = "server.pid"
+# The process name of servers and supervisors. A worker or its launcher may adopt them, and must not end them.
+SERVER_NAME = "benchgrid-fork"
+
+
+class ServerKind(NamedTuple):
+    address: str
+    """Of its socket."""
+    preload: list[str]
+    """What it imports beyond its parent, by the names of `worker/internals/preloading.py`."""
 
 
 class ForkRequest(NamedTuple):

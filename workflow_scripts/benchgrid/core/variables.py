@@ -84,6 +84,9 @@ VARIABLES = {
         "Free memory that glibc keeps. All of it, in a timed CPU cell.", "adapts"
     ),
     "MALLOC_MMAP_MAX_": Variable("Blocks that glibc maps apart. None, in a timed CPU cell.", "65536"),
+    "MALLOC_ARENA_MAX": Variable(
+        "How many heaps threads share. One, while XLA is timed on a CPU.", "8 for each core"
+    ),
     "MALLOC_TOP_PAD_": Variable("Spare room in glibc's heaps. 64 MB, in a timed CPU cell.", "128 kB"),
     "THP_MEM_ALLOC_ENABLE": Variable(
         "Puts large CPU tensors on huge pages. Set where nothing is timed.", OFF

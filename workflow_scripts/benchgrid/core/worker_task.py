@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from benchgrid.core.fork_protocol import ServerKind
 from benchgrid.core.serving import Deployment
 from benchgrid.core.spec import Spec
 from benchgrid.core.typed_json import Json
@@ -48,9 +49,8 @@ class WorkerTask:
     """The reason of the cell that is explained. It may name other inputs, which are then taken."""
     deployment: Deployment | None = None
     """If there is one, the worker serves the folder that is kept in `dumps`, and imports no torch."""
-    fork_server: Path | None = None
-    """The socket of a server that it leaves behind, once it has imported torch and `preload`."""
-    preload: list[str] = field(default_factory=list)
+    fork_servers: list[ServerKind] = field(default_factory=list)
+    """It does the imports of each in turn, and leaves that server behind."""
 
     def to_json(self) -> Json:
         # Absolute, because a model may change the working directory.
@@ -59,9 +59,8 @@ class WorkerTask:
 
     @classmethod
     def from_json(cls, data: Json) -> WorkerTask:
-        paths = {
-            name: Path(data[name]) for name in ("reference", "scratch", "dumps", "fork_server") if data[name]
-        }
+        paths = {name: Path(data[name]) for name in ("reference", "scratch", "dumps")}
         checked = data["checked"] and Checked(*data["checked"])
         parts = {"checked": checked, "deployment": data["deployment"] and Deployment(*data["deployment"])}
+        parts["fork_servers"] = [ServerKind(*each) for each in data["fork_servers"]]
         return cls(**{**data, **paths, **parts, "spec": Spec.from_json(data["spec"])})

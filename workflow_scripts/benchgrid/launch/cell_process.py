@@ -46,7 +46,7 @@ def unless_edited(record: Record) -> Record:
 class CellProcess:
     """The one that compiles a cell from empty caches, and checks it. Others derive from it."""
 
-    is_watched = True
+    is_watched, is_timed = True, False
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class CellProcess:
     def alive(self) -> Iterator[None]:
         spec = self.slot.spec
         with rewriting(self.slot.dumps) if spec.extras else nullcontext(), closing(self.log), self.worker:
-            self.variables = own_variables(spec, self.worker.scratch, self.unit)
+            self.variables = own_variables(spec, self.worker.scratch, self.unit, is_timed=self.is_timed)
             self.fill_the_cache()
             self.worker.start(self.task(), self.variables)
             yield

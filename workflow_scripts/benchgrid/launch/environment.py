@@ -13,8 +13,11 @@ OTHER_DUMP = re.compile(r"--xla_dump_(to|hlo_module_re|max_hlo_modules)=\S*")
 # Beside other cells, threads that spin make a step up to ten times slower. Huge pages fault in sooner.
 WHEN_NOT_TIMED = {"OMP_WAIT_POLICY": "PASSIVE", "THP_MEM_ALLOC_ENABLE": "1"}
 # By default glibc returns freed memory, or not, by each process's luck, and a step pays to fault it in again.
-# The padding keeps the heaps of other threads, in which XLA allocates.
+# The padding keeps the heaps of other threads.
 KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0", "MALLOC_TOP_PAD_": str(2**26)}
+# XLA allocates on other threads, whose heaps cannot keep a block of over 64 MB. So they share the main heap.
+# That slows XLA's compiler, and so is left out where compile_s is taken.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 def cores_for(spec: Spec) -> list[int]:
@@ -22,7 +25,9 @@ def cores_for(spec: Spec) -> list[int]:
     return usable_cores()[-(spec.threads or 0) :]
 
 
-def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bool = False) -> dict[str, str]:
+def own_variables(
+    spec: Spec, scratch: Path, unit: str | None, for_reference: bool = False, is_timed: bool = False
+) -> dict[str, str]:
     """What we set for this process, the config's own variables last."""
     device, on_xla = spec.device_row, spec.backend.xla and not for_reference
     threads = str(len(cores_for(spec)))
@@ -32,7 +37,7 @@ def own_variables(spec: Spec, scratch: Path, unit: str | None, for_reference: bo
         if for_reference or not (spec.measure == "time" or spec.may_be_served):
             variables |= WHEN_NOT_TIMED
         elif spec.cell.device == "cpu":
-            variables |= KEEP_HEAP
+            variables |= KEEP_HEAP | (ONE_HEAP if on_xla and is_timed else {})
         if spec.cell.device == "cpu" and spec.backend.compiles and not for_reference:
             variables["TORCH_WARM_POOL"] = "0"  # Triton's workers would import torch again, for nothing
         if on_xla:

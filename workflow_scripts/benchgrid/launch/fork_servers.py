@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from benchgrid.core.devices import usable_cores
-from benchgrid.core.fork_protocol import SWEEP_ALIVE, ForkRequest, short_path
+from benchgrid.core.fork_protocol import SWEEP_ALIVE, ForkRequest, ServerKind, short_path
 from benchgrid.core.host import memory_mb
 from benchgrid.core.pickles import is_pickled
 from benchgrid.core.spec import Spec
@@ -27,6 +27,13 @@ HOST_MB_PER_SERVER = 2000
 # therefore has a server of its own, and its later processes start anew.
 GENERATIONS = 2
 LONGEST_WAIT_S = 30
+# By the key of a suite's entry.
+LIBRARIES = {
+    "torchvision": "torchvision",
+    "timm": "timm",
+    "transformers": "transformers",
+    "huggingface": "transformers",
+}
 
 
 def hold_fork_servers_in(folder: Path) -> dict[str, str]:
@@ -44,35 +51,48 @@ def allow_fork_servers() -> None:
         os.environ.update(hold_fork_servers_in(sweep_folder()))
 
 
-def what_to_preload(spec: Spec, for_reference: bool) -> list[str]:
-    """By the names of `worker/internals/preloading.py`. A cell gets only what it would import anyway."""
-    on_inductor = spec.backend.compiler == "inductor" and not for_reference
-    # A user's code may set variables that Dynamo and Inductor read when they are imported.
+def has_own_code(spec: Spec, for_reference: bool) -> bool:
+    """It may set variables that Dynamo, Inductor or a library of models read when they are imported."""
     targets = [
         *map(spec.model.get, ("factory", "step", "loss")),
         None if for_reference else spec.variant.rewrite,
     ]
-    has_own_code = any(target and not is_pickled(target) for target in targets)
+    return any(target and not is_pickled(target) for target in targets)
+
+
+def what_to_preload(spec: Spec, for_reference: bool) -> list[str]:
+    """By the names of `worker/internals/preloading.py`. A cell gets only what it would import anyway."""
+    on_inductor = spec.backend.compiler == "inductor" and not for_reference
     # Each library of models imports Dynamo, and most of TorchBench's models do.
     is_plain_torch = any(map(spec.model.get, ("factory", "kernelbench")))
     needs_dynamo = not is_plain_torch and (not spec.model.get("torchbench") or for_reference)
     wanted = {
         "torch_xla": spec.backend.xla and not for_reference,
-        "dynamo": needs_dynamo and not has_own_code,
-        "inductor": on_inductor and not has_own_code,
+        "dynamo": needs_dynamo and not has_own_code(spec, for_reference),
+        "inductor": on_inductor and not has_own_code(spec, for_reference),
         "inductor's libraries": on_inductor,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
+def library_of(spec: Spec, for_reference: bool) -> str | None:
+    """That of its model, if it can be imported ahead. A revision may bring its own."""
+    if spec.revision or has_own_code(spec, for_reference):
+        return None
+    return next((library for key, library in LIBRARIES.items() if spec.model.get(key)), None)
+
+
 class WorkerKind(NamedTuple):
-    """Workers of one kind are the same until they have imported `preload`."""
+    """Workers of one kind are the same until they have imported `preload`, and then their `library`."""
 
     address: Path
     preload: list[str]
+    library: str | None
 
     @classmethod
-    def of(cls, spec: Spec, for_reference: bool = False, generation: int = 1) -> Self | None:
+    def of(
+        cls, spec: Spec, for_reference: bool = False, generation: int = 1, is_timed: bool = False
+    ) -> Self | None:
         """None for a worker that must be started anew."""
         is_plain_cpu = spec.cell.device == "cpu" and not spec.device_row.module
         if FOLDER not in os.environ or not is_plain_cpu or generation > GENERATIONS:
@@ -80,16 +100,21 @@ class WorkerKind(NamedTuple):
         if not for_reference and (spec.ranks > 1 or spec.variant.warms_the_cache):
             return None
         preload = what_to_preload(spec, for_reference)
-        variables = whole_environment(spec, own_variables(spec, Path(), None, for_reference))
+        variables = whole_environment(spec, own_variables(spec, Path(), None, for_reference, is_timed))
         variables.pop(PLANNED_AT, None)  # only launchers read it, and a server may outlive one plan
         cores = cores_for(spec), usable_cores()
         key = digest(
             [spec.python, os.getcwd(), variables, cores, spec.measure, for_reference, preload, generation]
         )
-        return cls(Path(os.environ[FOLDER], key), preload)
+        return cls(Path(os.environ[FOLDER], key), preload, library_of(spec, for_reference))
 
-    def has_room_for_a_server(self) -> bool:
-        return sum(map(Path.is_socket, self.address.parent.glob("*"))) < memory_mb() // HOST_MB_PER_SERVER
+    def servers(self) -> list[ServerKind]:
+        """Each is a fork of the one before. There are none if the host has no room for the first."""
+        firsts = sum(path.is_socket() and not path.suffix for path in self.address.parent.glob("*"))
+        if not self.address.exists() and firsts >= memory_mb() // HOST_MB_PER_SERVER:
+            return []
+        with_library = [ServerKind(f"{self.address}.{self.library}", [self.library])] if self.library else []
+        return [ServerKind(str(self.address), self.preload), *with_library]
 
 
 class ForkedProcess:

@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import psutil
@@ -20,8 +21,8 @@ import psutil
 from benchgrid.core import seccomp
 from benchgrid.core.devices import OPENING_A_TPU
 from benchgrid.core.file_watcher import WATCHER, FileWatcher
-from benchgrid.core.fork_protocol import SERVER_PID, ForkRequest
-from benchgrid.core.host import adopt_orphans, read_system_file
+from benchgrid.core.fork_protocol import SERVER_NAME, ForkRequest, ServerKind
+from benchgrid.core.host import adopt_orphans
 from benchgrid.core.leftovers import remove_leftovers, removing_leftovers
 from benchgrid.core.packaged import PACKAGE
 from benchgrid.core.ranks import RankFault
@@ -100,9 +101,6 @@ class Worker:
         self.log.say(f"took {self.working_s:.2f} s: {phases}")
 
     def start(self, task: WorkerTask, variables: dict[str, str]) -> None:
-        if (kind := self._kind) and (kind.address.exists() or kind.has_room_for_a_server()):
-            task = replace(task, fork_server=kind.address, preload=kind.preload)
-        (self.scratch / JOB).write_text(json.dumps(task.to_json()))
         self.log.say(" ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         self._task, self._own_variables = task, variables
         self._has_ranks = task.spec.ranks > 1 and not (task.parts or task.explains)
@@ -123,16 +121,24 @@ class Worker:
         self.turns.workers.append(self)
         self._attended_at = time.monotonic()
 
+    def _write_job(self, servers: list[ServerKind]) -> None:
+        (self.scratch / JOB).write_text(json.dumps(replace(self._task, fork_servers=servers).to_json()))
+
     def _spawn(
         self, variables: dict[str, str], output: int, channel: int
     ) -> ForkedProcess | subprocess.Popen[bytes]:
         watched = self.watched and can_be_watched(self._task.spec)
-        if address := self._task.fork_server:
+        servers = self._kind.servers() if self._kind else []
+        for place in reversed(range(len(servers))):  # the last has imported most
+            self._write_job(servers[place + 1 :])
             with contextlib.suppress(OSError):
-                forked = ForkedProcess(address, ForkRequest(str(self.scratch), watched), output, channel)
+                forked = ForkedProcess(
+                    Path(servers[place].address), ForkRequest(str(self.scratch), watched), output, channel
+                )
                 self._cleanup.callback(forked.close)
                 self.log.say("forked from an earlier process with these variables, after its imports")
                 return forked
+        self._write_job(servers)
         descriptors = {"BENCHGRID_CHANNEL": channel}
         if watched:
             self._watcher = FileWatcher(self.scratch)
@@ -153,11 +159,13 @@ class Worker:
     def _descendants(self) -> list[psutil.Process]:
         """The worker's descendants, and orphans of it that its parent adopted. A server is not among them."""
         supervisor = self.process.supervisor_pid if isinstance(self.process, ForkedProcess) else None
-        server, children, found = read_system_file(self.scratch / SERVER_PID), [], []
+        children, found = [], []
         with contextlib.suppress(psutil.Error):
-            children = [each for each in psutil.Process(supervisor).children() if str(each.pid) != server]
+            children = psutil.Process(supervisor).children()
         for child in children:
             with contextlib.suppress(psutil.Error):
+                if child.name() == SERVER_NAME:
+                    continue
                 is_ours = supervisor or child.pid == self.process.pid
                 if is_ours or str(self.scratch) in " ".join(child.environ().values()):
                     found += [child, *child.children(recursive=True)]

@@ -48,14 +48,15 @@ class Entrant:
 
 
 class TimedProcess(CellProcess):
-    is_watched = False
+    is_watched, is_timed = False, True
 
     def __init__(
         self, entry: Entrant, settings: Settings, turns: Turns, unit: str | None, number: int
     ) -> None:
         slot = entry.slot._replace(spec=replace(entry.slot.spec, extras=[]))
         log = Log(slot.log if entry.is_new else slot.control_log, append=True)
-        super().__init__(slot, settings, turns, unit, log, WorkerKind.of(slot.spec, generation=number))
+        kind = WorkerKind.of(slot.spec, generation=number, is_timed=True)
+        super().__init__(slot, settings, turns, unit, log, kind)
         self.entry, self.participant = entry, Participant(self, LONG_STEP_MS, entry.allowance)
         self.participant.has_ended = True  # until it is ready
         log.say(f"starting it again, for set {number} of the rounds")

@@ -6,6 +6,9 @@ import contextlib
 import ctypes
 import functools
 import os
+import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 CAN_CONFINE = hasattr(os, "sched_setaffinity")
@@ -49,6 +52,35 @@ class OneThread:
     def __exit__(self, *exception: object) -> None:
         if library := openmp():
             library.omp_set_num_threads(self._threads)
+
+
+@contextlib.contextmanager
+def without_spinning() -> Iterator[None]:
+    """Within it, torch's idle threads sleep at once, and so leave the cores to other processes.
+
+    OMP_WAIT_POLICY would do that for good. But GNU OpenMP also stops spinning while it has more threads
+    than there are cores, so a thread of ours holds an idle team of that size.
+    """
+    library = ctypes.CDLL(None)
+    if not (CAN_CONFINE and hasattr(library, "GOMP_parallel")) or hasattr(library, "kmp_get_blocktime"):
+        yield
+        return
+    is_held, is_over = threading.Event(), threading.Event()
+
+    def hold_a_team() -> None:
+        library.GOMP_parallel(library.getpid, None, len(os.sched_getaffinity(0)) + 1, 0)
+        is_held.set()
+        is_over.wait()
+
+    holder = threading.Thread(target=hold_a_team, daemon=True)
+    holder.start()
+    is_held.wait()
+    try:
+        yield
+    finally:
+        is_over.set()
+        while holder.native_id in threads():  # its team ends only after `join` would return
+            time.sleep(0.001)
 
 
 def cores_in_use() -> set[int]:

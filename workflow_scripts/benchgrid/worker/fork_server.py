@@ -16,14 +16,15 @@ import socket
 from pathlib import Path
 
 from benchgrid.core.file_watcher import WATCHER, FileWatcher
-from benchgrid.core.fork_protocol import SERVER_PID, SWEEP_ALIVE, ForkRequest, short_path
+from benchgrid.core.fork_protocol import SERVER_NAME, SWEEP_ALIVE, ForkRequest, short_path
 from benchgrid.core.host import adopt_orphans, read_system_file
 
 # Where imports come so seldom, they weigh little.
-LONGEST_IDLE_S = 180
+LONGEST_IDLE_S = 300
 # Of the host's memory. With less to spare, the models need what the copy holds.
 LEAST_AVAILABLE = 0.25
 NAMING_THE_SCRATCH = ("BENCHGRID_SCRATCH", "TORCHINDUCTOR_CACHE_DIR", "XLA_FLAGS")
+NAME = Path("/proc/self/comm")
 LONGEST_REQUEST = 2**16
 HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random", "/dev/pts/", "/dev/shm/")
 
@@ -46,6 +47,7 @@ def is_safe() -> bool:
 class ForkServer:
     def __init__(self, address: Path, scratch: Path, channel: int) -> None:
         self.address, self.scratch, self._descriptors = address, scratch, (1, 2, channel)
+        self._workers_name = read_system_file(NAME)
         self._sweep = os.open(address.with_name(SWEEP_ALIVE), os.O_RDONLY | os.O_NONBLOCK)
         self._listener = socket.socket(socket.AF_UNIX)
         with short_path(address) as path:
@@ -76,6 +78,7 @@ class ForkServer:
                 os.environ[WATCHER] = str(watcher.workers_end.detach())
             for name in filter(os.environ.__contains__, NAMING_THE_SCRATCH):
                 os.environ[name] = os.environ[name].replace(str(self.scratch), request.scratch)
+            NAME.write_text(self._workers_name)
             os.setsid()
             launcher.sendall(f"{os.getpid()} {os.getppid()}\n".encode())
             self._redirect(output, channel)
@@ -121,9 +124,9 @@ def start_server(address: Path, scratch: Path, channel: int) -> Path | None:
         if len(os.listdir(f"/proc/{os.getppid()}/task")) == 1:
             os.setsid()
             server = ForkServer(address, scratch, channel)
-            if (pid := os.fork()) == 0:
+            NAME.write_text(SERVER_NAME)
+            if os.fork() == 0:
                 return server.serve()
-            (scratch / SERVER_PID).write_text(str(pid))
     except Exception:
         pass  # later workers are then started anew
     os._exit(0)

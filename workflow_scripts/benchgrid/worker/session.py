@@ -12,6 +12,7 @@ import sys
 import tempfile
 import traceback
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 from benchgrid.core.files import write_json
@@ -39,27 +40,29 @@ def import_torch(task: WorkerTask, channel: Channel) -> None:
 
 
 def preload_and_fork(task: WorkerTask, channel: Channel) -> WorkerTask:
-    """Returns this task, and again in each forked worker that worker's own."""
+    """For the task's next server. Returns the rest of this task, and in each forked worker that one's own."""
     from benchgrid.worker import fork_server, resident_pages
     from benchgrid.worker.internals.preloading import preload
 
+    server, *later = task.fork_servers
+    task = replace(task, fork_servers=later)
     with gc_paused():
         importlib.import_module(
             "benchgrid.worker." + ("checks.reference" if task.parts else "timed_measurement")
         )
-        for name in task.preload:
+        for name in server.preload:
             preload(name, channel.clock)
-    if not (task.fork_server and resident_pages.can_be_restored() and fork_server.is_safe()):
+    if not (resident_pages.can_be_restored() and fork_server.is_safe()):
         return task
     pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []
-    if scratch := fork_server.start_server(task.fork_server, task.scratch, channel.descriptor):
+    if scratch := fork_server.start_server(Path(server.address), task.scratch, channel.descriptor):
         reads.READS.write_to(scratch)
         importlib.invalidate_caches()
         channel.scratch = scratch
         channel.enter("importing")
         task = WorkerTask.from_json(json.loads((scratch / JOB).read_bytes()))
         volunteer_for_the_oom_killer(task)
-    resident_pages.restore(pages, written_too=not task.is_timed)
+    resident_pages.restore(pages, written_too=not (task.is_timed or task.fork_servers))
     return task
 
 
@@ -124,7 +127,8 @@ def serve(task: WorkerTask) -> None:
         else:
             reads.READS.watch()
             import_torch(task, channel)
-            task = preload_and_fork(task, channel) if task.fork_server else task
+            while task.fork_servers:
+                task = preload_and_fork(task, channel)
             # Only now, since a fork server must not inherit the filter.
             reads.READS.note_loaded_code()
             reads.submit_to_the_file_watcher()

@@ -7,8 +7,10 @@ import gc
 
 from benchgrid.core.record_parts import Proof
 from benchgrid.core.reference import FALLBACK_TRUTH, read_note
+from benchgrid.core.worker_task import WorkerTask
+from benchgrid.worker.channel import Channel
 from benchgrid.worker.checks import proofs
-from benchgrid.worker.cores import confine_to
+from benchgrid.worker.cores import confine_to, without_spinning
 from benchgrid.worker.measure import Measurement
 from benchgrid.worker.parallel import group
 from benchgrid.worker.timing.device_clock import device_step_ms
@@ -22,6 +24,11 @@ CHECKED_ITSELF = "a timed process had other graphs than the checked one, and so 
 class TimedMeasurement(Measurement):
     """Some of its timed steps are checked. If its graphs are not the checked ones, it also has all trials."""
 
+    def __init__(self, task: WorkerTask, channel: Channel) -> None:
+        self._starting = contextlib.ExitStack()
+        self._starting.enter_context(without_spinning())  # several start side by side
+        super().__init__(task, channel)
+
     def start_toolchain(self) -> None:
         """Its compile time is not asked for, so no toy need be compiled first."""
         if self.task.checked:
@@ -30,6 +37,7 @@ class TimedMeasurement(Measurement):
             super().start_toolchain()
 
     def take_steady_steps(self) -> int:
+        self._starting.close()
         if self.record.warm_up[-1].compiled:
             return 0
         gc.collect()

@@ -12,6 +12,9 @@ MODULES = {
     "dynamo": ["torch._dynamo"],
     "inductor": ["torch._inductor.compile_fx", "torch._inductor.codegen.cpp"],
     "inductor's libraries": ["sympy.physics.units", "sympy.tensor.tensor", "torch.utils.cpp_extension"],
+    "torchvision": ["torchvision"],
+    "timm": ["timm"],
+    "transformers": ["transformers.modeling_utils"],
 }
 
 
@@ -24,7 +27,7 @@ def preload(name: str, clock: Callable[[], float]) -> None:
     if name == "torch_xla":
         xla.load()
     for module in MODULES.get(name, ()):
-        with contextlib.suppress(ImportError):  # in another version of torch
+        with contextlib.suppress(Exception):  # if the worker needs it, it fails there again
             importlib.import_module(module)
     if name.startswith("inductor"):
         toolchain_seconds.append(clock() - start)
