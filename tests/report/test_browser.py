@@ -3,35 +3,28 @@
 import itertools
 import json
 import re
-import shutil
 from collections import defaultdict
 from pathlib import Path
-from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import four_runs
 from benchgrid.analysis.results import collect
 from benchgrid.baselines.locate import Location
-from benchgrid.core.cell import Cell
 from benchgrid.pipeline import stages
 from benchgrid.report import plots
 from benchgrid.report.drawing import save, styled
 from projects import Project, read_csv
+from report.chromium import CUT, IN_CHROMIUM, MARKS, VIEW_OF, label_of, three_digits, wait_for_charts
+from report.chromium import browser as browser
+from report.chromium import shared_tab as shared_tab
+from report.chromium import tab as tab
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = [
-    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed"),
-    pytest.mark.xdist_group("browser"),
-]
+pytestmark = IN_CHROMIUM
 ODD = ["<img src=x onerror=alert(1)>", "=1+1", "$a_b$", "</script><!--", "__proto__"]
 
 
-# The page draws a chart once it is near the screen. With this, the query of its address says how near.
-NEARNESS = """if (location.search) window.IntersectionObserver = class extends IntersectionObserver {
-  constructor(callback) { super(location.search === "?all" ? callback : () => {}, {rootMargin: "9999px"}); }
-}"""
 UNITS = {
     "compile_s": " s",
     "peak_mem_mb": " MB",
@@ -39,8 +32,6 @@ UNITS = {
     "step_ms_mean": " ms",
     "samples_per_s": "/s",
 }
-VIEW_OF = "(host) => [...Bokeh.index].find((view) => host.contains(view.el))"
-MARKS = f"(host) => ({VIEW_OF})(host).model.renderers.at(-1).data_source.data"
 # Each lane's texts, with the mark that the chart has at its height.
 LANES = f"""() => [...document.querySelectorAll(".lanes")].flatMap((chart) => {{
   const marks = ({MARKS})(chart);
@@ -56,66 +47,8 @@ LANES = f"""() => [...document.querySelectorAll(".lanes")].flatMap((chart) => {{
     }};
   }});
 }})"""
-# Whatever leaves the window, or the box that holds it. A chart's parts are in shadow trees.
-CUT = """(root) => {
-  const all = (node) => [...node.querySelectorAll("*")].flatMap(
-    (each) => [each, ...(each.shadowRoot ? all(each.shadowRoot) : [])]);
-  return all(root).filter((each) => {
-    const box = each.getBoundingClientRect();
-    if (!box.width || each.closest("details:not([open]) > div")) return false;
-    if (each.ownerSVGElement) {
-      const whole = each.ownerSVGElement.getBoundingClientRect();
-      return each.tagName === "text" && (box.left < whole.left - 1 || box.right > whole.right + 1
-        || box.top < whole.top - 2 || box.bottom > whole.bottom + 2);
-    }
-    if (each.getRootNode() !== document && !each.matches("svg, canvas")) return false;
-    const spills = each.clientWidth && each.scrollWidth > each.clientWidth + 1;
-    return box.left < 0 || box.right > innerWidth + 0.5 || spills;
-  }).map((each) => each.outerHTML.slice(0, 150));
-}"""
 GRID = """() => [...document.querySelectorAll("#grid .cell button")].map(
   (button) => [Number(button.dataset.cell), button.firstChild.textContent, button.style.background])"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
-
-
-class Tab:
-    """One for all the tests, since a new one costs more than most of them."""
-
-    def __init__(self, browser):
-        context = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
-        context.add_init_script(NEARNESS)
-        self.page, self.mishaps = context.new_page(), []
-        for event in ("pageerror", "dialog"):
-            self.page.on(event, lambda happened: self.mishaps.append(happened))
-        self.page.on("console", lambda said: said.type in ("error", "warning") and self.mishaps.append(said))
-        self.page.on(
-            "request", lambda request: request.url.startswith("file:") or self.mishaps.append(request)
-        )
-
-    def open(self, run, width=1366, charts="", **view):
-        """Drawing is most of a test's time, so `charts` may be "none" as well as "all"."""
-        self.page.set_viewport_size({"width": width, "height": 768})
-        self.page.goto("about:blank")
-        self.page.goto(f"{(run.root / 'report.html').as_uri()}{charts and '?' + charts}#{urlencode(view)}")
-        self.page.wait_for_selector("#grid tr")
-        return self.page
-
-
-@pytest.fixture(scope="module")
-def shared_tab(browser):
-    return Tab(browser)
-
-
-@pytest.fixture
-def tab(shared_tab):
-    shared_tab.mishaps.clear()
-    yield shared_tab
-    assert shared_tab.mishaps == []
 
 
 @pytest.fixture
@@ -144,23 +77,10 @@ def models_in(page):
     return page.locator("#grid tbody th").all_inner_texts()
 
 
-def wait_for_charts(page, within="main"):
-    page.locator(f"{within} .plot").first.wait_for(state="attached")
-    page.locator(f"{within} [aria-busy]").first.wait_for(state="detached")
-
-
 def open_cell(page, number):
     page.locator(f"#grid [data-cell='{number}']").dispatch_event("click")
     expect(page.locator("dialog")).to_be_visible()
     return page.locator("dialog")
-
-
-def label_of(row):
-    return Cell.of(row).label
-
-
-def three_digits(text):
-    return f"{float(text):.0f}" if float(text) >= 100 else f"{float(text):#.3g}".rstrip(".")
 
 
 def with_ends(row, value, low, high, digits):

@@ -11,12 +11,12 @@ from benchgrid.report.serving import serving_lines
 from benchgrid.serving.served_model import ServedModel
 from benchgrid.timing.timed_model import TimedModel, by_model
 from projects import Project, read_csv
-from report.test_browser import CUT, MARKS, VIEW_OF, label_of, three_digits, wait_for_charts
-from report.test_browser import browser as browser
-from report.test_browser import pytestmark as pytestmark
-from report.test_browser import shared_tab as shared_tab
-from report.test_browser import tab as tab
+from report.chromium import CUT, IN_CHROMIUM, MARKS, VIEW_OF, label_of, three_digits, wait_for_charts
+from report.chromium import browser as browser
+from report.chromium import shared_tab as shared_tab
+from report.chromium import tab as tab
 
+pytestmark = IN_CHROMIUM
 ODD = "<img src=x onerror=alert(1)>"
 # By backend and replicas. Inductor has the shortest step, and yet eager serves the most.
 CAPACITIES = {
