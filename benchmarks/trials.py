@@ -95,7 +95,7 @@ def logged_trials(
     for setting, percent, number in wanted:
         if (key := [setting.name, percent, number]) not in [each["trial"] for each in trials]:
             # A process of its own, so that no trial's workers are forked from an earlier one's.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            with ProcessPoolExecutor(1, get_context("fork")) as pool:
                 trials.append({"trial": key, **pool.submit(trial, log.parent, setting, percent).result()})
             with open(log, "a") as file:
                 print(json.dumps(trials[-1]), file=file)
