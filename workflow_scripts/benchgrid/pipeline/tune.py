@@ -29,7 +29,7 @@ from benchgrid.report.serving import earlier_folder_lines
 from benchgrid.tuning import files, space
 from benchgrid.tuning.race import SURVIVORS
 from benchgrid.tuning.search import Search
-from benchgrid.tuning.tried import identity_of, still_valid
+from benchgrid.tuning.tried import evidence_digest, still_valid
 
 # Of the budget: what is kept for measuring the finalists anew, and of that, what their load may take.
 FINAL_SHARE, LOAD_SHARE = 0.3, 0.6
@@ -171,7 +171,7 @@ class Tuning:
         for spec in (own[cell] for own in self.specs.values() for cell in cells & own.keys()):
             record, _, changed, _ = outcomes.of(self.run.slots(spec)[0])
             if record and not changed:
-                yield spec.cell, identity_of(spec, record)
+                yield spec.cell, evidence_digest(spec, record)
 
     def _notices(self) -> Iterable[str]:
         config = self.config

@@ -22,7 +22,7 @@ from benchgrid.serving.kept_folder import NotServedError
 from benchgrid.serving.live import LiveServer, replicas_fit
 from benchgrid.tuning import space
 from benchgrid.tuning.race import Contender, race
-from benchgrid.tuning.tried import Tried, identity_of
+from benchgrid.tuning.tried import Tried, evidence_digest
 
 # Compiles and checks these cells, each within so many seconds.
 Check = Callable[[list[Cell], float], None]
@@ -120,7 +120,7 @@ class Search:
             slot = self.run.slots(spec := self.specs[cell])[0]
             word, cause = outcome_of(record := slot.outcome_or_missing())
             self.tried[cell] = tried = Tried(
-                cell, identity_of(spec, record), seconds=record.launch.wall_s or 0
+                cell, evidence_digest(spec, record), seconds=record.launch.wall_s or 0
             )
             tried.is_settled = record.status in ("ok", "invalid", "skipped")
             why, tried.shortfall = (
@@ -132,11 +132,10 @@ class Search:
                 yield slot, record
 
     def _start(
-        self, slot: Slot, record: Record, layouts: list[Deployment], refusals: list[Refusal]
-    ) -> list[Contender]:
-        """Why the others did not start is added to `refusals`."""
+        self, slot: Slot, record: Record, layouts: list[Deployment]
+    ) -> tuple[list[Contender], list[Refusal]]:
         config, settings, start, started = self.config, self.run.plan.settings, time.monotonic(), []
-        sizes, servers = space.batch_sizes(config), list[LiveServer]()
+        sizes, servers, refusals = space.batch_sizes(config), list[LiveServer](), list[Refusal]()
         for layout in layouts:
             try:
                 server = LiveServer(slot, record, layout, settings, self._turns, self._unit)
@@ -160,7 +159,7 @@ class Search:
             else:
                 started.append(Contender(server, config.limits.latency_ms, sizes, space.waits_ms(config)))
         self.tried[slot.spec.cell].seconds += time.monotonic() - start
-        return started
+        return started, refusals
 
     def _race(self, entrants: list[Contender]) -> None:
         if not entrants:
@@ -189,11 +188,7 @@ class Search:
         heads = (layouts[:number] for number in range(len(layouts), 0, -1))
         return next((each for each in heads if replicas_fit(each, slot.spec, record, self._unit)), [])
 
-    def _tell_of(self, cell: Cell, refusals: list[Refusal], is_all: bool) -> None:
-        if not is_all:
-            for each in refusals:
-                say(f"  left out {cell.label}, {each.layout.label}: {one_line(each.why, 150)}")
-            return
+    def _drop_for_the_nearest(self, cell: Cell, refusals: list[Refusal]) -> None:
         nearest, tried = min(refusals), self.tried[cell]
         tried.is_settled, tried.shortfall = False, nearest.shortfall if nearest.shortfall < math.inf else None
         self._drop(cell, nearest.why)
@@ -213,9 +208,14 @@ class Search:
                     entrants = []
                     continue
                 together = together or waiting[:1]  # its server then says why it cannot start
-                entrants += self._start(slot, record, together, refusals)
+                started, refused = self._start(slot, record, together)
+                entrants, refusals = entrants + started, refusals + refused
                 waiting = waiting[len(together) :]
-            self._tell_of(slot.spec.cell, refusals, len(refusals) == len(layouts))
+            if len(refusals) == len(layouts):
+                self._drop_for_the_nearest(slot.spec.cell, refusals)
+                continue
+            for each in refusals:
+                say(f"  left out {slot.spec.cell.label}, {each.layout.label}: {one_line(each.why, 150)}")
         self._race(entrants)
         self.save()
 

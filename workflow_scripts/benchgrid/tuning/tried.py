@@ -28,7 +28,8 @@ class Tried:
     """False if it failed, or lost on a busy host. The next call then tries it again."""
 
 
-def identity_of(spec: Spec, record: Record) -> str:
+def evidence_digest(spec: Spec, record: Record) -> str:
+    """Of all by which a cell is judged."""
     return digest([spec.fingerprint, spec.tolerance, record.origin.ended])
 
 

@@ -120,7 +120,8 @@ class Serving(Inference):
     def batches_for_other_shapes(self) -> list[Batch]:
         """With these, all that the traffic needs has been compiled."""
         traffic, lengths = self.traffic, self.traffic.lengths
-        if not (self.edges or lengths[0] != lengths[-1]) or not (traffic.can_batch and traffic.can_pad):
+        has_other_shapes = self.edges or lengths[0] != lengths[-1]
+        if not (has_other_shapes and traffic.can_batch and traffic.can_pad):
             return []
 
         def at_length(length: int) -> Any:
