@@ -142,9 +142,27 @@ def noisy(ms, share, seed=0):
 def test_only_a_noisy_process_uses_its_whole_allowance(world):
     steady = {name: noisy(ms, 0.01) for name, ms in {"a": 100, "b": 130, "c": 160}.items()}
     taken = world.take_set({**steady, "x": noisy(200, 0.3, 1), "y": noisy(200, 0.3, 2)}, DEFAULT)
-    assert all(20 <= world.taking[name].steps_timed <= 22 for name in steady)  # half of those for a p95
+    assert all(20 <= world.taking[name].steps_timed <= 24 for name in steady)  # half of those for a p95
     assert min(world.taking[name].timed_s for name in "xy") > 4
     assert all(None not in each.blocks for each in taken.processes)
+
+
+def test_a_single_noisy_process_has_company_in_all_its_turns(world):
+    steady = {name: noisy(ms, 0.01) for name, ms in {"a": 150, "b": 160, "c": 170}.items()}
+    world.take_set({**steady, "x": noisy(160, 0.2, 1)}, DEFAULT)
+    assert all(len(order) > 1 for order in world.order if "x" in order)
+    assert [len(world.taking[name].turns) > 22 for name in "abcx"] == [False, True, False, True]
+
+
+def test_a_quick_step_beside_a_slow_one_is_watched_for_a_quarter_of_its_budget(world):
+    world.take_set({"slow": cycling(54), "quick": cycling(4)}, DEFAULT)
+    assert 1.2 < world.taking["quick"].timed_s < 2
+
+
+def test_a_step_too_slow_for_a_pilot_keeps_its_turns_apart(world):
+    world.take_set({"a": noisy(50, 0.3), "b": noisy(60, 0.3, 1), "slow": cycling(2000)}, DEFAULT)
+    first, second = (turn.round for turn in world.taking["slow"].turns)
+    assert second - first > len(world.order) / 3
 
 
 def test_a_drift_that_all_share_costs_no_turns(world):

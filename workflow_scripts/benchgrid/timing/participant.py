@@ -21,6 +21,8 @@ PROBE_S, MOST_PROBES, MOST_PROBED_STEPS, PAUSE_S = 0.12, 3, 4096, 0.02
 STEADY_WITHIN = 1.05
 # Of the budget: what warm steps may take beside it.
 WARMING_SHARE = 0.4
+# Of the budget: however steady a step looks, it is watched for so long, in case it stalls.
+LEAST_SHARE = 1 / 4
 # Disturbed turns may take this many times as long as the calm ones would, and at least so many seconds.
 PATIENCE, LEAST_PATIENCE_S = 3, 3
 # One or two slow steps may be the host's, or a stall that recurs. If they are this share of the time,
@@ -176,12 +178,22 @@ class Participant:
         return statistics.fmean(samples) > (1 + DOUBTFUL_SHARE) * stats.long_run_mean(samples)
 
     @property
-    def lacks_samples(self) -> bool:
-        """For a percentile that its allowance would still pay for."""
+    def least_steps(self) -> float:
+        """With a goal: enough for its percentiles, and to see it stall."""
         steps, seconds, goal = self.allowance
-        if not (goal and self.turns and self.timed_s < seconds):
-            return False
-        return self.steps_timed < min(steps, goal.samples_wanted(self.samples_ms))
+        if not (goal and self.turns):
+            return 0
+        return min(
+            steps, max(goal.samples_wanted(self.samples_ms), LEAST_SHARE * 1000 * seconds / self.pace_ms)
+        )
+
+    @property
+    def lacks_steps(self) -> bool:
+        return self.steps_timed < self.least_steps and self.timed_s < self.allowance.seconds
+
+    @property
+    def steps_of_a_further_turn(self) -> int:
+        return min(max(self.steps_timed // len(self.turns), 1), self.allowance.steps - self.steps_timed)
 
     def take_turn(self, round: int, steps: int, disturbance: Disturbance, chance: random.Random) -> None:
         """Again and again while it is disturbed, until it gives up."""

@@ -46,6 +46,6 @@ def take_rounds(participants: Sequence[Participant], host: Host) -> list[float]:
         if any(each.allowance.goal for each in participants):
             take_until({each: pilot_share(each, rounds) for each in active()})
         take_until(shares_needed(active(), rounds))
-        while unfinished := [each for each in active() if each.may_stall or each.lacks_samples]:
-            take_round({each: max(each.steps_timed // len(each.turns), 1) for each in unfinished})
+        while unfinished := [each for each in active() if each.may_stall or each.lacks_steps]:
+            take_round({each: each.steps_of_a_further_turn for each in unfinished})
     return [round(at - began[0], 2) for at in began]

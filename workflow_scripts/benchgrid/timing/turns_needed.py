@@ -10,8 +10,6 @@ from benchgrid.timing.intervals import NORMAL_95, trimmed_error, trimmed_mean
 from benchgrid.timing.participant import Participant
 
 PILOT_TURNS = 6
-# Of the allowed seconds. However steady a step looks, it is watched for so long, in case it stalls.
-LEAST_SHARE = 1 / 4
 # So many times the turns, for the leader and for each process that cannot be told from it.
 IN_A_RACE = 2
 # For each round, the logarithm of a turn's time.
@@ -19,7 +17,9 @@ Logs = Mapping[int, float]
 
 
 def pilot_share(participant: Participant, rounds: int) -> Fraction:
-    return min(Fraction(PILOT_TURNS, participant.turns_in(rounds)), Fraction(1, 2))
+    """One that is too slow to be judged by a pilot keeps its even pace."""
+    turns = participant.turns_in(rounds)
+    return min(Fraction(PILOT_TURNS, turns if turns >= 2 * PILOT_TURNS else rounds), Fraction(1, 2))
 
 
 def errors_of(logs: Mapping[Participant, Logs]) -> dict[Participant, float]:
@@ -41,14 +41,18 @@ def errors_of(logs: Mapping[Participant, Logs]) -> dict[Participant, float]:
 
 
 def in_a_race(logs: Mapping[Participant, Logs], errors: Mapping[Participant, float]) -> set[Participant]:
-    """For the most throughput."""
+    """For the most throughput. One whose error is unknown takes all its turns anyway."""
     cost = {
         each: trimmed_mean(list(own.values())) - math.log(goal.batch_size if goal else 1)
         for each, own in logs.items()
         for goal in [each.allowance.goal]
     }
     leader, *others = sorted(cost, key=cost.__getitem__)
-    rivals = {each for each in others if cost[each] - cost[leader] < math.hypot(errors[each], errors[leader])}
+    rivals = {
+        each
+        for each in others
+        if cost[each] - cost[leader] < math.hypot(errors[each], errors[leader]) < math.inf
+    }
     return rivals and {leader, *rivals}
 
 
@@ -57,7 +61,6 @@ def shares_needed(participants: Sequence[Participant], rounds: int) -> dict[Part
 
     This is decided once. To stop as soon as an interval happens to be narrow would make it too narrow.
     """
-    shares = dict.fromkeys(participants, Fraction(1))
     logs = {
         each: {turn.round: math.log(statistics.median_low(turn.samples_ms)) for turn in each.turns}
         for each in participants
@@ -65,16 +68,17 @@ def shares_needed(participants: Sequence[Participant], rounds: int) -> dict[Part
     }
     errors = errors_of(logs)
     racing = in_a_race(logs, errors) if logs else set()
+    most = {each: each.turns_in(rounds) for each in participants}
+    turns, for_noise = dict[Participant, float](most), dict[Participant, float]()
     for each, error in errors.items():
-        if not (goal := each.allowance.goal):
-            continue
-        taken, samples = len(each.turns), each.samples_ms
-        turns = max(
-            taken * (error / goal.error) ** 2 * (IN_A_RACE if each in racing else 1),
-            taken * goal.samples_wanted(samples) / len(samples),
-            taken * LEAST_SHARE * each.allowance.seconds / (len(samples) * each.pace_ms / 1000),
-            taken + BLOCKS,
-        )
-        most = each.turns_in(rounds)
-        shares[each] = Fraction(math.ceil(min(turns, most)), most)
-    return shares
+        if goal := each.allowance.goal:
+            taken, weight = len(each.turns), IN_A_RACE if each in racing else 1
+            for_noise[each] = min(taken * weight * (error / goal.error) ** 2, most[each])
+            turns[each] = max(for_noise[each], taken * each.least_steps / each.steps_timed, taken + BLOCKS)
+    if for_noise and len(participants) > 1:
+        # A turn that is alone in its round says nothing of a ratio, so the noisiest one needs company.
+        noisiest = max(for_noise, key=for_noise.__getitem__)
+        needed, others = for_noise[noisiest], (each for each in participants if each is not noisiest)
+        partner = max(others, key=lambda each: min(most[each], needed) + min(turns[each], most[each]))
+        turns[partner] = max(turns[partner], needed)
+    return {each: Fraction(math.ceil(min(turns[each], most[each])), most[each]) for each in participants}
