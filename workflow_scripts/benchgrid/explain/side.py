@@ -46,7 +46,7 @@ class Budget:
 
 
 class AnsweringProcess(CellProcess):
-    is_watched = False
+    is_watched, is_timed = False, True
     failed_because = ""
     timed: list[Event]
     """Its answers in the present set of rounds."""

@@ -23,6 +23,8 @@ from benchgrid.launch.scratch import sweep_folder
 FOLDER = "BENCHGRID_FORK_SERVERS"
 # An idle server holds up to 400 MB, so there is one for each so many MB of the host's memory at most.
 HOST_MB_PER_SERVER = 2000
+# Those with a library share most of their memory with the first, so there may be this many times as many.
+LIBRARY_SERVERS = 2
 # Forks of one server share where their memory lies, and so its luck. A cell's second timed process
 # therefore has a server of its own, and its later processes start anew.
 GENERATIONS = 2
@@ -109,12 +111,17 @@ class WorkerKind(NamedTuple):
         return cls(Path(os.environ[FOLDER], key), preload, library_of(spec, for_reference))
 
     def servers(self) -> list[ServerKind]:
-        """Each is a fork of the one before. There are none if the host has no room for the first."""
-        firsts = sum(path.is_socket() and not path.suffix for path in self.address.parent.glob("*"))
-        if not self.address.exists() and firsts >= memory_mb() // HOST_MB_PER_SERVER:
-            return []
-        with_library = [ServerKind(f"{self.address}.{self.library}", [self.library])] if self.library else []
-        return [ServerKind(str(self.address), self.preload), *with_library]
+        """Those that exist, or that the host has room for. One with a library is a fork of the first."""
+        sockets = list(filter(Path.is_socket, self.address.parent.glob("*")))
+        with_libraries, most = sum(bool(each.suffix) for each in sockets), memory_mb() // HOST_MB_PER_SERVER
+        first = ServerKind(str(self.address), self.preload)
+        second = []
+        if self.library:
+            address = self.address.with_suffix(f".{self.library}")
+            if address in sockets or with_libraries < LIBRARY_SERVERS * most:
+                second = [ServerKind(str(address), [self.library])]
+        has_room = len(sockets) - with_libraries < most
+        return [first, *second] if has_room or any(each.stem == self.address.name for each in sockets) else []
 
 
 class ForkedProcess:

@@ -83,7 +83,8 @@ def repro_script(run: Run, text: str) -> str:
     )
     write_json(scratch / JOB, task.to_json())
     list_units = spec.device_row.units
-    variables = own_variables(spec, scratch, (",".join(list_units()) or None) if list_units else None)
+    units = (",".join(list_units()) or None) if list_units else None
+    variables = own_variables(spec, scratch, units, is_timed=task.is_timed)
     caches = shlex.join(str(scratch / name) for name in ("inductor", "hlo", "xla", "artifacts"))
     words = [f"-u {name}" for name in sorted(filter(changes_a_cell, os.environ))]
     words += [assignment(name, value, run) for name, value in variables.items()]

@@ -52,10 +52,12 @@ def preload_and_fork(task: WorkerTask, channel: Channel) -> WorkerTask:
         )
         for name in server.preload:
             preload(name, channel.clock)
-    if not (resident_pages.can_be_restored() and fork_server.is_safe()):
+    if not (resident_pages.can_be_restored()):
         return task
     pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []
-    if scratch := fork_server.start_server(Path(server.address), task.scratch, channel.descriptor):
+    if fork_server.is_safe() and (
+        scratch := fork_server.start_server(Path(server.address), task.scratch, channel.descriptor)
+    ):
         reads.READS.write_to(scratch)
         importlib.invalidate_caches()
         channel.scratch = scratch
