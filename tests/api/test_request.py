@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 import threading
 
 import cloudpickle
@@ -44,6 +46,16 @@ def test_keywords_go_to_the_config_or_the_entry(tmp_path):
     config, entry = request(tmp_path, Scaled(2, 2), torch.ones(1, 2), {"same": lambda model: model}, **given)
     assert (config.precisions, config.results, config.variants) == (["bf16"], str(tmp_path), ["base", "same"])
     assert (entry["tolerance"], resolve(entry["loss"])(None), "pretrained" in entry) == (0.1, 7, False)
+
+
+def test_a_later_process_finds_a_class_from_the_callers_folder(tmp_path, monkeypatch):
+    (tmp_path / "beside_the_caller.py").write_text("import torch\nclass Net(torch.nn.ReLU): pass")
+    with monkeypatch.context() as caller:
+        caller.syspath_prepend(tmp_path)
+        _, entry = request(tmp_path, importlib.import_module("beside_the_caller").Net(), torch.ones(1))
+    monkeypatch.delitem(sys.modules, "beside_the_caller")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert type(resolve(entry["factory"])(1)[0]).__name__ == "Net"
 
 
 def test_a_ready_module_keeps_the_weights_that_it_was_made_from(tmp_path):

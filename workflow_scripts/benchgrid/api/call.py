@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgrid.api.answer import Answer
+from benchgrid.api.objects import callers_folders
 from benchgrid.api.request import check_arguments, name_of, write_request
 from benchgrid.core.errors import UsageError
 from benchgrid.core.host import cache_folder, host_folder
@@ -37,12 +38,7 @@ def fork_servers() -> dict[str, str]:
 
 def variables() -> dict[str, str]:
     """Cells import what the caller can. What Inductor and pytest leave behind is not the user's wish."""
-    own = [
-        os.path.abspath(each)
-        for each in sys.path
-        if isinstance(each, str) and not each.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
-    ]
-    given = {**os.environ, **fork_servers(), "PYTHONPATH": os.pathsep.join(dict.fromkeys(own))}
+    given = {**os.environ, **fork_servers(), "PYTHONPATH": os.pathsep.join(callers_folders())}
     return {
         name: value
         for name, value in given.items()

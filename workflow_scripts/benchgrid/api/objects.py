@@ -1,5 +1,6 @@
 """Writes the caller's objects to files that a cell can load, with the classes that no cell could import."""
 
+import os
 import sys
 import types
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import cloudpickle
 
 from benchgrid.core.errors import UsageError
 from benchgrid.core.files import written_atomically
-from benchgrid.core.pickles import SUFFIX, globals_of
+from benchgrid.core.pickles import SUFFIX, globals_of, import_also_from
 from benchgrid.core.text import one_line
 
 NAME = "object"
@@ -36,6 +37,22 @@ class Globals:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return globals_of, (f"callers_{self.module.strip('_').replace('.', '_')}",)
+
+
+def callers_folders() -> list[str]:
+    """From which it imports, apart from Python's own."""
+    pythons = (sys.prefix + "/lib", sys.base_prefix + "/lib")
+    own = (
+        os.path.abspath(each) for each in sys.path if isinstance(each, str) and not each.startswith(pythons)
+    )
+    return list(dict.fromkeys(own))
+
+
+class SearchPath:
+    """It is loaded first, so that a later `explain` or `repro` finds the caller's modules too."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return import_also_from, (callers_folders(),)
 
 
 def pickler_for(by_value: ExitStack) -> type[cloudpickle.Pickler]:
@@ -75,7 +92,9 @@ def save(value: Any, path: Path, what: str) -> str:
     with ExitStack() as by_value, written_atomically(path.with_suffix(SUFFIX)) as file:
         pickle = types.SimpleNamespace(__name__="cloudpickle", Pickler=pickler_for(by_value))
         try:
-            sys.modules["torch"].save({NAME: value}, file, pickle_module=pickle, pickle_protocol=5)
+            sys.modules["torch"].save(
+                {"path": SearchPath(), NAME: value}, file, pickle_module=pickle, pickle_protocol=5
+            )
         except OSError:
             raise
         except Exception as error:

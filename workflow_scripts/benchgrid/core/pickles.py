@@ -25,6 +25,10 @@ def globals_of(module: str) -> dict[str, Any]:
     return vars(sys.modules.setdefault(module, types.ModuleType(module)))
 
 
+def import_also_from(folders: list[str]) -> None:
+    sys.path[:0] = [each for each in folders if each not in sys.path]
+
+
 def objects_behind(function: Any, depth: int = 0) -> Iterator[Any]:
     """What a function may reach by name: a method's object, its closure, its defaults and its globals."""
     found: list[Any] = []
