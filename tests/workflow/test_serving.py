@@ -24,6 +24,11 @@ from load import Model, Server
 requests = [{"tokens": numpy.arange(1, n + 1)[None], "mask": numpy.ones([1, n], int)} for n in (3, 31, 7)]
 model = Model()
 alone, together = [model([each])[0] for each in requests], model(requests)
+try:
+    model([{name: array[0] for name, array in requests[0].items()}])
+    sys.exit("it took a request without a batch axis")
+except ValueError as error:
+    assert "has the shape (3,): give it one like (1, " in str(error)
 with Server(max_batch=4, wait_ms=200) as server:
     futures = [server.submit(each) for each in (*requests, {"tokens": "no"})]
     wait(futures)

@@ -198,7 +198,13 @@ class Model:
             parts = [request[name] for name in names] if request.keys() == set(names) else []
         if len(parts) != len(names):
             raise ValueError(f"a request has these inputs, and no others: {', '.join(names)}")
-        return [numpy.asarray(part, numpy_type(port)) for part, port in zip(parts, self.inputs)]
+        arrays = [numpy.asarray(part, numpy_type(port)) for part, port in zip(parts, self.inputs)]
+        for array, port in zip(arrays, self.inputs):
+            # Requests are joined along their first axis, which would mix samples that lack it.
+            if self.settings["can_batch"] and array.ndim != len(port["shape"]):
+                like = (1, *port["shape"][1:])
+                raise ValueError(f"{port['name']} has the shape {array.shape}: give it one like {like}")
+        return arrays
 
     def example(self, rows: int | None = None, length: int | None = None) -> Arrays:
         """A request of ones."""
