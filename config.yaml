@@ -95,8 +95,8 @@ auto_env: true
 compare:
 # A change in step time that is smaller than this percentage is called the same.
 threshold: 2
-# The seconds that may be spent on timing one pair. An undecided pair gets four sets of processes even if
-# they take longer. By default 60, or 30 against a git revision.
+# The seconds that may be spent on timing one pair. A pair without a verdict goes on past this budget until
+# it has had four sets of processes. By default 60, or 30 against a git revision.
 compare_budget:
 # With `rounds`, both sides are alive and take short turns. With `processes`, only one side is alive at a time.
 alternate: rounds
@@ -138,7 +138,7 @@ label:
 # If this is `true`, everything is measured anew, references too, and the old records are kept in `earlier/`.
 # Leave it out when you resume an interrupted call.
 fresh: false
-# Which run of the history, `oldest` or `latest`, a cell without a control is compared with in the trends.
+# In a history's trends, a cell that has no control is compared with the `oldest` or the `latest` run.
 trend_reference: oldest
 
 ## Serving an entry's traffic
