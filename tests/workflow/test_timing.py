@@ -8,7 +8,7 @@ import pytest
 
 from benchgrid.timing import model_timer
 from benchgrid.timing.room import Memory
-from projects import read_csv
+from projects import needs_xla, read_csv
 
 MODELS = """
 import json, mmap, os, pathlib, time, torch
@@ -42,6 +42,13 @@ class Branches(torch.nn.Linear):
 
 def branches(batch_size):
     return Branches(4, 4), torch.randn(batch_size, 4)
+
+class Wide(torch.nn.Linear):
+    def forward(self, batch):
+        return (batch @ batch.T).relu() @ super().forward(batch)
+
+def wide(batch_size):
+    return Wide(4, 4), torch.randn(4400, 4)
 
 def spins(batch_size):
     return torch.nn.Linear(2000, 2000), torch.randn(256, 2000)
@@ -162,6 +169,14 @@ def test_where_not_all_fit_groups_share_the_control(project, monkeypatch):
     groups = [[each["cell"]["variant"] for each in taken["processes"]] for taken in project.sets()]
     assert sorted(groups) == [["base", "late"]] * 2 + [["base", "slow"]] * 2
     assert (late.row["speedup_fp32"], late.row["paired"]) == (pytest.approx(0.25, rel=0.2), True)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@needs_xla
+def test_xla_keeps_a_buffer_that_is_larger_than_a_threads_heap(project):
+    (result,) = timed_here(project, "wide", backends="lazy", steps=12)
+    assert result.row.page_faults_per_step < 5000  # its buffer has 18,900 pages
 
 
 @pytest.mark.slow

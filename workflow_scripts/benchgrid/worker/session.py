@@ -52,7 +52,7 @@ def preload_and_fork(task: WorkerTask, channel: Channel) -> WorkerTask:
         )
         for name in server.preload:
             preload(name, channel.clock)
-    if not (resident_pages.can_be_restored()):
+    if not resident_pages.can_be_restored():
         return task
     pages = resident_pages.of_this_process() if task.spec.measure == "time" and not task.parts else []
     if fork_server.is_safe() and (
