@@ -175,8 +175,9 @@ def test_where_not_all_fit_groups_share_the_control(project, monkeypatch):
 @pytest.mark.long
 @needs_xla
 def test_xla_keeps_a_buffer_that_is_larger_than_a_threads_heap(project):
-    (result,) = timed_here(project, "wide", backends="lazy", steps=12)
-    assert result.row.page_faults_per_step < 5000  # its buffer has 18,900 pages
+    (result,) = timed_here(project, "wide", backends="lazy", steps=200, speedup_over="lazy")
+    # Its buffer has 18,900 pages. In a few steps the heap still grows by that much.
+    assert result.row.page_faults_per_step < 5000
 
 
 @pytest.mark.slow
