@@ -174,10 +174,12 @@ def test_where_not_all_fit_groups_share_the_control(project, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.long
 @needs_xla
-def test_xla_keeps_a_buffer_that_is_larger_than_a_threads_heap(project):
-    (result,) = timed_here(project, "wide", backends="lazy", steps=200, speedup_over="lazy")
+def test_xla_keeps_a_large_buffer_and_counts_it_once(project):
+    (result,) = timed_here(project, "wide", backends="lazy", steps=200, speedup_over="lazy", replicates=2)
     # Its buffer has 18,900 pages. In a few steps the heap still grows by that much.
     assert result.row.page_faults_per_step < 5000
+    peaks_mb = [each["peak_mem_mb"] for taken in project.sets() for each in taken["processes"]]
+    assert len(peaks_mb) >= 4 and max(peaks_mb) - min(peaks_mb) < 25
 
 
 @pytest.mark.slow

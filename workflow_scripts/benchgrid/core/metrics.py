@@ -64,7 +64,7 @@ class Row:
         "The time that it took to compile the model.", "median", "cost", 0.10, label=("compile time", " s")
     )
     peak_mem_mb: float | None = column(
-        "The [most memory](devices.md#what-differs) that was in use during the timed steps.",
+        "The [most memory](devices.md#what-differs) that was in use during a step.",
         "timed",
         "cost",
         0.05,

@@ -16,6 +16,7 @@ from benchgrid.worker.parallel import group
 from benchgrid.worker.timing.device_clock import device_step_ms
 from benchgrid.worker.timing.roofline import least_ms
 from benchgrid.worker.timing.timer import Timer
+from benchgrid.worker.timing.usage import return_free_memory
 
 SAME_CODE = "its timed processes had the checked one's graphs, weights and answers"
 CHECKED_ITSELF = "a timed process had other graphs than the checked one, and so was checked in full itself"
@@ -27,6 +28,7 @@ class TimedMeasurement(Measurement):
     def __init__(self, task: WorkerTask, channel: Channel) -> None:
         self._starting = contextlib.ExitStack()
         self._starting.enter_context(without_spinning())  # several start side by side
+        self._peak_of_a_step_mb: float | None = None
         super().__init__(task, channel)
 
     def start_toolchain(self) -> None:
@@ -35,6 +37,17 @@ class TimedMeasurement(Measurement):
             self.backend.set_up(self.device)
         else:
             super().start_toolchain()
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self.spec.backend.xla and self.spec.cell.device == "cpu" and not self.record.warm_up[-1].compiled:
+            # XLA's steps all need the same buffers, but over many steps its heap grows by chance.
+            gc.collect()
+            return_free_memory()
+            self.peak.reset()
+            self.upkeep.before_step()
+            self.workload.step()
+            self._peak_of_a_step_mb = self.peak.mb
 
     def take_steady_steps(self) -> int:
         self._starting.close()
@@ -47,7 +60,8 @@ class TimedMeasurement(Measurement):
         self.channel.enter("being timed")
         warm_step_ms = 1000 * min(step.seconds for step in self.record.warm_up if not step.compiled)
         timer.serve(self.channel, warm_step_ms, self.measure_once_alone)
-        self.metrics["peak_mem_mb"] = max(group.of_all(self.peak.mb), key=lambda mb: mb or 0)
+        peaks_mb = group.of_all(self._peak_of_a_step_mb or self.peak.mb)
+        self.metrics["peak_mem_mb"] = max(peaks_mb, key=lambda mb: mb or 0)
         timer.describe(self.record)
         if self.spec.device_row.is_tpu and self.metrics["peak_mem_mb"]:
             self.record.notes.append("peak_mem_mb leaves out the compiled program's scratch memory")
