@@ -10,7 +10,7 @@ from benchgrid.analysis.deploy import advise
 from benchgrid.analysis.history import add_to_history, read_points
 from benchgrid.analysis.result import Link
 from benchgrid.analysis.results import collect
-from benchgrid.analysis.stored import judge_ratio
+from benchgrid.analysis.stored import judge_ratio, looks_changed
 from benchgrid.analysis.summary import summarize
 from benchgrid.analysis.trends import find_trends
 from benchgrid.baselines.locate import Location
@@ -153,6 +153,11 @@ def test_a_stored_run_gates_on_the_ratio_whatever_the_host_did(project, ms, spee
     assert (found["step_ms"] == "regressed", failed) == (fails, fails)
 
 
+def link_of(by_process):
+    speedup = statistics.geometric_mean(by_process)
+    return Link(CONTROL, Estimate(speedup, speedup / 1.05, speedup * 1.05), by_process)
+
+
 @pytest.mark.parametrize(
     ("stored", "now", "verdict"),
     [
@@ -166,11 +171,12 @@ def test_a_stored_run_gates_on_the_ratio_whatever_the_host_did(project, ms, spee
     ],
 )
 def test_a_verdict_against_a_stored_run_needs_several_processes_that_agree(stored, now, verdict):
-    def link(by_process):
-        speedup = statistics.geometric_mean(by_process)
-        return Link(CONTROL, Estimate(speedup, speedup / 1.05, speedup * 1.05), by_process)
+    assert judge_ratio(link_of(stored), link_of(now), len(now) > 2, 0.02, 1)[0] == verdict
 
-    assert judge_ratio(link(stored), link(now), len(now) > 2, 0.02, 1)[0] == verdict
+
+@pytest.mark.parametrize(("speedup", "again"), [(0.93, True), (1, False), (1.07, False), (1.3, True)])
+def test_a_possible_slowdown_and_a_claimed_gain_are_timed_again(speedup, again):
+    assert looks_changed(link_of([1, 1]), link_of([speedup] * 2), 0.02, 1) == again
 
 
 def test_a_stored_run_gates_on_the_work_of_a_step(project):

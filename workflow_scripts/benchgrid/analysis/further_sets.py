@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchgrid.analysis.compare import step_ratio
 from benchgrid.analysis.result import OF_TIMED_PROCESSES, link_in, timed_values
-from benchgrid.analysis.stored import StoredCosts, has_the_terms, looks_slower, looks_worse
+from benchgrid.analysis.stored import StoredCosts, has_the_terms, looks_changed, looks_worse
 from benchgrid.core import stats
 from benchgrid.core.cell import Cell
 from benchgrid.core.settings import Settings
@@ -42,13 +42,13 @@ def for_pairs(model: TimedModel, settings: Settings) -> Iterator[FurtherSet]:
 def for_a_suspect(
     model: TimedModel, cell: Cell, before: StoredCosts, settings: Settings, cells: int
 ) -> FurtherSet | None:
-    """One that looks worse than in a stored run gets as many processes again."""
+    """One that looks worse than in a stored run, or faster, gets as many processes again."""
     if not (model.has_times(cell) and has_the_terms(model.records[cell][0], before)):
         return None
     planned, link = PROCESSES * settings.replicates, link_in(model, cell) if before.link else None
     threshold = settings.threshold_of("step_ms")
-    is_slower = link and before.link and looks_slower(before.link, link, threshold)
-    if link and is_slower and (shared := len(model.shared_sets(link.control, cell))) < 2 * planned:
+    is_changed = link and before.link and looks_changed(before.link, link, threshold, cells)
+    if link and is_changed and (shared := len(model.shared_sets(link.control, cell))) < 2 * planned:
         return FurtherSet((link.control, cell), shared + 1, True)
     taken = len(model.times.processes(model.sides[cell]))
     for metric in (each for each in OF_TIMED_PROCESSES if not (link and each == "step_ms")):

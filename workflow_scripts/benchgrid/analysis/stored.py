@@ -67,8 +67,10 @@ def on_equal_terms(before: Link, now: Link) -> tuple[Link, Link]:
     return Link(before.control, *found[0]), Link(now.control, *found[1])
 
 
-def looks_slower(before: Link, now: Link, threshold: float) -> bool:
-    """By its speed-ups. Also where these processes cannot decide that, and more may."""
+def looks_changed(before: Link, now: Link, threshold: float, cells: int) -> bool:
+    """By its speed-ups. A slowdown also counts where these processes cannot decide it, and more may."""
+    if judge_ratio(before, now, False, threshold, cells)[0] == "improved":
+        return True
     before, now = on_equal_terms(before, now)
     slowdown = intervals.change(before.speedup, now.speedup, cells=1)
     return math.log(slowdown.value) > max(math.log(1 + threshold), 0.7 * stats.half_width(slowdown))
@@ -214,7 +216,7 @@ def judge_ratio(before: Link, now: Link, is_rechecked: bool, threshold: float, c
             f"{why}; more replicates in both runs would narrow it, and compare needs less",
             estimate,
         )
-    why += ", and again when measured anew" if verdict == "regressed" and is_rechecked else ""
+    why += ", and again when measured anew" if verdict != "same" and is_rechecked else ""
     return verdict, why, estimate
 
 

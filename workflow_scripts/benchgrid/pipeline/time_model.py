@@ -46,7 +46,7 @@ def settle_verdicts(timer: ModelTimer, job: Job) -> None:
             if each.is_recheck and each.cells not in announced:
                 announced.add(each.cells)
                 say(
-                    f"Timing {each.cells[-1].label} again: it looks worse than in the stored run.",
+                    f"Timing {each.cells[-1].label} again: it seems to differ from the stored run.",
                     file=sys.stdout,
                 )
             if all(map(timer.model.has_times, each.cells)):  # one may have failed in another's set
