@@ -76,7 +76,7 @@ def with_the_mean(times: ProcessTimes, turns: Sequence[Turn]) -> ProcessTimes:
     """Trimmed means and medians repeat best, but miss a step that is slow now and then."""
     samples = [ms for turn in turns for ms in turn.samples_ms]
     limit, mean = stats.one_off_limit(samples), stats.long_run_mean(samples)
-    usual = trimmed_mean([math.log(statistics.median_low(turn.samples_ms)) for turn in turns])
+    usual = trimmed_mean([turn.log_ms for turn in turns])
     shares = {
         turn.round: sum(min(ms, limit) / mean - 1 for ms in turn.samples_ms) / len(samples) for turn in turns
     }
@@ -89,7 +89,7 @@ def estimate(taken: Sequence[tuple[ProcessTimes, Sequence[Turn]]]) -> tuple[list
     rounds: dict[int, dict[int, float]] = defaultdict(dict)
     for process, (_, turns) in enumerate(taken):
         for turn in turns:
-            rounds[turn.round][process] = math.log(statistics.median_low(turn.samples_ms))
+            rounds[turn.round][process] = turn.log_ms
     # A turn that is alone in its round says nothing of a ratio.
     shared = {number: row for number, row in sorted(rounds.items()) if len(row) > 1}
     rounds = shared or dict(sorted(rounds.items()))

@@ -56,6 +56,11 @@ class Turn(NamedTuple):
     """Among all that the worker has taken."""
 
     @property
+    def log_ms(self) -> float:
+        """The logarithm of its median step, which is what estimates rest on."""
+        return math.log(statistics.median_low(self.samples_ms))
+
+    @property
     def row(self) -> list[float]:
         """As a set of rounds stores it."""
         middles = statistics.median_low(self.samples_ms), statistics.fmean(self.samples_ms)

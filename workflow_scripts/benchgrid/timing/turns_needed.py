@@ -61,11 +61,7 @@ def shares_needed(participants: Sequence[Participant], rounds: int) -> dict[Part
 
     This is decided once. To stop as soon as an interval happens to be narrow would make it too narrow.
     """
-    logs = {
-        each: {turn.round: math.log(statistics.median_low(turn.samples_ms)) for turn in each.turns}
-        for each in participants
-        if each.turns
-    }
+    logs = {each: {turn.round: turn.log_ms for turn in each.turns} for each in participants if each.turns}
     errors = errors_of(logs)
     racing = in_a_race(logs, errors) if logs else set()
     most = {each: each.turns_in(rounds) for each in participants}
