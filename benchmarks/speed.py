@@ -34,6 +34,9 @@ BACKENDS = ("eager", "inductor", "lazy", "openxla")
 # The peer offers no choice of precision on a CPU.
 PRECISIONS = {"eval": "bf16", "train": "fp32"}
 PEER_STEPS = 10
+# Some steps take seconds, where our default budget would give fewer samples than the peer takes.
+THE_PEERS_STEPS = {"steps": PEER_STEPS, "budget": 600}
+OF_TIMED_PROCESSES = ("being timed", "starting again")
 # A compiler's wrong answer fails our run, which has then done all of its work.
 WRONG_ANSWER = re.compile(r"^Failed with no baseline: .*\d inaccurate", re.MULTILINE)
 Key = tuple[str, str, str]
@@ -43,7 +46,6 @@ class Grid(NamedTuple):
     models: list[str]
     modes: list[str]
     batch_size: int
-    config: dict[str, Any]
 
     @property
     def cells(self) -> list[Key]:
@@ -51,14 +53,8 @@ class Grid(NamedTuple):
 
 
 GRIDS = {
-    "small": Grid(["lennard_jones", "phlippe_resnet"], ["eval"], 4, {}),
-    # Some of its steps take seconds, where our default budget would give fewer samples than the peer takes.
-    "large": Grid(
-        ["dcgan", "functorch_dp_cifar10", "nvidia_deeprecommender"],
-        ["eval", "train"],
-        4,
-        {"steps": PEER_STEPS, "budget": 600},
-    ),
+    "small": Grid(["lennard_jones", "phlippe_resnet"], ["eval"], 4),
+    "large": Grid(["dcgan", "functorch_dp_cifar10", "nvidia_deeprecommender"], ["eval", "train"], 4),
 }
 
 
@@ -163,7 +159,7 @@ class Ours(Contender):
             source = {"suite": "suite.yaml"}
             (self.folder / "suite.yaml").write_text(json.dumps(suite_with_the_peers_step(grid, checkout)))
         settings = {
-            **{**source, "models": grid.models, "modes": grid.modes, "device": "cpu", **grid.config},
+            **{**source, "models": grid.models, "modes": grid.modes, "device": "cpu"},
             **{"batch_sizes": grid.batch_size, "precisions": [PRECISIONS[mode] for mode in grid.modes]},
             **{"skip": [{**rule, "reason": "not in the grid"} for rule in others], "baseline": "none"},
         }
@@ -171,8 +167,8 @@ class Ours(Contender):
         snakemake = [sys.executable, "-m", "snakemake", "--snakefile", WORKFLOW / "Snakefile"]
         self.run([*snakemake, "--cores", cores, "--configfile", "grid.yaml"], excused=WRONG_ANSWER)
 
-    def measure(self, grid: Grid, checkout: Path, cores: int) -> None:
-        self.call(grid, checkout, cores)
+    def measure(self, grid: Grid, checkout: Path, cores: int, config: dict[str, Any]) -> None:
+        self.call(grid, checkout, cores, **config)
         whole, root = self.seconds, self.folder / "results" / "grid"
         self.records, self.rows = records_in(root), rows_in(root)
         if unfinished := [
@@ -180,24 +176,26 @@ class Ours(Contender):
         ]:
             sys.exit(f"{unfinished} did not finish; with --folder, their logs stay in {root}")
         self.references_s = seconds_in(root.glob("references/*/*/reference.log"))
-        self.controls_s = seconds_in(root.glob("cells/*/*/*.control.txt"))
         # With nothing to measure and the plots to draw, a call costs what every call does.
         (root / "results.csv").unlink()
-        self.call(grid, checkout, cores)
+        self.call(grid, checkout, cores, **config)
         self.seconds, self.fixed_s = whole, self.seconds - whole
 
     def step_ms(self, key: Key) -> float:
         return statistics.median(self.records[key].samples_ms)
 
-    def phases_s(self) -> Counter[str]:
+    def where_the_seconds_go(self) -> Iterator[str]:
+        """With one job. Only timed processes overlap, while they start and check their answers."""
         phases: Counter[str] = Counter()
         for record in self.records.values():
             phases.update(record.launch.phases_s)
-        outside = self.seconds - phases.total() - self.references_s - self.controls_s - self.fixed_s
-        phases.update({"references": self.references_s, "controls": self.controls_s})
-        phases["Snakemake and the launcher"] = outside
-        phases["once a call: planning, tables, plots"] = self.fixed_s
-        return phases
+        rounds_s, restarts_s = map(phases.pop, OF_TIMED_PROCESSES)
+        parts = {f"checked processes, {phase}": seconds for phase, seconds in phases.items()}
+        parts |= {"references": self.references_s, "rounds": rounds_s}
+        parts["once a call: planning, tables, plots"] = self.fixed_s
+        rest = f"Snakemake's jobs, and timed processes outside their rounds ({restarts_s:.0f} s side by side)"
+        parts[rest] = self.seconds - sum(parts.values())
+        return (f"  {part}: {seconds:.1f} s" for part, seconds in parts.items())
 
 
 def seconds_in(logs: Iterator[Path]) -> float:
@@ -226,7 +224,7 @@ def span(ratios: list[float]) -> str:
 def cold_and_warm(ours: Ours, grid: Grid, checkout: Path) -> Iterator[str]:
     """Each compiler's first cell of the cold run, against the same cell on the host that is warm by now."""
     first = {"models": grid.models[:1], "modes": grid.modes[:1], "backends": BACKENDS[1:]}
-    ours.call(grid, checkout, 1, run="warm", **first)
+    ours.call(grid, checkout, 1, run="warm", **first, **THE_PEERS_STEPS)
     for key, row in rows_in(ours.folder / "results" / "warm").items():
         cold, warm = (each["compile_s"] for each in (ours.rows[key], row))
         yield f"{key[2]} {cold:.2f} s and {warm:.2f} s"
@@ -261,9 +259,10 @@ def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, 
     """Every other round runs backwards, so that the host's drift does not fall on one contender."""
     entries = [
         *[("floor", Floor, [options.checkout])] * (index < options.floor_rounds),
-        ("cores-1", Ours, [options.checkout, 1]),
+        ("cores-1", Ours, [options.checkout, 1, THE_PEERS_STEPS]),
         *[("peer", Peer, [options.peer, options.peer_folder])] * bool(options.peer),
-        ("cores-2", Ours, [options.checkout, 2]),
+        ("cores-2", Ours, [options.checkout, 2, THE_PEERS_STEPS]),
+        *[("defaults", Ours, [options.checkout, 1, {}])] * (options.defaults and index == 0),
     ]
     contenders = {}
     for name, kind, arguments in entries[:: (-1) ** index]:
@@ -273,7 +272,7 @@ def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, 
     return contenders
 
 
-def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[str]:
+def details(grid: Grid, contenders: dict[str, Any]) -> Iterator[str]:
     serial, parallel, cells = contenders["cores-1"], contenders["cores-2"], len(grid.cells)
     if floor := contenders.get("floor"):
         yield f"the floor keeps {floor.busy_cores:.2f} cores busy, which bounds what --cores 2 can gain"
@@ -283,10 +282,7 @@ def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[
         yield f"the peer's passes: {contenders['peer'].passes}"
     wrong = [key for key, row in serial.rows.items() if row["accuracy"] != "pass"]
     yield f"{cells - len(wrong)} of {cells} cells pass the accuracy check; those that do not: {wrong}"
-    phases = serial.phases_s()
-    yield from (f"  {phase}: {seconds / cells:.2f} s a cell" for phase, seconds in phases.items())
-    own = sum(phases[phase] for phase in ("starting", "Snakemake and the launcher"))
-    yield f"our own cost: {own / cells:.2f} s a cell, and {serial.fixed_s:.1f} s a call"
+    yield from serial.where_the_seconds_go()
     for name, other in (("--cores 2", parallel), *[("the floor", floor)] * bool(floor)):
         ratios = [other.step_ms(key) / serial.step_ms(key) for key in grid.cells]
         yield f"step times of {name} over those of --cores 1: {span(ratios)}"
@@ -294,15 +290,15 @@ def details(grid: Grid, checkout: Path, contenders: dict[str, Any]) -> Iterator[
         notes = [row["notes"] for row in ours.rows.values() if row["compile_s"]]
         marked = sum("compile_s was taken beside" in each for each in notes)
         yield f"--cores {cores}: {marked} of {len(notes)} compile times are marked as taken under load"
-    yield f"compile_s on a cold host and a warm one: {'; '.join(cold_and_warm(serial, grid, checkout))}"
 
 
 def ratios_over(rounds: list[dict[str, float]]) -> Iterator[str]:
-    for ours in ("cores-1", "cores-2"):
-        if over_floor := [each[ours] / each["floor"] for each in rounds if "floor" in each]:
+    for ours in filter(rounds[0].__contains__, ("cores-1", "cores-2", "defaults")):
+        own = [each for each in rounds if ours in each]
+        if over_floor := [each[ours] / each["floor"] for each in own if "floor" in each]:
             yield f"{ours}: {span(over_floor)} times the floor's seconds"
         if "peer" in rounds[0]:
-            yield f"{ours}: {span([each['peer'] / each[ours] for each in rounds])} times the peer's speed"
+            yield f"{ours}: {span([each['peer'] / each[ours] for each in own])} times the peer's speed"
 
 
 def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
@@ -311,9 +307,11 @@ def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
         yield f"round {index + 1}"
         contenders = one_round(grid, options, index)
         seconds.append({name: contender.seconds for name, contender in contenders.items()})
-        yield from details(grid, options.checkout, contenders)
+        yield from details(grid, contenders)
     yield "over all rounds, the geometric mean and the range"
     yield from ratios_over(seconds)
+    compiles = cold_and_warm(contenders["cores-1"], grid, options.checkout)
+    yield f"compile_s on a cold host and a warm one: {'; '.join(compiles)}"
     yield f"inside a timed step: {cost_inside_a_step_us():.2f} µs"
 
 
@@ -329,6 +327,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer-folder", type=absolute, default=".")
     parser.add_argument("--rounds", type=int, default=1, help="a shared host needs several")
     parser.add_argument("--floor-rounds", type=int, default=sys.maxsize, help="time the floor only so often")
+    parser.add_argument("--defaults", action="store_true", help="also time our own choice of steps, once")
     parser.add_argument("--folder", type=absolute, help="an empty one in which to keep the runs")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
