@@ -53,7 +53,7 @@ def test_the_tutorials_commands_print_what_it_shows(project):
                 done = project.call(command)
                 statuses.append(done.returncode)
                 # Which cell is faster, and whether that can be told, depends on the host.
-                steady = [line for line in shown if not re.search(r" ms\b|deploy this", line)]
+                steady = [line for line in shown if not re.search(r" ms\b|deploy this|to ship", line)]
                 assert [line for line in steady if not shows(done.stdout, line)] == []
     assert statuses == [0, 0, 0, 1, 1, 0]
     assert (project.run / "report.html").exists()
