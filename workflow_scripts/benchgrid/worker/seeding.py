@@ -11,4 +11,4 @@ import torch
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    torch.random.manual_seed(seed)  # TorchBench replaces `torch.manual_seed` with one that ignores the seed

@@ -64,7 +64,7 @@ def expression_for(tensor: torch.Tensor, values: str, shrunk: Collection[int]) -
 def with_made_up_inputs(graph: Graph, values: str, shrunk: Collection[int]) -> tuple[Graph, list[str]]:
     """The graph on the values that those expressions give after `torch.manual_seed(0)`."""
     expressions = [expression_for(each, values, shrunk) for each in graph.inputs]
-    torch.manual_seed(0)
+    torch.random.manual_seed(0)
     inputs = [
         in_the_role_of(real, eval(text, {"torch": torch})) for real, text in zip(graph.inputs, expressions)
     ]

@@ -61,7 +61,7 @@ def in_the_checkout(file: str, checkout: str) -> str:
 
 
 def construct(entry: dict[str, Any], batch_size: int, mode: str, device: str) -> Any:
-    name, real_seed = entry["torchbench"], torch.manual_seed
+    name = entry["torchbench"]
     try:
         model = import_model(entry["checkout"], name)
         size = None if getattr(model, "ALLOW_CUSTOMIZE_BSIZE", True) is False else batch_size
@@ -76,7 +76,6 @@ def construct(entry: dict[str, Any], batch_size: int, mode: str, device: str) ->
         fix = f"run `python install.py {name}` in the checkout, with the cell's env"
         raise NotInstalledError(f"{lacking} is missing ({said}): {fix}") from error
     finally:
-        torch.manual_seed = real_seed  # TorchBench puts one in its place that ignores the seed
         forget_default_device()
 
 
