@@ -43,7 +43,8 @@ def test_limits_bound_quality_from_its_bad_side_and_what_was_not_measured_is_out
 def test_the_terminal_says_what_to_deploy_or_which_cells_tie(project):
     assert advised(project, "cosine", quality=0.75)[1] == [
         "For net, deploy this. It is 100% ahead of eager fp32 b1:",
-        "  eager fp16 b1: 5.00 ms, first token 40.0 ms, 2.00x (1.96 to 2.04) over eager at fp32, cosine 0.8",
+        "  eager fp16 b1: 5.00 ms on average, first token 40.0 ms, 2.00x (1.96 to 2.04) over eager at fp32, "
+        "cosine 0.8",
         "  For a folder to ship, add dump=artifact.",
     ]
     title, *cells = advised(project, "cosine")[1]

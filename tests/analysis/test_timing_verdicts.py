@@ -8,6 +8,7 @@ from benchgrid.core.errors import UsageError
 from benchgrid.core.files import hash_file
 from benchgrid.grid.envs import from_requirements, has_xla_wheel
 from benchgrid.pipeline import stages
+from benchgrid.report.terminal import STRICTER
 
 
 def test_a_pair_that_was_never_timed_in_turns_fails_the_run(project):
@@ -37,6 +38,15 @@ def test_an_undecided_pair_gets_fresh_processes_within_its_budget(project, ms, b
     config = {"compare": "fp32,bf16", "compare_budget": budget, "replicates": replicates}
     project.suite("linear").made_up_run(lambda cell: {"ms": ms if cell.precision == "bf16" else 10}, **config)
     assert [not job.is_done for job in project.wanted(**config).jobs if job.rule == "time_model"] == [wanted]
+
+
+@pytest.mark.parametrize(("ms", "is_said"), [(10.2, True), (13, False)])
+def test_the_terminal_says_why_an_undecided_pair_has_a_wider_interval(project, ms, is_said):
+    project.suite("linear")
+    run = project.made_up_run(
+        lambda cell: {"ms": ms if cell.precision == "bf16" else 10}, compare="fp32,bf16"
+    )
+    assert (STRICTER in stages.closing_lines(run, stages.judge_run(run, None))) == is_said
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ SUMMARY = "judge a run by a baseline file or by another run"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_gate(parser)
-    parser.add_argument("baseline", metavar="BASELINE", help="a baseline file, or another run's folder")
     parser.add_argument("--to", type=Path, metavar="DIR", help="where the diff's files go (default: RUN)")
+    parser.add_argument("baseline", metavar="BASELINE", help="a baseline file, or another run's folder")
     parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
 
 

@@ -22,10 +22,10 @@ def setting_of(result: Result) -> str:
 
 def figures_of(result: Result) -> str:
     row = result.row
-    parts = [f"{figure(result.cost_ms)} ms"]
+    parts = [f"{figure(result.cost_ms)} ms on average"]
     if result.record.calls_ms and (latency_ms := result.latency_ms):
         tail = "p95" if row.step_ms_p95 else "slowest call"
-        parts = [f"{figure(result.cost_ms)} ms on average, {tail} {figure(latency_ms)} ms"]
+        parts.append(f"{tail} {figure(latency_ms)} ms")
     if tokens := token_times_text(result):
         parts.append(tokens)
     if row.speedup_fp32 and (interval := speedup_interval(row.speedup_fp32_low, row.speedup_fp32_high)):

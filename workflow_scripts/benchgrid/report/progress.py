@@ -59,7 +59,8 @@ def time_left(seconds: float) -> str:
 def time_and_speedup(model: TimedModel, cell: Cell) -> str:
     if not model.has_times(cell):
         return "its speed-up is withheld"
-    text, control = f"{model.times.mean_ms(model.sides[cell]):.4g} ms", model.specs[cell].control
+    text = f"{model.times.mean_ms(model.sides[cell]):.4g} ms on average"
+    control = model.specs[cell].control
     if not (control and (ratio := model.ratio(control.cell, cell))):
         return text
     apart = {name: value for name, value in control.cell._asdict().items() if value != getattr(cell, name)}
@@ -106,4 +107,4 @@ class Progress:
 
     def show_reference(self, cell: Cell) -> None:
         env = "" if cell.env == CURRENT_ENV else f" {cell.env}"
-        say(f"{self._indent} reference for {cell.model} {cell.mode} b{cell.batch_size}{env}")
+        say(f"{self._indent} computed eager's answers for {cell.model} {cell.mode} b{cell.batch_size}{env}")

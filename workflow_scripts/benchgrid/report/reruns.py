@@ -35,5 +35,6 @@ def before_and_now_lines(results: list[Result], root: Path) -> list[str]:
         if (changes := ", ".join(changes_of(each, root)))
     ]
     more = [f"  and {len(again) - MOST_CELLS} more"] if len(again) > MOST_CELLS else []
-    heading = "Measured again, before -> now. The two did not take turns, so the host may have drifted:"
-    return [heading, *lines, *more] if lines else []
+    has_times = any(each.before.get(name) and each.row[name] for each in again for name in FIGURES)
+    drift = ". The two did not take turns, so the host may have drifted" if has_times else ""
+    return [f"Measured again, before -> now{drift}:", *lines, *more] if lines else []

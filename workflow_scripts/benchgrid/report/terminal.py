@@ -24,6 +24,7 @@ from benchgrid.report.wording import heading, reasons, tally, undecided_lines, u
 
 LISTED_AT_MOST = 60
 MOST_TOPICS, MOST_WORDINGS = 6, 3
+STRICTER = "A verdict needs more evidence than a speed-up's 95% interval gives, so its interval is wider."
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -148,6 +149,9 @@ def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
         ]
         lines += [line, *(f"    {detail}" for detail in details if comparison.has_details(pair))]
     lines += [f"Also, in {count(repeats[why], 'pair')}: {why}" for why in common]
+    steps = [pair.readings["step_ms"] for pair in shown if "step_ms" in pair.readings]
+    if any(step.verdict == "inconclusive" and step.ratio_high for step in steps):
+        lines.append(STRICTER)
     return lines
 
 
