@@ -56,8 +56,8 @@ replicates: 1
 steps: 1000
 # The largest number of seconds that the timed steps of one replicate of a cell may take.
 budget: 10
-# A cell takes only as many turns as it needs to give its speed-up to within this percentage. If this is empty it is 3,
-# unless you set `steps` or `budget`; then no cell is cut short.
+# A cell takes only as many turns as it needs to give its speed-up to within this percentage. By default it is 3.
+# If you set `steps` or `budget` and leave this empty, every cell is timed until it reaches one of those two limits.
 uncertainty:
 # How many training steps in a row have their losses and weight updates checked.
 check_steps: 3
@@ -95,8 +95,8 @@ auto_env: true
 compare:
 # A change in step time that is smaller than this percentage is called the same.
 threshold: 2
-# The seconds that may be spent on timing one pair. A pair without a verdict goes on past this budget until
-# it has had four sets of processes. By default 60, or 30 against a git revision.
+# The seconds that may be spent on timing one pair. A pair is timed again and again in fresh processes. Without a
+# verdict it gets at least four such repeats, even if they take longer. By default 60, or 30 against a git revision.
 compare_budget:
 # With `rounds`, both sides are alive and take short turns. With `processes`, only one side is alive at a time.
 alternate: rounds
@@ -106,9 +106,9 @@ alternate: rounds
 # What the run is judged against: a baseline file, another run's folder, `previous` (the last good run in the
 # history) or `none`. If this is empty, `baselines/SUITE-DEVICE.csv` is used if it exists.
 baseline:
-# The metrics whose change fails a run. A baseline file holds only the first three of the default ones; the others
-# need a run to compare with. You can add `graphs`, `recompiles`, `fallbacks`, `transfers_per_step` and
-# `executions_per_step`.
+# The metrics whose change fails a run. A baseline file can hold `status`, `accuracy` and `graph_breaks`, and also
+# five counts that you may add here: `graphs`, `recompiles`, `fallbacks`, `transfers_per_step` and
+# `executions_per_step`. The other metrics need a stored run to compare with.
 gate: [status, accuracy, graph_breaks, answers, step_ms, compile_s, peak_mem_mb, kernels_per_step, flops_per_step, allocated_bytes_per_step]
 # Rules, written like those of `skip`, for cells whose changes never fail the run.
 flaky: []
@@ -145,7 +145,8 @@ trend_reference: oldest
 
 # Rules for the ways in which cells are put under load, such as `{threads: 1, replicas: 2, max_batch: 8, wait_ms: 5}`.
 # A rule may have lists, and a `when`. If this is empty, each cell of an entry with `traffic` is served with its own
-# threads and batch size, by as many replicas as there are cores for. These rules also apply with `measure=accuracy`.
+# threads and batch size, by as many replicas as there are cores for.
+# If you give rules, the load test runs even with `measure=accuracy`.
 serving: []
 # The seconds of load that each of those deployments gets.
 load_budget: 40
