@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from benchgrid.worker.seeding import seed_everything
+
 # Above zero, so that the kernels are those of real dropout; so small that nothing is dropped.
 NEGLIGIBLE_RATE = 1e-30
 RATE_NAME = re.compile(r"dropout|drop_?(prob|rate|path)|pdrop|layerdrop")
@@ -46,6 +48,24 @@ class DropoutCalls(TorchFunctionMode):
                 key = kind, 1 - rate if "Bernoulli" in kind else rate
                 self.seen[key] = self.seen.get(key, 0) + args[0].numel()
         return function(*args, **kwargs)
+
+
+class MasksOfSeed(TorchFunctionMode):
+    """Makes dropout follow this seed, even in a model that sets its own during the step. For eager only."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.seed, self.overruled_the_model = seed, False
+
+    def __enter__(self) -> Any:
+        seed_everything(self.seed)
+        return super().__enter__()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in FUNCTIONS and torch.initial_seed() != self.seed:
+            self.overruled_the_model = True
+            seed_everything(self.seed)
+        return function(*args, **(kwargs or {}))
 
 
 def rates_in(module: torch.nn.Module) -> list[tuple[torch.nn.Module, str, float]]:

@@ -23,7 +23,13 @@ from benchgrid.worker.checks.allowance import NOISE, distances, norm
 from benchgrid.worker.checks.answers import CARRIED, DROPOUT, LATER, OWN, Answers, draw_names, prefixed
 from benchgrid.worker.checks.common_terms import on_common_terms, seeded_in
 from benchgrid.worker.checks.deferred_work import subclasses_in
-from benchgrid.worker.checks.dropout_rates import NEGLIGIBLE_RATE, DropoutCalls, dropout_at, rates_in
+from benchgrid.worker.checks.dropout_rates import (
+    NEGLIGIBLE_RATE,
+    DropoutCalls,
+    MasksOfSeed,
+    dropout_at,
+    rates_in,
+)
 from benchgrid.worker.checks.dropout_series import gap_between
 from benchgrid.worker.checks.greedy import choices_in
 from benchgrid.worker.checks.step_counts import flops_of
@@ -234,14 +240,18 @@ class EagerTrials:
         if self.studies_itself:
             start()
             self.trials.nudge_weights()
-            if has_masks := self.note.dropout is not None and trial not in EXTREMES:
-                seed_everything(self.trials.seed + 1 + len(self.note.mask_gaps))
-            other = self.trials.take_results()
-            if not has_masks:
-                self._note_sensitivity(trial, other, answers)
-            elif gap := gap_between(other, answers):
-                self.note.mask_gaps.append(list(gap))
+            if self.note.dropout is None or trial in EXTREMES:
+                self._note_sensitivity(trial, self.trials.take_results(), answers)
+            else:
+                self._note_mask_gap(answers)
         return answers
+
+    def _note_mask_gap(self, answers: Answers) -> None:
+        with MasksOfSeed(self.trials.seed + 1 + len(self.note.mask_gaps)) as masks:
+            other = self.trials.take_results()
+        self.note.seeds_its_masks |= masks.overruled_the_model
+        if gap := gap_between(other, answers):
+            self.note.mask_gaps.append(list(gap))
 
     def _wants_a_draw(self, taken: int, seconds: float) -> bool:
         if self.lead:  # an emulated type can be a hundred times as slow
