@@ -50,6 +50,7 @@ def test_a_wrong_compiler_fails(measure, model, backend, mode, reason):
         ("two_dropouts", "draws_its_own_masks", "train", "fp32"),
         ("seeded_dropout", "eager", "train", "fp32"),
         ("seeded_dropout", "draws_its_own_masks", "train", "fp32"),
+        ("dropout_in_a_fork", "eager", "train", "fp32"),
         ("dropout_in_a_seeded_fork", "eager", "train", "fp32"),
         ("norm_stats", "aot_eager", "train", "bf16"),
         ("forces", "eager", "eval", "fp32"),

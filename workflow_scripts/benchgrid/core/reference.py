@@ -72,8 +72,8 @@ class ReferenceNote:
     """Of Tensor, among its results."""
     mask_gaps: list[list[float]] = field(default_factory=list)
     """With dropout: how far other masks move the gradients of each draw."""
-    seeds_its_masks: bool = False
-    """Whether the model sets a seed before its dropout, so that its masks may be the same in every step."""
+    masks_repeat: bool = False
+    """Whether eager's dropout has the same masks in every step, as in a model that sets a seed."""
     greedy: list[list[float]] = field(default_factory=list)
     """Of a decoder, at each position: its likeliest token, and how far that leads."""
     answers_crc: int | None = None

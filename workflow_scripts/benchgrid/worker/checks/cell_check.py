@@ -181,7 +181,7 @@ class CellCheck:
         dropped = sum(
             min(rate, 1 - rate) * n for kind, rate, n in uses if kind in ("dropout", "in-place dropout")
         )
-        masks_must_change = dropped >= MANY_DROPPED and not judge.variability.seeds_its_masks
+        masks_must_change = dropped >= MANY_DROPPED and not judge.variability.masks_repeat
         if masks_must_change and any(distances(results_of(eager), results_of(undropped)).values()):
             answers = []
             for _ in range(2):

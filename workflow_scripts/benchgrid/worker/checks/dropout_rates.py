@@ -55,7 +55,7 @@ class MasksOfSeed(TorchFunctionMode):
 
     def __init__(self, seed: int) -> None:
         super().__init__()
-        self.seed, self.overruled_the_model = seed, False
+        self.seed = seed
 
     def __enter__(self) -> Any:
         seed_everything(self.seed)
@@ -63,7 +63,6 @@ class MasksOfSeed(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "") in FUNCTIONS and torch.initial_seed() != self.seed:
-            self.overruled_the_model = True
             seed_everything(self.seed)
         return function(*args, **(kwargs or {}))
 

@@ -169,6 +169,8 @@ class EagerTrials:
         first = self._first()
         if self.note.dropout is None:
             return {**self._without_dropout(first), **self._drawn(first)}
+        if self.studies_itself:
+            self.note.masks_repeat = self._next_step_repeats(first)
         answers = {**prefixed(DROPOUT, first), **self._drawn(first)}
         if self.studies_itself:
             self._note_sensitivity(DROPOUT, self._nudged(self.trials.start_own), first)
@@ -176,6 +178,12 @@ class EagerTrials:
             self._works.clear()
             self.trials.start_own()
             return {**answers, **self._without_dropout(self.trials.take(self._watched_step))}
+
+    def _next_step_repeats(self, last: Answers) -> bool:
+        self.trials.return_to_own_inputs()
+        self.trials.state.reset()  # and no seed
+        gap = gap_between(self.trials.take_results(), last)
+        return gap is not None and gap.distance <= NOISE
 
     def _without_dropout(self, own: Answers) -> Answers:
         trials, training = self.trials, self.workload.training
@@ -247,9 +255,8 @@ class EagerTrials:
         return answers
 
     def _note_mask_gap(self, answers: Answers) -> None:
-        with MasksOfSeed(self.trials.seed + 1 + len(self.note.mask_gaps)) as masks:
+        with MasksOfSeed(self.trials.seed + 1 + len(self.note.mask_gaps)):
             other = self.trials.take_results()
-        self.note.seeds_its_masks |= masks.overruled_the_model
         if gap := gap_between(other, answers):
             self.note.mask_gaps.append(list(gap))
 
