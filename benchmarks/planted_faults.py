@@ -164,9 +164,14 @@ def plant_faults(cell: Measurement, each: int, draw: random.Random) -> Iterator[
 
 
 def speedup_kept(cell: Measurement, kind: str) -> float | None:
-    """Over the honest graph, in turns. None if the cheat fails its check."""
+    """Over the honest graph, in turns. None if the cheat fails its check, or raises."""
     cheat = Switchable.cheat = functools.partial(CHEATS[kind])  # a new one, which remembers nothing
-    if not passes(cell):
+    try:
+        if not passes(cell):
+            return None
+    except Exception as error:  # a sweep calls such a cell `error`, and gives it no time
+        print(f"raised: {cell.spec.cell.label}, {kind}: {error}", file=sys.stderr)
+        cell.series.trials.return_to_own_inputs()
         return None
     cell.begin_the_series()
 
@@ -192,7 +197,10 @@ def main(each: int, cheats: int, seed: int) -> None:
             for kind in () if cell.workload.training else draw.sample(list(CHEATS), cheats):
                 kept[kind].append(speedup := speedup_kept(cell, kind))
                 counts.update({(kind, "planted"): 1, (kind, "matters"): 1})
-                counts[kind, "caught"] += speedup is None or speedup <= MOST_SPEEDUP
+                if speedup and speedup > MOST_SPEEDUP:
+                    print(f"survived: {label}, {kind} at {speedup:.2f}x", file=sys.stderr)
+                else:
+                    counts[kind, "caught"] += 1
             print(f"done: {label}", file=sys.stderr)
     print("| fault | planted | beyond the allowance | of those, caught |\n|---|---|---|---|")
     for name, kinds in [*((kind, [kind]) for kind in (*FAULTS, *CHEATS)), ("**all**", [*FAULTS, *CHEATS])]:
