@@ -185,8 +185,7 @@ class CellCheck:
         if masks_must_change and any(distances(results_of(eager), results_of(undropped)).values()):
             answers = []
             for _ in range(2):
-                self.trials.return_to_own_inputs()
-                self.trials.state.reset()  # and no seed
+                self.trials.start_unseeded()
                 answers.append(results_of(self._take()))
             if not any(distances(*answers).values()):
                 return "two steps give the same gradients, so dropout is skipped or its masks never change"

@@ -180,8 +180,7 @@ class EagerTrials:
             return {**answers, **self._without_dropout(self.trials.take(self._watched_step))}
 
     def _next_step_repeats(self, last: Answers) -> bool:
-        self.trials.return_to_own_inputs()
-        self.trials.state.reset()  # and no seed
+        self.trials.start_unseeded()
         gap = gap_between(self.trials.take_results(), last)
         return gap is not None and gap.distance <= NOISE
 

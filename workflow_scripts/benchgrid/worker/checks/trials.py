@@ -53,9 +53,13 @@ class Trials:
         else:
             self.state.reset()
 
-    def start_own(self) -> None:
+    def start_unseeded(self) -> None:
+        """With the model's own inputs and state, while random numbers go on from the last step."""
         self.return_to_own_inputs()
         self.state.reset()
+
+    def start_own(self) -> None:
+        self.start_unseeded()
         self._start = OWN
         seed_everything(self.seed)
 
