@@ -13,6 +13,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -264,9 +265,10 @@ def one_round(grid: Grid, options: argparse.Namespace, index: int) -> dict[str, 
         ("cores-2", Ours, [options.checkout, 2, THE_PEERS_STEPS]),
         *[("defaults", Ours, [options.checkout, 1, {}])] * (options.defaults and index == 0),
     ]
-    contenders = {}
+    contenders, folder = {}, Path.cwd() / f"{options.grid}-{index + 1}"
+    shutil.rmtree(folder, ignore_errors=True)  # a round that was interrupted has left warm caches
     for name, kind, arguments in entries[:: (-1) ** index]:
-        contenders[name] = kind(Path.cwd() / f"round-{index + 1}" / name)
+        contenders[name] = kind(folder / name)
         contenders[name].measure(grid, *arguments)
         print(f"{name}: {contenders[name].seconds:.1f} s", flush=True)
     return contenders
@@ -281,11 +283,12 @@ def details(grid: Grid, contenders: dict[str, Any]) -> Iterator[str]:
     if "peer" in contenders:
         yield f"the peer's passes: {contenders['peer'].passes}"
     wrong = [key for key, row in serial.rows.items() if row["accuracy"] != "pass"]
+    timed = [key for key in grid.cells if all(ours.records[key].samples_ms for ours in (serial, parallel))]
     yield f"{cells - len(wrong)} of {cells} cells pass the accuracy check; those that do not: {wrong}"
     yield from serial.where_the_seconds_go()
     for name, other in (("--cores 2", parallel), *[("the floor", floor)] * bool(floor)):
-        ratios = [other.step_ms(key) / serial.step_ms(key) for key in grid.cells]
-        yield f"step times of {name} over those of --cores 1: {span(ratios)}"
+        ratios = [other.step_ms(key) / serial.step_ms(key) for key in timed]
+        yield f"step times of {name} over those of --cores 1, in {len(timed)} cells: {span(ratios)}"
     for cores, ours in enumerate((serial, parallel), 1):
         notes = [row["notes"] for row in ours.rows.values() if row["compile_s"]]
         marked = sum("compile_s was taken beside" in each for each in notes)
@@ -302,14 +305,19 @@ def ratios_over(rounds: list[dict[str, float]]) -> Iterator[str]:
 
 
 def report(grid: Grid, options: argparse.Namespace) -> Iterator[str]:
-    seconds = []
-    for index in range(options.rounds):
+    finished, contenders = Path(f"{options.grid}.json"), {}
+    seconds = json.loads(finished.read_text()) if finished.exists() else []
+    yield from (f"round {number}, from an earlier call: {each}" for number, each in enumerate(seconds, 1))
+    for index in range(len(seconds), options.rounds):
         yield f"round {index + 1}"
         contenders = one_round(grid, options, index)
         seconds.append({name: contender.seconds for name, contender in contenders.items()})
+        finished.write_text(json.dumps(seconds))
         yield from details(grid, contenders)
     yield "over all rounds, the geometric mean and the range"
     yield from ratios_over(seconds)
+    if not contenders:
+        return
     compiles = cold_and_warm(contenders["cores-1"], grid, options.checkout)
     yield f"compile_s on a cold host and a warm one: {'; '.join(compiles)}"
     yield f"inside a timed step: {cost_inside_a_step_us():.2f} µs"
@@ -328,7 +336,9 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=1, help="a shared host needs several")
     parser.add_argument("--floor-rounds", type=int, default=sys.maxsize, help="time the floor only so often")
     parser.add_argument("--defaults", action="store_true", help="also time our own choice of steps, once")
-    parser.add_argument("--folder", type=absolute, help="an empty one in which to keep the runs")
+    parser.add_argument(
+        "--folder", type=absolute, help="keeps the runs; a later call adds the rounds that it lacks"
+    )
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(given.folder or scratch)
