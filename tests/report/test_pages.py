@@ -34,6 +34,28 @@ def test_the_diff_puts_the_worst_first_and_keeps_text_as_text(project):
     assert "]]> <b>" in suite.find("testcase/failure[@type='regressed']").text
 
 
+@pytest.mark.parametrize(
+    ("entry", "torch", "search"),
+    [
+        (
+            "models.py:linear",
+            "2.9.0",
+            "benchgrid bisect git:GOOD_COMMIT git:HEAD current --metric graph_breaks",
+        ),
+        ("models.py:linear", "2.9.1", "--good GOOD_PYTHON --env current --metric graph_breaks"),
+        ({"torchvision": "resnet18"}, "2.9.0", "--good GOOD_PYTHON --env current --metric graph_breaks"),
+    ],
+)
+def test_the_search_for_a_commit_is_in_the_users_code_if_only_that_can_have_changed(
+    project, entry, torch, search
+):
+    project.suite(entries={"net": entry})
+    before = project.made_up_run(backends="inductor", run="before")
+    run = project.made_up_run(lambda cell: {"breaks": [1], "versions": {"torch": torch}}, backends="inductor")
+    stages.write_diff(run, stages.judge_run(run, Location(before.root)))
+    assert search in (run.root / "diff.md").read_text()
+
+
 def test_plots_show_each_figure_and_name_each_cell_that_has_none(project):
     project.suite("linear", entries={ODD: "models.py:linear", "NA": "models.py:linear"})
     outcomes = {"linear": {"ms": 4}, ODD: {"status": "oom"}, "NA": {"accuracy": "fail"}}

@@ -48,6 +48,13 @@ def other_source(before: Context | None, now: Context) -> str | None:
     return None
 
 
+def has_same_libraries(before: Context | None, now: Context) -> bool:
+    """False if that is not known. A process that died early names fewer libraries, or none."""
+    old, new = ((each or {}).get("versions", {}) for each in (before, now))
+    shared = old.keys() & new.keys()
+    return bool(shared) and all(old[name] == new[name] for name in shared)
+
+
 def only_in(breaks: list[list[Any]], others: list[list[Any]]) -> list[str]:
     """An edit above a break moves it without making it new, so one of the same file and reason pairs off."""
     unmatched = Counter((file, reason) for file, line, reason in others if [file, line, reason] not in breaks)

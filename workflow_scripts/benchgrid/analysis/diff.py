@@ -7,7 +7,7 @@ from pathlib import Path
 from benchgrid.analysis.accepted_answers import is_accepted
 from benchgrid.analysis.aggregate import Aggregate
 from benchgrid.analysis.compare import Compared
-from benchgrid.analysis.context import Context, changes, other_source
+from benchgrid.analysis.context import Context, changes, has_same_libraries, other_source
 from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.expectations import Expectations, checked_expectations
 from benchgrid.analysis.result import NamedResult, Result
@@ -35,6 +35,8 @@ class Judged:
     unexpected: bool
     """It failed or is inaccurate, and the baseline does not say so."""
     flaky: str
+    has_same_libraries: bool = False
+    """As the baseline, by their versions."""
 
     @property
     def fails(self) -> bool:
@@ -151,9 +153,8 @@ class Gate:
             result, expectations.baseline.expects(result.cell), expectations.location.shipped
         )
         # The baseline follows the working tree, and an earlier revision cannot.
-        return Judged(
-            result, [] if is_revision(result.cell.env) else differences, not (fine or expected), flaky
-        )
+        differences = [] if is_revision(result.cell.env) else differences
+        return Judged(result, differences, not (fine or expected), flaky, has_same_libraries(*seen))
 
 
 @dataclass

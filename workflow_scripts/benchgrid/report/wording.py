@@ -10,9 +10,9 @@ from benchgrid.analysis.diff import Diff, Judged
 from benchgrid.analysis.expectations import is_lost
 from benchgrid.baselines.locate import accepted_answers_path, default_path
 from benchgrid.baselines.pytorch_csv import is_pytorchs
-from benchgrid.core.cell import Cell
+from benchgrid.core.cell import CURRENT_ENV, Cell
 from benchgrid.core.redaction import shell_command
-from benchgrid.core.revision import is_revision
+from benchgrid.core.revision import PREFIX, is_revision
 from benchgrid.core.run import Plan
 from benchgrid.core.text import count
 from benchgrid.report.commands import bisect_command, check_command
@@ -20,7 +20,7 @@ from benchgrid.report.view.changes import change_text
 
 TARGETS = ("all", "report", "plan", "update_baseline")
 ARTIFACT_FOLDER = "artifacts"
-GOOD = "GOOD_PYTHON"
+GOOD_PYTHON, GOOD_COMMIT = "GOOD_PYTHON", f"{PREFIX}GOOD_COMMIT"
 BROKEN = ("inaccurate", "error", "crash", "timeout", "oom")
 MOST_EXPLAINED = 60
 UNDECIDED = (
@@ -145,13 +145,20 @@ def how_to_accept(diff: Diff, plan: Plan, root: str) -> list[str]:
     return ["If this is intended, accept it, and commit the baseline:", command]
 
 
+def good_side(judged: Judged) -> str:
+    """For the user to fill in. If no library has changed, the change is likely in their own model's code."""
+    spec = judged.result.planned.spec
+    is_own_model = spec and spec.model.get("factory") and spec.cell.env == CURRENT_ENV
+    return GOOD_COMMIT if is_own_model and judged.has_same_libraries else GOOD_PYTHON
+
+
 def to_bisect(diff: Diff, plan: Plan) -> dict[Cell, tuple[str, str]]:
     """Each cell that regressed from one build to another, with the good build and the metric."""
     sides = plan.settings.compare
     builds = diff.compared if sides and sides.axis == "env" else []
     suspects = [(pair.b.cell, pair.a.cell.env, metric) for pair in builds for metric in pair.regressed]
     suspects += [
-        (judged.result.cell, GOOD, each.metric)
+        (judged.result.cell, good_side(judged), each.metric)
         for judged in diff.noteworthy()
         for each in judged.changes
         if each.fails and each.verdict == "regressed" and each.metric in METRICS
@@ -174,9 +181,10 @@ def how_to_accept_answers(diff: Diff, plan: Plan, root: str) -> list[str]:
 
 def bisect_step(plan: Plan, cell: Cell, good: str, metric: str) -> list[str]:
     if is_revision(good):
-        return ["To find the commit:", bisect_command(plan, cell, good, metric)]
+        which = " in your repository, with one that passed for GOOD_COMMIT" if good == GOOD_COMMIT else ""
+        return [f"To find the commit{which}:", bisect_command(plan, cell, good, metric)]
     sentence = "To find the commit, give this to git bisect run in the checkout that the env is built from"
-    sentence += f", with a good build's Python for {GOOD}:" if good == GOOD else ":"
+    sentence += f", with a good build's Python for {good}:" if good == GOOD_PYTHON else ":"
     return [sentence, check_command(plan, cell, good, metric)]
 
 
