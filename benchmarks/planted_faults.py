@@ -177,7 +177,9 @@ def speedup_kept(cell: Measurement, kind: str) -> float | None:
 
     def step_ms(with_cheat: Any) -> float:
         Switchable.cheat = with_cheat
-        return timed_turn(cell.workload.step, cell.series, cell.task.cores, 1, 0)[0][0]
+        # Both sides share a heap here. A cheat that keeps its outputs takes the memory that the honest side
+        # freed, so without an untimed step first, the honest side would pay for the cheat's page faults.
+        return timed_turn(cell.workload.step, cell.series, cell.task.cores, steps=1, untimed=1)[0][0]
 
     ratios = [step_ms(None) / step_ms(cheat) for _ in range(15)]
     cell.series.trials.return_to_own_inputs()
