@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchgrid.analysis.deploy import advise
@@ -114,6 +114,18 @@ def test_a_clear_step_is_found_where_it_is(before, after, ratio, scale):
     noise = np.exp(np.random.default_rng(before).normal(0, 0.005, before + after))
     values = scale * noise * ([1] * before + [ratio] * after)
     assert step_changes(list(values), 0.02) == pytest.approx({before: ratio}, rel=0.03)
+
+
+@given(st.integers(5, 40), st.integers(-1, 3), st.sampled_from([0.3, 0.6, 1.5]))
+@example(6, -1, 0.6)
+def test_one_odd_run_is_no_step_and_is_not_blamed_on_its_neighbour(length, odd, ratio):
+    values = [1.0] * length
+    values[odd] = ratio
+    assert step_changes(values, 0.02) == {}
+
+
+def test_changes_in_two_runs_in_a_row_are_each_found_in_their_own():
+    assert step_changes([1] * 12 + [0.8] + [0.4] * 12, 0.02) == pytest.approx({12: 0.8, 13: 0.5})
 
 
 def test_the_advice_is_the_fastest_accurate_cell_within_the_limits(project):

@@ -61,8 +61,10 @@ def step_changes(values: list[float], threshold: float) -> dict[int, float]:
     usual = differences[: len(differences) - max(len(differences) // 10, 1)]
     noise = max(math.sqrt(np.mean(usual**2)) / 1.1, threshold / 4)
     penalty = (4 * math.log(len(logs)) + 40 / len(logs)) * noise**2
-    ends = ruptures.KernelCPD(kernel="linear", min_size=2).fit(logs - logs.mean()).predict(pen=penalty)
-    levels = [np.median(logs[start:end]) for start, end in pairwise([0, *ends])]
+    # A running median of three removes a single odd run, even the latest, and leaves each step where it is.
+    smooth = np.pad(np.median(np.lib.stride_tricks.sliding_window_view(logs, 3), axis=1), 1, mode="edge")
+    ends = ruptures.KernelCPD(kernel="linear", min_size=1).fit(smooth - smooth.mean()).predict(pen=penalty)
+    levels = [np.median(smooth[start:end]) for start, end in pairwise([0, *ends])]
     steps = zip(ends, np.diff(levels), strict=False)
     return {int(index): math.exp(size) for index, size in steps if abs(size) > math.log(1 + threshold)}
 
