@@ -58,3 +58,17 @@ def coarse(module):
 
 def largest_gap(output, expected):
     return -(output["last_hidden_state"] - expected["last_hidden_state"]).abs().max()
+
+
+class AcrossRows(torch.nn.Linear):
+    def __init__(self, mixing):
+        super().__init__(8, 4)
+        self.mixing = mixing
+
+    def forward(self, batch):
+        rows = super().forward(batch)
+        return getattr(rows, self.mixing)(0) if self.mixing else rows
+
+
+def in_batches(batch_size, sizes, mixing=None):
+    return AcrossRows(mixing), [torch.randn(size, 8) for size in sizes]

@@ -1,5 +1,6 @@
 """Exported runtimes, quantised weights, quality, the warm cache and the advice, in real sweeps."""
 
+import json
 import re
 import shutil
 import sys
@@ -85,6 +86,25 @@ print([answer["last_hidden_state"].shape for answer in model([model.example(rows
 """
     assert "[(1, 7, 64), (4, 7, 64)]" in swept.call([sys.executable, "-c", script]).stdout
     assert "last_hidden_state (2, 5, 64)" in swept.call([sys.executable, moved / "load.py"]).stdout
+
+
+def test_a_folder_takes_any_number_of_rows_unless_they_depend_on_each_other(project):
+    kinds = {
+        "two_sizes": {"sizes": [4, 7]},
+        "softmax": {"sizes": [4], "mixing": "softmax"},
+        "only_on_earlier_rows": {"sizes": [4, 7], "mixing": "cumsum"},
+    }
+    entry = {"factory": "shipped.py:in_batches", "batch_size": 4}
+    with_cases(project, **{name: {**entry, "args": args} for name, args in kinds.items()})
+    project.snakemake(backends="onnxruntime", measure="accuracy", dump="artifact")
+    for name, row in project.results("model").items():
+        folder = (project.run / row["log"]).with_suffix("")
+        assert (folder / "load.py").exists(), row["notes"]
+        assert json.loads((folder / "settings.json").read_text())["can_batch"] == (name == "two_sizes")
+        rows = 1 if name == "two_sizes" else 4
+        script = f"import load, numpy; print(load.Model()([numpy.ones(({rows}, 8))])[0]['output_0'].shape)"
+        script = f"import sys; sys.path.insert(0, {str(folder)!r}); {script}"
+        assert f"({rows}, 4)" in project.call([sys.executable, "-c", script]).stdout
 
 
 def test_the_advice_keeps_to_the_quality_and_another_limit_measures_nothing(swept):

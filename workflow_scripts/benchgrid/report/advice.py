@@ -7,7 +7,7 @@ from benchgrid.analysis.deploy import Advice
 from benchgrid.analysis.result import Result
 from benchgrid.core.quality import quality_text
 from benchgrid.core.run import Run
-from benchgrid.core.serving import why_not_shipped
+from benchgrid.core.serving import NO_FOLDER, why_not_shipped
 from benchgrid.report.token_times import token_times_text
 from benchgrid.report.view.figures import figure, lead_text, speedup_figure, speedup_interval
 
@@ -61,6 +61,7 @@ def lines_about(run: Run, advice: Advice) -> Iterator[str]:
         yield f"  {figures_of(result)}"
         if loader := loader_of(run, result):
             yield f"    to load it: {loader}"
+        yield from (f"    but {note}" for note in result.record.notes if note.startswith(NO_FOLDER))
     if (more := len(advice.tied) + 1 - MOST_TIED) > 0:
         yield f"  and {more} more"
     spec = advice.best.planned.spec

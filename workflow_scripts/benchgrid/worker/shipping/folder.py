@@ -8,6 +8,7 @@ import pickle
 import platform
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,18 @@ def as_array(tensor: torch.Tensor) -> Any:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
+def batches_of(built: Built) -> list[Any]:
+    return built.inputs if isinstance(built.inputs, list) else [built.inputs]
+
+
+def single_rows(batches: list[Any], batch_size: int) -> Iterator[Any]:
+    """If one batch has `batch_size` rows, the first axis is the rows of those with another size too."""
+    has_batch_axis = any(has_rows(flat(batch), batch_size) for batch in batches)
+    for batch in batches:
+        own_size = next((len(each) for each in flat(batch) if each.dim()), 0)
+        yield from rows_of([batch], own_size if has_batch_axis and own_size else batch_size)
+
+
 def traffic_of(built: Built, spec: Spec) -> Traffic:
     """Of an entry that names none, the requests that were timed."""
     entry, batch_size = spec.model, spec.cell.batch_size
@@ -55,7 +68,7 @@ def traffic_of(built: Built, spec: Spec) -> Traffic:
     if entry.get("text") and takes_text(built.module):
         samples = samples_for(built.module, entry, entry["text"])
         return of_texts(built.module, entry, samples[: MOST_TIMED_BATCHES * batch_size])
-    return Traffic(list(rows_of(built.inputs, batch_size)))
+    return Traffic(list(single_rows(batches_of(built), batch_size)))
 
 
 class EagerAnswers:
@@ -81,10 +94,18 @@ class Behaviour:
         row = spec.precision_row
         # Rounded weights are the model that was asked for, and are computed with in fp32.
         truth = EagerAnswers(spec, spec.precision if spec.weight_bits or not row.dtype else "fp32")
-        self.traffic = traffic = traffic_of(truth.built, spec)
-        if traffic.can_batch and spec.cell.batch_size > 1 and not self._takes_single_rows(truth):
-            inputs = truth.built.inputs
-            self.traffic = traffic = Traffic(inputs if isinstance(inputs, list) else [inputs])
+        self.traffic, batches = traffic_of(truth.built, spec), batches_of(truth.built)
+        were_split = not all(has_rows(flat(batch), 1) for batch in batches) and self.traffic.can_batch
+        if not were_split or self._takes_single_rows(truth):
+            self._observe(spec, truth)
+            if not were_split or self.can_batch or truth.built.traffic or self.traffic.tokenizer:
+                return
+        # Its rows depend on each other, so a request is a whole batch, as its files were exported for.
+        self.traffic = Traffic(batches)
+        self._observe(spec, truth)
+
+    def _observe(self, spec: Spec, truth: EagerAnswers) -> None:
+        row, traffic = spec.precision_row, self.traffic
         places = with_both_ends(range(len(traffic.lengths)), CHECKED_REQUESTS)
         outputs = [truth.output(traffic.batch([place])) for place in places]
         self.names = Flat.of(outputs[0]).names("output", traffic.names)
@@ -128,7 +149,8 @@ class Behaviour:
     def _batches_rightly(self, truth: EagerAnswers, places: list[int]) -> bool:
         """The shortest request is put beside the longest, or beside itself if it cannot be padded."""
         traffic, first = self.traffic, self.traffic.tensors[0]
-        other = traffic.tensors[places[-1]] if self.can_pad or not any(traffic.free_axes) else first
+        beside = places[-1] if self.can_pad or not any(traffic.free_axes) else 0
+        other = traffic.tensors[beside]
         length = traffic.length_of(other)
         try:
             outputs = flat(
@@ -136,12 +158,13 @@ class Behaviour:
             )
         except Exception:
             return False
-        own = (
-            cut([each[:1] for each in outputs], self.length_axes, traffic.lengths[0])
-            if has_rows(outputs, 2)
-            else []
-        )
-        return bool(own) and not self.requests.fault_in(0, self._named(own))
+
+        def is_right(row: int, place: int) -> bool:
+            own = cut([each[row : row + 1] for each in outputs], self.length_axes, traffic.lengths[place])
+            return not self.requests.fault_in(place, self._named(own))
+
+        # A row may depend only on those before it, or only on those after it.
+        return has_rows(outputs, 2) and is_right(0, 0) and is_right(1, beside)
 
 
 def recipe_shipment(workload: Workload) -> Shipment:
