@@ -39,7 +39,7 @@ PEER_STEPS = 10
 THE_PEERS_STEPS = {"steps": PEER_STEPS, "budget": 600}
 OF_TIMED_PROCESSES = ("being timed", "starting again")
 # A compiler's wrong answer fails our run, which has then done all of its work.
-WRONG_ANSWER = re.compile(r"^Failed with no baseline: .*\d inaccurate", re.MULTILINE)
+WRONG_ANSWER = re.compile(r"^Failed: .*\d inaccurate", re.MULTILINE)
 Key = tuple[str, str, str]
 
 

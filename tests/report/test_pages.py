@@ -1,4 +1,5 @@
 import itertools
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -124,6 +125,14 @@ def test_the_plots_have_the_ratio_that_was_judged_and_one_set_of_models(project,
 def test_notes_that_differ_only_in_their_figures_are_counted_together(project):
     run, _ = four_runs.passing(project)
     assert next(terminal.note_lines(stages.aggregate(run).results)) == "Note (12 cells):"
+
+
+def test_a_note_about_one_cell_names_it(project):
+    run = project.suite("linear").made_up_run(
+        lambda cell: {"notes": ["it stalls"] * (cell.backend == "inductor")}, backends="eager,inductor"
+    )
+    lines = terminal.note_lines(stages.aggregate(run).results)
+    assert any(re.fullmatch(r"Note \(linear eval inductor fp32 b\d+\): it stalls\.", line) for line in lines)
 
 
 def test_runs_go_by_their_labels_with_as_much_of_the_time_as_tells_them_apart():

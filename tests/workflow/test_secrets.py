@@ -156,7 +156,7 @@ def test_what_is_made_from_a_run_of_the_released_commit_shows_none(project, tmp_
     marks = [MARKS["HF_TOKEN"], MARKS["DATABASE"]]
     assert leaks(project.run, marks)
     said = project.benchgrid("report", project.run, "--history", made / "history").stdout
-    assert "Failed with no baseline: 1 error, 1 ok" in said
+    assert "Failed: 1 error, 1 ok" in said
     said += project.benchgrid("merge", project.run, "--to", made / "merged").stdout
     said += project.benchgrid("repro", project.run, "echoes").stdout
     (made / "said.txt").write_text(said)

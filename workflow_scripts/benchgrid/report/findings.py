@@ -74,7 +74,7 @@ def departure_lines(findings: Findings) -> Iterator[str]:
     if found.folded_into:
         yield (
             f"  Its weights have changed, and so have those of {listed(found.folded_into)}, whose output "
-            "does not agree again. If that is a fold, look there too."
+            "still differs. If that is a fold, look there too."
         )
     if found.made_good:
         yield f"  Earlier departures that are made good, or never used: {listed(found.made_good)}."

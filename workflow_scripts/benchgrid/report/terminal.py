@@ -94,7 +94,8 @@ def note_lines(results: list[Result]) -> Iterator[str]:
     for reason, cells in Counter(r.row.reason for r in results if r.row.status == "skipped").most_common(4):
         yield f"Skipped ({count(cells, 'cell')}): {reason}."
     for topic in topics[:MOST_TOPICS]:
-        start, wordings = f"Note ({count(len(topic.cells), 'cell')})", topic.notes.most_common(MOST_WORDINGS)
+        about = topic.cells[0].label if len(topic.cells) == 1 else count(len(topic.cells), "cell")
+        start, wordings = f"Note ({about})", topic.notes.most_common(MOST_WORDINGS)
         if len(wordings) == 1:
             yield f"{start}: {wordings[0][0]}."
         else:
@@ -122,11 +123,12 @@ def diff_lines(diff: Diff, root: Path) -> Iterator[str]:
             result = judged.result
             yield f"{excuse} {result.outcome}  {result.cell.label}: {result.row.reason}"
     yield from undecided_lines(diff)
-    against = f"against {diff.location.path.name}" if diff.location else "with no baseline"
-    if found := ungated(diff):
-        yield f"{found} Otherwise, {against}: {tally(diff)}."
+    found = ungated(diff)
+    start = f"{found} Otherwise it passed" if found else "Failed" if diff.fails else "Passed"
+    if diff.location:
+        yield f"{start} against {diff.location.path.name}: {tally(diff)}."
     else:
-        yield f"{'Failed' if diff.fails else 'Passed'} {against}: {tally(diff)}."
+        yield f"{start}: {tally(diff)}. No baseline was used."
 
 
 def comparison_lines(compared: list[Compared], plan: Plan) -> list[str]:
